@@ -1,0 +1,67 @@
+# Compiles and links the C sources.
+#   WERROR=1                    warnings are errors
+#   SANITIZE=address,undefined  or =thread; give it a BUILD of its own
+
+CFLAGS ?= -O2 -g1
+TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
+JOBS ?= $(shell nproc)
+
+PROJECT_CPPFLAGS := -I. -I$(BUILD)/gen -D_GNU_SOURCE
+PROJECT_CFLAGS := -std=gnu11 -pthread -fno-math-errno -Wall -Wextra -Wshadow -Wvla \
+	-Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+ifdef SANITIZE
+PROJECT_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+endif
+
+# OpenBLAS is static and the pthread variant: only then can a constructor stop its thread pool
+# from starting, and Debian's serial variant gives wrong results under concurrent calls.
+OPENBLAS ?= $(or $(wildcard /usr/lib/$(TARGET)/openblas-pthread/libopenblas.a),-l:libopenblas.a)
+ENGINE_LIBS := -lprotobuf-c $(OPENBLAS) -lm
+SERVER_LIBS := -lmicrohttpd -ljansson -lz
+
+sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
+objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+# A file in runtime/kernels/isa/ is compiled once for each instruction set.
+ISAS := portable $(if $(filter x86_64%,$(TARGET)),avx2 avx512) $(if $(filter aarch64%,$(TARGET)),neon)
+ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+ISA_SOURCES := $(call sources_in,runtime/kernels/isa)
+ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(ISA_SOURCES)))
+
+PROTO := $(wildcard ir/onnx/onnx.proto)
+PROTO_HEADER := $(if $(PROTO),$(BUILD)/gen/onnx.pb-c.h)
+ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime))
+ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) \
+	$(if $(PROTO),$(BUILD)/obj/onnx.pb-c.o)
+SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,config server)))
+
+COMPILE = $(CC) $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP
+LINK = $(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS)
+show = @mkdir -p $(@D) && printf '  %-6s%s\n' $(1) $@
+
+# Objects, not archives: operators and lowering rules register themselves through the linker.
+$(BUILD)/inferd: $(BUILD)/obj/server/main.o $(SERVER_OBJECTS) $(ENGINE_OBJECTS)
+	$(call show,LINK)
+	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
+
+$(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
+	$(call show,CC)
+	@$(COMPILE) -c -o $@ $<
+
+define isa_rule
+$(BUILD)/obj/%.$(1).o: %.c
+	$$(call show,CC)
+	@$$(COMPILE) $$(ISA_FLAGS_$(1)) -DISA_$(1) -DISA=$(1) -c -o $$@ $$<
+endef
+$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
+
+$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: ir/onnx/%.proto
+	$(call show,PROTO)
+	@protoc-c --proto_path=ir/onnx --c_out=$(BUILD)/gen $<
+
+$(BUILD)/obj/onnx.pb-c.o: $(BUILD)/gen/onnx.pb-c.c
+	$(call show,CC)
+	@$(COMPILE) -c -o $@ $<
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
