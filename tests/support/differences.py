@@ -1,0 +1,77 @@
+"""Gradients by central differences in float64."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from support.models import Case
+
+_NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16)
+
+
+def _widen_tensor(tensor):
+    if tensor.data_type in _NARROW:
+        wide = numpy_helper.to_array(tensor).astype(np.float64)
+        tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+
+
+def _widen_graph(graph):
+    for info in (*graph.input, *graph.output, *graph.value_info):
+        if info.type.tensor_type.elem_type in _NARROW:
+            info.type.tensor_type.elem_type = TensorProto.DOUBLE
+    # Resize takes its scales in float32, whatever its data is.
+    scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
+    for tensor in graph.initializer:
+        if tensor.name not in scales:
+            _widen_tensor(tensor)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                _widen_tensor(attribute.t)
+            elif attribute.HasField("g"):
+                _widen_graph(attribute.g)
+            elif attribute.name == "to" and attribute.i in _NARROW:
+                attribute.i = TensorProto.DOUBLE
+
+
+def _float_type(value):
+    return value.dtype if isinstance(value, np.ndarray) and value.dtype.kind == "f" else None
+
+
+def float_inputs(case):
+    return [name for name, value in case.inputs.items() if _float_type(value)]
+
+
+def float64_twin(case, wrt):
+    """The same function in float64, with the weights among `wrt` made inputs."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    graph, inputs = model.graph, dict(case.inputs)
+    for weight in [w for w in graph.initializer if w.name in wrt]:
+        inputs[weight.name] = numpy_helper.to_array(weight)
+        graph.input.append(
+            helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+        )
+        graph.initializer.remove(weight)
+    if any(inputs[name].dtype != np.float64 for name in wrt):
+        _widen_graph(graph)
+        inputs |= {n: v.astype(np.float64) for n, v in inputs.items() if _float_type(v)}
+    return Case(model, inputs)
+
+
+def slope(function, inputs, name, direction, step):
+    """The derivative of function(inputs) as input `name` moves along `direction`."""
+    ahead, behind = (
+        function(inputs | {name: np.asarray(inputs[name] + sign * step * direction)})
+        for sign in (1, -1)
+    )
+    return (ahead - behind) / (2 * step)
+
+
+def directions(shape, rng, most):
+    """Each element of a small tensor alone; of a larger one, random unit vectors."""
+    size = int(np.prod(shape))
+    if size <= most:
+        return np.eye(size).reshape(size, *shape)
+    vectors = rng.standard_normal((most, size))
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).reshape(most, *shape)

@@ -1,0 +1,135 @@
+"""Runs the inferd under test: $INFERD, or build/inferd."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+from support.client import Client
+
+ROOT = Path(__file__).resolve().parents[2]
+INFERD = os.environ.get("INFERD", str(ROOT / "build" / "inferd"))
+# A command to run it under, such as an emulator or valgrind.
+_WRAPPER = shlex.split(os.environ.get("TEST_WRAPPER", ""))
+_LISTENING = re.compile(r"listening on http://\S+:(\d+)")
+_SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|:\d+: runtime error: ")
+
+
+class StartupError(Exception):
+    """The daemon refused to start, in an orderly way. The text is its log."""
+
+
+def _command(*args):
+    return [*_WRAPPER, INFERD, *map(str, args)]
+
+
+def run_inferd(*args, env=None, timeout=120):
+    """Runs a command to its end and returns the CompletedProcess. A crash fails the test."""
+    done = subprocess.run(
+        _command(*args),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | (env or {}),
+        timeout=timeout,
+    )
+    crashed = done.returncode < 0 or _SANITIZER_REPORT.search(done.stderr)
+    assert not crashed, f"inferd crashed with status {done.returncode}:\n{done.stderr}"
+    return done
+
+
+class Server(Client):
+    """`inferd serve ARGS` on a free port, and a client of it.
+
+    Stopping it, which leaving a `with` block does, fails on a bad exit or a sanitizer report.
+    """
+
+    def __init__(self, *args, env=None, wait=True, port=0, headers=None, timeout=120):
+        super().__init__(None, headers=headers, timeout=timeout)
+        self.process = subprocess.Popen(
+            _command("serve", "--port", port, *args),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            env=os.environ | (env or {}),
+        )
+        self._lines = []
+        self._stopped = False
+        self._listening_or_gone = threading.Event()
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+        try:
+            self._listening_or_gone.wait(timeout)
+            if self.port is None:
+                self._fail_startup()
+            if wait:
+                self.wait_ready()
+        except BaseException:
+            self.kill()
+            raise
+
+    def _read_log(self):
+        with self.process.stdout as stream:
+            for line in stream:
+                self._lines.append(line)
+                if self.port is None and (match := _LISTENING.search(line)):
+                    self.port = int(match[1])
+                    self._listening_or_gone.set()
+        self._listening_or_gone.set()
+
+    def _reap(self, *good_statuses):
+        try:
+            status = self.process.wait(self.timeout)
+        finally:
+            self.kill()
+        good = status in good_statuses and not _SANITIZER_REPORT.search(self.log)
+        assert good, f"inferd ended with status {status}:\n{self.log[-8000:]}"
+
+    def _fail_startup(self):
+        self._reap(1, 2)
+        raise StartupError(self.log)
+
+    @property
+    def log(self):
+        return "".join(self._lines)
+
+    def wait_ready(self):
+        started = time.monotonic()
+        while (waited := time.monotonic() - started) < self.timeout:
+            try:
+                if self.request("GET", "/v2/health/ready").status == 200:
+                    return
+            except OSError:
+                self._fail_startup()
+            time.sleep(min(0.02, 0.001 + waited / 20))
+        raise TimeoutError(f"inferd is not ready after {self.timeout} s:\n{self.log}")
+
+    def status(self, field):
+        """A number from /proc/PID/status, such as Threads, or VmRSS in KiB."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"^{field}:\s+(\d+)", text, re.MULTILINE)[1])
+
+    def stop(self):
+        if not self._stopped:
+            self.close()
+            self.process.send_signal(signal.SIGTERM)
+            self._reap(0)
+
+    def kill(self):
+        self._stopped = True
+        self.close()
+        self.process.kill()
+        self.process.wait()
+        self._reader.join()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
