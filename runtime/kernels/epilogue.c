@@ -1,0 +1,15 @@
+#include "runtime/kernels/epilogue.h"
+
+#include "runtime/kernels/gemm.h"
+
+void epilogue_run_program(const Epilogue *epilogue, const Block *block)
+{
+    (void)epilogue, (void)block;
+}
+
+void epilogue_apply(const Epilogue *epilogue, const Block *block)
+{
+    if (epilogue->scale || epilogue->bias || epilogue->residual || epilogue->clamps)
+        gemm_kernels()->finish(epilogue, block);
+    epilogue_run_program(epilogue, block);
+}

@@ -1,0 +1,23 @@
+/* What happens to a product before it leaves the cache:
+ *     y = program(clamp(x * scale[column] + bias[column] + residual[row, column]))
+ * Every part is optional, and a zeroed Epilogue does nothing. Rows and columns are those of the
+ * whole output: for a convolution in NHWC, pixels and channels. */
+#pragma once
+
+#include "runtime/kernels/program.h"
+
+typedef struct Epilogue {
+    const float *scale, *bias;
+    const float *residual; /* must not overlap the output */
+    size_t residual_stride;
+    bool clamps;
+    float low, high;
+    const Program *program;
+    const Operand *operands;
+} Epilogue;
+
+/* Runs the program, if there is one, on a block that has been through the other parts. */
+void epilogue_run_program(const Epilogue *epilogue, const Block *block);
+
+/* Runs every part, in place. For kernels that do not apply the first parts in registers. */
+void epilogue_apply(const Epilogue *epilogue, const Block *block);

@@ -1,0 +1,182 @@
+/* Blocking and threading around the micro-kernel. */
+#include "runtime/kernels/gemm.h"
+
+#include <time.h>
+
+#include "runtime/kernels/sizes.h"
+#include "runtime/threads/pool.h"
+
+/* A block of A, the panel in use and the panel being prefetched share L2. */
+enum {
+    PANEL_FLOATS = 48 * 1024,
+    MAX_DEPTH = 1024,
+    A_BLOCK_FLOATS_PER_LANE = 6 * 1024, /* CPUs with wider vectors have larger caches */
+    PROGRAM_ROWS = 4 * GEMM_ROWS,
+    PARALLEL_MULTIPLIES = 1 << 18,
+    TASKS_PER_WORKER = 6,
+};
+
+size_t gemm_packed_count(size_t k, size_t n)
+{
+    return k * round_up(n, gemm_kernels()->lanes);
+}
+
+size_t gemm_panel_width(size_t n, size_t column)
+{
+    const GemmKernels *kernels = gemm_kernels();
+    return size_min(kernels->panel, (n - column + kernels->lanes - 1) & ~(kernels->lanes - 1));
+}
+
+void gemm_pack(float *packed, const float *b, size_t k_stride, size_t n_stride, size_t k, size_t n)
+{
+    const GemmKernels *kernels = gemm_kernels();
+    for (size_t j = 0; j < n && k > 0; j += kernels->panel)
+        kernels->pack_panel(packed + j * k, b + j * n_stride, k_stride, n_stride, k,
+                            size_min(kernels->panel, n - j));
+}
+
+void gemm_unpack(float *b, const float *packed, size_t k_stride, size_t n_stride, size_t k,
+                 size_t n)
+{
+    size_t panel = gemm_kernels()->panel;
+    for (size_t first = 0; first < n; first += panel) {
+        size_t width = gemm_panel_width(n, first), columns = size_min(panel, n - first);
+        for (size_t i = 0; i < k; i++)
+            for (size_t j = 0; j < columns; j++)
+                b[i * k_stride + (first + j) * n_stride] = packed[first * k + i * width + j];
+    }
+}
+
+/* Runs `tile` down `rows` rows of A. Rows are dealt evenly, since a short tile is a slow one. */
+static void sweep_panel(GemmTile *tile, const float *a, size_t a_stride, size_t rows)
+{
+    void (*run)(const GemmTile *) = gemm_kernels()->tile;
+    size_t tiles = divide_up(rows, GEMM_ROWS), height = rows / tiles, taller = rows % tiles;
+    const float *pointers[GEMM_ROWS];
+    tile->a = pointers;
+    tile->prefetch_step = divide_up(tile->b_stride * sizeof(float), size_max(tiles, 2));
+    Block pending = tile->out;
+    pending.rows = 0;
+    for (size_t t = 0; t < tiles; t++) {
+        tile->out.rows = height + (t < taller);
+        for (size_t r = 0; r < tile->out.rows; r++, a += a_stride)
+            pointers[r] = a;
+        run(tile);
+        tile->prefetch += tile->prefetch_step * tile->depth;
+        tile->out.data += tile->out.rows * tile->out.stride;
+        tile->out.row += tile->out.rows;
+        pending.rows += tile->out.rows;
+        if (tile->epilogue && (pending.rows >= PROGRAM_ROWS || t + 1 == tiles)) {
+            epilogue_run_program(tile->epilogue, &pending);
+            pending = tile->out;
+            pending.rows = 0;
+        }
+    }
+    tile->a = NULL;
+}
+
+static size_t depth_block(size_t k)
+{
+    return even_block(k, size_min(MAX_DEPTH, PANEL_FLOATS / gemm_kernels()->panel), 16);
+}
+
+static size_t row_block(size_t rows, size_t depth)
+{
+    return even_block(rows, A_BLOCK_FLOATS_PER_LANE * gemm_kernels()->lanes / depth, GEMM_ROWS);
+}
+
+/* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. */
+static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth)
+{
+    size_t panel = gemm_kernels()->panel, end = area.column + area.columns;
+    for (size_t j = area.column; j < end; j += panel) {
+        size_t width = gemm_panel_width(g->n, j);
+        GemmTile tile = {
+            .taps = 1,
+            .depth = depth,
+            .b = g->packed + j * g->k + first * width,
+            .b_stride = width,
+            .out = {g->c + area.row * g->c_stride + j, g->c_stride, g->epilogue_row + area.row,
+                    g->epilogue_column + j, 0, size_min(panel, end - j)},
+            .accumulate = first > 0,
+            .epilogue = first + depth == g->k ? g->epilogue : NULL,
+        };
+        size_t next = width * g->k;
+        if (j + panel >= end && first + depth < g->k)
+            next = area.column * g->k + (first + depth) * panel - (size_t)(tile.b - g->packed);
+        tile.prefetch = (uintptr_t)tile.b + next * sizeof(float);
+        sweep_panel(&tile, g->a + area.row * g->a_stride + first, g->a_stride, area.rows);
+    }
+}
+
+void gemm_part(const Gemm *g, size_t row, size_t rows, size_t column, size_t columns)
+{
+    /* A single tile uses each weight once, and is fastest reading them in one stream. */
+    size_t depth = rows <= GEMM_ROWS ? size_max(g->k, 1) : depth_block(g->k);
+    size_t height = rows <= GEMM_ROWS ? GEMM_ROWS : row_block(rows, depth);
+    for (size_t i = 0; i < rows; i += height) {
+        Block area = {.row = row + i,
+                      .column = column,
+                      .rows = size_min(height, rows - i),
+                      .columns = columns};
+        for (size_t first = 0; first == 0 || first < g->k; first += depth)
+            multiply_block(g, area, first, size_min(depth, g->k - first));
+    }
+}
+
+typedef struct GemmGrid {
+    const Gemm *g;
+    size_t height, width, across;
+} GemmGrid;
+
+static void gemm_task(void *context, size_t index, size_t worker)
+{
+    (void)worker;
+    const GemmGrid *grid = context;
+    const Gemm *g = grid->g;
+    size_t row = index / grid->across * grid->height, column = index % grid->across * grid->width;
+    gemm_part(g, row, size_min(grid->height, g->m - row), column,
+              size_min(grid->width, g->n - column));
+}
+
+void gemm(const Gemm *g)
+{
+    if (g->m == 0 || g->n == 0)
+        return;
+    GemmGrid grid = {g, g->m, g->n, 1};
+    size_t workers = pool_available();
+    if (workers > 1 &&
+        (double)size_max(g->m, 8) * (double)g->n * (double)g->k >= PARALLEL_MULTIPLIES) {
+        /* Columns first, so that each weight is fetched by one core; rows where A is the larger. */
+        size_t panel = gemm_kernels()->panel, tasks = workers * TASKS_PER_WORKER;
+        grid.height = row_block(g->m, depth_block(g->k));
+        if (g->m <= g->n || g->m < workers * PROGRAM_ROWS) {
+            size_t across = divide_up(tasks, divide_up(g->m, grid.height));
+            grid.width = size_max(g->n / across / panel, 1) * panel;
+            grid.across = divide_up(g->n, grid.width);
+        }
+        size_t down = divide_up(g->m, grid.height);
+        if (grid.across == 1)
+            down = size_max(down, size_min(tasks, g->m / (2 * (size_t)PROGRAM_ROWS)));
+        if (down * grid.across < tasks && down * grid.across % workers != 0)
+            down = round_up(down, workers);
+        grid.height = round_up(divide_up(g->m, down), GEMM_ROWS);
+    }
+    parallel_for(divide_up(g->m, grid.height) * grid.across, gemm_task, &grid);
+}
+
+double kernel_peak_gflops(void)
+{
+    double best = 0;
+    for (int trial = 0; trial < 200; trial++) {
+        struct timespec start, end;
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        double flops = gemm_kernels()->burn(200000);
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        double nanoseconds =
+            (double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec);
+        if (flops > best * nanoseconds)
+            best = flops / nanoseconds;
+    }
+    return best;
+}

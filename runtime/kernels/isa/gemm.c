@@ -1,0 +1,189 @@
+/* The micro-kernel of every matrix product, and the packing that feeds it. */
+#include "runtime/kernels/gemm.h"
+
+#include "runtime/kernels/isa/epilogue.h"
+
+/* Six rows by this many vectors of sums fill three quarters of the registers. */
+#define VECTORS (VEC_REGISTERS / 8)
+#define PANEL ((size_t)VECTORS * VEC_LANES)
+
+#define EACH_SUM(r, v)                   \
+    UNROLL                               \
+    for (size_t v = 0; v < vectors; v++) \
+        UNROLL                           \
+    for (size_t r = 0; r < rows; r++)
+
+/* Only a tile's last vector can be partial. */
+VEC_INLINE vf load_columns(const float *p, size_t v, size_t vectors, size_t last)
+{
+    return v + 1 < vectors ? vf_load(p + v * VEC_LANES) : vf_load_n(p + v * VEC_LANES, last);
+}
+
+VEC_INLINE void finish_sums(const GemmTile *t, vf sum[GEMM_ROWS][VECTORS], size_t rows,
+                            size_t vectors, size_t last)
+{
+    const Epilogue *e = t->epilogue;
+    if (e->scale) {
+        EACH_SUM(r, v)
+        sum[r][v] *= load_columns(e->scale + t->out.column, v, vectors, last);
+    }
+    if (e->bias) {
+        EACH_SUM(r, v)
+        sum[r][v] += load_columns(e->bias + t->out.column, v, vectors, last);
+    }
+    if (e->residual) {
+        const float *residual = e->residual + t->out.row * e->residual_stride + t->out.column;
+        EACH_SUM(r, v)
+        sum[r][v] += load_columns(residual + r * e->residual_stride, v, vectors, last);
+    }
+    if (e->clamps) {
+        EACH_SUM(r, v)
+        sum[r][v] = vf_clamp(sum[r][v], vf_set(e->low), vf_set(e->high));
+    }
+}
+
+VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
+{
+    size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
+    vf sum[GEMM_ROWS][VECTORS];
+    EACH_SUM(r, v)
+    sum[r][v] = vf_zero();
+    if (t->accumulate) {
+        EACH_SUM(r, v)
+        sum[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
+    }
+
+    const float *b = t->b;
+    uintptr_t prefetch = t->prefetch;
+    const size_t depth = t->depth, b_stride = t->b_stride, step = t->prefetch_step;
+    for (size_t tap = 0; tap < t->taps; tap++) {
+        const float *a[GEMM_ROWS];
+        UNROLL
+        for (size_t r = 0; r < rows; r++)
+            a[r] = t->a[tap * GEMM_ROWS + r];
+        for (size_t k = 0; k < depth; k++, b += b_stride, prefetch += step) {
+            // NOLINTBEGIN(performance-no-int-to-ptr): the address may lie outside any object
+            __builtin_prefetch((const void *)prefetch, 0, 2);
+            if (vectors * VEC_LANES > 32)
+                __builtin_prefetch((const void *)(prefetch + 64), 0, 2);
+            // NOLINTEND(performance-no-int-to-ptr)
+            vf weights[VECTORS];
+            UNROLL
+            for (size_t v = 0; v < vectors; v++)
+                weights[v] = vf_load(b + v * VEC_LANES);
+            UNROLL
+            for (size_t r = 0; r < rows; r++) {
+                vf x = vf_set(a[r][k]);
+                UNROLL
+                for (size_t v = 0; v < vectors; v++)
+                    sum[r][v] = vf_fma(x, weights[v], sum[r][v]);
+            }
+        }
+    }
+
+    if (t->epilogue)
+        finish_sums(t, sum, rows, vectors, last);
+    float *c = t->out.data;
+    const size_t c_stride = t->out.stride;
+    if (last == VEC_LANES) {
+        EACH_SUM(r, v)
+        vf_store(c + r * c_stride + v * VEC_LANES, sum[r][v]);
+    } else {
+        EACH_SUM(r, v)
+        vf_store_n(c + r * c_stride + v * VEC_LANES, sum[r][v], v + 1 < vectors ? VEC_LANES : last);
+    }
+}
+
+#define EACH_HEIGHT(X, vectors) \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#if VECTORS == 4
+#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#else
+#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#endif
+#define DEFINE_TILE(rows, vectors)                         \
+    static void tile_##rows##x##vectors(const GemmTile *t) \
+    {                                                      \
+        tile_of(t, rows, vectors);                         \
+    }
+#define NAME_TILE(rows, vectors) tile_##rows##x##vectors,
+
+EACH_SHAPE(DEFINE_TILE)
+
+static void tile(const GemmTile *t)
+{
+    static void (*const shapes[])(const GemmTile *) = {EACH_SHAPE(NAME_TILE)};
+    shapes[(t->out.columns - 1) / VEC_LANES * GEMM_ROWS + t->out.rows - 1](t);
+}
+
+static void finish(const Epilogue *epilogue, const Block *block)
+{
+    const Epilogue e = *epilogue;
+    const Block b = *block;
+    for (size_t r = 0; r < b.rows; r++) {
+        for (size_t j = 0; j < b.columns; j += VEC_LANES) {
+            size_t n = size_min(VEC_LANES, b.columns - j);
+            float *p = b.data + r * b.stride + j;
+            vf_store_n(p, epilogue_vector(&e, vf_load_n(p, n), b.row + r, b.column + j, n), n);
+        }
+    }
+}
+
+/* Packs one vector's worth of the columns of an [N,K] matrix. */
+static void pack_transposed(float *to, size_t width, const float *b, size_t n_stride, size_t k,
+                            size_t columns)
+{
+    for (size_t i = 0; i < k; i += VEC_LANES) {
+        size_t depth = size_min(VEC_LANES, k - i);
+        vf square[VEC_LANES];
+        UNROLL
+        for (size_t j = 0; j < VEC_LANES; j++)
+            square[j] = j < columns ? vf_load_n(b + j * n_stride + i, depth) : vf_zero();
+        vf_transpose(square);
+        UNROLL
+        for (size_t j = 0; j < VEC_LANES; j++)
+            if (j < depth)
+                vf_store(to + (i + j) * width, square[j]);
+    }
+}
+
+static void pack_panel(float *panel, const float *b, size_t k_stride, size_t n_stride, size_t k,
+                       size_t columns)
+{
+    size_t width = round_up(columns, VEC_LANES);
+    if (n_stride == 1) {
+        for (size_t i = 0; i < k; i++)
+            for (size_t j = 0; j < columns; j += VEC_LANES)
+                vf_store(panel + i * width + j,
+                         vf_load_n(b + i * k_stride + j, size_min(VEC_LANES, columns - j)));
+    } else if (k_stride == 1) {
+        for (size_t j = 0; j < columns; j += VEC_LANES)
+            pack_transposed(panel + j, width, b + j * n_stride, n_stride, k, columns - j);
+    } else {
+        for (size_t i = 0; i < k; i++)
+            for (size_t j = 0; j < width; j++)
+                panel[i * width + j] = j < columns ? b[i * k_stride + j * n_stride] : 0;
+    }
+}
+
+static double burn(size_t rounds)
+{
+    enum { SUMS = GEMM_ROWS * VECTORS };
+    volatile float opaque = 0.5F;
+    vf sum[SUMS], factor = vf_set(opaque);
+    UNROLL
+    for (size_t i = 0; i < SUMS; i++)
+        sum[i] = vf_set(opaque);
+    for (size_t round = 0; round < rounds; round++) {
+        UNROLL
+        for (size_t i = 0; i < SUMS; i++)
+            sum[i] = vf_fma(sum[i], factor, factor);
+    }
+    UNROLL
+    for (size_t i = 0; i < SUMS; i++)
+        factor += sum[i];
+    opaque = vf_sum(factor);
+    return 2.0 * VEC_LANES * SUMS * (double)rounds;
+}
+
+const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL, tile, finish, pack_panel, burn};

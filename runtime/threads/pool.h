@@ -1,0 +1,43 @@
+/* The process's one pool of compute threads. A lone run gets every core; as more runs arrive
+ * they get fewer, down to the thread that each came on. */
+#pragma once
+
+#include <stddef.h>
+
+enum { POOL_MAX_THREADS = 256 };
+
+/* The cores that this process may use: its physical cores, affinity mask and cgroup quota. */
+size_t pool_default_size(void);
+
+/* Sets the budget (0 for the default) and starts the helpers. Call it before any plan is made,
+ * as plans reserve scratch memory per worker. Until then the budget is 1. If the system refuses
+ * a thread, the budget is what could be had. */
+void pool_start(size_t threads);
+void pool_stop(void);
+
+/* The budget. Every `worker` below is less than this. */
+size_t pool_size(void);
+
+/* A run stands between these two calls, so that the pool knows how many cores are busy. */
+void pool_enter(void);
+void pool_leave(void);
+
+/* How many workers a loop started now would get. A hint for dividing work, which must not
+ * change the result. */
+size_t pool_available(void);
+
+typedef void (*ParallelTask)(void *context, size_t index, size_t worker);
+
+/* Runs task(context, index, worker) for each index below `count`, with denormals flushed to
+ * zero. The caller is worker 0. Each worker starts on a contiguous share, the same one from loop
+ * to loop, and then takes what others have left. A nested loop runs inline, as worker 0. */
+void parallel_for(size_t count, ParallelTask task, void *context);
+
+/* The same, with denormals kept. */
+void parallel_for_exact(size_t count, ParallelTask task, void *context);
+
+typedef void (*RangeTask)(void *context, size_t begin, size_t end);
+
+/* Covers [0, count) with ranges, sharing them out only if that pays: an item touches about
+ * `item_floats` floats. Denormals are kept. */
+void parallel_ranges(size_t count, size_t item_floats, RangeTask task, void *context);
