@@ -1,0 +1,8 @@
+/* Conversion between numeric types, as Cast defines it with its default attributes. Floats round
+ * to nearest even; a float that an integer type cannot hold is never undefined behaviour. */
+#pragma once
+
+#include "ir/dtype.h"
+
+/* Both types are any of TENSOR_TYPES but strings. Never raises. */
+void convert_elements(DType to_type, void *to, DType from_type, const void *from, int64_t count);

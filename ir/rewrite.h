@@ -1,0 +1,29 @@
+/* Rebuilds a Function from its parameters up. The driver owns traversal, sharing, names and
+ * origins; a rule sees one expression, whose arguments are already rewritten. */
+#pragma once
+
+#include "ir/emit.h"
+#include "ir/walk.h"
+
+typedef struct {
+    Builder *b;
+    Arena *scratch; /* freed when the rewrite ends */
+    void *context;
+    Map uses;
+} Rewriter;
+
+/* Returns a replacement of the same type, or `e` to decline. It sees Calls, TupleGetItems and
+ * Constants, and never what it returned itself. */
+typedef Expr *(*RewriteRule)(Rewriter *r, Expr *e);
+
+/* Returns `function` itself if nothing changed. Functions inside it are not entered. */
+Expr *ir_rewrite(Builder *b, Expr *function, RewriteRule rule, void *context);
+
+/* How many users e has, being a result included. 1 for the inner parts of a replacement. */
+int rewrite_uses(const Rewriter *r, const Expr *e);
+
+/* A copy of `root` in which each key of `replacements` stands for its value. */
+Expr *ir_substitute(Builder *b, Expr *root, const Map *replacements);
+
+/* The body of a Function on the given arguments: a Tuple if it has several results. */
+Expr *ir_inline(Builder *b, Expr *function, Expr *const *args);

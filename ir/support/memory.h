@@ -1,0 +1,49 @@
+/* All heap memory comes from here, so that tests can fail each allocation in turn. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "ir/support/error.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#ifndef MIN
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#endif
+
+enum { TENSOR_ALIGNMENT = 64 };
+
+static inline size_t align_up(size_t size, size_t alignment)
+{
+    return (size + alignment - 1) / alignment * alignment;
+}
+
+/* As malloc, calloc, realloc, strdup and free. */
+void *mem_alloc(size_t bytes);
+void *mem_zeroed(size_t count, size_t size);
+void *mem_resize(void *memory, size_t bytes);
+char *mem_strdup(const char *text);
+void mem_free(void *memory);
+
+/* Aligned for tensors. Large blocks are mapped, on huge pages where the kernel allows it, and go
+ * back to the system when freed. NULL on failure. */
+void *block_alloc(size_t bytes);
+void block_free(void *block, size_t bytes);
+
+/* For tests: lets `count` more allocations succeed and fails the next. Negative turns it off.
+ * Returns what was left of the previous count, which is negative if its failure happened. */
+long mem_fail_after(long count);
+
+/* A limit on the bytes that some arenas hold together. */
+typedef struct Budget {
+    const char *what; /* "one run", for the message */
+    size_t limit;
+    ErrorKind kind;        /* of the error past the limit */
+    struct Budget *parent; /* charged too; may be NULL */
+    atomic_size_t used;
+} Budget;
+
+/* A NULL budget has no limit. */
+bool budget_take(Budget *budget, size_t bytes, Error *err);
+void budget_return(Budget *budget, size_t bytes);

@@ -1,0 +1,32 @@
+/* What is known of a value before it exists. Whatever a type says must hold in every run. */
+#pragma once
+
+#include "ir/tensor.h"
+
+typedef struct Expr Expr;
+
+typedef struct Type {
+    DType dtype;
+    Shape shape;         /* [length] for a sequence or an optional */
+    const Tensor *value; /* if it is small and already known */
+    /* A tuple's fields, or the one type that all items of a container have. */
+    const struct Type *fields;
+    int field_count;
+    Expr *function; /* for DT_FUNCTION */
+} Type;
+
+static inline Type tensor_type(DType dtype, Shape shape)
+{
+    return (Type){.dtype = dtype, .shape = shape};
+}
+
+Type container_type(Arena *arena, DType container, int64_t length, const Type *item);
+
+/* Has a static shape; for a tuple, every field has. A function counts as static. */
+bool type_is_static(const Type *type);
+
+/* The same kind of value with no shape or value known. */
+Type type_without_shape(Arena *arena, const Type *type);
+
+/* What holds for both. Raises if their element types differ. */
+Type type_common(Arena *arena, const Type *a, const Type *b);

@@ -1,0 +1,25 @@
+/* The post-order walk, without recursion: children left to right, each expression once. */
+#pragma once
+
+#include "ir/expr.h"
+
+enum {
+    WALK_OPS = 1,       /* list each operator once, before the arguments of its first Call */
+    WALK_FUNCTIONS = 2, /* enter Functions other than the root; otherwise they are leaves */
+};
+
+typedef struct {
+    ExprList order; /* the root is last */
+    Map places;
+} Walk;
+
+Walk ir_walk(Arena *arena, Expr *root, unsigned flags);
+
+/* As ir_walk, but an expression for which is_leaf holds is listed without its children. */
+Walk ir_walk_until(Arena *arena, Expr *root, bool (*is_leaf)(const Expr *e, void *context),
+                   void *context);
+
+int walk_place(const Walk *walk, const Expr *e); /* in `order`, or -1 */
+
+/* How often each listed expression is an argument of a listed one, by place. */
+int *walk_use_counts(Arena *arena, const Walk *walk);
