@@ -4,7 +4,8 @@
 
 void epilogue_run_program(const Epilogue *epilogue, const Block *block)
 {
-    (void)epilogue, (void)block;
+    if (epilogue->program)
+        program_kernels()->run(epilogue->program, epilogue->operands, block);
 }
 
 void epilogue_apply(const Epilogue *epilogue, const Block *block)

@@ -60,7 +60,7 @@ static inline int opcode_arity(Opcode opcode)
 
 typedef struct Instruction {
     uint8_t opcode;
-    uint8_t out, in[3]; /* registers */
+    uint8_t out, in[3]; /* registers; `out` differs from those it reads */
     float constant;
 } Instruction;
 

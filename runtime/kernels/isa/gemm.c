@@ -2,6 +2,7 @@
 #include "runtime/kernels/gemm.h"
 
 #include "runtime/kernels/isa/epilogue.h"
+#include "runtime/kernels/move.h"
 
 /* Six rows by this many vectors of sums fill three quarters of the registers. */
 #define VECTORS (VEC_REGISTERS / 8)
@@ -129,24 +130,6 @@ static void finish(const Epilogue *epilogue, const Block *block)
     }
 }
 
-/* Packs one vector's worth of the columns of an [N,K] matrix. */
-static void pack_transposed(float *to, size_t width, const float *b, size_t n_stride, size_t k,
-                            size_t columns)
-{
-    for (size_t i = 0; i < k; i += VEC_LANES) {
-        size_t depth = size_min(VEC_LANES, k - i);
-        vf square[VEC_LANES];
-        UNROLL
-        for (size_t j = 0; j < VEC_LANES; j++)
-            square[j] = j < columns ? vf_load_n(b + j * n_stride + i, depth) : vf_zero();
-        vf_transpose(square);
-        UNROLL
-        for (size_t j = 0; j < VEC_LANES; j++)
-            if (j < depth)
-                vf_store(to + (i + j) * width, square[j]);
-    }
-}
-
 static void pack_panel(float *panel, const float *b, size_t k_stride, size_t n_stride, size_t k,
                        size_t columns)
 {
@@ -157,8 +140,9 @@ static void pack_panel(float *panel, const float *b, size_t k_stride, size_t n_s
                 vf_store(panel + i * width + j,
                          vf_load_n(b + i * k_stride + j, size_min(VEC_LANES, columns - j)));
     } else if (k_stride == 1) {
-        for (size_t j = 0; j < columns; j += VEC_LANES)
-            pack_transposed(panel + j, width, b + j * n_stride, n_stride, k, columns - j);
+        for (size_t i = 0; i < k && columns < width; i++)
+            vf_store(panel + (i + 1) * width - VEC_LANES, vf_zero());
+        move_kernels()->transpose(panel, width, b, n_stride, columns, k);
     } else {
         for (size_t i = 0; i < k; i++)
             for (size_t j = 0; j < width; j++)

@@ -112,6 +112,25 @@ VEC_INLINE void vf_store_n(float *p, vf v, size_t n)
 #endif
 }
 
+/* VEC_LANES bytes, widened. */
+VEC_INLINE vi vi_load_bytes(const uint8_t *p)
+{
+#if defined(ISA_avx512)
+    return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)p));
+#elif defined(ISA_avx2)
+    return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)p));
+#else
+    uint8_t __attribute__((vector_size(VEC_LANES))) bytes;
+    memcpy(&bytes, p, sizeof bytes);
+    return __builtin_convertvector(bytes, vi);
+#endif
+}
+
+VEC_INLINE vi vf_is_nan(vf x)
+{
+    return x != x; // NOLINT(misc-redundant-expression)
+}
+
 /* a * b + c */
 VEC_INLINE vf vf_fma(vf a, vf b, vf c)
 {

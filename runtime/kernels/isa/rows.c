@@ -1,0 +1,228 @@
+#include "runtime/kernels/rows.h"
+
+#include "runtime/kernels/isa/vec_math.h"
+
+/* Sums are gathered in runs this long, so that rounding error grows slowly with the length. */
+enum { CHAINS = 4, ROW_RUN = 256 * VEC_LANES, COLUMN_RUN = 256 };
+
+/* The ways to take one more vector into a running total. */
+typedef enum Fold { FOLD_SUM, FOLD_SQUARES, FOLD_MAGNITUDES, FOLD_MAX, FOLD_MIN, FOLD_PEAK } Fold;
+
+VEC_INLINE vf fold_start(Fold how)
+{
+    return vf_set(how < FOLD_MAX ? 0 : how == FOLD_MIN ? INFINITY : -INFINITY);
+}
+
+VEC_INLINE vf fold(Fold how, vf total, vf x)
+{
+    switch (how) {
+    case FOLD_SUM:
+        return total + x;
+    case FOLD_SQUARES:
+        return vf_fma(x, x, total);
+    case FOLD_MAGNITUDES:
+        return total + vf_abs(x);
+    case FOLD_MAX:
+        return vf_select(vf_is_nan(x), x, vf_max(x, total));
+    case FOLD_MIN:
+        return vf_select(vf_is_nan(x), x, vf_min(x, total));
+    default:
+        return vf_max(x, total); /* passes over NaN */
+    }
+}
+
+VEC_INLINE vf merge(Fold how, vf a, vf b)
+{
+    return fold(how < FOLD_MAX ? FOLD_SUM : how, a, b);
+}
+
+VEC_INLINE vf fold_run(Fold how, const float *x, size_t length, float centre)
+{
+    vf total[CHAINS] = {fold_start(how), fold_start(how), fold_start(how), fold_start(how)};
+    size_t i = 0;
+    for (; i + (size_t)CHAINS * VEC_LANES <= length; i += (size_t)CHAINS * VEC_LANES) {
+        UNROLL
+        for (size_t c = 0; c < CHAINS; c++)
+            total[c] = fold(how, total[c], vf_load(x + i + c * VEC_LANES) - centre);
+    }
+    for (; i < length; i += VEC_LANES) {
+        size_t n = size_min(VEC_LANES, length - i);
+        total[0] = fold(how, total[0],
+                        vf_select(vi_first(n), vf_load_n(x + i, n) - centre, fold_start(how)));
+    }
+    return merge(how, merge(how, total[0], total[1]), merge(how, total[2], total[3]));
+}
+
+/* Folds x - centre. */
+VEC_INLINE float fold_row(Fold how, const float *x, size_t length, float centre)
+{
+    vf total = fold_start(how);
+    for (size_t i = 0; i < length; i += ROW_RUN)
+        total = merge(how, total, fold_run(how, x + i, size_min(ROW_RUN, length - i), centre));
+    if (VEC_LANES > 8)
+        total = merge(how, total, VF_SWAP(total, 8));
+    if (VEC_LANES > 4)
+        total = merge(how, total, VF_SWAP(total, 4));
+    total = merge(how, total, VF_SWAP(total, 2));
+    return merge(how, total, VF_SWAP(total, 1))[0];
+}
+
+/* Returns the sum of exp(x - peak), and writes the terms to y if `keeps`. */
+VEC_INLINE float sum_exponentials(float *y, const float *x, size_t length, float peak, bool keeps)
+{
+    vf total = vf_zero();
+    size_t i = 0;
+    while (i + VEC_LANES <= length) {
+        vf sum = vf_zero();
+        for (size_t end = size_min(i + ROW_RUN, length); i + VEC_LANES <= end; i += VEC_LANES) {
+            vf e = vf_exp_nonpositive(vf_load(x + i) - peak);
+            sum += e;
+            if (keeps)
+                vf_store(y + i, e);
+        }
+        total += sum;
+    }
+    if (i < length) {
+        vf e = vf_exp_nonpositive(vf_load_n(x + i, length - i) - peak);
+        total += (vf)((vi)e & vi_first(length - i));
+        if (keeps)
+            vf_store_n(y + i, e, length - i);
+    }
+    return vf_sum(total);
+}
+
+/* y = (x - centre) * factor + offset */
+VEC_INLINE void rescale(float *y, const float *x, size_t length, float centre, float factor,
+                        float offset)
+{
+    size_t i = 0;
+    for (; i + VEC_LANES <= length; i += VEC_LANES)
+        vf_store(y + i, vf_fma(vf_load(x + i) - centre, vf_set(factor), vf_set(offset)));
+    if (i < length)
+        vf_store_n(y + i,
+                   vf_fma(vf_load_n(x + i, length - i) - centre, vf_set(factor), vf_set(offset)),
+                   length - i);
+}
+
+static void softmax_row(float *y, const float *x, size_t length, bool logarithm)
+{
+    float peak = fold_row(FOLD_PEAK, x, length, 0);
+    if (logarithm)
+        rescale(y, x, length, peak, 1, -logf(sum_exponentials(y, x, length, peak, false)));
+    else
+        rescale(y, y, length, 0, 1 / sum_exponentials(y, x, length, peak, true), 0);
+}
+
+static float exponentiate(float *x, size_t length, float *peak)
+{
+    float largest = fold_row(FOLD_PEAK, x, length, 0);
+    *peak = largest = largest > *peak ? largest : *peak;
+    return sum_exponentials(x, x, length, largest == -INFINITY ? 0 : largest, true);
+}
+
+static void softmax_columns(float *y, const float *x, size_t length, size_t stride, size_t columns,
+                            bool logarithm)
+{
+    vf peak = fold_start(FOLD_PEAK), total = vf_zero();
+    for (size_t i = 0; i < length; i++)
+        peak = fold(FOLD_PEAK, peak, vf_load_n(x + i * stride, columns));
+    for (size_t first = 0; first < length; first += COLUMN_RUN) {
+        vf sum = vf_zero();
+        for (size_t i = first; i < size_min(first + COLUMN_RUN, length); i++) {
+            vf shifted = vf_load_n(x + i * stride, columns) - peak, e = vf_exp_nonpositive(shifted);
+            sum += e;
+            vf_store_n(y + i * stride, logarithm ? shifted : e, columns);
+        }
+        total += sum;
+    }
+    vf factor = logarithm ? vf_set(1) : 1 / total, offset = logarithm ? -vf_log(total) : vf_zero();
+    for (size_t i = 0; i < length; i++)
+        vf_store_n(y + i * stride, vf_fma(vf_load_n(y + i * stride, columns), factor, offset),
+                   columns);
+}
+
+VEC_INLINE vf scale_and_shift(vf x, const float *scale, const float *bias, size_t i, size_t n)
+{
+    return vf_fma(x, scale ? vf_load_n(scale + i, n) : vf_set(1),
+                  bias ? vf_load_n(bias + i, n) : vf_zero());
+}
+
+static void normalize_row(float *y, const float *x, const Normalization *norm, size_t group)
+{
+    size_t run = norm->run, length = norm->channels * run;
+    float mean = norm->centres ? fold_row(FOLD_SUM, x, length, 0) / (float)length : 0;
+    float factor =
+        1 / sqrtf(fold_row(FOLD_SQUARES, x, length, mean) / (float)length + norm->epsilon);
+    const float *scale = norm->scale ? norm->scale + group * norm->channels : NULL;
+    const float *bias = norm->bias ? norm->bias + group * norm->channels : NULL;
+    if (run > 1) {
+        for (size_t c = 0; c < norm->channels; c++)
+            rescale(y + c * run, x + c * run, run, mean, scale ? factor * scale[c] : factor,
+                    bias ? bias[c] : 0);
+        return;
+    }
+    size_t i = 0;
+    for (; i + VEC_LANES <= length; i += VEC_LANES)
+        vf_store(y + i,
+                 scale_and_shift((vf_load(x + i) - mean) * factor, scale, bias, i, VEC_LANES));
+    if (i < length) {
+        size_t n = length - i;
+        vf_store_n(y + i, scale_and_shift((vf_load_n(x + i, n) - mean) * factor, scale, bias, i, n),
+                   n);
+    }
+}
+
+/* Calls `function` with the fold of a reduction as a constant first argument. */
+#define WITH_FOLD(reduction, function, ...)                                  \
+    ((reduction) <= REDUCTION_MEAN  ? function(FOLD_SUM, __VA_ARGS__)        \
+     : (reduction) == REDUCTION_L1  ? function(FOLD_MAGNITUDES, __VA_ARGS__) \
+     : (reduction) == REDUCTION_MAX ? function(FOLD_MAX, __VA_ARGS__)        \
+     : (reduction) == REDUCTION_MIN ? function(FOLD_MIN, __VA_ARGS__)        \
+                                    : function(FOLD_SQUARES, __VA_ARGS__))
+
+VEC_INLINE vf conclude(vf total, size_t length, Reduction reduction)
+{
+    if (reduction == REDUCTION_MEAN)
+        return total / (float)length;
+    return reduction == REDUCTION_L2 ? vf_sqrt(total) : total;
+}
+
+static float reduce_row(const float *x, size_t length, Reduction reduction)
+{
+    return conclude(vf_set(WITH_FOLD(reduction, fold_row, x, length, 0)), length, reduction)[0];
+}
+
+VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length, size_t stride,
+                             size_t columns)
+{
+    vf runs[REDUCE_COLUMNS / VEC_LANES];
+    size_t whole = columns / VEC_LANES, rest = columns % VEC_LANES, vectors = whole + (rest > 0);
+    for (size_t v = 0; v < vectors; v++)
+        totals[v] = runs[v] = fold_start(how);
+    for (size_t i = 0; i < length; i++) {
+        const float *row = x + i * stride;
+        for (size_t v = 0; v < whole; v++)
+            runs[v] = fold(how, runs[v], vf_load(row + v * VEC_LANES));
+        if (rest)
+            runs[whole] = fold(how, runs[whole], vf_load_n(row + whole * VEC_LANES, rest));
+        if ((i + 1) % COLUMN_RUN != 0 && i + 1 < length)
+            continue;
+        for (size_t v = 0; v < vectors; v++) {
+            totals[v] = merge(how, totals[v], runs[v]);
+            runs[v] = fold_start(how);
+        }
+    }
+}
+
+static void reduce_columns(float *y, const float *x, size_t length, size_t stride, size_t columns,
+                           Reduction reduction)
+{
+    vf totals[REDUCE_COLUMNS / VEC_LANES];
+    WITH_FOLD(reduction, fold_columns, totals, x, length, stride, columns);
+    for (size_t j = 0; j < columns; j += VEC_LANES)
+        vf_store_n(y + j, conclude(totals[j / VEC_LANES], length, reduction),
+                   size_min(VEC_LANES, columns - j));
+}
+
+const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,     softmax_row, softmax_columns, exponentiate,
+                                          normalize_row, reduce_row,  reduce_columns};

@@ -1,0 +1,162 @@
+/* Elementary functions on vectors. The polynomials are minimax fits, highest power first.
+ * Unless a comment says otherwise, results are within 4 ULP and NaN, infinities and denormals
+ * behave as in libm. */
+#pragma once
+
+#include "runtime/kernels/isa/vec.h"
+
+#define VF_POLYNOMIAL(x, ...) \
+    vf_horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+
+VEC_INLINE vf vf_horner(vf x, const float *coefficients, size_t count)
+{
+    vf y = vf_set(coefficients[0]);
+    UNROLL
+    for (size_t i = 1; i < count; i++)
+        y = vf_fma(y, x, vf_set(coefficients[i]));
+    return y;
+}
+
+/* For a magnitude whose sign bit is clear. */
+VEC_INLINE vf vf_with_sign_of(vf magnitude, vf x)
+{
+    return (vf)((vi)magnitude | ((vi)x & INT32_MIN));
+}
+
+VEC_INLINE vf vf_one_if(vi mask)
+{
+    return (vf)(mask & (vi)vf_set(1));
+}
+
+/* To the nearest integer, ties to even. */
+VEC_INLINE vf vf_round(vf x)
+{
+    vf a = vf_abs(x);
+    return vf_select(a < 0x1p23F, vf_with_sign_of(a + 0x1p23F - 0x1p23F, x), x);
+}
+
+VEC_INLINE vf vf_floor(vf x)
+{
+    vf nearest = vf_round(x);
+    return nearest - vf_one_if(nearest > x);
+}
+
+/* Adding this rounds a small number to an integer and leaves it, biased as a float's exponent
+ * is, in the low bits of the sum. */
+#define EXPONENT_ROUNDER (0x1.8p23F + 127)
+
+/* x * 2^n for `rounded` = n + EXPONENT_ROUNDER, where n = -127 gives 0 and 128 infinity. */
+VEC_INLINE vf vf_scale_by(vf x, vf rounded)
+{
+    return x * (vf)((vu)rounded << 23);
+}
+
+/* e^x / 2^n, where n is x / ln 2 rounded. */
+VEC_INLINE vf vf_exp_fraction(vf x, vf *rounded)
+{
+    *rounded = vf_fma(x, vf_set(1.44269504F), vf_set(EXPONENT_ROUNDER));
+    vf n = *rounded - EXPONENT_ROUNDER;
+    vf r = vf_fma(n, vf_set(2.12194440e-4F), vf_fma(n, vf_set(-0.693359375F), x));
+    return VF_POLYNOMIAL(r, 0.00138144672F, 0.00836878084F, 0.0416683927F, 0.166665196F,
+                         0.49999994F, 1, 1);
+}
+
+/* Gives 0 below -87.7, where a denormal is due. */
+VEC_INLINE vf vf_exp_nonpositive(vf x)
+{
+    vf rounded, fraction = vf_exp_fraction(vf_max(vf_set(-88), x), &rounded);
+    return vf_scale_by(fraction, rounded);
+}
+
+/* The same for any x. Infinity comes a little early, from 88.4. */
+VEC_INLINE vf vf_exp_normal(vf x)
+{
+    return vf_exp_nonpositive(vf_min(vf_set(89), x));
+}
+
+VEC_INLINE vf vf_exp(vf x)
+{
+    vf rounded, fraction = vf_exp_fraction(vf_clamp(x, vf_set(-110), vf_set(89)), &rounded);
+    vf shift = vf_with_sign_of(vf_set(64), x);
+    return vf_scale_by(vf_scale_by(fraction, rounded - shift), shift + EXPONENT_ROUNDER);
+}
+
+VEC_INLINE vf vf_log(vf x)
+{
+    const int32_t root_of_half = 0x3f3504f3;
+    vi denormal = x < 0x1p-126F;
+    vi bits = (vi)vf_abs(vf_select(denormal, x * 0x1p23F, x)) - root_of_half;
+    vf n = __builtin_convertvector((bits >> 23) - (denormal & 23), vf);
+    vf f = (vf)((bits & 0x7fffff) + root_of_half) - 1;
+    vf tail =
+        VF_POLYNOMIAL(f, -0.0762210861F, 0.129046902F, -0.132429764F, 0.141817793F, -0.166090772F,
+                      0.200019762F, -0.250015825F, 0.333333254F, -0.499999881F);
+    vf y = vf_fma(n, vf_set(0.693359375F), f + vf_fma(tail, f * f, n * -2.12194440e-4F));
+    y = vf_select(x < INFINITY, y, x);
+    return vf_select(x <= 0, vf_select(x == 0, vf_set(-INFINITY), vf_set(NAN)), y);
+}
+
+VEC_INLINE vf vf_sigmoid(vf x)
+{
+    return 1 / (1 + vf_exp_normal(-x));
+}
+
+VEC_INLINE vf vf_silu(vf x)
+{
+    return x / (1 + vf_exp_normal(-x));
+}
+
+VEC_INLINE vf vf_softplus(vf x)
+{
+    vf e = vf_exp(-vf_abs(x)), sum = 1 + e;
+    return vf_max(vf_zero(), x) + (vf_log(sum) + (e - (sum - 1)) / sum);
+}
+
+VEC_INLINE vf vf_hard_swish(vf x)
+{
+    return x * vf_clamp(vf_fma(x, vf_set(1.0F / 6), vf_set(0.5F)), vf_zero(), vf_set(1));
+}
+
+VEC_INLINE vf vf_tanh(vf x)
+{
+    vf a = vf_abs(x), s = x * x;
+    vf tail = VF_POLYNOMIAL(s, -0.0057170447F, 0.0206505861F, -0.0537434965F, 0.133314908F,
+                            -0.333332837F);
+    vf far = 1 - 2 / (vf_exp_normal(a + a) + 1);
+    return vf_with_sign_of(vf_select(a < 0.625F, vf_fma(tail * s, a, a), far), x);
+}
+
+/* For x between -126 and 127. */
+VEC_INLINE vf vf_exp2_unchecked(vf x)
+{
+    vf rounded = x + EXPONENT_ROUNDER, r = x - (rounded - EXPONENT_ROUNDER);
+    return vf_scale_by(VF_POLYNOMIAL(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F,
+                                     0.693147004F, 1),
+                       rounded);
+}
+
+VEC_INLINE vf vf_erf(vf x)
+{
+    vf a = vf_min(vf_set(4), vf_abs(x));
+    vf near = a * VF_POLYNOMIAL(a * a, 7.88912294e-05F, -0.000802084222F, 0.00518953567F,
+                                -0.0268544443F, 0.112836003F, -0.37612626F, 1.12837911F);
+    vf log2_erfc = VF_POLYNOMIAL(a, 0.000267726806F, -0.00424095755F, 0.0314584263F, -0.14865151F,
+                                 -0.920764983F, -1.62597513F, -0.000510308309F);
+    return vf_with_sign_of(vf_select(a >= 1, 1 - vf_exp2_unchecked(log2_erfc), near), x);
+}
+
+/* x times the normal distribution function, which is within 2e-7. */
+VEC_INLINE vf vf_gelu(vf x)
+{
+    vf a = vf_min(vf_abs(x), vf_set(6));
+    vf tail = vf_exp2_unchecked(
+        VF_POLYNOMIAL(a, -1.19867843e-06F, 1.99415845e-05F, -9.55836804e-05F, -0.000348920585F,
+                      0.00732761761F, -0.0526675396F, -0.459156007F, -1.15111101F, -0.999999881F));
+    return x * vf_select(x > 0, 1 - tail, (vf)((vi)tail & (a < 6)));
+}
+
+/* (1 + tanh u) / 2 is the sigmoid of 2u. */
+VEC_INLINE vf vf_gelu_tanh(vf x)
+{
+    return x / (1 + vf_exp_normal(x * VF_POLYNOMIAL(x * x, -0.0713548163F, -1.59576912F)));
+}
