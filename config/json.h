@@ -1,0 +1,28 @@
+/* jansson on arenas. A value lives in the calling thread's current arena, so nobody counts
+ * references, and a call that runs out of memory raises in place of returning NULL. */
+#pragma once
+
+#include <jansson.h>
+
+#include "ir/support/arena.h"
+
+/* Returns the previous one. */
+Arena *json_use_arena(Arena *arena);
+Arena *json_arena(void);
+
+/* A string of any bytes: what is not UTF-8 becomes U+FFFD. NULL gives null. */
+json_t *json_text(const char *text);
+json_t *json_text_n(const char *bytes, size_t length);
+
+/* A real, or the string "NaN", "Infinity" or "-Infinity". */
+json_t *json_number(double value);
+
+static inline void json_put(json_t *object, const char *key, json_t *value)
+{
+    json_object_set_new(object, json_string_value(json_text(key)), value);
+}
+
+static inline void json_add(json_t *array, json_t *value)
+{
+    json_array_append_new(array, value);
+}

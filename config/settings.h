@@ -1,0 +1,73 @@
+/* Every setting and command-line option. The table in settings.c is behind the flags, the
+ * INFERD_* variables, the --config file, --help and docs/configuration.md. */
+#pragma once
+
+#include <stdio.h>
+
+#include "ir/support/containers.h"
+
+/* The commands that take a setting. */
+typedef enum {
+    FOR_SERVE = 1,
+    FOR_CHECK = 2,
+    FOR_GRAPH = 4,
+    FOR_BENCH = 8,
+    FOR_HEALTH = 16,
+} CommandSet;
+
+/* What --disable can switch off. */
+typedef enum {
+    FEATURE_CORE,
+    FEATURE_GRAPH,
+    FEATURE_GRADIENTS,
+    FEATURE_SESSIONS,
+    FEATURE_UI,
+} Feature;
+
+typedef struct {
+    Names operands; /* the arguments that are not flags */
+
+    const char *config, *host;
+    int64_t port;
+    Names sources;
+    bool keep_going, model_control;
+    double poll, drain_delay, drain_timeout;
+
+    int64_t threads, opt_level;
+    Names disable_pass, require_pass;
+    bool verify_ir;
+    int64_t plan_cache;
+
+    const char *api_key_file, *tls_cert, *tls_key;
+    Names disable, allow_host, allow_origin;
+
+    int64_t max_body, max_bodies, max_connections, max_queue, max_run_memory, max_memory;
+    double idle_timeout, read_timeout, request_timeout;
+
+    int64_t max_sessions, max_session_memory, max_sessions_memory, max_array_slots, max_arrays,
+        max_tape_calls;
+    double session_ttl, max_session_ttl;
+
+    const char *log_format, *log_level;
+    bool log_requests;
+
+    /* Options of one command, which are flags only. */
+    Names shape;
+    const char *stage, *format, *inputs;
+    double seconds;
+    bool json, no_layers, live, help, help_markdown;
+} Settings;
+
+/* Filled before any thread starts, and constant from then on. Sizes are in bytes, times in
+ * seconds, and a text that was not given is NULL. */
+extern Settings settings;
+
+/* Takes the defaults, then the file, the environment and the flags. Raises. */
+void settings_load(Arena *arena, CommandSet command, int argc, char **argv);
+
+bool feature_enabled(Feature feature);
+/* Raises ERR_FORBIDDEN, saying that `what` is switched off. */
+void feature_require(Feature feature, const char *what);
+
+void settings_print_help(FILE *out, CommandSet command);
+void settings_print_markdown(FILE *out);

@@ -1,0 +1,34 @@
+/* The commands of the program. Each file here defines one with COMMAND(...). */
+#pragma once
+
+#include "config/settings.h"
+#include "runtime/inspect.h"
+
+typedef struct Command {
+    const char *name;
+    CommandSet settings;  /* which flags it takes */
+    const char *operands; /* for the usage line; "FILE" means exactly one */
+    const char *summary;
+    /* Returns the exit status, or raises, which prints the message and exits with 1. The settings
+     * are loaded, and a JsonScope on `arena` is current. */
+    int (*run)(Arena *arena);
+    struct Command *next;
+} Command;
+
+void command_register(Command *command);
+const Command *commands(void);
+
+#define COMMAND(...)                                                \
+    __attribute__((constructor)) static void register_command(void) \
+    {                                                               \
+        static Command command = {__VA_ARGS__};                     \
+        command_register(&command);                                 \
+    }
+
+/* Checks the pass names and starts the compute threads. */
+void command_start_engine(void);
+/* That, and then loads the FILE operand. The arena keeps the model alive. */
+Model *command_load_model(Arena *arena);
+
+/* From texts like "NAME:1x128". Raises. */
+NamedShape *named_shapes_parse(Arena *arena, Names texts);

@@ -1,0 +1,62 @@
+/* The route table. A file in server/routes/ lists its routes and registers them:
+ *
+ *     static const Route routes[] = {{"GET", "/things/{thing}", get_thing, .summary = "..."}};
+ *     ROUTE_GROUP(routes, .tag = "things")
+ */
+#pragma once
+
+#include "config/settings.h"
+#include "server/http/request.h"
+
+typedef enum {
+    ROUTE_WORKER,     /* the handler starts on a worker */
+    ROUTE_IMMEDIATE,  /* on the I/O thread: it takes microseconds whatever the request holds */
+    ROUTE_SMALL_BODY, /* on the I/O thread if the body is small, so it takes as long as that */
+} RouteStart;
+
+struct Route {
+    const char *method, *path;
+    Step handler;
+    RouteStart start;
+    Feature feature;
+    bool open;    /* needs no key */
+    bool lenient; /* unknown keys and query parameters are ignored */
+
+    /* These make /openapi.json, and `query` and `body` also decide what a request may hold. Each
+     * is like "model?:string inputs:{Tensor} outputs?:[string]", where ? marks what is optional.
+     * A type is string, integer, number, boolean, object, any, Tensor, [type] for a list, or
+     * {type} for an object with any keys. A `reply` of "[]" followed by fields is a list. */
+    const char *query, *body, *reply;
+    const char *reply_type; /* if it is not JSON */
+    const char *summary;
+};
+
+typedef struct RouteGroup {
+    const Route *routes;
+    size_t count;
+    const char *tag;
+
+    /* All optional, and called on the I/O thread. */
+    bool (*start)(Error *err);  /* before the first request */
+    void (*tick)(void);         /* about once a second */
+    void (*metrics)(Text *out); /* adds to /metrics; see server/metrics.h */
+    void (*stop)(void);         /* after the last request has been freed */
+
+    struct RouteGroup *next;
+} RouteGroup;
+
+void route_group_register(RouteGroup *group);
+const RouteGroup *route_groups(void);
+
+#define ROUTE_GROUP(table, ...)                                          \
+    __attribute__((constructor)) static void register_##table(void)      \
+    {                                                                    \
+        static RouteGroup group = {table, COUNT_OF(table), __VA_ARGS__}; \
+        route_group_register(&group);                                    \
+    }
+
+/* Sets the request's route and parameters from its method and still escaped path. Raises. */
+void route_find(Request *request);
+
+/* Undoes percent-encoding. Raises on a NUL. */
+char *url_unescape(Arena *arena, const char *text, size_t length);

@@ -1,0 +1,68 @@
+/* A request's run of a model: waiting for its turn, its deadline, its statistics. Everything here
+ * raises. A handler that takes an /infer body goes
+ *
+ *     Inference *inference = inference_read(request, request_json(request));
+ *     ... change inference->query or inference->run ...
+ *     inference_start(inference, done);
+ *
+ * and done() ends in reply_json(inference->request, inference_reply(inference)). */
+#pragma once
+
+#include "server/codec/tensor_json.h"
+#include "server/models/served.h"
+
+/* For Route.body and Route.reply. */
+#define INFER_BODY                                                                       \
+    "model?:string version?:string inputs?:{Tensor} outputs?:[string] encoding?:string " \
+    "timeout_ms?:number"
+#define INFER_REPLY "model:string version:string outputs:{Tensor}"
+
+typedef struct Inference Inference;
+typedef void (*InferenceStep)(Inference *inference);
+
+/* An input that names a slot of a session's array. */
+typedef struct {
+    const Port *port;
+    json_t *slot;
+} SlotInput;
+
+struct Inference {
+    Request *request; /* whose `state` is this */
+    ServedModel *served;
+    Query query;
+    Run run; /* set up for the request; `observe` and `context` are free */
+    Answer answer;
+    void *context; /* the handler's */
+
+    json_t *body;
+    Encoding encoding;
+    VEC(SlotInput) slots; /* only if the body has a session; not yet in the query */
+
+    /* The rest is private. */
+    VEC(NamedTensor) inputs;
+    InferenceStep next;
+    int64_t rows; /* in its batch dimension */
+    int64_t queued_ns, started_ns, computed_ns;
+    bool pending;
+    struct Seat *seat;
+};
+
+Inference *inference_new(Request *request, ServedModel *served);
+/* A new one from the fields of INFER_BODY. */
+Inference *inference_read(Request *request, json_t *body);
+void inference_add_input(Inference *inference, const char *name, Tensor tensor);
+
+/* The last call of a step. Runs the query when its turn comes, and then `done`: a quick model at
+ * once, so on the I/O thread if the caller is. */
+void inference_start(Inference *inference, InferenceStep done);
+
+/* The same for work of the caller's own, which runs on a worker in the model's lane and may call
+ * inference_execute, or model_run with a copy of inference->run, any number of times. */
+void inference_enqueue(Inference *inference, InferenceStep work);
+void inference_execute(Inference *inference);
+
+/* {model, version, outputs} of inference->answer. */
+json_t *inference_reply(const Inference *inference);
+
+/* Takes over a POST /infer whose body has `session`, in place of inference_start. */
+void session_infer(Inference *inference);

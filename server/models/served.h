@@ -1,0 +1,69 @@
+/* One version of a model, as it is being served. Immutable, and counted by reference. */
+#pragma once
+
+#include "config/model_config.h"
+#include "runtime/model.h"
+#include "server/metrics.h"
+#include "server/scheduler.h"
+
+typedef struct {
+    Counter count, ns;
+} Duration;
+
+typedef struct {
+    Duration input, infer, output;
+} ComputeStats;
+
+typedef enum {
+    FAILED_REJECTED,
+    FAILED_CANCELED,
+    FAILED_BACKEND,
+    FAILED_OTHER,
+    FAILED_KINDS
+} Failure;
+
+enum { MAX_BATCH_STATS = 128 };
+
+/* Kept across reloads of the version. */
+typedef struct {
+    Duration success, fail, queue;
+    ComputeStats compute;
+    Counter failures[FAILED_KINDS];
+    Counter rows, executions, last_inference_ms;
+    atomic_int pending; /* accepted, and not yet running */
+    Histogram request_time, compute_time;
+    ComputeStats batches[MAX_BATCH_STATS]; /* by batch size, from 1 */
+} VersionStats;
+
+/* An input or output as /v2 shows it, which a config can change. */
+typedef struct {
+    const Port *port;
+    Shape shape;                /* with the batch dimension */
+    const TensorConfig *config; /* or NULL */
+} WirePort;
+
+typedef VEC(WirePort) WirePorts;
+
+typedef struct ServedModel {
+    const char *name, *version;
+    Model *model;
+    Lane *lane;
+
+    const ModelConfig *config;
+    WirePorts inputs, outputs;
+    VersionStats *stats;
+    struct Batch *open_batches; /* the batcher's, under its lock */
+    double load_seconds;
+    uint64_t fingerprint; /* of its files when it was loaded */
+    int64_t number;       /* the version */
+    atomic_int references;
+    Arena arena;
+} ServedModel;
+
+ServedModel *served_retain(ServedModel *served);
+void served_release(ServedModel *served);
+/* Hands a reference to the arena. */
+ServedModel *served_hold(Arena *arena, ServedModel *served);
+
+/* What the settings say. */
+ModelOptions model_options(void);
