@@ -4,7 +4,7 @@
 
 VENV ?= $(BUILD)/venv
 PYTHON := $(VENV)/bin/python
-PYTEST = INFERD=$(abspath $(BUILD)/inferd) $(PYTHON) -m pytest
+TEST_ENV = INFERD=$(abspath $(BUILD)/inferd) PYTHONPATH=$(CURDIR)/tests
 
 # A stamp is named after the content of its inputs, so a fresh checkout reinstalls nothing.
 digest_of = $(shell cat $(1) | cksum | cut -d' ' -f1)
@@ -16,10 +16,14 @@ $(VENV_READY):
 	@$(PYTHON) -m pip install --quiet -r tests/requirements.txt
 	@touch $@
 
-.PHONY: venv test test-e2e
+.PHONY: venv test test-e2e conformance
 venv: $(VENV_READY)
 
 test: test-unit test-e2e ## run the unit tests and the tests through the socket
 
 test-e2e: $(BUILD)/inferd $(VENV_READY) ## run the tests through the socket
-	$(PYTEST) tests/e2e $(PYTEST_ARGS)
+	$(TEST_ENV) $(PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+
+LEVELS ?= 0 3
+conformance: $(BUILD)/inferd $(VENV_READY) ## run ONNX's backend cases (CASES=regex, LEVELS='0 3')
+	@$(TEST_ENV) $(PYTHON) -m conformance.run --cases '$(value CASES)' --levels $(LEVELS) --jobs $(JOBS)

@@ -1,5 +1,7 @@
 """Other implementations of ONNX, and the comparison with them."""
 
+import os
+
 import numpy as np
 
 from support.tensors import datatype_of, strings_of
@@ -13,16 +15,41 @@ _TOLERANCES = {
 }
 
 
-def run_onnxruntime(case):
-    """The outputs in order, with ONNX Runtime's own graph rewrites off."""
+def import_onnxruntime():
+    """The module, on first use since it is slow to load, and with its telemetry off."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
-    return session.run(None, case.inputs)
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+class OnnxRuntime:
+    """A file, or its bytes, on one thread and with ONNX Runtime's own graph rewrites off."""
+
+    def __init__(self, model):
+        onnxruntime = import_onnxruntime()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = onnxruntime.InferenceSession(model, options)
+
+    def run(self, inputs):
+        """The outputs in order, with a ZipMap as the tensor that inferd gives."""
+        return [
+            np.array([list(row.values()) for row in value], np.float32)
+            if output.type.startswith("seq(map(")
+            else value
+            for output, value in zip(self._session.get_outputs(), self._session.run(None, inputs))
+        ]
+
+    def infer(self, inputs):
+        return dict(zip((output.name for output in self._session.get_outputs()), self.run(inputs)))
+
+
+def run_onnxruntime(case):
+    return OnnxRuntime(case.model.SerializeToString()).run(case.inputs)
 
 
 def run_reference(case):

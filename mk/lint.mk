@@ -1,0 +1,33 @@
+# Static checks. FILES='a.c b.h' narrows those of C.
+
+FILES ?= $(sort $(shell find ir runtime server config tests -name '*.[ch]' 2>/dev/null))
+TYPED_PYTHON = $(shell find . -name '*.py' -not -path './tests/*' -not -path './build/*' -not -path './.*')
+TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(FILES)))
+TIDY_ISA := $(firstword $(filter avx2 neon,$(ISAS)) portable)
+# The analyser's default budget for a function is nine times this, and mostly spent on loops.
+TIDY_FLAGS := $(PROJECT_CPPFLAGS) $(PROJECT_CFLAGS) \
+	-Xclang -analyzer-config -Xclang max-nodes=25000
+
+.PHONY: lint lint-format lint-tidy lint-includes lint-python format $(TIDY_TARGETS)
+lint: lint-format lint-includes lint-python lint-tidy ## check format, includes, C and Python
+
+lint-format:
+	@clang-format --dry-run -Werror $(FILES)
+
+lint-includes:
+	@mk/check-includes.sh
+
+lint-python: $(VENV_READY)
+	@$(PYTHON) -m ruff check --quiet
+	@$(PYTHON) -m ruff format --check --quiet
+	@$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy --no-error-summary $(TYPED_PYTHON)
+
+lint-tidy: $(TIDY_TARGETS)
+
+$(addprefix tidy/,$(ISA_SOURCES)): TIDY_FLAGS += $(ISA_FLAGS_$(TIDY_ISA)) -DISA_$(TIDY_ISA) -DISA=$(TIDY_ISA)
+$(TIDY_TARGETS): tidy/%: | $(PROTO_HEADER)
+	@clang-tidy --quiet $* -- $(TIDY_FLAGS) -fno-caret-diagnostics
+
+format: $(VENV_READY) ## format C and Python
+	@clang-format -i $(FILES)
+	@$(PYTHON) -m ruff format --quiet

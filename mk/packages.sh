@@ -1,0 +1,56 @@
+#!/bin/sh
+# Usage: mk/packages.sh GROUP...
+# Installs the system packages of those groups that are missing. INSTALL_PACKAGES=no only names them.
+set -eu
+
+has() { command -v "$1"; }
+header() { ${CC:-cc} -E -include "$1" -x c /dev/null; }
+library() { test -f "$(${CC:-cc} -print-file-name="$1")"; }
+
+# A group, a Debian or Ubuntu package, and a command that succeeds when it is not needed.
+table() {
+    cat <<'END'
+build    gcc                      ${CC:-cc} --version
+build    libc6-dev                header stdio.h
+build    libjansson-dev           header jansson.h
+build    libmicrohttpd-dev        header microhttpd.h
+build    libopenblas-pthread-dev  library libopenblas.a
+build    libprotobuf-c-dev        header protobuf-c/protobuf-c.h
+build    protobuf-c-compiler      has protoc-c
+build    zlib1g-dev               header zlib.h
+run      curl                     has curl
+python   ca-certificates          test -d /etc/ssl/certs
+python   python3-venv             python3 -c 'import ensurepip'
+test     libcmocka-dev            library libcmocka.so
+lint     clang-format             has clang-format
+lint     clang-tidy               has clang-tidy
+deb      dpkg-dev                 has dpkg-shlibdeps
+proxy    nginx-light              has nginx || has /usr/sbin/nginx
+chroot   mmdebstrap               has mmdebstrap
+image    buildah                  docker info || has buildah
+END
+}
+
+missing=$(table | while read -r group package probe; do
+    case " $* " in
+    *" $group "*) eval "$probe" </dev/null >/dev/null 2>&1 || printf '%s ' "$package" ;;
+    esac
+done)
+[ -n "$missing" ] || exit 0
+
+give_up() {
+    echo "Missing packages (by their Debian names): $missing" >&2
+    echo "$1 Install them, then run make again." >&2
+    exit 1
+}
+[ "${INSTALL_PACKAGES:-yes}" != no ] || give_up "INSTALL_PACKAGES is no."
+has apt-get >/dev/null || give_up "This system has no apt-get."
+sudo=
+if [ "$(id -u)" != 0 ]; then
+    has sudo >/dev/null || give_up "You are not root, and there is no sudo."
+    sudo=sudo
+fi
+
+echo "Installing missing packages with ${sudo:+sudo }apt-get: $missing"
+$sudo apt-get update -qq || echo "Some package lists could not be updated; trying with the rest."
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
