@@ -1,0 +1,16 @@
+/* A Slice with its bounds clamped and its axes spelled out. */
+#pragma once
+
+#include "ir/expr.h"
+
+typedef struct {
+    Shape shape;             /* of the result */
+    int64_t start[MAX_RANK]; /* on every axis */
+    int64_t step[MAX_RANK];  /* 1 where the result has at most one element */
+} SliceBox;
+
+/* False if the Call's shape or bounds are not known. */
+bool slice_of_call(const Expr *call, SliceBox *box);
+
+/* Where the result's first element is in a dense `x`, and its strides there, in elements. */
+int64_t slice_strides(const SliceBox *box, const Shape *x, int64_t strides[MAX_RANK]);

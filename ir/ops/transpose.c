@@ -1,0 +1,144 @@
+/* Transpose, and the operators that are a Transpose between two Reshapes. */
+#include "ir/ops/transpose.h"
+
+#include "ir/ops/movement.h"
+#include "ir/strided.h"
+
+void transpose_perm(const Attrs *attrs, int rank, int64_t perm[MAX_RANK])
+{
+    IntList given = int_list_attr(attrs, "perm");
+    require(given.count == 0 || given.count == rank, "'perm' has %d entries for a rank of %d",
+            given.count, rank);
+    resolve_axes(&given, rank);
+    for (int i = 0; i < rank; i++)
+        perm[i] = given.count > 0 ? given.items[i] : rank - 1 - i;
+}
+
+static void transpose_infer(const Infer *call)
+{
+    Shape x = call->args[0]->shape;
+    if (x.rank == UNKNOWN_RANK) {
+        int64_t listed = attr_ints(call->attrs, "perm").count;
+        if (listed == 0)
+            return;
+        x = shape_of_rank(listed);
+    }
+    int64_t perm[MAX_RANK];
+    transpose_perm(call->attrs, x.rank, perm);
+    call->results[0].shape.rank = x.rank;
+    for (int i = 0; i < x.rank; i++)
+        call->results[0].shape.dims[i] = x.dims[perm[i]];
+}
+
+static void transpose_eval(const Eval *call)
+{
+    const Tensor *x = call->args[0], *y = &call->results[0];
+    int64_t perm[MAX_RANK], dense[MAX_RANK], strides[MAX_RANK];
+    transpose_perm(call->attrs, x->shape.rank, perm);
+    shape_strides(&x->shape, dense);
+    for (int i = 0; i < x->shape.rank; i++)
+        strides[i] = dense[perm[i]];
+    strided_copy(&y->shape, dtype_size(x->dtype), y->data, NULL, x->data, strides);
+}
+
+static void transpose_vjp(const Backward *call)
+{
+    int rank = call->args[0]->type.shape.rank;
+    int64_t perm[MAX_RANK], inverse[MAX_RANK];
+    transpose_perm(call->attrs, rank, perm);
+    for (int i = 0; i < rank; i++)
+        inverse[perm[i]] = i;
+    call->dx[0] = ir_transpose(call->b, call->dy[0], inverse, rank);
+}
+
+DEFINE_OP(Transpose, .args = ARGS({"data", TENSOR_TYPES}), .attrs = ATTR_SPECS({"perm", ATTR_INTS}),
+          .precision = EVAL_NATIVE, .infer = transpose_infer, .eval = transpose_eval,
+          .vjp = transpose_vjp);
+
+static int64_t block_size(const Attrs *attrs)
+{
+    int64_t block = attr_int(attrs, "blocksize", 0);
+    require(block > 0, "'blocksize' must be positive, but is %" PRId64, block);
+    return block;
+}
+
+static int64_t dim_in_blocks(int64_t dim, int64_t block)
+{
+    require(dim < 0 || dim % block == 0, "a size of %" PRId64 " is no multiple of %" PRId64, dim,
+            block);
+    return dim < 0 ? UNKNOWN_DIM : dim / block;
+}
+
+static Shape image_shape(const Infer *call)
+{
+    infer_require_rank(call, 0, 4);
+    return infer_ranks_known(call) ? call->args[0]->shape : shape_of_rank(4);
+}
+
+static bool channels_are_outermost(const Attrs *attrs)
+{
+    return ATTR_CHOICE(attrs, "mode", "DCR", "CRD") == 1;
+}
+
+static Shape spread_shape(const Shape *x, int64_t block)
+{
+    return SHAPE(x->dims[0], dim_in_blocks(x->dims[1], checked_mul(block, block)),
+                 dim_mul(x->dims[2], block), dim_mul(x->dims[3], block));
+}
+
+static Shape stacked_shape(const Shape *x, int64_t block)
+{
+    return SHAPE(x->dims[0], dim_mul(x->dims[1], checked_mul(block, block)),
+                 dim_in_blocks(x->dims[2], block), dim_in_blocks(x->dims[3], block));
+}
+
+static void regroup(const Expansion *call, Shape pieces, const int64_t *perm, const Shape *result)
+{
+    Builder *b = call->b;
+    Expr *moved = ir_transpose(b, ir_reshape(b, call->args[0], &pieces), perm, pieces.rank);
+    call->results[0] = ir_reshape(b, moved, result);
+}
+
+static void depth_to_space_infer(const Infer *call)
+{
+    Shape x = image_shape(call);
+    channels_are_outermost(call->attrs);
+    call->results[0].shape = spread_shape(&x, block_size(call->attrs));
+}
+
+static void depth_to_space_expand(const Expansion *call)
+{
+    const Shape *x = &call->args[0]->type.shape;
+    int64_t block = block_size(call->attrs);
+    Shape y = spread_shape(x, block);
+    int64_t batch = y.dims[0], channels = y.dims[1], height = x->dims[2], width = x->dims[3];
+    if (channels_are_outermost(call->attrs))
+        regroup(call, SHAPE(batch, channels, block, block, height, width),
+                (int64_t[]){0, 1, 4, 2, 5, 3}, &y);
+    else
+        regroup(call, SHAPE(batch, block, block, channels, height, width),
+                (int64_t[]){0, 3, 4, 1, 5, 2}, &y);
+}
+
+DEFINE_OP(DepthToSpace, .args = ARGS({"input", TENSOR_TYPES}),
+          .attrs = ATTR_SPECS({"blocksize", ATTR_INT, true}, {"mode", ATTR_STRING}),
+          .infer = depth_to_space_infer, .expand = depth_to_space_expand);
+
+static void space_to_depth_infer(const Infer *call)
+{
+    Shape x = image_shape(call);
+    call->results[0].shape = stacked_shape(&x, block_size(call->attrs));
+}
+
+static void space_to_depth_expand(const Expansion *call)
+{
+    const Shape *x = &call->args[0]->type.shape;
+    int64_t block = block_size(call->attrs);
+    Shape y = stacked_shape(x, block);
+    regroup(call, SHAPE(x->dims[0], x->dims[1], y.dims[2], block, y.dims[3], block),
+            (int64_t[]){0, 3, 5, 1, 2, 4}, &y);
+}
+
+DEFINE_OP(SpaceToDepth, .args = ARGS({"input", TENSOR_TYPES}),
+          .attrs = ATTR_SPECS({"blocksize", ATTR_INT, true}), .infer = space_to_depth_infer,
+          .expand = space_to_depth_expand);
