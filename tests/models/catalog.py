@@ -10,6 +10,7 @@ from pathlib import Path
 from support import ROOT
 
 CACHE = Path(os.environ.get("MODEL_CACHE", Path.home() / ".cache" / "inferd")) / "models"
+RIVAL_SUFFIX = ".rivals.onnx"
 
 # Each model is made by the function of its name in recipes/FAMILY.py.
 FAMILIES = {
@@ -43,6 +44,12 @@ def path(name):
         command = [sys.executable, "-m", "models.export", name]
         subprocess.run(command, check=True, cwd=ROOT / "tests", stdout=sys.stderr)
     return CACHE / f"{name}.onnx"
+
+
+def for_rivals(file):
+    """The file, or the equivalent that its recipe made because other engines refuse it."""
+    twin = file.with_suffix(RIVAL_SUFFIX)
+    return twin if twin.exists() else file
 
 
 def sample(name):

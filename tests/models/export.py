@@ -16,7 +16,7 @@ def export(name):
     path = catalog.CACHE / f"{name}.onnx"
     recipes = importlib.import_module(f"models.recipes.{catalog.FAMILY_OF[name]}")
     sample = getattr(recipes, name)(path)
-    oracle = OnnxRuntime(path)
+    oracle = OnnxRuntime(catalog.for_rivals(path))
     sample.expected = [oracle.infer(feed) for feed in sample.feeds]
     path.with_suffix(".json").write_text(json.dumps({"inputs": encode_all(sample.feeds[0])}))
     # Written last and at once: it marks the model as complete.

@@ -14,6 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+from models import catalog
 from models.catalog import Sample
 
 FEATURES = 30
@@ -67,5 +68,10 @@ def text_pipeline(path):
     pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression())
     pipeline.fit(texts[:600], labels[:600])
     types = [("input", StringTensorType([None, 1]))]
-    onnx.save(skl2onnx.to_onnx(pipeline, initial_types=types), path)
+    model = skl2onnx.to_onnx(pipeline, initial_types=types)
+    onnx.save(model, path)
+    # ONNX Runtime cannot load that file on a system without the en_US locale.
+    (normalizer,) = (node for node in model.graph.node if node.op_type == "StringNormalizer")
+    normalizer.attribute.append(onnx.helper.make_attribute("locale", "C.UTF-8"))
+    onnx.save(model, path.with_suffix(catalog.RIVAL_SUFFIX))
     return Sample([{"input": np.array(texts[600:], object).reshape(-1, 1)}])

@@ -71,7 +71,7 @@ def t5_encoder(path):
     """Attention with a learned bias and no scale; RMS normalisation."""
     repository = "google-t5/t5-small"
     inner = transformers.T5EncoderModel.from_pretrained(repository)
-    return encoder(inner, path, batches(repository, MASKED), dynamo=True)
+    return encoder(inner, path, batches(repository, MASKED))
 
 
 def roformer(path):

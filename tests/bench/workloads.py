@@ -1,0 +1,144 @@
+"""The rows of the benchmark."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from models import catalog
+
+WARMUP_RUNS = 3
+ORT = ("ort",)
+BOTH = ("ort", "openvino")
+TRANSFORMER = ("ort", "ort:fused", "openvino")
+NO_CLIFF = 1 / 1.5
+
+
+def sample_feed(index):
+    return lambda feeds: [feeds[index]]
+
+
+def random_lengths(feeds):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(8, 257, WARMUP_RUNS + 80)
+    return [{name: np.resize(ids, (1, n)) for name, ids in feeds[0].items()} for n in lengths]
+
+
+def decode_steps(feeds):
+    rng = np.random.default_rng(0)
+    parts = [name for name in feeds[0] if name.startswith("past")]
+    return [
+        {
+            "input_ids": np.array([[464]]),
+            "attention_mask": np.ones((1, past + 1), np.int64),
+            "position_ids": np.array([[past]]),
+        }
+        | dict.fromkeys(parts, rng.standard_normal((1, 12, past, 64), np.float32))
+        for past in range(40, 40 + WARMUP_RUNS + 40)
+    ]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`target` is for the time of the fastest of `rivals` over ours; `shown` engines do not count.
+
+    One feed is run again and again. Several are run once each, so that new shapes are paid for.
+    """
+
+    key: str
+    title: str
+    model: str
+    target: float
+    rivals: tuple = BOTH
+    shown: tuple = ()
+    select: Callable = sample_feed(0)
+    ours: str = "inferd"
+    clients: int = 0
+
+    def feeds(self):
+        return self.select(catalog.sample(self.model).feeds)
+
+
+def plain(model, title, target, rivals=BOTH, **options):
+    return Workload(model, title, model, target, rivals, **options)
+
+
+def minilm(key, title, target, **options):
+    return Workload(
+        f"minilm_{key}", f"MiniLM-L6, {title}", "minilm", target, TRANSFORMER, **options
+    )
+
+
+def resnet50(key, title, target, rivals=BOTH, **options):
+    return Workload(f"resnet50_{key}", f"ResNet-50, {title}", "resnet50", target, rivals, **options)
+
+
+SECTIONS = {
+    "Float32": [
+        plain("resnet50", "ResNet-50", 1.2),
+        plain("resnet18", "ResNet-18", 1.6),
+        plain("mobilenetv2", "MobileNetV2", 1.25),
+        plain("efficientnet_b0", "EfficientNet-B0", 1.35),
+        minilm("16", "16 tokens", 1.15, select=sample_feed(1)),
+        minilm("128", "128 tokens", 1.1),
+        minilm("random", "8 to 256 tokens at random", 1.1, select=random_lengths),
+        plain("vit_b16", "ViT-B/16", 1.05, TRANSFORMER),
+        plain("random_forest", "random forest, 100 trees, 1,000 rows", 2, ORT),
+        plain(
+            "distilgpt2", "distilgpt2, steps at new lengths", 1, TRANSFORMER, select=decode_steps
+        ),
+        plain("silero_vad", "silero-vad", 1),
+        plain("whisper_tiny_encoder", "Whisper-tiny encoder", 1, TRANSFORMER),
+        resnet50("clients", "8 clients", 1.2, ours="inferd:clients", clients=8),
+        minilm("clients", "128 tokens, 8 clients", 1.1, ours="inferd:clients", clients=8),
+    ],
+    "Quantized, and gradients": [
+        plain(
+            "minilm_int8",
+            "MiniLM-L6 int8, 128 tokens, against our float32",
+            1.3,
+            ("inferd:float",),
+            shown=TRANSFORMER,
+        ),
+        resnet50(
+            "gradient",
+            "input gradient",
+            1.3,
+            ("pytorch", "pytorch:channels-last"),
+            ours="inferd:gradient",
+        ),
+        resnet50(
+            "gradient_cost",
+            "input gradient, against our forward pass",
+            1 / 2.5,
+            ("inferd:again",),
+            ours="inferd:gradient",
+        ),
+    ],
+    "Other architectures": [
+        plain("resnext50", "ResNeXt-50", 1),
+        plain("densenet121", "DenseNet-121", 1),
+        plain("squeezenet", "SqueezeNet 1.1", 1),
+        plain("shufflenet", "ShuffleNetV2", 1),
+        plain("convnext_tiny", "ConvNeXt-Tiny", 1),
+        plain("dinov2_small", "DINOv2-small", 1, TRANSFORMER),
+        plain("bert", "BERT-base, 128 tokens", 1, TRANSFORMER),
+        plain("distilbert_sst2", "DistilBERT SST-2, 128 tokens", 1, TRANSFORMER),
+        plain("t5_encoder", "T5-small encoder, 128 tokens", 1, TRANSFORMER),
+        plain("roformer", "RoFormer, heads of 48, 128 tokens", 1, TRANSFORMER),
+    ],
+    "Rarer operators": [
+        plain("detr", "DETR, 384x384", NO_CLIFF, ORT),
+        plain("ssdlite", "SSDLite with NonMaxSuppression", NO_CLIFF, ORT),
+        plain("piper", "Piper voice", NO_CLIFF, ORT),
+        plain("lstm", "bidirectional LSTM", NO_CLIFF, ORT),
+        plain("keras_crnn", "Keras CNN with LSTM and GRU", NO_CLIFF, ORT),
+        plain("text_pipeline", "TF-IDF pipeline, 100 texts", NO_CLIFF, ORT),
+        plain("xgboost_classifier", "XGBoost, 1,000 rows", NO_CLIFF, ORT),
+        plain("lightgbm_classifier", "LightGBM, 1,000 rows", NO_CLIFF, ORT),
+    ],
+    "Control": [
+        Workload("control", "ResNet-18, inferd against itself", "resnet18", 0, ("inferd:again",)),
+    ],
+}
+WORKLOADS = {workload.key: workload for rows in SECTIONS.values() for workload in rows}

@@ -1,0 +1,21 @@
+#!/bin/sh
+# Usage: tests/models/environment.sh DIR
+# Makes the Python environment that exports the real models and runs the rivals.
+set -eu
+TORCH=2.13.0 TORCHVISION=0.28.0
+
+if [ ! -x "$1/bin/python" ]; then
+    if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        echo "Installing CPU-only PyTorch from conda-forge in $1"
+        "$conda" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
+            python=3.11 pip "pytorch-cpu=$TORCH" "torchvision=$TORCHVISION=cpu*"
+    else
+        echo "No micromamba or conda: PyTorch comes from PyPI, with some GB of CUDA libraries."
+        python3 -m venv "$1"
+    fi
+fi
+export PIP_ROOT_USER_ACTION=ignore
+"$1/bin/python" -m pip install --quiet "torch==$TORCH" "torchvision==$TORCHVISION" \
+    -r "$(dirname "$0")/requirements.txt"
+# OpenVINO works without the package that reports its use.
+"$1/bin/python" -m pip uninstall --quiet --yes openvino-telemetry
