@@ -12,7 +12,7 @@ const char *kernel_isa_name(KernelIsa isa)
     return names[isa];
 }
 
-static bool cpu_has(KernelIsa isa)
+bool kernel_isa_supported(KernelIsa isa)
 {
 #if defined(__x86_64__)
     __builtin_cpu_init();
@@ -31,7 +31,7 @@ static bool cpu_has(KernelIsa isa)
 
 bool kernel_isa_select(KernelIsa isa)
 {
-    if (!cpu_has(isa))
+    if (!kernel_isa_supported(isa))
         return false;
     kernel_isa = isa;
     return true;

@@ -21,6 +21,7 @@ typedef enum KernelIsa {
 extern KernelIsa kernel_isa;
 
 const char *kernel_isa_name(KernelIsa isa);
+bool kernel_isa_supported(KernelIsa isa);
 
 /* Returns false if the CPU lacks `isa`. Weights packed before a switch are useless after it. */
 bool kernel_isa_select(KernelIsa isa);

@@ -47,14 +47,15 @@ void gemm_unpack(float *b, const float *packed, size_t k_stride, size_t n_stride
     }
 }
 
-/* Runs `tile` down `rows` rows of A. Rows are dealt evenly, since a short tile is a slow one. */
+/* Runs `tile` down `rows` rows of A. Rows are dealt evenly, since a short tile is a slow one,
+ * and the tiles share out the prefetching. */
 static void sweep_panel(GemmTile *tile, const float *a, size_t a_stride, size_t rows)
 {
     void (*run)(const GemmTile *) = gemm_kernels()->tile;
     size_t tiles = divide_up(rows, GEMM_ROWS), height = rows / tiles, taller = rows % tiles;
     const float *pointers[GEMM_ROWS];
     tile->a = pointers;
-    tile->prefetch_step = divide_up(tile->b_stride * sizeof(float), size_max(tiles, 2));
+    tile->prefetch_step = divide_up(tile->prefetch_step, size_max(tiles, 2));
     Block pending = tile->out;
     pending.rows = 0;
     for (size_t t = 0; t < tiles; t++) {
@@ -98,13 +99,14 @@ static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth
             .b_stride = width,
             .out = {g->c + area.row * g->c_stride + j, g->c_stride, g->epilogue_row + area.row,
                     g->epilogue_column + j, 0, size_min(panel, end - j)},
-            .accumulate = first > 0,
+            .accumulate = first > 0 || g->accumulate,
             .epilogue = first + depth == g->k ? g->epilogue : NULL,
         };
         size_t next = width * g->k;
         if (j + panel >= end && first + depth < g->k)
             next = area.column * g->k + (first + depth) * panel - (size_t)(tile.b - g->packed);
-        tile.prefetch = (uintptr_t)tile.b + next * sizeof(float);
+        tile.prefetch = (uintptr_t)tile.b + (g->cached ? 0 : next * sizeof(float));
+        tile.prefetch_step = g->cached ? 0 : width * sizeof(float);
         sweep_panel(&tile, g->a + area.row * g->a_stride + first, g->a_stride, area.rows);
     }
 }

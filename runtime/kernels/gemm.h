@@ -60,6 +60,8 @@ typedef struct Gemm {
     const Epilogue *epilogue; /* or NULL */
     /* Where c[0] lies in the matrix that the epilogue describes, if C is only a part of it. */
     size_t epilogue_row, epilogue_column;
+    bool accumulate; /* add the product to C */
+    bool cached;     /* B is in L2 already, so nothing is prefetched */
 } Gemm;
 
 /* The whole product, on the pool. */

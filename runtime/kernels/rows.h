@@ -13,9 +13,6 @@ typedef struct AxisShape {
 typedef enum Reduction {
     REDUCTION_SUM,
     REDUCTION_MEAN,
-    REDUCTION_SUM_SQUARE,
-    REDUCTION_L1,
-    REDUCTION_L2,
     REDUCTION_MAX,
     REDUCTION_MIN,
 } Reduction;
@@ -43,9 +40,11 @@ typedef struct RowKernels {
     /* Along the rows of at most `lanes` adjacent columns. */
     void (*softmax_columns)(float *y, const float *x, size_t length, size_t stride, size_t columns,
                             bool logarithm);
-    /* One step of a softmax whose row comes in parts. Raises *peak to cover x, replaces x with
-     * exp(x - *peak), or zeros while the peak is -infinity, and returns their sum. */
-    float (*exponentiate)(float *x, size_t length, float *peak);
+    /* One step of a softmax whose rows come in parts. Raises each peak to cover its row, replaces
+     * x with exp(x - peak), or zeros while the peak is -infinity, and gives each row's sum. */
+    void (*exponentiate)(float *x, size_t stride, size_t rows, size_t length, float *peaks,
+                         float *sums);
+    void (*scale_row)(float *x, size_t length, float factor);
     void (*normalize_row)(float *y, const float *x, const Normalization *norm, size_t group);
     float (*reduce_row)(const float *x, size_t length, Reduction reduction);
     /* Along the rows of at most REDUCE_COLUMNS adjacent columns. */

@@ -6,7 +6,7 @@
 enum { CHAINS = 4, ROW_RUN = 256 * VEC_LANES, COLUMN_RUN = 256 };
 
 /* The ways to take one more vector into a running total. */
-typedef enum Fold { FOLD_SUM, FOLD_SQUARES, FOLD_MAGNITUDES, FOLD_MAX, FOLD_MIN, FOLD_PEAK } Fold;
+typedef enum Fold { FOLD_SUM, FOLD_SQUARES, FOLD_MAX, FOLD_MIN, FOLD_PEAK } Fold;
 
 VEC_INLINE vf fold_start(Fold how)
 {
@@ -20,8 +20,6 @@ VEC_INLINE vf fold(Fold how, vf total, vf x)
         return total + x;
     case FOLD_SQUARES:
         return vf_fma(x, x, total);
-    case FOLD_MAGNITUDES:
-        return total + vf_abs(x);
     case FOLD_MAX:
         return vf_select(vf_is_nan(x), x, vf_max(x, total));
     case FOLD_MIN:
@@ -113,11 +111,21 @@ static void softmax_row(float *y, const float *x, size_t length, bool logarithm)
         rescale(y, y, length, 0, 1 / sum_exponentials(y, x, length, peak, true), 0);
 }
 
-static float exponentiate(float *x, size_t length, float *peak)
+static void exponentiate(float *x, size_t stride, size_t rows, size_t length, float *peaks,
+                         float *sums)
 {
-    float largest = fold_row(FOLD_PEAK, x, length, 0);
-    *peak = largest = largest > *peak ? largest : *peak;
-    return sum_exponentials(x, x, length, largest == -INFINITY ? 0 : largest, true);
+    /* Two loops, so that no row's exponentials wait for its peak. */
+    for (size_t r = 0; r < rows; r++) {
+        float peak = fold_row(FOLD_PEAK, x + r * stride, length, 0);
+        peaks[r] = peak > peaks[r] ? peak : peaks[r];
+    }
+    for (size_t r = 0; r < rows; r++, x += stride)
+        sums[r] = sum_exponentials(x, x, length, peaks[r] == -INFINITY ? 0 : peaks[r], true);
+}
+
+static void scale_row(float *x, size_t length, float factor)
+{
+    rescale(x, x, length, 0, factor, 0);
 }
 
 static void softmax_columns(float *y, const float *x, size_t length, size_t stride, size_t columns,
@@ -173,18 +181,14 @@ static void normalize_row(float *y, const float *x, const Normalization *norm, s
 }
 
 /* Calls `function` with the fold of a reduction as a constant first argument. */
-#define WITH_FOLD(reduction, function, ...)                                  \
-    ((reduction) <= REDUCTION_MEAN  ? function(FOLD_SUM, __VA_ARGS__)        \
-     : (reduction) == REDUCTION_L1  ? function(FOLD_MAGNITUDES, __VA_ARGS__) \
-     : (reduction) == REDUCTION_MAX ? function(FOLD_MAX, __VA_ARGS__)        \
-     : (reduction) == REDUCTION_MIN ? function(FOLD_MIN, __VA_ARGS__)        \
-                                    : function(FOLD_SQUARES, __VA_ARGS__))
+#define WITH_FOLD(reduction, function, ...)                           \
+    ((reduction) == REDUCTION_MAX   ? function(FOLD_MAX, __VA_ARGS__) \
+     : (reduction) == REDUCTION_MIN ? function(FOLD_MIN, __VA_ARGS__) \
+                                    : function(FOLD_SUM, __VA_ARGS__))
 
 VEC_INLINE vf conclude(vf total, size_t length, Reduction reduction)
 {
-    if (reduction == REDUCTION_MEAN)
-        return total / (float)length;
-    return reduction == REDUCTION_L2 ? vf_sqrt(total) : total;
+    return reduction == REDUCTION_MEAN ? total / (float)length : total;
 }
 
 static float reduce_row(const float *x, size_t length, Reduction reduction)
@@ -224,5 +228,6 @@ static void reduce_columns(float *y, const float *x, size_t length, size_t strid
                    size_min(VEC_LANES, columns - j));
 }
 
-const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,     softmax_row, softmax_columns, exponentiate,
-                                          normalize_row, reduce_row,  reduce_columns};
+const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_row,   softmax_columns,
+                                          exponentiate, scale_row,     normalize_row,
+                                          reduce_row,   reduce_columns};

@@ -1,0 +1,233 @@
+/* Finds softmax(q k) v, however it was exported, and makes it one operator that reads its heads
+ * where they lie. The scale may be on q, on k or on the scores; masks may be added or selected;
+ * the batch and head axes may be merged or split anywhere on the way. */
+#include <math.h>
+
+#include "ir/ops/fused_attention.h"
+#include "ir/passes/pass.h"
+
+static int64_t from_end(const Shape *shape, int place)
+{
+    return shape->dims[shape->rank - place];
+}
+
+/* Whether e is its argument with only the leading axes reshaped. */
+static bool regroups_matrices(const Expr *e)
+{
+    if (e->kind != EXPR_CALL || e->op->fusion != FUSE_VIEW ||
+        e->type.dtype != e->args[0]->type.dtype)
+        return false;
+    const Shape *to = &e->type.shape, *from = &e->args[0]->type.shape;
+    return to->rank >= 2 && from->rank >= 2 && shape_is_static(from) &&
+           from_end(to, 1) == from_end(from, 1) && from_end(to, 2) == from_end(from, 2);
+}
+
+static Expr *before_regrouping(const Rewriter *r, Expr *e)
+{
+    while (regroups_matrices(e) && rewrite_uses(r, e) == 1)
+        e = e->args[0];
+    return e;
+}
+
+/* If e is a tensor times a known number, multiplies *scale by that and returns the tensor. */
+static Expr *scaled_tensor(const Expr *e, double *scale)
+{
+    bool divides = is_call(e, OP(Div));
+    for (int side = divides; (divides || is_call(e, OP(Mul))) && side < 2; side++) {
+        double factor;
+        Expr *tensor = e->args[!side];
+        if (!is_known_scalar(e->args[side], &factor) ||
+            !shape_equal(&tensor->type.shape, &e->type.shape))
+            continue;
+        /* Extreme factors stay where they are, lest moving them overflow the product. */
+        factor = *scale * (divides ? 1 / factor : factor);
+        if (!(fabs(factor) > 1e-6 && fabs(factor) < 1e6))
+            continue;
+        *scale = factor;
+        return tensor;
+    }
+    return NULL;
+}
+
+static Expr *before_scaling(Expr *e, double *scale)
+{
+    for (Expr *inner; (inner = scaled_tensor(e, scale));)
+        e = inner;
+    return e;
+}
+
+static void swap_last_axes(StridedView *view)
+{
+    int last = view->shape.rank - 1;
+    int64_t length = view->shape.dims[last], stride = view->strides[last];
+    view->shape.dims[last] = view->shape.dims[last - 1];
+    view->strides[last] = view->strides[last - 1];
+    view->shape.dims[last - 1] = length;
+    view->strides[last - 1] = stride;
+}
+
+static bool is_whole_base(const StridedView *view)
+{
+    const Shape *base = &view->base->type.shape;
+    return view_is_dense(view, view->shape.rank, 1) &&
+           shape_count(&view->shape) == shape_count(base) &&
+           from_end(&view->shape, 1) == from_end(base, 1) &&
+           from_end(&view->shape, 2) == from_end(base, 2);
+}
+
+/* Goes on past reshapes of the leading axes, which strides alone may not express. */
+static StridedView past_regrouping(StridedView view)
+{
+    while (regroups_matrices(view.base)) {
+        StridedView swapped = view;
+        swap_last_axes(&swapped);
+        bool upright = is_whole_base(&view);
+        if (!upright && !is_whole_base(&swapped))
+            break;
+        view = view_of(view.base->args[0]);
+        if (!upright)
+            swap_last_axes(&view);
+    }
+    return view;
+}
+
+static bool is_readable(const StridedView *view, bool dense_rows)
+{
+    int last = view->shape.rank - 1;
+    for (int axis = 0; axis <= last; axis++)
+        if (view->strides[axis] < 0)
+            return false;
+    return !dense_rows || view->shape.dims[last] == 1 || view->strides[last] == 1;
+}
+
+/* `e` as one matrix for each of those in `batch`. */
+static StridedView operand_view(Expr *e, bool transposed, const Shape *batch, bool dense_rows)
+{
+    Shape shape = *batch;
+    shape.dims[shape.rank - 1] = from_end(&e->type.shape, 1);
+    shape.dims[shape.rank - 2] = from_end(&e->type.shape, 2);
+    StridedView view = view_of(e), plain = view_whole(e);
+    view_broadcast(&view, &shape);
+    view_broadcast(&plain, &shape);
+    view = past_regrouping(view);
+    if (!is_readable(&view, dense_rows))
+        view = plain;
+    if (transposed)
+        swap_last_axes(&view);
+    return view;
+}
+
+static bool is_matrix_product(const Expr *e)
+{
+    if (!is_call(e, OP(MatMul)) || e->type.dtype != DT_F32 || attr_int(e->attrs, "transA", 0))
+        return false;
+    for (int i = 0; i < 2; i++)
+        if (e->args[i]->type.shape.rank < 2 || shape_count(&e->args[i]->type.shape) <= 0)
+            return false;
+    return true;
+}
+
+static void add_mask(FusedAttention *a, Expr *mask, const Shape *shape)
+{
+    StridedView *view = &a->views[a->count++];
+    *view = view_of(mask);
+    if (view->shape.rank > 0 && !is_readable(view, false))
+        *view = view_whole(mask);
+    view_broadcast(view, shape);
+}
+
+/* Follows the scores back to their product, and lists the masks in the order they are applied.
+ * Changes nothing if it fails. */
+static bool match_scores(const Rewriter *r, Expr *e, FusedAttention *a, int masks_allowed,
+                         double scale)
+{
+    for (Expr *inner;
+         rewrite_uses(r, e = before_regrouping(r, e)) == 1 && (inner = scaled_tensor(e, &scale));) {
+        e = inner;
+        masks_allowed = 0;
+    }
+    if (rewrite_uses(r, e) != 1)
+        return false;
+    const Shape *shape = &e->type.shape;
+    if (is_matrix_product(e)) {
+        a->views[FUSED_Q] = operand_view(before_scaling(e->args[0], &scale), false, shape, true);
+        a->views[FUSED_K] = operand_view(before_scaling(e->args[1], &scale),
+                                         attr_int(e->attrs, "transB", 0), shape, false);
+        a->scale = (float)scale;
+        return true;
+    }
+    bool selects = is_call(e, OP(Where));
+    for (int side = 0; masks_allowed > 0 && (selects || is_call(e, OP(Add))) && side < 2; side++) {
+        Expr *scores = e->args[selects + side], *other = e->args[selects + !side];
+        double fill = 0;
+        if (!shape_equal(&scores->type.shape, shape) ||
+            (selects && !is_known_scalar(other, &fill)) ||
+            !match_scores(r, scores, a, masks_allowed - 1, scale))
+            continue;
+        a->fills[a->count] = (float)fill;
+        a->drops[a->count] = side;
+        add_mask(a, selects ? e->args[0] : other, shape);
+        return true;
+    }
+    return false;
+}
+
+/* Where(IsNaN(p), 0, p) gives p. */
+static Expr *guarded_value(const Rewriter *r, const Expr *e)
+{
+    double fill;
+    if (!is_call(e, OP(Where)) || !is_call(e->args[0], OP(IsNaN)) ||
+        !is_known_scalar(e->args[1], &fill))
+        return NULL;
+    Expr *p = e->args[2];
+    bool alone =
+        rewrite_uses(r, e) == 1 && rewrite_uses(r, e->args[0]) == 1 && rewrite_uses(r, p) == 2;
+    return alone && fill == 0 && e->args[0]->args[0] == p ? p : NULL;
+}
+
+static Expr *fuse_product(Rewriter *r, Expr *e)
+{
+    Expr *weights = before_regrouping(r, e->args[0]), *guarded = guarded_value(r, weights);
+    Expr *softmax = guarded ? guarded : weights;
+    if (!is_call(softmax, OP(Softmax)) || (!guarded && rewrite_uses(r, softmax) != 1))
+        return e;
+    const Shape *shape = &e->type.shape, *scores = &softmax->type.shape;
+    if (scores->rank < 2 ||
+        axis_in(attr_int(softmax->attrs, "axis", -1), scores->rank) != scores->rank - 1 ||
+        shape_span(scores, 0, scores->rank - 2) != shape_span(shape, 0, shape->rank - 2))
+        return e;
+    FusedAttention a = {.count = FUSED_MASKS, .zeroes_nan = guarded != NULL, .shape = *shape};
+    if (!match_scores(r, softmax->args[0], &a, FUSED_MAX_ARGS - FUSED_MASKS, 1))
+        return e;
+    a.views[FUSED_V] = operand_view(e->args[1], attr_int(e->attrs, "transB", 0), shape, false);
+    for (int axis = 0; axis < shape->rank; axis++)
+        a.perm[axis] = axis;
+    return ir_fused_attention(r->b, &a);
+}
+
+/* The Transpose that puts the heads side by side again is only a matter of where rows go. */
+static Expr *absorb_transpose(Rewriter *r, Expr *e)
+{
+    Expr *inner = before_regrouping(r, e->args[0]);
+    Ints perm = attr_ints(e->attrs, "perm");
+    if (!is_call(inner, OP(FusedAttention)) || rewrite_uses(r, inner) != 1 || perm.count == 0 ||
+        perm.items[perm.count - 1] != perm.count - 1)
+        return e;
+    FusedAttention a = fused_attention_of(inner->attrs, inner->args);
+    for (int axis = 0; axis < a.shape.rank; axis++)
+        if (a.perm[axis] != axis)
+            return e;
+    a.shape = e->args[0]->type.shape;
+    for (int axis = 0; axis < a.shape.rank; axis++)
+        a.perm[axis] = axis_in(perm.items[axis], a.shape.rank);
+    return ir_fused_attention(r->b, &a);
+}
+
+static Expr *fuse_attention(Rewriter *r, Expr *e)
+{
+    if (is_matrix_product(e))
+        return fuse_product(r, e);
+    return is_call(e, OP(Transpose)) ? absorb_transpose(r, e) : e;
+}
+
+const Pass pass_attention = {"attention", 3, .rewrite = fuse_attention};

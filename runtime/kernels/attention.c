@@ -1,0 +1,159 @@
+/* Keys come a block at a time, and each query keeps the peak and the sum of its softmax so far.
+ * A strip of scores is made, exponentiated and used before it leaves L1. */
+#include "runtime/kernels/attention.h"
+
+#include <math.h>
+
+#include "runtime/kernels/gemm.h"
+#include "runtime/kernels/rows.h"
+#include "runtime/kernels/sizes.h"
+
+enum { MAX_KEYS = 384, STRIP_FLOATS = 4096, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
+
+typedef struct Scratch {
+    size_t keys, strip_rows;
+    size_t k, v, scales, scores, end; /* offsets */
+} Scratch;
+
+static Scratch lay_out_scratch(const Attention *head)
+{
+    Scratch s = {.keys = even_block(head->keys, MAX_KEYS, head->keys > MAX_KEYS ? 64 : 16)};
+    s.strip_rows = size_min(round_up(STRIP_FLOATS / s.keys, GEMM_ROWS), MAX_STRIP_ROWS);
+    s.v = s.k + gemm_packed_count(head->depth, s.keys);
+    s.scales = s.v + gemm_packed_count(s.keys, head->value_depth);
+    s.scores = s.scales + s.keys;
+    s.end = s.scores + s.strip_rows * s.keys;
+    return s;
+}
+
+size_t attention_scratch_floats(const Attention *head)
+{
+    return lay_out_scratch(head).end;
+}
+
+/* The masks as an epilogue whose column 0 is the first key of a block. */
+typedef struct Masking {
+    Epilogue epilogue;
+    Program program;
+    Operand operands[ATTENTION_MAX_MASKS];
+} Masking;
+
+static void append_mask(Program *program, const AttentionMask *mask, uint8_t operand)
+{
+    enum { VALUES = 2, FILL = 3 }; /* the scores take turns in registers 0 and 1 */
+    Instruction *steps = program->steps;
+    if (program->count == 0)
+        steps[program->count++] = (Instruction){OPCODE_RESULT, 0};
+    uint8_t scores = steps[program->count - 1].out, out = !scores;
+    if (mask->kind == MASK_ADD) {
+        steps[program->count++] = (Instruction){OPCODE_LOAD, VALUES, {operand}};
+        steps[program->count++] = (Instruction){OPCODE_ADD, out, {scores, VALUES}};
+        return;
+    }
+    bool keeps = mask->kind == MASK_KEEP;
+    steps[program->count++] = (Instruction){OPCODE_LOAD_BOOL, VALUES, {operand}};
+    steps[program->count++] = (Instruction){OPCODE_CONSTANT, FILL, .constant = mask->fill};
+    steps[program->count++] =
+        (Instruction){OPCODE_SELECT, out, {VALUES, keeps ? scores : FILL, keeps ? FILL : scores}};
+}
+
+static void prepare_masking(Masking *m, const Attention *head, const float *scales, size_t key)
+{
+    m->epilogue = (Epilogue){.scale = scales, .operands = m->operands};
+    m->program.count = 0;
+    for (size_t i = 0; i < head->mask_count; i++) {
+        const AttentionMask *mask = &head->masks[i];
+        Operand *values = &m->operands[i];
+        *values = mask->values;
+        size_t element = mask->kind == MASK_ADD ? sizeof(float) : 1;
+        values->data = (const char *)values->data + key * values->column_stride * element;
+        if (i == 0 && mask->kind == MASK_ADD && values->column_stride == 1) {
+            m->epilogue.residual = values->data;
+            m->epilogue.residual_stride = values->row_stride;
+        } else {
+            append_mask(&m->program, mask, (uint8_t)i);
+            m->epilogue.program = &m->program;
+        }
+    }
+}
+
+/* Turns a strip of scores into weights, and discounts what earlier keys gave if the peak rose. */
+static void weigh(const Gemm *mix, float *scores, float *peaks, float *sums)
+{
+    const RowKernels *kernels = row_kernels();
+    float raised[MAX_STRIP_ROWS], added[MAX_STRIP_ROWS];
+    for (size_t r = 0; r < mix->m; r++)
+        raised[r] = peaks[r];
+    kernels->exponentiate(scores, mix->a_stride, mix->m, mix->k, raised, added);
+    for (size_t r = 0; r < mix->m; r++) {
+        if (mix->accumulate && raised[r] > peaks[r]) {
+            float discount = expf(peaks[r] - raised[r]);
+            kernels->scale_row(mix->c + r * mix->c_stride, mix->n, discount);
+            sums[r] *= discount;
+        }
+        peaks[r] = raised[r];
+        sums[r] += added[r];
+    }
+}
+
+static void conclude(const Attention *head, float *out, float sum)
+{
+    if (sum > 0) {
+        row_kernels()->scale_row(out, head->value_depth, 1 / sum);
+        return;
+    }
+    for (size_t j = 0; j < head->value_depth; j++)
+        out[j] = head->zeroes_nan ? 0 : NAN;
+}
+
+void attention_rows(const Attention *head, size_t row, size_t rows, float *scratch)
+{
+    const Scratch s = lay_out_scratch(head);
+    const Operand q = head->q, k = head->k, v = head->v;
+    float peaks[ATTENTION_MAX_ROWS], sums[ATTENTION_MAX_ROWS];
+    for (size_t r = 0; r < rows; r++) {
+        peaks[r] = -INFINITY;
+        sums[r] = 0;
+    }
+    for (size_t j = 0; j < s.keys; j++)
+        scratch[s.scales + j] = head->scale;
+
+    for (size_t key = 0; key < head->keys; key += s.keys) {
+        size_t keys = size_min(s.keys, head->keys - key);
+        gemm_pack(scratch + s.k, (const float *)k.data + key * k.column_stride, k.row_stride,
+                  k.column_stride, head->depth, keys);
+        gemm_pack(scratch + s.v, (const float *)v.data + key * v.row_stride, v.row_stride,
+                  v.column_stride, keys, head->value_depth);
+        Masking masking;
+        prepare_masking(&masking, head, scratch + s.scales, key);
+        for (size_t r = 0; r < rows; r += s.strip_rows) {
+            size_t height = size_min(s.strip_rows, rows - r);
+            Gemm score = {height,
+                          keys,
+                          head->depth,
+                          (const float *)q.data + (row + r) * q.row_stride,
+                          q.row_stride,
+                          scratch + s.k,
+                          scratch + s.scores,
+                          s.keys,
+                          &masking.epilogue,
+                          row + r,
+                          .cached = true};
+            Gemm mix = {height,
+                        head->value_depth,
+                        keys,
+                        scratch + s.scores,
+                        s.keys,
+                        scratch + s.v,
+                        head->out + (row + r) * head->out_stride,
+                        head->out_stride,
+                        .accumulate = key > 0,
+                        .cached = true};
+            gemm_part(&score, 0, height, 0, keys);
+            weigh(&mix, scratch + s.scores, peaks + r, sums + r);
+            gemm_part(&mix, 0, height, 0, head->value_depth);
+            for (size_t i = 0; key + keys == head->keys && i < height; i++)
+                conclude(head, mix.c + i * mix.c_stride, sums[r + i]);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+#include "tests/unit/kernel_check.h"
+
+#include <math.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "runtime/kernels/sizes.h"
+
+enum { MAX_MAPPINGS = 256 };
+
+static struct {
+    void *start;
+    size_t bytes;
+} mappings[MAX_MAPPINGS];
+static size_t mapping_count;
+static uint64_t seed = 1;
+
+int run_for_each_isa(const struct CMUnitTest *tests, size_t count)
+{
+    int failures = 0;
+    for (KernelIsa isa = 0; isa < KERNEL_ISA_COUNT; isa++)
+        if (kernel_isa_select(isa))
+            failures += _cmocka_run_group_tests(kernel_isa_name(isa), tests, count, NULL, NULL);
+    return failures;
+}
+
+size_t random_below(size_t limit)
+{
+    seed = seed * 6364136223846793005U + 1442695040888963407U;
+    return (size_t)(seed >> 32) % limit;
+}
+
+float random_float(void)
+{
+    return (float)random_below(1 << 24) / (1 << 23) - 1;
+}
+
+void *guarded_bytes(size_t bytes)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = round_up(bytes, page);
+    char *start =
+        mmap(NULL, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(start != MAP_FAILED && mapping_count < MAX_MAPPINGS);
+    assert_int_equal(mprotect(start + usable, page, PROT_NONE), 0);
+    mappings[mapping_count].start = start;
+    mappings[mapping_count++].bytes = usable + page;
+    return start + usable - bytes;
+}
+
+float *guarded_floats(size_t count)
+{
+    float *values = guarded_bytes(count * sizeof(float));
+    for (size_t i = 0; i < count; i++)
+        values[i] = random_float();
+    return values;
+}
+
+void guarded_free_all(void)
+{
+    for (; mapping_count > 0; mapping_count--)
+        munmap(mappings[mapping_count - 1].start, mappings[mapping_count - 1].bytes);
+}
+
+bool is_close(double got, double wanted, double tolerance)
+{
+    return isnan(wanted) ? isnan(got)
+                         : got == wanted || (isfinite(wanted) && fabs(got - wanted) <= tolerance);
+}

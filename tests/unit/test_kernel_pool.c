@@ -1,0 +1,153 @@
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/threads/budget.h"
+#include "runtime/threads/pool.h"
+#include "tests/unit/kernel_check.h"
+
+enum { THREADS = 3, MOST_TASKS = 50 };
+
+typedef struct {
+    int visits[MOST_TASKS];
+    atomic_int inside[THREADS], faults;
+} Tally;
+
+static void visit(void *context, size_t index, size_t worker)
+{
+    Tally *tally = context;
+    tally->faults += worker >= THREADS || tally->inside[worker]++ != 0;
+    tally->visits[index]++;
+    tally->inside[worker]--;
+}
+
+static void *run_loops(void *faults)
+{
+    for (size_t round = 0; round < 2000; round++) {
+        Tally tally = {0};
+        pool_enter();
+        parallel_for(round % MOST_TASKS, visit, &tally);
+        pool_leave();
+        for (size_t i = 0; i < MOST_TASKS; i++)
+            *(int *)faults += tally.faults + (tally.visits[i] != (i < round % MOST_TASKS));
+    }
+    return NULL;
+}
+
+static void each_task_runs_once_among_rival_callers(void **state)
+{
+    (void)state;
+    int faults[2] = {0};
+    pthread_t rival;
+    assert_int_equal(pthread_create(&rival, NULL, run_loops, &faults[1]), 0);
+    run_loops(&faults[0]);
+    pthread_join(rival, NULL);
+    assert_int_equal(faults[0] + faults[1], 0);
+}
+
+typedef struct {
+    atomic_int arrived;
+    bool flushes[THREADS], blocks_signals[THREADS];
+} Meeting;
+
+static bool flushes(void)
+{
+    volatile float tiny = 1e-40F;
+    return tiny * 2 == 0;
+}
+
+static void meet(void *context, size_t index, size_t worker)
+{
+    (void)index;
+    Meeting *meeting = context;
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    meeting->blocks_signals[worker] = sigismember(&blocked, SIGTERM);
+    meeting->flushes[worker] = flushes();
+    for (meeting->arrived++; meeting->arrived < THREADS;)
+        sched_yield();
+}
+
+static void sleeping_helpers_wake_with_the_callers_mode(void **state)
+{
+    (void)state;
+    Meeting flushed = {0}, exact = {0};
+    usleep(5000);
+    parallel_for(THREADS, meet, &flushed);
+    assert_false(flushes());
+    parallel_for_exact(THREADS, meet, &exact);
+    for (size_t worker = 0; worker < THREADS; worker++) {
+        assert_true(flushed.flushes[worker] && !exact.flushes[worker]);
+        assert_int_equal(flushed.blocks_signals[worker], worker > 0);
+    }
+}
+
+static void each_run_takes_a_core(void **state)
+{
+    (void)state;
+    const size_t widths[] = {3, 2, 1, 1};
+    for (size_t runs = 0; runs < 4; runs++) {
+        pool_enter();
+        assert_int_equal(pool_available(), widths[runs]);
+    }
+    for (size_t runs = 0; runs < 4; runs++)
+        pool_leave();
+}
+
+typedef struct {
+    const char *path, *text; /* a folder if there is no text */
+} Entry;
+
+static size_t limit_of(const Entry *entries, size_t count)
+{
+    char root[] = "/tmp/inferd-cgroup-XXXXXX", path[256];
+    assert_non_null(mkdtemp(root));
+    for (size_t i = 0; i < count; i++) {
+        snprintf(path, sizeof path, "%s/%s", root, entries[i].path);
+        FILE *file = entries[i].text ? fopen(path, "w") : NULL;
+        assert_true(file ? fputs(entries[i].text, file) >= 0 && fclose(file) == 0
+                         : mkdir(path, 0700) == 0);
+    }
+    snprintf(path, sizeof path, "%s/member", root);
+    size_t limit = cgroup_cpu_limit(path, root);
+    for (size_t i = count; i-- > 0; remove(path))
+        snprintf(path, sizeof path, "%s/%s", root, entries[i].path);
+    remove(root);
+    return limit;
+}
+
+#define LIMIT_OF(...) \
+    limit_of((Entry[]){__VA_ARGS__}, sizeof((Entry[]){__VA_ARGS__}) / sizeof(Entry))
+
+static void cgroup_quotas(void **state)
+{
+    (void)state;
+    assert_true(LIMIT_OF({"member", "0::/\n"}, {"cpu.max", "max 100000\n"}) == SIZE_MAX);
+    assert_true(LIMIT_OF({"cpu.max", "100000 100000\n"}) == SIZE_MAX);
+    assert_int_equal(LIMIT_OF({"member", "0::/\n"}, {"cpu.max", "50000 100000\n"}), 1);
+    assert_int_equal(LIMIT_OF({"member", "0::/pod/box\n"}, {"pod"}, {"pod/box"},
+                              {"pod/cpu.max", "250000 100000\n"},
+                              {"pod/box/cpu.max", "800000 100000\n"}),
+                     2);
+    assert_int_equal(LIMIT_OF({"member", "5:memory:/a\n4:cpu,cpuacct:/docker/abc\n"},
+                              {"cpu,cpuacct"}, {"cpu,cpuacct/cpu.cfs_quota_us", "300000\n"},
+                              {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"}),
+                     3);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_task_runs_once_among_rival_callers),
+        cmocka_unit_test(sleeping_helpers_wake_with_the_callers_mode),
+        cmocka_unit_test(each_run_takes_a_core), cmocka_unit_test(cgroup_quotas)};
+    pool_start(THREADS);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    pool_stop();
+    return failures;
+}

@@ -1,0 +1,127 @@
+#include <math.h>
+
+#include "runtime/kernels/rows.h"
+#include "runtime/threads/pool.h"
+#include "tests/unit/kernel_check.h"
+
+static const AxisShape shapes[] = {{1, 1, 1},    {9, 3, 1}, {7, 16, 1},   {150, 129, 1},
+                                   {2, 9001, 1}, {3, 5, 7}, {2, 300, 37}, {2, 9, 531}};
+enum { SHAPES = sizeof shapes / sizeof shapes[0] };
+
+/* Some lines along the axis get an infinity or a NaN. */
+static float *awkward_input(AxisShape s)
+{
+    const float awkward[] = {-INFINITY, NAN, INFINITY};
+    float *x = guarded_floats(s.outer * s.length * s.inner);
+    for (size_t i = 0; i < s.outer * s.length * s.inner; i++)
+        x[i] = x[i] * 8 + 100;
+    for (size_t line = 2; line < s.outer * s.inner; line += 2)
+        x[(line / s.inner * s.length + random_below(s.length)) * s.inner + line % s.inner] =
+            awkward[line % 3];
+    return x;
+}
+
+static double exact_reduction(const float *x, AxisShape s, Reduction reduction)
+{
+    double total = x[0];
+    for (size_t i = 1; i < s.length; i++) {
+        double value = x[i * s.inner];
+        if (reduction == REDUCTION_SUM || reduction == REDUCTION_MEAN)
+            total += value;
+        else if (isnan(value) || (reduction == REDUCTION_MAX ? value > total : value < total))
+            total = value;
+    }
+    return reduction == REDUCTION_MEAN ? total / (double)s.length : total;
+}
+
+static size_t line_start(AxisShape s, size_t line)
+{
+    return line / s.inner * s.length * s.inner + line % s.inner;
+}
+
+static void reductions(void **state)
+{
+    (void)state;
+    for (const AxisShape *s = shapes; s < shapes + SHAPES; s++) {
+        float *x = awkward_input(*s), *y = guarded_floats(s->outer * s->inner);
+        for (Reduction reduction = REDUCTION_SUM; reduction <= REDUCTION_MIN; reduction++) {
+            reduce_axis(y, x, *s, reduction);
+            for (size_t line = 0; line < s->outer * s->inner; line++) {
+                double wanted = exact_reduction(x + line_start(*s, line), *s, reduction);
+                assert_close(y[line], wanted, 1e-6 * fabs(wanted));
+            }
+        }
+        guarded_free_all();
+    }
+}
+
+static void softmaxes(void **state)
+{
+    (void)state;
+    for (const AxisShape *s = shapes; s < shapes + SHAPES; s++) {
+        size_t count = s->outer * s->length * s->inner;
+        float *x = awkward_input(*s), *y = guarded_floats(count), *logs = guarded_floats(count);
+        softmax(y, x, *s, false);
+        softmax(logs, x, *s, true);
+        for (size_t line = 0; line < s->outer * s->inner; line++) {
+            size_t first = line_start(*s, line), end = first + s->length * s->inner;
+            double peak = exact_reduction(x + first, *s, REDUCTION_MAX), sum = 0;
+            for (size_t i = first; i < end; i += s->inner)
+                sum += exp(x[i] - peak);
+            for (size_t i = first; i < end; i += s->inner) {
+                double wanted = exp(x[i] - peak) / sum;
+                assert_close(y[i], wanted, 2e-6 * wanted);
+                assert_close(logs[i], x[i] - peak - log(sum), 3e-6);
+            }
+        }
+        guarded_free_all();
+    }
+}
+
+static void check_normalized_row(const Normalization *norm, const float *y, const float *x,
+                                 size_t group)
+{
+    size_t length = norm->channels * norm->run;
+    double mean = norm->centres ? exact_reduction(x, (AxisShape){1, length, 1}, REDUCTION_MEAN) : 0,
+           variance = 0;
+    for (size_t i = 0; i < length; i++)
+        variance += (x[i] - mean) * (x[i] - mean) / (double)length;
+    for (size_t i = 0; i < length; i++) {
+        size_t channel = group * norm->channels + i / norm->run;
+        double wanted = (x[i] - mean) / sqrt(variance + norm->epsilon) *
+                        (norm->scale ? norm->scale[channel] : 1);
+        assert_close(y[i], wanted + (norm->bias ? norm->bias[channel] : 0), 2e-5);
+    }
+}
+
+static void normalizations(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 60; trial++) {
+        Normalization norm = {1 + random_below(12),
+                              1 + random_below(3),
+                              1 + random_below(trial % 2 ? 5 : 400),
+                              trial % 2 ? 1 + random_below(300) : 1,
+                              random_below(2),
+                              0.5F};
+        norm.scale = random_below(3) ? guarded_floats(norm.groups * norm.channels) : NULL;
+        norm.bias = random_below(3) ? guarded_floats(norm.groups * norm.channels) : NULL;
+        size_t length = norm.channels * norm.run;
+        float *x = awkward_input((AxisShape){norm.rows, length, 1}),
+              *y = guarded_floats(norm.rows * length);
+        normalize(y, x, &norm);
+        for (size_t row = 0; row < norm.rows; row++)
+            check_normalized_row(&norm, y + row * length, x + row * length, row % norm.groups);
+        guarded_free_all();
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(reductions), cmocka_unit_test(softmaxes),
+                                       cmocka_unit_test(normalizations)};
+    pool_start(3);
+    int failures = RUN_FOR_EACH_ISA(tests);
+    pool_stop();
+    return failures;
+}
