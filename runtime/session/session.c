@@ -1,0 +1,128 @@
+/* Transactions, and waiting for a flow. */
+#include "runtime/session/session.h"
+
+#include "runtime/session/tape.h"
+
+typedef struct {
+    Transaction transaction;
+    TransactionBody body;
+    void *context;
+} Attempt;
+
+static void run_body(void *context)
+{
+    Attempt *a = context;
+    if (a->transaction.session->ended)
+        raise_error(ERR_NOT_FOUND, "the session has ended");
+    a->body(&a->transaction, a->context);
+}
+
+static void unlist(FlowWaiter *waiter)
+{
+    if (!waiter->link)
+        return;
+    *waiter->link = waiter->next;
+    if (waiter->next)
+        waiter->next->link = waiter->link;
+    waiter->link = NULL;
+}
+
+static void wake_waiters(Session *session)
+{
+    for (FlowWaiter *waiter = session->waiters, *next; waiter; waiter = next) {
+        next = waiter->next;
+        if (session->ended || waiter->array->closed || waiter->array->flow >= waiter->flow) {
+            unlist(waiter);
+            waiter->wake(waiter->context);
+        }
+    }
+}
+
+static void transact(Session *session, Arena *arena, TransactionBody body, void *context, bool keep)
+{
+    Attempt a = {{{arena}, session}, body, context};
+    Error err;
+    pthread_mutex_lock(&session->lock);
+    bool succeeded = attempt(run_body, &a, &err);
+    if (succeeded && keep) {
+        journal_commit(&a.transaction.journal);
+        wake_waiters(session);
+    } else {
+        journal_rollback(&a.transaction.journal);
+    }
+    pthread_mutex_unlock(&session->lock);
+    if (!succeeded)
+        raise_again(&err);
+}
+
+void session_apply(Session *session, Arena *arena, TransactionBody body, void *context)
+{
+    transact(session, arena, body, context, true);
+}
+
+void session_rehearse(Session *session, Arena *arena, TransactionBody body, void *context)
+{
+    transact(session, arena, body, context, false);
+}
+
+#define RELEASE_LIST(head, link) \
+    while (head) {               \
+        void *entry = (head);    \
+        (head) = (head)->link;   \
+        shared_release(entry);   \
+    }
+
+void session_end(Session *session)
+{
+    pthread_mutex_lock(&session->lock);
+    session->ended = true;
+    wake_waiters(session);
+    RELEASE_LIST(session->tape, previous)
+    RELEASE_LIST(session->arrays, next)
+    RELEASE_LIST(session->sources, next)
+    pthread_mutex_unlock(&session->lock);
+}
+
+static void stop_waiting(void *context)
+{
+    FlowWaiter *waiter = context;
+    pthread_mutex_lock(&waiter->session->lock);
+    unlist(waiter);
+    pthread_mutex_unlock(&waiter->session->lock);
+    shared_release(waiter->array);
+}
+
+typedef struct {
+    FlowWaiter *waiter;
+    bool reached;
+} FlowCheck;
+
+static void check_flow(Transaction *t, void *context)
+{
+    FlowCheck *check = context;
+    FlowWaiter *waiter = check->waiter;
+    if (!waiter->array)
+        waiter->array = shared_retain(&t->journal, session_array(t, waiter->handle));
+    if (waiter->array->closed)
+        raise_error(ERR_NOT_FOUND, "array '%s' was closed", waiter->handle);
+    unlist(waiter);
+    check->reached = waiter->array->flow >= waiter->flow;
+    if (check->reached)
+        return;
+    waiter->link = &t->session->waiters;
+    waiter->next = *waiter->link;
+    if (waiter->next)
+        waiter->next->link = &waiter->next;
+    *waiter->link = waiter;
+}
+
+bool session_flow_reached(Session *session, Arena *arena, FlowWaiter *waiter)
+{
+    if (!waiter->session) {
+        waiter->session = session;
+        arena_defer(arena, stop_waiting, waiter);
+    }
+    FlowCheck check = {waiter};
+    session_apply(session, arena, check_flow, &check);
+    return check.reached;
+}

@@ -1,0 +1,102 @@
+/* POST /sessions/S/backward. */
+#include "runtime/session/backward.h"
+#include "server/models/registry.h"
+#include "server/routes/gradients.h"
+#include "server/routes/sessions.h"
+
+typedef struct {
+    SessionRequest s;
+    BackwardPass pass;
+    Encoding encoding;
+} BackwardRequest;
+
+static void read_seeds(BackwardRequest *b)
+{
+    json_t *given = field(b->s.body, "seeds");
+    if (!given)
+        return;
+    json_t *list = value_list(given, "seeds");
+    Arena *arena = &b->s.request->arena;
+    SlotSeed *seeds = ARENA_NEW(arena, SlotSeed, json_array_size(list));
+    b->pass.seeds = seeds;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *what = arena_printf(arena, "seeds[%zu]", i);
+        json_t *seed = json_array_get(list, i);
+        SessionValue slot = slot_from_json(&b->s, seed, "value ", what);
+        SessionValue value =
+            value_from_json(&b->s, field_required(seed, "value", what), slot.handle, what);
+        seeds[b->pass.seed_count++] = (SlotSeed){slot.handle, slot.index, value};
+    }
+}
+
+static void read_wrt(BackwardRequest *b)
+{
+    json_t *given = field(b->s.body, "wrt");
+    if (!given)
+        return;
+    json_t *object = value_object(given, "wrt");
+    Arena *arena = &b->s.request->arena;
+    b->pass.weights = ARENA_NEW(arena, WeightGradients, json_object_size(object));
+    const char *name;
+    json_t *names;
+    json_object_foreach(object, name, names)
+    {
+        ServedModels versions = registry_list(arena, name);
+        b->pass.weights[b->pass.model_count++] =
+            (WeightGradients){name, wrt_from_json(arena, names, "a model's list in wrt"),
+                              versions.count ? versions.items[versions.count - 1]->model : NULL};
+    }
+}
+
+static void give_way(Run *run)
+{
+    request_give_way(run->context);
+}
+
+static void go_backward(Request *request)
+{
+    BackwardRequest *b = request->state;
+    if (!flows_reached(&b->s, go_backward))
+        return;
+    Run run = {&request->arena, request->deadline_ns, &request->cancelled, .give_way = give_way,
+               .context = request};
+    session_backward(b->s.session, &b->pass, &run);
+
+    json_t *reply = json_object(), *gradients = json_object();
+    for (int i = 0; i < b->pass.model_count; i++) {
+        const WeightGradients *weights = &b->pass.weights[i];
+        json_put(gradients, weights->model_name,
+                 gradients_to_json(weights->gradients, weights->wrt.count, b->encoding));
+    }
+    json_put(reply, "source", json_text(b->pass.source));
+    json_put(reply, "calls", json_integer(b->pass.call_count));
+    json_put(reply, "gradients", gradients);
+    reply_json(request, reply);
+}
+
+static void post_backward(Request *request)
+{
+    feature_require(FEATURE_GRADIENTS, "going backward");
+    BackwardRequest *b = ARENA_NEW(&request->arena, BackwardRequest, 1);
+    request->state = b;
+    b->s = session_request(request, NULL, NULL);
+    json_t *body = b->s.body = request_json(request);
+    if (field(body, "timeout_ms")) {
+        double ms = field_number(body, "timeout_ms", 0);
+        require(ms > 0, "timeout_ms is %g, expected a positive number", ms);
+        request_limit_time(request, ms / 1000);
+    }
+    b->encoding = encoding_from_json(body);
+    b->pass.source = field_string(body, "source", NULL);
+    read_seeds(b);
+    read_wrt(b);
+    go_backward(request);
+}
+
+static const Route routes[] = {
+    {"POST", "/sessions/{session}/backward", post_backward, ROUTE_WORKER, FEATURE_SESSIONS,
+     .body = "source?:string seeds?:[object] wrt?:{[string]} encoding?:string timeout_ms?:number",
+     .reply = "source:string calls:integer gradients:{{Tensor}}",
+     .summary = "Send gradients back along the session's tape"},
+};
+ROUTE_GROUP(routes, .tag = "gradients")
