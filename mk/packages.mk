@@ -4,12 +4,12 @@
 GOALS := $(or $(MAKECMDGOALS),all)
 group_for = $(if $(filter $(2),$(GOALS)),+$(1))
 PACKAGE_GROUPS := build \
-	$(call group_for,run,run) \
-	$(call group_for,python,venv test% conformance lint% format bench% models soak) \
+	$(call group_for,run,run test-image) \
+	$(call group_for,python,venv test% conformance lint% format bench% soak) \
 	$(call group_for,test,test test-unit lint lint-tidy $(BUILD)/unit/%) \
 	$(call group_for,lint,lint% format) \
 	$(call group_for,deb,deb test-deploy) \
-	$(call group_for,proxy,test-deploy) \
+	$(call group_for,deploy,test-deploy) \
 	$(call group_for,chroot,test-image test-bare) \
 	$(call group_for,image,test-image)
 

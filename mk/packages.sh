@@ -18,6 +18,7 @@ build    libopenblas-pthread-dev  library libopenblas.a
 build    libprotobuf-c-dev        header protobuf-c/protobuf-c.h
 build    protobuf-c-compiler      has protoc-c
 build    zlib1g-dev               header zlib.h
+make     make                     has make
 run      curl                     has curl
 python   ca-certificates          test -d /etc/ssl/certs
 python   python3-venv             python3 -c 'import ensurepip'
@@ -25,7 +26,9 @@ test     libcmocka-dev            library libcmocka.so
 lint     clang-format             has clang-format
 lint     clang-tidy               has clang-tidy
 deb      dpkg-dev                 has dpkg-shlibdeps
-proxy    nginx-light              has nginx || has /usr/sbin/nginx
+deploy   docker-compose           docker compose version || has docker-compose
+deploy   nginx-light              has nginx || has /usr/sbin/nginx
+deploy   systemd                  has systemd-analyze
 chroot   mmdebstrap               has mmdebstrap
 image    buildah                  docker info || has buildah
 END

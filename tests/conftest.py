@@ -1,9 +1,12 @@
 import contextlib
+import os
 import zlib
 
 import pytest
 
 from support import Engine, Server, models
+
+os.environ.setdefault("INFERD_VERIFY_IR", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -39,7 +39,7 @@ def read_values(folder, stem, declarations):
 def attempt(folder, graph, counted, level):
     weights = {weight.name for weight in graph.initializer}
     inputs = read_values(folder, "input", [i for i in graph.input if i.name not in weights])
-    with Server(folder / "model.onnx", "--opt-level", level, "--threads", 1, timeout=60) as server:
+    with Server(folder / "model.onnx", "--opt-level", level, "--verify-ir", timeout=60) as server:
         outputs = server.infer_v2("model", inputs) if counted else server.infer(inputs)
     for name, want in read_values(folder, "output", graph.output).items():
         is_bf16 = hasattr(want, "dtype") and datatype_of(want) == "BF16"

@@ -1,0 +1,15 @@
+FROM debian:bookworm-slim AS build
+WORKDIR /src
+COPY mk/packages.sh mk/
+RUN mk/packages.sh build make
+COPY . .
+RUN make -j"$(nproc)" image-root DESTDIR=/image
+
+FROM scratch
+COPY --from=build /image /
+USER 65532:65532
+ENV INFERD_HOST=0.0.0.0
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=3s --start-period=60s CMD ["/usr/bin/inferd", "health"]
+ENTRYPOINT ["/usr/bin/inferd"]
+CMD ["serve", "/models"]

@@ -1,0 +1,27 @@
+# An InferenceService uses this with `runtime: inferd` and `protocolVersion: v2`.
+# Its storageUri is a Triton model repository or a folder of .onnx files.
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata:
+  name: inferd
+spec:
+  protocolVersions: [v2]
+  supportedModelFormats:
+    - {name: onnx, version: "1"}
+  containers:
+    - name: kserve-container
+      image: inferd:latest
+      imagePullPolicy: IfNotPresent
+      args: [serve, /mnt/models, --port=8080, --log-format=json]
+      ports:
+        - {containerPort: 8080, protocol: TCP}
+      readinessProbe:
+        httpGet: {path: /v2/health/ready, port: 8080}
+      resources:
+        requests: {cpu: "2", memory: 2Gi}
+        limits: {cpu: "2", memory: 2Gi}
+      securityContext:
+        runAsNonRoot: true
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}

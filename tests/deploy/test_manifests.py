@@ -1,0 +1,52 @@
+"""The files of config/deploy/ pass their validators, and give inferd flags that it takes."""
+
+import shutil
+import subprocess
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from support import ROOT
+
+DEPLOY = ROOT / "config" / "deploy"
+KUBERNETES_VERSION = "1.37"
+
+
+def documents(name):
+    return list(yaml.safe_load_all((DEPLOY / name).read_text()))
+
+
+def pod_specs():
+    """KServe's own schema is not at hand, so its containers are checked as those of a pod."""
+    deployment, runtime = documents("kubernetes.yaml")[0], documents("kserve.yaml")[0]
+    return [deployment["spec"]["template"]["spec"], {"containers": runtime["spec"]["containers"]}]
+
+
+def as_pod(spec):
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "inferd"}, "spec": spec}
+
+
+@pytest.mark.parametrize("resource", [*documents("kubernetes.yaml"), *map(as_pod, pod_specs())])
+def test_resources_fit_the_kubernetes_schema(resource):
+    kubernetes_validate.validate(resource, KUBERNETES_VERSION, strict=True)
+
+
+def test_the_validator_notices_a_misspelled_key():
+    pod = as_pod(pod_specs()[0] | {"enableServiceLink": False})
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(pod, KUBERNETES_VERSION, strict=True)
+
+
+@pytest.mark.parametrize("spec", pod_specs())
+def test_containers_start_and_pass_their_probes(serve, spec):
+    (container,) = spec["containers"]
+    flags = [flag for flag in container["args"][2:] if not flag.startswith("--port")]
+    server = serve(ROOT / "examples" / "digits", *flags)
+    for probe in (key for key in container if key.endswith("Probe")):
+        assert server.request("GET", container[probe]["httpGet"]["path"]).status == 200
+
+
+def test_compose_accepts_its_file():
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    subprocess.run([*compose, "--file", DEPLOY / "compose.yaml", "config", "--quiet"], check=True)

@@ -1,0 +1,138 @@
+"""Three replicas behind nginx, configured by config/deploy/nginx.conf, under load."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from support import ROOT, ApiError, Client, Server, decode
+
+EXAMPLE = ROOT / "examples" / "digits"
+REQUEST = json.loads((EXAMPLE / "request.json").read_text())
+# One process that keeps all its files in its own folder, so that it needs no privileges.
+MAIN_CONFIG = """
+daemon off; master_process off; pid nginx.pid; events {}
+http {
+    access_log off; include site.conf;
+    client_body_temp_path body; proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+}
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def replicas():
+    servers = [Server(EXAMPLE) for _ in range(3)]
+    yield servers
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def proxy(replicas, tmp_path):
+    client = Client(free_port())
+    site = (ROOT / "config" / "deploy" / "nginx.conf").read_text()
+    site = site.replace("listen 8000", f"listen 127.0.0.1:{client.port}")
+    for number, replica in enumerate(replicas, 1):
+        site = site.replace(f"inferd-{number}:8000", f"127.0.0.1:{replica.port}")
+    (tmp_path / "site.conf").write_text(site)
+    (tmp_path / "nginx.conf").write_text(MAIN_CONFIG)
+    program = shutil.which("nginx") or "/usr/sbin/nginx"
+    with subprocess.Popen([program, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]) as nginx:
+        while not (tmp_path / "nginx.pid").exists():
+            assert nginx.poll() is None, "nginx did not start"
+            time.sleep(0.01)
+        yield client
+        client.close()
+        nginx.terminate()
+
+
+@contextlib.contextmanager
+def load(proxy, clients=6):
+    """Stateless requests run all through the block, and each must get the right answer."""
+    finished, answers = threading.Event(), []
+
+    def ask():
+        while not finished.is_set():
+            answers.append(decode(proxy.post("/infer", REQUEST)["outputs"]["logits"]).argmax())
+
+    with ThreadPoolExecutor(clients) as pool:
+        futures = [pool.submit(ask) for _ in range(clients)]
+        try:
+            yield answers
+        finally:
+            finished.set()
+        for future in futures:
+            future.result()
+    assert set(answers) == {7}
+
+
+def open_sessions(proxy, count=60):
+    """Half with an id that the client proposes, and half with one that the proxy draws."""
+    sessions = []
+    for i in range(count):
+        headers = {"Inferd-Session": secrets.token_urlsafe(24)} if i % 2 else {}
+        session = proxy.post("/sessions", headers=headers)["session"]
+        proxy.post(f"/sessions/{session}/arrays", {"name": "y", "dynamic_size": True})
+        sessions.append(session)
+    return sessions
+
+
+def store(proxy, session, index):
+    body = REQUEST | {"session": session, "store": {"logits": {"array": "y", "index": index}}}
+    proxy.post("/infer", body, {"Inferd-Session": session})
+
+
+def held_by(replica, sessions):
+    return {s for s in sessions if replica.request("GET", f"/sessions/{s}").status == 200}
+
+
+def test_sessions_stay_on_their_replica(replicas, proxy):
+    with load(proxy):
+        sessions = open_sessions(proxy)
+        for index in range(5):
+            for session in sessions:
+                store(proxy, session, index)
+        for session in sessions:
+            logits = decode(proxy.post(f"/sessions/{session}/arrays/y/concat")["value"])
+            assert np.array_equal(logits.argmax(1), [7] * 5)
+    shares = [held_by(replica, sessions) for replica in replicas]
+    assert all(shares) and sorted(s for share in shares for s in share) == sorted(sessions)
+
+
+def test_a_rolling_restart_fails_no_stateless_request(replicas, proxy):
+    with load(proxy) as answers:
+        for i in [0, 1, 2] * 3:
+            replicas[i].stop()
+            time.sleep(0.1)
+            replicas[i] = Server(EXAMPLE, port=replicas[i].port)
+            time.sleep(0.1)
+    assert len(answers) > 100
+
+
+def test_a_session_whose_replica_is_gone_gets_a_404(replicas, proxy):
+    sessions = open_sessions(proxy)
+    lost = held_by(replicas[0], sessions)
+    assert lost
+    with load(proxy):
+        replicas[0].kill()
+        for session in sessions:
+            if session not in lost:
+                store(proxy, session, 0)
+                continue
+            with pytest.raises(ApiError, match="session") as refusal:
+                store(proxy, session, 0)
+            assert refusal.value.status == 404
