@@ -12,6 +12,9 @@ struct Builder {
 
 Builder builder_in(Arena *arena);
 
+/* The serial that the next expression will at least have. */
+uint64_t ir_next_serial(void);
+
 /* As attempt(), naming the node at which the builder stood in the error. */
 bool builder_attempt(Builder *b, void (*body)(void *context), void *context, Error *err);
 

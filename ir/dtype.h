@@ -50,6 +50,8 @@ typedef struct {
     size_t length;
 } String;
 
+bool string_equal(String a, String b);
+
 typedef uint32_t DTypeSet;
 #define DT_SET(dtype) ((DTypeSet)1 << (dtype))
 #define HALF_TYPES (DT_SET(DT_F16) | DT_SET(DT_BF16))

@@ -3,6 +3,9 @@
 
 #include "ir/op.h"
 
+/* Names, kinds and presence. NULL specs allow none. */
+void check_attrs_against(const Attrs *attrs, const AttrSpec *specs);
+
 /* Attributes as a Call holds them: checked against the operator, and prepared. */
 const Attrs *op_check_attrs(Arena *arena, const Op *op, const Attrs *attrs);
 
@@ -18,9 +21,5 @@ void op_evaluate(const Eval *call);
 /* Evaluates on arguments whose types were not known before: infers, allocates in `into`, runs. */
 void op_apply(const Eval *call, const Expr *typed_as);
 
-/* A host with no runtime behind it. Its Function arguments hold the Expr in `data`. */
+/* A host with no runtime behind it, for folding: it cannot call Functions. */
 EvalHost reference_host(Arena *scratch, Arena *lasting);
-
-/* Runs a Function that has no composite operators, call by call. */
-void interpret(EvalHost *host, const Expr *function, const Tensor *args, Tensor *results,
-               Arena *into);

@@ -28,6 +28,7 @@ struct Expr {
     int index;        /* of a TupleGetItem */
     const char *name; /* of the ONNX value that this is, in whatever layout; may be NULL */
     Names origin;     /* the ONNX nodes that this came from */
+    uint64_t serial;  /* later expressions have higher ones */
     Type type;        /* a tuple for a Call with several results */
 };
 

@@ -46,7 +46,8 @@ typedef struct {
 
 /* A composite operator has `expand` in place of `eval`: once its arguments' shapes are static it
  * is replaced by other operators, which also give it fast kernels and a gradient. Its type rule
- * need only give element types and what it readily knows of shapes. */
+ * need only give element types and what it readily knows of shapes.
+ * An operator with both is offered to `expand` at any shapes, which may leave the results NULL. */
 typedef struct {
     Builder *b;
     const Op *op;

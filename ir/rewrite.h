@@ -27,3 +27,6 @@ Expr *ir_substitute(Builder *b, Expr *root, const Map *replacements);
 
 /* The body of a Function on the given arguments: a Tuple if it has several results. */
 Expr *ir_inline(Builder *b, Expr *function, Expr *const *args);
+
+/* Both lists' names, each once. */
+Names origins_join(Arena *arena, Names a, Names b);

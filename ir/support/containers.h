@@ -32,6 +32,17 @@ typedef struct {
 void *map_get(const Map *map, const void *key); /* NULL if absent */
 void map_put(Arena *arena, Map *map, const void *key, void *value);
 
+/* The same with integers for values; absent is 0. */
+static inline int map_get_int(const Map *map, const void *key)
+{
+    return (int)(intptr_t)map_get(map, key);
+}
+
+static inline void map_put_int(Arena *arena, Map *map, const void *key, int value)
+{
+    map_put(arena, map, key, (void *)(intptr_t)value); // NOLINT(performance-no-int-to-ptr)
+}
+
 /* From bytes to a pointer. Keys are not copied. */
 typedef struct {
     const char *key; /* NULL in a free entry */

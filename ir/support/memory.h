@@ -29,7 +29,24 @@ void mem_free(void *memory);
 /* Aligned for tensors. Large blocks are mapped, on huge pages where the kernel allows it, and go
  * back to the system when freed. NULL on failure. */
 void *block_alloc(size_t bytes);
+void *block_zeroed(size_t bytes);
 void block_free(void *block, size_t bytes);
+
+/* Gives freed heap memory back to the system. It is slow: for after loading and unloading. */
+void mem_trim(void);
+
+/* Under AddressSanitizer, pooled memory is handed out piece by piece so that overruns show. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define CHECKS_ADDRESSES 1
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) && !defined(CHECKS_ADDRESSES)
+#define CHECKS_ADDRESSES 1
+#endif
+#ifndef CHECKS_ADDRESSES
+#define CHECKS_ADDRESSES 0
+#endif
 
 /* For tests: lets `count` more allocations succeed and fails the next. Negative turns it off.
  * Returns what was left of the previous count, which is negative if its failure happened. */

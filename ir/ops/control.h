@@ -1,0 +1,37 @@
+/* If, Loop and Scan. Their Functions are closed: the outer values that they use, weights too, are
+ * the last `captures` (an attribute) arguments of the Call and parameters of each Function.
+ *
+ *   If(condition, then, else, captures...)
+ *       branch: (captures...) -> (results...)
+ *   Loop(trip count?, condition?, body, carried..., captures...) -> (carried..., stacked...)
+ *       body: (iteration, condition, carried..., captures...) -> (condition, carried..., items...)
+ *   Scan(body, states..., scanned..., captures...) -> (states..., stacked...)
+ *       body: (states..., slices..., captures...) -> (states..., items...)
+ *
+ * Scan has one more attribute, num_scan_inputs. It always runs forward along axis 0: import makes
+ * other axes and directions into operators around it. A body's parameters have an element type
+ * but no shape (type_without_shape); each is planned for the shapes that it is called with. */
+#pragma once
+
+#include "ir/builder.h"
+
+/* The places of the first argument after the Functions. */
+enum { IF_FIRST_VALUE = 3, LOOP_FIRST_VALUE = 3, SCAN_FIRST_VALUE = 1 };
+
+static inline int capture_count(const Attrs *attrs)
+{
+    return (int)attr_int(attrs, "captures", 0);
+}
+
+static inline bool is_control_flow(const Expr *e)
+{
+    return is_call(e, OP(If)) || is_call(e, OP(Loop)) || is_call(e, OP(Scan));
+}
+
+/* The Call with its constant captures moved inside its Functions, and without those that none of
+ * them uses. Returns `call` if there is nothing to do. */
+Expr *sink_captures(Builder *b, Expr *call);
+
+void if_vjp(const Backward *call);
+void loop_vjp(const Backward *call);
+void scan_vjp(const Backward *call);

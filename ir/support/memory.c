@@ -1,0 +1,129 @@
+#include "ir/support/memory.h"
+
+#include <malloc.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20, LARGEST_SMALL_PAGE = 64 << 10 };
+
+static atomic_long allocations_until_failure = -1;
+
+/* Left to itself, malloc returns a request's tensors to the system and faults them in again. */
+__attribute__((constructor)) static void keep_freed_tensors(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 2 * HUGE_PAGE);
+    mallopt(M_TRIM_THRESHOLD, 8 * HUGE_PAGE);
+}
+
+long mem_fail_after(long count)
+{
+    return atomic_exchange(&allocations_until_failure, count);
+}
+
+static bool must_fail(void)
+{
+    return atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) >= 0 &&
+           atomic_fetch_sub(&allocations_until_failure, 1) == 0;
+}
+
+void *mem_alloc(size_t bytes)
+{
+    return must_fail() ? NULL : malloc(MAX(bytes, 1));
+}
+
+void *mem_zeroed(size_t count, size_t size)
+{
+    return must_fail() ? NULL : calloc(MAX(count, 1), MAX(size, 1));
+}
+
+void *mem_resize(void *memory, size_t bytes)
+{
+    return must_fail() ? NULL : realloc(memory, MAX(bytes, 1));
+}
+
+char *mem_strdup(const char *text)
+{
+    return must_fail() ? NULL : strdup(text);
+}
+
+void mem_free(void *memory)
+{
+    free(memory);
+}
+
+void mem_trim(void)
+{
+    malloc_trim(0);
+}
+
+static bool is_mapped(size_t bytes)
+{
+    return !CHECKS_ADDRESSES && bytes >= HUGE_PAGE;
+}
+
+static void *map_aligned(size_t bytes)
+{
+    size_t length = align_up(bytes, LARGEST_SMALL_PAGE);
+    char *start =
+        mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t lead = align_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+    if (lead)
+        munmap(start, lead);
+    munmap(start + lead + length, HUGE_PAGE - lead);
+    madvise(start + lead, length, MADV_HUGEPAGE);
+    return start + lead;
+}
+
+void *block_alloc(size_t bytes)
+{
+    const size_t beyond_any_machine = (size_t)1 << 39;
+    if (bytes > beyond_any_machine || must_fail())
+        return NULL;
+    if (is_mapped(bytes))
+        return map_aligned(bytes);
+    void *block;
+    return posix_memalign(&block, TENSOR_ALIGNMENT, MAX(bytes, 1)) == 0 ? block : NULL;
+}
+
+void *block_zeroed(size_t bytes)
+{
+    void *block = block_alloc(bytes);
+    if (block && !is_mapped(bytes))
+        memset(block, 0, bytes);
+    return block;
+}
+
+void block_free(void *block, size_t bytes)
+{
+    if (block && is_mapped(bytes))
+        munmap(block, align_up(bytes, LARGEST_SMALL_PAGE));
+    else
+        free(block);
+}
+
+bool budget_take(Budget *budget, size_t bytes, Error *err)
+{
+    if (!budget)
+        return true;
+    size_t used = atomic_load(&budget->used);
+    do {
+        if (bytes > budget->limit || used > budget->limit - bytes)
+            return fail(err, budget->kind,
+                        "needs %zu bytes on top of %zu, but the memory limit for %s is %zu bytes",
+                        bytes, used, budget->what, budget->limit);
+    } while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
+    if (budget_take(budget->parent, bytes, err))
+        return true;
+    atomic_fetch_sub(&budget->used, bytes);
+    return false;
+}
+
+void budget_return(Budget *budget, size_t bytes)
+{
+    for (; budget; budget = budget->parent)
+        atomic_fetch_sub(&budget->used, bytes);
+}

@@ -1,0 +1,37 @@
+#include "ir/type.h"
+
+Type container_type(Arena *arena, DType container, int64_t length, const Type *item)
+{
+    Type *field = arena_copy(arena, item, 1, sizeof *item);
+    field->value = NULL;
+    return (Type){.dtype = container, .shape = SHAPE(length), .fields = field, .field_count = 1};
+}
+
+bool type_is_static(const Type *type)
+{
+    if (type->dtype != DT_TUPLE)
+        return type->dtype == DT_FUNCTION || shape_is_static(&type->shape);
+    for (int i = 0; i < type->field_count; i++)
+        if (!type_is_static(&type->fields[i]))
+            return false;
+    return true;
+}
+
+Type type_without_shape(Arena *arena, const Type *type)
+{
+    if (!dtype_in(type->dtype, CONTAINER_TYPES))
+        return tensor_type(type->dtype, UNKNOWN_SHAPE);
+    Type item = type_without_shape(arena, type->fields);
+    return container_type(arena, type->dtype, UNKNOWN_DIM, &item);
+}
+
+Type type_common(Arena *arena, const Type *a, const Type *b)
+{
+    require(a->dtype == b->dtype, "types %s and %s differ", dtype_name(a->dtype),
+            dtype_name(b->dtype));
+    Shape shape = shape_common(&a->shape, &b->shape);
+    if (!dtype_in(a->dtype, CONTAINER_TYPES))
+        return tensor_type(a->dtype, shape);
+    Type item = type_common(arena, a->fields, b->fields);
+    return container_type(arena, a->dtype, shape.dims[0], &item);
+}
