@@ -25,6 +25,9 @@ python   python3-venv             python3 -c 'import ensurepip'
 test     libcmocka-dev            library libcmocka.so
 lint     clang-format             has clang-format
 lint     clang-tidy               has clang-tidy
+neon     gcc-aarch64-linux-gnu    has aarch64-linux-gnu-gcc
+neon     libc6-dev-arm64-cross    test -d /usr/aarch64-linux-gnu/include
+neon     qemu-user                has qemu-aarch64
 deb      dpkg-dev                 has dpkg-shlibdeps
 deploy   docker-compose           docker compose version || has docker-compose
 deploy   nginx-light              has nginx || has /usr/sbin/nginx
