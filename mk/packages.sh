@@ -15,7 +15,9 @@ build    libc6-dev                header stdio.h
 build    libjansson-dev           header jansson.h
 build    libmicrohttpd-dev        header microhttpd.h
 build    libopenblas-pthread-dev  library libopenblas.a
+build    libpcre2-dev             library libpcre2-8.so
 build    libprotobuf-c-dev        header protobuf-c/protobuf-c.h
+build    libutf8proc-dev          header utf8proc.h
 build    protobuf-c-compiler      has protoc-c
 build    zlib1g-dev               header zlib.h
 make     make                     has make

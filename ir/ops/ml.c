@@ -5,7 +5,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/emit.h"
+#include "ir/ops/algebra.h"
+#include "ir/ops/movement.h"
 
 Tensor attr_vector(const Attrs *attrs, const char *name)
 {
@@ -50,11 +51,6 @@ void infer_require_features(const Infer *call, int64_t count)
                 count);
 }
 
-static void view_vjp(const Backward *call)
-{
-    call->dx[0] = ir_reshape(call->b, call->dy[0], &call->args[0]->type.shape);
-}
-
 static void as_rows_infer(const Infer *call)
 {
     const Shape *x = &call->args[0]->shape;
@@ -74,7 +70,8 @@ static void as_rows_infer(const Infer *call)
 /* Models take a vector as one row. */
 DEFINE_OP(AsRows, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", FEATURE_TYPES}),
           .attrs = ATTR_SPECS({"features", ATTR_INT}), .precision = EVAL_NATIVE,
-          .fusion = FUSE_VIEW, .infer = as_rows_infer, .eval = eval_copy_first, .vjp = view_vjp);
+          .fusion = FUSE_VIEW, .infer = as_rows_infer, .eval = eval_copy_first,
+          .vjp = vjp_by_position);
 
 static void zip_map_infer(const Infer *call)
 {
@@ -88,7 +85,7 @@ static void zip_map_infer(const Infer *call)
 DEFINE_OP(ZipMap, .domain = DOMAIN_ML, .args = ARGS({"X", FLOAT_TYPES}),
           .attrs = ATTR_SPECS(LABEL_SPECS("classlabels_int64s", "classlabels_strings")),
           .precision = EVAL_NATIVE, .fusion = FUSE_VIEW, .infer = zip_map_infer,
-          .eval = eval_copy_first, .vjp = view_vjp);
+          .eval = eval_copy_first, .vjp = vjp_by_position);
 
 /* Winitzki's approximation of the inverse error function, good to 2e-3. It is the one that ONNX
  * Runtime and onnx's reference use, so scores match theirs. */
@@ -195,8 +192,7 @@ static void normalizer_expand(const Expansion *call)
     Expr *x = ir_cast(b, call->args[0], DT_F32);
     int kind = norm_of(call->attrs);
     Expr *norm = ir_reduce(b, reductions[kind], x, 1U << (x->type.shape.rank - 1), true);
-    Expr *is_zero = CALL(b, Equal, norm, ir_scalar_like(b, x, 0));
-    norm = CALL(b, Where, is_zero, ir_scalar_like(b, x, 1), norm);
+    norm = ir_fill_where(b, ir_equals(b, norm, 0), 1, norm);
     call->results[0] = CALL(b, Div, x, kind == NORM_L2 ? CALL(b, Sqrt, norm) : norm);
 }
 

@@ -1,0 +1,185 @@
+/* The operators that ONNX Runtime's quantizer writes. Most become a float operator between
+ * DequantizeLinear and QuantizeLinear, so the passes that speed up QDQ models serve them too. */
+#include "ir/onnx/node.h"
+#include "ir/ops/algebra.h"
+#include "ir/ops/integer_product.h"
+#include "ir/ops/quantize.h"
+
+/* A tensor input that its scale and zero point follow. */
+static Expr *dequantized(const Node *node, int index)
+{
+    return CALL(node->b, DequantizeLinear, node_input(node, index), node_input(node, index + 1),
+                node_optional_input(node, index + 2));
+}
+
+/* The result, by the scale and zero point at `index`, in the type of input `like`. */
+static void give_quantized(Node *node, Expr *y, int index, int like)
+{
+    Expr *zero_point = node_optional_input(node, index + 1);
+    if (!zero_point)
+        zero_point = ir_scalar_like(node->b, node_input(node, like), 0);
+    node->outputs[0] = CALL(node->b, QuantizeLinear, y, node_input(node, index), zero_point);
+}
+
+static void require_arity(const Node *node, int max_inputs)
+{
+    require(node->inputs.count <= max_inputs && node->output_count == 1,
+            "takes at most %d inputs and gives one output", max_inputs);
+}
+
+static void import_standard_twin(Node *node)
+{
+    node_call(node, op_find(NULL, node->op_type));
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QuantizeLinear, EVERY_OPSET, import_standard_twin);
+DEFINE_IMPORT(DOMAIN_MICROSOFT, DequantizeLinear, EVERY_OPSET, import_standard_twin);
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearConv, EVERY_OPSET, import_standard_twin);
+
+/* Add for QLinearAdd, and so on. */
+static const Op *float_op(const Node *node)
+{
+    return op_find(NULL, node->op_type + sizeof "QLinear" - 1);
+}
+
+static void import_binary(Node *node)
+{
+    require_arity(node, 8);
+    Expr *left = dequantized(node, 0), *right = dequantized(node, 3);
+    give_quantized(node, ir_call(node->b, float_op(node), node->attrs, EXPRS(left, right), 1), 6,
+                   0);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearAdd, EVERY_OPSET, import_binary);
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearMul, EVERY_OPSET, import_binary);
+
+static void import_qlinear_matmul(Node *node)
+{
+    if (dtype_in(node_input(node, 0)->type.dtype, FLOAT8_TYPES))
+        import_binary(node);
+    else
+        node_call_namesake(node);
+}
+DEFINE_IMPORT(NULL, QLinearMatMul, EVERY_OPSET, import_qlinear_matmul);
+
+static void import_unary(Node *node)
+{
+    require_arity(node, 5);
+    give_quantized(
+        node, ir_call(node->b, float_op(node), node->attrs, EXPRS(dequantized(node, 0)), 1), 3, 0);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearSigmoid, EVERY_OPSET, import_unary);
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearLeakyRelu, EVERY_OPSET, import_unary);
+
+static Expr *move_channels(Builder *b, Expr *x, bool to_last)
+{
+    int64_t perm[MAX_RANK];
+    int rank = x->type.shape.rank;
+    require(rank >= 3, "with channels_last, the input needs a known rank of 3 or more");
+    channels_permutation(perm, rank, to_last);
+    return ir_transpose(b, x, perm, rank);
+}
+
+static void import_pool(Node *node)
+{
+    bool channels_last = attr_int(node->attrs, "channels_last", 0);
+    node_drop_attr(node, "channels_last");
+    if (channels_last)
+        node_set_input(node, 0, move_channels(node->b, node_input(node, 0), false));
+    import_unary(node);
+    if (channels_last)
+        node->outputs[0] = move_channels(node->b, node->outputs[0], true);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearAveragePool, EVERY_OPSET, import_pool);
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearGlobalAveragePool, EVERY_OPSET, import_pool);
+
+/* Before opset 13, Softmax ran over all axes from its own. */
+static void import_softmax(Node *node)
+{
+    Builder *b = node->b;
+    node_check(node, 5, 1, ATTR_SPECS({"axis", ATTR_INT}, {"opset", ATTR_INT}));
+    bool flattens = attr_int(node->attrs, "opset", 13) < 13;
+    const Attrs *axis =
+        ATTRS(b, INT_ATTR("axis", attr_int(node->attrs, "axis", flattens ? 1 : -1)));
+    Expr *x = dequantized(node, 0), *y;
+    if (flattens) {
+        y = CALL(b, Softmax, CALL_WITH(b, Flatten, axis, x));
+        y = CALL_WITH(b, Reshape, ATTRS(b, INT_ATTR("allowzero", 1)), y, CALL(b, Shape, x));
+    } else {
+        y = CALL_WITH(b, Softmax, axis, x);
+    }
+    give_quantized(node, y, 3, 0);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearSoftmax, EVERY_OPSET, import_softmax);
+
+static void import_concat(Node *node)
+{
+    int count = (node->inputs.count - 2) / 3;
+    require(count > 0 && node->inputs.count == 2 + 3 * count && node->output_count == 1,
+            "takes a scale and a zero point, then each tensor with its own, and gives one output");
+    Expr **parts = ARENA_NEW(node->b->arena, Expr *, count);
+    for (int i = 0; i < count; i++)
+        parts[i] = dequantized(node, 2 + 3 * i);
+    give_quantized(node, ir_call(node->b, OP(Concat), node->attrs, parts, count, 1), 0, 2);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearConcat, EVERY_OPSET, import_concat);
+
+static void import_where(Node *node)
+{
+    node_check(node, 9, 1, NULL);
+    Expr *yes = dequantized(node, 1), *no = dequantized(node, 4);
+    give_quantized(node, CALL(node->b, Where, node_input(node, 0), yes, no), 7, 1);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearWhere, EVERY_OPSET, import_where);
+
+static void transpose_input_if(Node *node, const char *flag, int index)
+{
+    Expr *x = node_input(node, index);
+    require(shape_compatible(&x->type.shape, &SHAPE(UNKNOWN_DIM, UNKNOWN_DIM)),
+            "input %d must be a matrix", index);
+    if (attr_int(node->attrs, flag, 0))
+        node_set_input(node, index, IR_TRANSPOSE(node->b, x, 1, 0));
+    node_drop_attr(node, flag);
+}
+
+static void import_gemm(Node *node)
+{
+    transpose_input_if(node, "transA", 0);
+    transpose_input_if(node, "transB", 3);
+    node_set_input(node, 1,
+                   ir_times(node->b, node_input(node, 1), attr_float(node->attrs, "alpha", 1)));
+    node_drop_attr(node, "alpha");
+    node_call_namesake(node);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QGemm, EVERY_OPSET, import_gemm);
+
+/* The node's own operator on the inputs before its bias, and then the bias. */
+static void call_then_add(Node *node, int bias)
+{
+    require_arity(node, bias + 1);
+    Expr *y = ir_call(node->b, op_find(node->domain, node->op_type), node->attrs,
+                      node->inputs.items, MIN(node->inputs.count, bias), 1);
+    node->outputs[0] = ir_add_optional(node->b, y, node_optional_input(node, bias));
+}
+
+static void import_integer_to_float(Node *node)
+{
+    call_then_add(node, 6);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, MatMulIntegerToFloat, EVERY_OPSET, import_integer_to_float);
+
+static void import_nbits(Node *node)
+{
+    call_then_add(node, 5);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, MatMulNBits, EVERY_OPSET, import_nbits);
+
+static void import_dynamic_matmul(Node *node)
+{
+    Builder *b = node->b;
+    node_check(node, 5, 1, NULL);
+    Expr *a = ir_call(b, OP(DynamicQuantizeLinear), NULL, EXPRS(node_input(node, 0)), 3);
+    Expr *y =
+        CALL(b, MatMulIntegerToFloat, ir_result(b, a, 0), node_input(node, 1), ir_result(b, a, 1),
+             node_input(node, 2), ir_result(b, a, 2), node_optional_input(node, 3));
+    node->outputs[0] = ir_add_optional(b, y, node_optional_input(node, 4));
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, DynamicQuantizeMatMul, EVERY_OPSET, import_dynamic_matmul);

@@ -1,0 +1,97 @@
+#include "ir/ops/nbits.h"
+
+#include "ir/ops/movement.h"
+
+NBitsLayout nbits_layout(const Attrs *attrs)
+{
+    int64_t k = attr_int(attrs, "K", 0), n = attr_int(attrs, "N", 0);
+    int64_t block = attr_int(attrs, "block_size", 0), bits = attr_int(attrs, "bits", 4);
+    require(k > 0 && n > 0 && shape_fits(&SHAPE(k, n)), "attributes 'K' and 'N' must be sizes");
+    require(bits == 2 || bits == 4 || bits == 8, "attribute 'bits' must be 2, 4 or 8");
+    require(block >= 16 && block <= MAX_ELEMENTS && !(block & (block - 1)),
+            "attribute 'block_size' must be a power of two, at least 16");
+    require(!attr_int(attrs, "weight_prepacked", 0), "the weights are packed for a GPU");
+    return (NBitsLayout){k, n, block, (k - 1) / block + 1, (int)bits};
+}
+
+static int64_t zero_point_bytes(const NBitsLayout *layout)
+{
+    return (layout->blocks * layout->bits + 7) / 8;
+}
+
+float nbits_zero_point(const NBitsLayout *layout, const Tensor *zero_points, int64_t column,
+                       int64_t block)
+{
+    if (!zero_points)
+        return (float)(1 << (layout->bits - 1));
+    if (zero_points->dtype != DT_U8)
+        return (float)tensor_double(zero_points, column * layout->blocks + block);
+    return (float)nbits_unpacked(element_at(zero_points, column * zero_point_bytes(layout)), block,
+                                 layout->bits);
+}
+
+static void require_count(const Infer *call, int arg, int64_t wanted)
+{
+    int64_t count = call->args[arg] ? shape_count(&call->args[arg]->shape) : UNKNOWN_DIM;
+    require(count < 0 || count == wanted, "%s has %" PRId64 " elements, expected %" PRId64,
+            call->op->args[arg].name, count, wanted);
+}
+
+static void nbits_infer(const Infer *call)
+{
+    NBitsLayout layout = nbits_layout(call->attrs);
+    const Type *zero_points = call->args[NBITS_ZERO_POINTS];
+    int64_t blocks = layout.n * layout.blocks;
+    require_count(call, NBITS_CODES, checked_mul(blocks, layout.block * layout.bits / 8));
+    require_count(call, NBITS_SCALES, blocks);
+    require_count(call, NBITS_ZERO_POINTS,
+                  zero_points && zero_points->dtype == DT_U8 ? layout.n * zero_point_bytes(&layout)
+                                                             : blocks);
+    const Type *groups = call->args[NBITS_GROUPS];
+    if (groups && shape_is_static(&groups->shape))
+        require(shape_count(&groups->shape) >= layout.k, "g_idx has fewer than K elements");
+    infer_require_min_rank(call, NBITS_A, 1);
+    Shape shape = call->args[NBITS_A]->shape;
+    if (shape.rank > 0) {
+        dim_unify(shape.dims[shape.rank - 1], layout.k, "A's last axis and K");
+        shape.dims[shape.rank - 1] = layout.n;
+    }
+    call->results[0].shape = shape;
+}
+
+static void nbits_eval(const Eval *call)
+{
+    NBitsLayout layout = nbits_layout(call->attrs);
+    Arena *scratch = call->host->scratch;
+    const int32_t *groups = call->args[NBITS_GROUPS] ? call->args[NBITS_GROUPS]->data : NULL;
+    Tensor weights = tensor_new(scratch, DT_F32, &SHAPE(layout.n, layout.k));
+    float *zero_points = EVAL_SCRATCH(call, float, layout.blocks), *to = weights.data;
+    for (int64_t column = 0; column < layout.n; column++) {
+        const float *scales = element_at(call->args[NBITS_SCALES], column * layout.blocks);
+        const uint8_t *codes = element_at(call->args[NBITS_CODES],
+                                          column * layout.blocks * layout.block * layout.bits / 8);
+        for (int64_t block = 0; block < layout.blocks; block++)
+            zero_points[block] =
+                nbits_zero_point(&layout, call->args[NBITS_ZERO_POINTS], column, block);
+        for (int64_t k = 0; k < layout.k; k++) {
+            int64_t block = groups ? index_in(groups[k], layout.blocks) : k / layout.block;
+            *to++ =
+                ((float)nbits_unpacked(codes, k, layout.bits) - zero_points[block]) * scales[block];
+        }
+    }
+    const Attrs *transposed = attrs_with(scratch, NULL, &INT_ATTR("transB", 1), 1);
+    OP(MatMul)->eval(&(Eval){OP(MatMul), transposed, 2,
+                             (const Tensor *[]){call->args[NBITS_A], &weights}, 1, call->results,
+                             scratch, call->host});
+}
+
+/* Import makes an Add of its bias. */
+DEFINE_OP(MatMulNBits, .domain = DOMAIN_MICROSOFT,
+          .args = ARGS({"A", DT_SET(DT_F32) | HALF_TYPES}, {"B", DT_SET(DT_U8)},
+                       {"scales", LIKE_ARG(0)},
+                       {"zero_points", DT_SET(DT_U8) | DT_SET(DT_F32) | HALF_TYPES, ARG_OPTIONAL},
+                       {"g_idx", DT_SET(DT_I32), ARG_OPTIONAL}),
+          .attrs = ATTR_SPECS({"K", ATTR_INT, true}, {"N", ATTR_INT, true}, {"bits", ATTR_INT},
+                              {"block_size", ATTR_INT, true}, {"accuracy_level", ATTR_INT},
+                              {"weight_prepacked", ATTR_INT}),
+          .fusion = FUSE_ANCHOR, .infer = nbits_infer, .eval = nbits_eval);
