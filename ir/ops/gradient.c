@@ -37,12 +37,16 @@ static void expansion_vjp(const Backward *call)
 {
     Builder *b = call->b;
     ExprList params = {0}, actuals = {0};
-    Expr **args = ARENA_NEW(b->arena, Expr *, call->arg_count);
+    Expr **args = ARENA_NEW(b->arena, Expr *, op_padded_arg_count(call->op, call->arg_count));
     bool *wanted = ARENA_NEW(b->arena, bool, call->arg_count);
     for (int i = 0; i < call->arg_count; i++) {
         Expr *arg = args[i] = call->args[i];
         if (!arg || is_function(arg) || (is_constant(arg) && !call->wanted[i]))
             continue;
+        if (arg->type.value && !call->wanted[i]) {
+            args[i] = ir_constant(b, arg->type.value);
+            continue;
+        }
         args[i] = ir_var(b, "argument", &arg->type);
         wanted[params.count] = call->wanted[i];
         vec_push(b->arena, &params, args[i]);
@@ -50,10 +54,10 @@ static void expansion_vjp(const Backward *call)
     }
 
     Expr **results = ARENA_NEW(b->arena, Expr *, call->result_count);
-    Expr **padded = ARENA_NEW(b->arena, Expr *, op_padded_arg_count(call->op, call->arg_count));
-    memcpy(padded, args, (size_t)call->arg_count * sizeof(Expr *));
-    call->op->expand(&(Expansion){b, call->op, call->attrs, call->arg_count, padded,
-                                  call->result_count, results});
+    call->op->expand(
+        &(Expansion){b, call->op, call->attrs, call->arg_count, args, call->result_count, results});
+    if (!results[0])
+        raise_coded(ERR_INVALID, "no_gradient", "%s has no gradient", call->op->name);
 
     bool *seeded = ARENA_NEW(b->arena, bool, call->result_count);
     for (int i = 0; i < call->result_count; i++)

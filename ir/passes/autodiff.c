@@ -191,7 +191,7 @@ Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bo
         if (!seeded[i])
             continue;
         Expr *result = function_result(function, i);
-        Type type = tensor_type(result->type.dtype, result->type.shape);
+        Type type = tensor_type(result->type.dtype, UNKNOWN_SHAPE);
         Expr *dy = ir_var(b, arena_printf(b->arena, "dy%d", i), &type);
         vec_push(b->arena, &params, dy);
         vec_push(b->arena, &seeds, (SeededValue){result, SEED_TENSOR, dy});
