@@ -39,7 +39,7 @@ static void equal_eval(const Eval *call)
         for (int64_t i = 0; i < it.length; i++) {
             String x = left[it.offset[0] + i * it.step[0]],
                    y = right[it.offset[1] + i * it.step[1]];
-            *out++ = x.length == y.length && (x.length == 0 || !memcmp(x.bytes, y.bytes, x.length));
+            *out++ = string_equal(x, y);
         }
     }
 }

@@ -1,0 +1,61 @@
+/* The steps that attention operators expand to. Shapes are static, and heads are laid out as
+ * [batch, heads, positions, size]. */
+#pragma once
+
+#include "ir/ops/algebra.h"
+#include "ir/ops/movement.h"
+
+enum { BATCH_AXIS, HEAD_AXIS, POSITION_AXIS, SIZE_AXIS };
+
+static inline int64_t dim_of(const Expr *x, int axis)
+{
+    return x->type.shape.dims[axis];
+}
+
+/* A positive attribute that counts heads. */
+int64_t attr_heads(const Attrs *attrs, const char *name);
+int64_t head_size(int64_t width, int64_t heads); /* raises unless it divides */
+
+/* To and from [batch, positions, heads * size]. */
+Expr *ir_split_heads(Builder *b, Expr *x, int64_t heads);
+Expr *ir_merge_heads(Builder *b, Expr *x);
+
+Expr *ir_after_past(Builder *b, Expr *past, Expr *recent); /* `past` may be NULL */
+
+/* 0, 1, ... as int64, along that axis of a tensor of that rank. */
+Expr *ir_count_along(Builder *b, int64_t count, int axis, int rank);
+
+/* One number for each batch entry, as int64 that broadcasts to the scores. */
+Expr *ir_per_batch(Builder *b, Expr *numbers);
+
+/* Stages of the scores, numbered as the Attention operator's qk_matmul_output_mode. */
+enum { SCORES_SCALED, SCORES_CAPPED, SCORES_BIASED, SCORES_NORMALIZED, SCORE_STAGES };
+
+/* There may be fewer heads of keys and values than of queries. */
+typedef struct {
+    Expr *query, *key, *value;
+    double scale;               /* 0 for one over the root of the head size */
+    double softcap;             /* 0 for none */
+    DType precision;            /* of the softmax, if it must be wider than float32 */
+    Expr *bias;                 /* added to the scores; may be NULL */
+    Expr *scores[SCORE_STAGES]; /* filled by ir_attend */
+} Attending;
+
+void attending_add_bias(Builder *b, Attending *a, Expr *bias);
+/* Adds `penalty` to the scores where `allowed` does not hold. */
+void attending_allow(Builder *b, Attending *a, Expr *allowed, double penalty);
+/* For each query, how many positions ago each key was; the first query is at position `first`. */
+Expr *attending_ages(Builder *b, const Attending *a, Expr *first);
+void attending_hide_future(Builder *b, Attending *a, Expr *first);
+Expr *ir_attend(Builder *b, Attending *a);
+
+/* Turns pairs among the first numbers of each head, by angles given as [batch, positions, pairs].
+ * x may also be [batch, positions, heads, size], if `position_axis` says so. */
+Expr *ir_rotate(Builder *b, Expr *x, int position_axis, Expr *cosines, Expr *sines,
+                bool interleaved);
+
+/* Fills as many results as the call has. */
+void expansion_give(const Expansion *call, Expr *const *values, int count);
+
+/* Raises unless both arguments are given or both omitted. */
+void infer_require_together(const Infer *call, int first, int second);
