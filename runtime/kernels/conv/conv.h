@@ -1,0 +1,55 @@
+/* Convolution and its transpose in float32, on images whose channels are last. */
+#pragma once
+
+#include "runtime/kernels/epilogue.h"
+#include "runtime/kernels/slide.h"
+
+typedef enum ConvMethod {
+    CONV_DIRECT,
+    CONV_DEPTHWISE, /* also groups narrower than a vector */
+    CONV_WINOGRAD_2,
+    CONV_WINOGRAD_4,
+} ConvMethod;
+
+/* No size is zero. */
+typedef struct Conv {
+    size_t batch, groups;
+    size_t in_channels, out_channels; /* of one group */
+    /* If transposed, tap t of input i adds to output i * stride + t * dilation - pad. */
+    Slide axes[SLIDE_AXES];
+    bool transposed;
+    ConvMethod method;
+} Conv;
+
+/* The cheapest method. Winograd's rounding errors are a few times those of the others. */
+ConvMethod conv_choose(const Conv *conv, bool allow_winograd);
+const char *conv_method_name(ConvMethod method);
+double conv_flops(const Conv *conv); /* of the direct method */
+
+/* All that the packed form of the weights depends on. It has no padding bytes. Every form is a
+ * permutation of the weights. */
+typedef struct ConvFilter {
+    size_t groups, in_channels, out_channels;
+    size_t taps[SLIDE_AXES];
+    size_t period[SLIDE_AXES]; /* between the taps that reach one output */
+    uint32_t transposed, method;
+} ConvFilter;
+
+ConvFilter conv_filter(const Conv *conv);
+size_t conv_packed_count(const ConvFilter *filter);
+
+/* Weights are [group][out][in][taps...], or [group][in][out][taps...] if transposed. */
+void conv_pack(const ConvFilter *filter, const float *weights, float *packed);
+void conv_unpack(const ConvFilter *filter, const float *packed, float *weights);
+
+typedef struct ConvRun {
+    const float *x, *packed;
+    float *y;
+    const Epilogue *epilogue; /* or NULL */
+    size_t epilogue_row;      /* of y's first pixel */
+    void *scratch;            /* 64-byte aligned */
+    size_t workers;           /* pool_size(), or 1 to stay on this thread */
+} ConvRun;
+
+size_t conv_scratch_bytes(const Conv *conv, size_t workers);
+void conv_run(const Conv *conv, const ConvRun *run);

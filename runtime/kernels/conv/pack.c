@@ -1,0 +1,184 @@
+/* The packed forms of a convolution's weights, one class of taps after another.
+ *
+ * For the matrix kernel, a class has a packed matrix [tap][in] by [out] for each group. For
+ * Winograd it is [group][strip][in][tap][out]. For the
+ * depthwise kernel it is [tap][j][channel]: the weight from that channel to channel ^ j. */
+#include <string.h>
+
+#include "runtime/kernels/conv/phase.h"
+#include "runtime/kernels/conv/winograd.h"
+
+enum { CHUNK_ROWS = 64, WIDEST_PANEL = 64 };
+
+static size_t common_divisor(size_t a, size_t b)
+{
+    while (b > 0) {
+        size_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+ConvFilter conv_filter(const Conv *conv)
+{
+    ConvFilter f = {conv->groups, conv->in_channels, conv->out_channels,
+                    .transposed = conv->transposed,
+                    .method = conv->method == CONV_WINOGRAD_2 ? CONV_WINOGRAD_4 : conv->method};
+    for (int i = 0; i < SLIDE_AXES; i++) {
+        const Slide *s = &conv->axes[i];
+        f.taps[i] = s->taps;
+        f.period[i] = conv->transposed ? s->stride / common_divisor(s->stride, s->dilation) : 1;
+    }
+    return f;
+}
+
+static size_t tap_count(const size_t taps[SLIDE_AXES])
+{
+    return taps[0] * taps[1] * taps[2];
+}
+
+/* Panels are padded to a multiple of this many columns. */
+static size_t column_unit(const ConvFilter *f)
+{
+    if (f->method == CONV_DEPTHWISE)
+        return 1;
+    return (f->method == CONV_DIRECT ? 1 : WINOGRAD_VECTORS) * gemm_kernels()->lanes;
+}
+
+static size_t floats_per_tap(const ConvFilter *f)
+{
+    return f->groups * f->in_channels * round_up(f->out_channels, column_unit(f));
+}
+
+size_t conv_packed_count(const ConvFilter *filter)
+{
+    return tap_count(filter->taps) * floats_per_tap(filter);
+}
+
+TapClass conv_tap_class(const ConvFilter *filter, const size_t lowest[SLIDE_AXES])
+{
+    TapClass class;
+    size_t before = 0, inner = 1;
+    for (int i = SLIDE_AXES - 1; i >= 0; i--) {
+        size_t least = filter->taps[i] / filter->period[i];
+        size_t longer = filter->taps[i] % filter->period[i];
+        class.taps[i] = least + (lowest[i] < longer);
+        before = (lowest[i] * least + size_min(lowest[i], longer)) * inner + class.taps[i] * before;
+        inner *= filter->taps[i];
+    }
+    class.offset = before * floats_per_tap(filter);
+    return class;
+}
+
+typedef struct TapPlace {
+    size_t offset, count; /* of its class */
+    size_t index;         /* within it; a transposed convolution's taps run backwards */
+} TapPlace;
+
+static TapPlace tap_place(const ConvFilter *f, size_t tap)
+{
+    if (!f->transposed)
+        return (TapPlace){0, tap_count(f->taps), tap};
+    size_t lowest[SLIDE_AXES], rank[SLIDE_AXES], index = 0;
+    for (int i = SLIDE_AXES - 1; i >= 0; tap /= f->taps[i--]) {
+        lowest[i] = tap % f->taps[i] % f->period[i];
+        rank[i] = tap % f->taps[i] / f->period[i];
+    }
+    TapClass class = conv_tap_class(f, lowest);
+    for (int i = 0; i < SLIDE_AXES; i++)
+        index = index * class.taps[i] + class.taps[i] - 1 - rank[i];
+    return (TapPlace){class.offset, tap_count(class.taps), index};
+}
+
+/* Where a weight of the first tap is in the original. */
+static size_t original_index(const ConvFilter *f, size_t group, size_t in, size_t out)
+{
+    size_t pair = f->transposed ? in * f->out_channels + out : out * f->in_channels + in;
+    return (group * f->in_channels * f->out_channels + pair) * tap_count(f->taps);
+}
+
+/* Copies from `from` to `to`, one of which is packed. */
+static void move_depthwise(const ConvFilter *f, const float *from, float *to, bool packs)
+{
+    size_t width = f->in_channels, channels = f->groups * width;
+    for (size_t tap = 0; tap < tap_count(f->taps); tap++) {
+        TapPlace place = tap_place(f, tap);
+        size_t row = place.offset + place.index * width * channels;
+        for (size_t group = 0; group < f->groups; group++) {
+            for (size_t in = 0; in < width; in++) {
+                for (size_t j = 0; j < width; j++) {
+                    size_t packed = row + j * channels + group * width + in;
+                    size_t original = original_index(f, group, in, in ^ j) + tap;
+                    to[packs ? packed : original] = from[packs ? original : packed];
+                }
+            }
+        }
+    }
+}
+
+static size_t panel_columns(const ConvFilter *f)
+{
+    return f->method == CONV_DIRECT ? gemm_kernels()->panel : column_unit(f);
+}
+
+/* The same for some taps of one panel. The original is read or written in runs that are as long
+ * as it allows, and transposed through a buffer. */
+static void move_taps(const ConvFilter *f, const float *from, float *to, bool packs, size_t group,
+                      size_t column, size_t first_tap, size_t taps)
+{
+    _Alignas(64) float chunk[CHUNK_ROWS * WIDEST_PANEL];
+    size_t rows[CHUNK_ROWS], depth = f->in_channels;
+    size_t columns = size_min(panel_columns(f), f->out_channels - column);
+    size_t width = round_up(columns, column_unit(f)), used = gemm_panel_width(columns, 0);
+    size_t out_step = original_index(f, 0, 0, 1);
+    size_t in_step = f->method == CONV_DIRECT ? width : taps * width;
+    size_t tap_step = f->method == CONV_DIRECT ? depth * width : width;
+    for (size_t t = 0; t < taps; t++) {
+        TapPlace place = tap_place(f, first_tap + t);
+        size_t k = place.count * depth;
+        rows[t] = place.offset + (group * round_up(f->out_channels, column_unit(f)) + column) * k +
+                  place.index * tap_step;
+    }
+    size_t together = !f->transposed && taps == tap_count(f->taps) ? CHUNK_ROWS / taps : 1;
+    for (size_t in = 0; in < depth; in += together) {
+        size_t count = size_min(together, depth - in);
+        size_t original = original_index(f, group, in, column) + first_tap;
+        if (packs)
+            gemm_pack(chunk, from + original, 1, out_step, count * taps, columns);
+        for (size_t i = 0; i < count; i++) {
+            for (size_t t = 0; t < taps; t++) {
+                float *row = chunk + (i * taps + t) * used;
+                size_t packed = rows[t] + (in + i) * in_step;
+                memcpy(packs ? to + packed : row, packs ? row : from + packed, used * sizeof *row);
+                if (packs && used < width)
+                    memset(to + packed + used, 0, (width - used) * sizeof *to);
+            }
+        }
+        if (!packs)
+            gemm_unpack(to + original, chunk, 1, out_step, count * taps, columns);
+    }
+}
+
+static void move_weights(const ConvFilter *f, const float *from, float *to, bool packs)
+{
+    if (f->method == CONV_DEPTHWISE) {
+        move_depthwise(f, from, to, packs);
+        return;
+    }
+    size_t taps = tap_count(f->taps);
+    for (size_t group = 0; group < f->groups; group++)
+        for (size_t column = 0; column < f->out_channels; column += panel_columns(f))
+            for (size_t tap = 0; tap < taps; tap += CHUNK_ROWS)
+                move_taps(f, from, to, packs, group, column, tap, size_min(CHUNK_ROWS, taps - tap));
+}
+
+void conv_pack(const ConvFilter *filter, const float *weights, float *packed)
+{
+    move_weights(filter, weights, packed, true);
+}
+
+void conv_unpack(const ConvFilter *filter, const float *packed, float *weights)
+{
+    move_weights(filter, packed, weights, false);
+}

@@ -1,0 +1,58 @@
+/* What the methods of convolution share.
+ *
+ * The outputs of a transposed convolution that are a stride apart use the same taps, so they are
+ * an ordinary convolution: a phase. Any other convolution is its own single phase. */
+#pragma once
+
+#include "runtime/kernels/conv/conv.h"
+#include "runtime/kernels/gemm.h"
+#include "runtime/threads/pool.h"
+
+typedef struct Phase {
+    size_t batch, groups, in_channels, out_channels;
+    Slide axes[SLIDE_AXES];
+    ConvRun run;                           /* with this phase's weights and first output */
+    size_t image_step, y_step[SLIDE_AXES]; /* between outputs, in pixels */
+    bool dense;                            /* its outputs are adjacent */
+} Phase;
+
+static inline size_t phase_pixels(const Phase *p)
+{
+    return p->batch * SLIDE_PRODUCT(p->axes, output);
+}
+
+/* All channels of `count` outputs, which lie in one line unless the phase is dense. */
+static inline Block phase_outputs(const Phase *p, const Pixel *first, size_t count)
+{
+    size_t channels = p->groups * p->out_channels, index = first->image * p->image_step;
+    for (int i = 0; i < SLIDE_AXES; i++)
+        index += first->at[i] * p->y_step[i];
+    return (Block){.data = p->run.y + index * channels,
+                   .stride = p->y_step[SLIDE_WIDTH] * channels,
+                   .row = p->run.epilogue_row + index,
+                   .rows = count,
+                   .columns = channels};
+}
+
+/* How many workers to divide this many vector multiplications among. */
+size_t phase_workers(const Phase *p, double multiplies);
+void phase_for(size_t workers, size_t count, ParallelTask task, void *context);
+
+/* A phase's taps are adjacent in the packed weights. It is known by its lowest tap on each axis. */
+typedef struct TapClass {
+    size_t taps[SLIDE_AXES];
+    size_t offset; /* in floats */
+} TapClass;
+
+TapClass conv_tap_class(const ConvFilter *filter, const size_t lowest[SLIDE_AXES]);
+
+size_t direct_scratch_bytes(const Phase *p);
+void direct_run(const Phase *p);
+
+bool depthwise_suits(const Conv *conv);
+void depthwise_run(const Phase *p);
+
+/* `size` is the side of a tile of outputs. Costs are in vector multiplications. */
+double winograd_cost(const Phase *p, size_t size);
+size_t winograd_scratch_bytes(const Phase *p, size_t size);
+void winograd_run(const Phase *p, size_t size);

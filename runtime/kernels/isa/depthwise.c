@@ -1,0 +1,170 @@
+/* Depthwise convolution, a few adjacent pixels at a time through all channels. */
+#include "runtime/kernels/conv/depthwise.h"
+
+#include "runtime/kernels/isa/pixels.h"
+
+#define MAX_PIXELS 8
+#define MAX_TAPS 7
+#define MAX_SUMS (VEC_REGISTERS * 3 / 4)
+
+/* For the usual windows: each input is loaded once for all the outputs that it reaches. */
+VEC_INLINE void slide_over(const DepthwiseLine *line, const Epilogue *epilogue, const Block *block,
+                           ptrdiff_t start, size_t taps, size_t stride, size_t pixels)
+{
+    const Block out = *block;
+    const size_t channels = out.columns, span = (pixels - 1) * stride + taps;
+    const size_t lines = line->lines, x_step = line->x_step;
+    unsigned inside = 0;
+    for (size_t i = 0; i < span; i++)
+        inside |= (unsigned)((size_t)start + i < line->across.input) << i;
+    const float *first = line->x + (start > 0 && inside ? (size_t)start * channels : 0);
+    for (size_t next = 0; next < channels; next += VEC_LANES) {
+        size_t channel = size_min(next, channels - VEC_LANES); /* the last may overlap */
+        const float *w = line->weights + channel;
+        vf sum[MAX_PIXELS];
+        EACH_PIXEL(r)
+        sum[r] = vf_zero();
+        for (size_t j = 0; j < lines; j++) {
+            const float *x = first + j * x_step + channel;
+            vf weights[MAX_TAPS];
+            UNROLL
+            for (size_t t = 0; t < taps; t++, w += channels)
+                weights[t] = vf_load(w);
+            UNROLL
+            for (size_t i = 0; i < span; i++) {
+                if (__builtin_expect(!(inside >> i & 1), 0))
+                    continue;
+                vf value = vf_load(x);
+                x += channels;
+                EACH_PIXEL(r)
+                if (i - r * stride < taps)
+                    sum[r] = vf_fma(value, weights[i - r * stride], sum[r]);
+            }
+        }
+        epilogue_store_pixels(epilogue, &out, sum, pixels, channel, VEC_LANES);
+    }
+}
+
+/* Each lane of sums[j] is meant for the lane whose index differs by the bits of j. */
+VEC_INLINE vf gather_group(vf *sums, size_t width)
+{
+    UNROLL
+    for (size_t j = 0; j + 4 < width; j++)
+        sums[j] += VF_SWAP(sums[j + 4], 4);
+    if (width > 2) {
+        sums[0] += VF_SWAP(sums[2], 2);
+        sums[1] += VF_SWAP(sums[3], 2);
+    }
+    return width > 1 ? sums[0] + VF_SWAP(sums[1], 1) : sums[0];
+}
+
+/* For any window, and groups of `width` channels. */
+VEC_INLINE void tap_by_tap(const DepthwiseLine *line, const Epilogue *epilogue, const Block *block,
+                           ptrdiff_t start, size_t width, size_t pixels)
+{
+    const Block out = *block;
+    const Slide s = line->across;
+    const size_t channels = out.columns;
+    for (size_t channel = 0; channel < channels; channel += VEC_LANES) {
+        size_t n = size_min(VEC_LANES, channels - channel);
+        const float *w = line->weights + channel;
+        vf sum[MAX_PIXELS][VEC_LANES / 2] = {0};
+        for (size_t i = 0; i < line->lines; i++) {
+            const float *x = line->x + i * line->x_step + channel;
+            for (size_t t = 0; t < s.taps; t++) {
+                vf value[MAX_PIXELS];
+                EACH_PIXEL(r)
+                {
+                    size_t at = (size_t)start + r * s.stride + t * s.dilation;
+                    value[r] = at < s.input ? vf_load_n(x + at * channels, n) : vf_zero();
+                }
+                UNROLL
+                for (size_t j = 0; j < width; j++, w += channels) {
+                    vf weight = vf_load_n(w, n);
+                    EACH_PIXEL(r)
+                    sum[r][j] = vf_fma(value[r], weight, sum[r][j]);
+                }
+            }
+        }
+        vf total[MAX_PIXELS];
+        EACH_PIXEL(r)
+        total[r] = gather_group(sum[r], width);
+        epilogue_store_pixels(epilogue, &out, total, pixels, channel, n);
+    }
+}
+
+typedef struct Variant {
+    void (*run)(const DepthwiseLine *line, const Epilogue *e, const Block *out, ptrdiff_t start);
+    size_t pixels;
+} Variant;
+
+#define DEFINE_VARIANT(name, body, pixels, ...)                                            \
+    static void run_##name(const DepthwiseLine *line, const Epilogue *e, const Block *out, \
+                           ptrdiff_t start)                                                \
+    {                                                                                      \
+        body(line, e, out, start, __VA_ARGS__, pixels);                                    \
+    }                                                                                      \
+    static const Variant name = {run_##name, pixels};
+
+#define DEFINE_WINDOW(n)                                  \
+    DEFINE_VARIANT(short_##n##_by_1, slide_over, 7, n, 1) \
+    DEFINE_VARIANT(long_##n##_by_1, slide_over, 8, n, 1)  \
+    DEFINE_VARIANT(short_##n##_by_2, slide_over, 7, n, 2) \
+    DEFINE_VARIANT(long_##n##_by_2, slide_over, 8, n, 2)
+#define NAME_WINDOW(n)                          \
+    {                                           \
+        {&short_##n##_by_1, &long_##n##_by_1},  \
+        {                                       \
+            &short_##n##_by_2, &long_##n##_by_2 \
+        }                                       \
+    }
+
+DEFINE_WINDOW(3)
+DEFINE_WINDOW(5)
+DEFINE_WINDOW(7)
+DEFINE_VARIANT(groups_of_1, tap_by_tap, MAX_SUMS / 3, 1)
+DEFINE_VARIANT(groups_of_2, tap_by_tap, MAX_SUMS / 3, 2)
+#if VEC_LANES > 4
+DEFINE_VARIANT(groups_of_4, tap_by_tap, MAX_SUMS / 5, 4)
+#endif
+#if VEC_LANES > 8
+DEFINE_VARIANT(groups_of_8, tap_by_tap, MAX_SUMS / 8, 8)
+#endif
+
+static const Variant *choose_variant(const DepthwiseLine *line)
+{
+    static const Variant *const sliding[][2][2] = {NAME_WINDOW(3), NAME_WINDOW(5), NAME_WINDOW(7)};
+    static const Variant *const grouped[] = {
+        &groups_of_1,
+        &groups_of_2,
+#if VEC_LANES > 4
+        &groups_of_4,
+#endif
+#if VEC_LANES > 8
+        &groups_of_8,
+#endif
+    };
+    const Slide *s = &line->across;
+    if (line->group_width > 1 || line->out.columns < VEC_LANES || s->dilation > 1 ||
+        s->stride > 2 || (s->taps != 3 && s->taps != 5 && s->taps != 7))
+        return grouped[__builtin_ctzl(line->group_width)];
+    bool is_long = round_up(line->out.rows, 8) <= round_up(line->out.rows, 7);
+    return sliding[s->taps / 2 - 1][s->stride - 1][is_long];
+}
+
+static void run_line(const DepthwiseLine *line)
+{
+    const Variant *variant = choose_variant(line);
+    const Epilogue epilogue = line->epilogue ? *line->epilogue : (Epilogue){0};
+    for (size_t done = 0; done < line->out.rows; done += variant->pixels) {
+        Block out = line->out;
+        out.data += done * out.stride;
+        out.row += done;
+        out.rows = size_min(variant->pixels, out.rows - done);
+        variant->run(line, &epilogue, &out, slide_start(&line->across, line->first + done));
+        if (epilogue.program)
+            epilogue_run_program(&epilogue, &out);
+    }
+}
+
+const DepthwiseKernels ISA_NAME(depthwise_kernels) = {run_line};

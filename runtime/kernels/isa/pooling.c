@@ -1,0 +1,153 @@
+/* Pooling, one window at a time over a few vectors of channels. */
+#include "runtime/kernels/conv/pooling.h"
+
+#include "runtime/kernels/isa/vec.h"
+
+enum {
+    MAX_VECTORS = 4,
+    PARTIAL_SUM_TAPS = 256, /* long sums go in stages, to keep their rounding errors small */
+};
+
+/* The inputs under one window, in floats. */
+typedef struct Cover {
+    size_t first;
+    size_t count[SLIDE_AXES], step[SLIDE_AXES];
+    float divisor;
+} Cover;
+
+#define EACH_INPUT(cover, at)                                                                     \
+    for (size_t z = 0; z < (cover)->count[0]; z++)                                                \
+        for (size_t y = 0; y < (cover)->count[1]; y++)                                            \
+            for (size_t k = 0, at = (cover)->first + z * (cover)->step[0] + y * (cover)->step[1]; \
+                 k < (cover)->count[2]; k++, at += (cover)->step[2])
+#define EACH_VECTOR(v) \
+    UNROLL             \
+    for (size_t v = 0; v < vectors; v++)
+
+VEC_INLINE Cover cover_of(const Pooling *p, const Pixel *pixel)
+{
+    Cover cover = {.divisor = 1};
+    size_t pitch = p->channels;
+    UNROLL
+    for (int i = SLIDE_AXES - 1; i >= 0; i--) {
+        Slide s = p->axes[i];
+        TapRange range = slide_taps(&s, pixel->at[i]);
+        cover.first += range.input * pitch;
+        cover.count[i] = range.count;
+        cover.step[i] = s.dilation * pitch;
+        pitch *= s.input;
+        if (p->kind == POOLING_PADDED_MEAN) {
+            s.input += (size_t)(s.pad + p->pad_end[i]);
+            s.pad = 0;
+            range = slide_taps(&s, pixel->at[i]);
+        }
+        if (p->kind >= POOLING_MEAN)
+            cover.divisor *= (float)size_max(range.count, 1);
+    }
+    cover.first += pixel->image * pitch;
+    return cover;
+}
+
+VEC_INLINE void largest(const Cover *cover, const float *x, float *out, size_t vectors, size_t n)
+{
+    vf best[MAX_VECTORS];
+    EACH_VECTOR(v)
+    best[v] = vf_set(-INFINITY);
+    EACH_INPUT(cover, at)
+    {
+        EACH_VECTOR(v)
+        best[v] = vf_max(vf_load_n(x + at + v * VEC_LANES, n), best[v]);
+    }
+    EACH_VECTOR(v)
+    {
+        if (cover->count[0] && cover->count[1] && cover->count[2])
+            best[v] = vf_select(best[v] > -INFINITY, best[v],
+                                vf_load_n(x + cover->first + v * VEC_LANES, n));
+        vf_store_n(out + v * VEC_LANES, best[v], n);
+    }
+}
+
+VEC_INLINE void mean(const Cover *cover, const float *x, float *out, size_t vectors, size_t n)
+{
+    vf total[MAX_VECTORS] = {0}, partial[MAX_VECTORS] = {0};
+    size_t taps = 0;
+    EACH_INPUT(cover, at)
+    {
+        EACH_VECTOR(v)
+        partial[v] += vf_load_n(x + at + v * VEC_LANES, n);
+        if (++taps % PARTIAL_SUM_TAPS != 0)
+            continue;
+        EACH_VECTOR(v)
+        {
+            total[v] += partial[v];
+            partial[v] = vf_zero();
+        }
+    }
+    EACH_VECTOR(v)
+    vf_store_n(out + v * VEC_LANES, (total[v] + partial[v]) / cover->divisor, n);
+}
+
+static void forward(const PoolingPart *part, const float *x, float *y)
+{
+    const Pooling p = *part->pooling;
+    const size_t end = part->channel + part->channels, wide = (size_t)MAX_VECTORS * VEC_LANES;
+    Pixel pixel = output_pixel(p.axes, part->first);
+    for (size_t i = 0; i < part->count; i++, pixel_advance(&pixel, p.axes, 1)) {
+        Cover cover = cover_of(&p, &pixel);
+        float *out = y + (part->first + i) * p.channels;
+        size_t c = part->channel;
+        for (; c + wide <= end; c += wide) {
+            if (p.kind == POOLING_MAX)
+                largest(&cover, x + c, out + c, MAX_VECTORS, VEC_LANES);
+            else
+                mean(&cover, x + c, out + c, MAX_VECTORS, VEC_LANES);
+        }
+        for (; c < end; c += VEC_LANES) {
+            if (p.kind == POOLING_MAX)
+                largest(&cover, x + c, out + c, 1, size_min(VEC_LANES, end - c));
+            else
+                mean(&cover, x + c, out + c, 1, size_min(VEC_LANES, end - c));
+        }
+    }
+}
+
+VEC_INLINE void add_to_largest(const Cover *cover, const float *x, vf dy, float *dx, size_t n)
+{
+    vf best = vf_set(-INFINITY);
+    vu tap = {0}, winner = {0};
+    EACH_INPUT(cover, at)
+    {
+        vf value = vf_load_n(x + at, n);
+        winner = (vu)vf_select(value > best, (vf)tap, (vf)winner);
+        best = vf_max(value, best);
+        tap += 1;
+    }
+    EACH_INPUT(cover, at)
+    {
+        vf_store_n(dx + at, vf_load_n(dx + at, n) + vf_select(winner == 0, dy, vf_zero()), n);
+        winner -= 1;
+    }
+}
+
+static void backward(const PoolingPart *part, const float *x, const float *dy, float *dx)
+{
+    const Pooling p = *part->pooling;
+    const size_t end = part->channel + part->channels;
+    Pixel pixel = output_pixel(p.axes, part->first);
+    for (size_t i = 0; i < part->count; i++, pixel_advance(&pixel, p.axes, 1)) {
+        Cover cover = cover_of(&p, &pixel);
+        for (size_t c = part->channel; c < end; c += VEC_LANES) {
+            size_t n = size_min(VEC_LANES, end - c);
+            vf share = vf_load_n(dy + (part->first + i) * p.channels + c, n);
+            if (p.kind == POOLING_MAX) {
+                add_to_largest(&cover, x + c, share, dx + c, n);
+                continue;
+            }
+            share /= cover.divisor;
+            EACH_INPUT(&cover, at)
+            vf_store_n(dx + at + c, vf_load_n(dx + at + c, n) + share, n);
+        }
+    }
+}
+
+const PoolingKernels ISA_NAME(pooling_kernels) = {forward, backward};

@@ -1,0 +1,108 @@
+/* Conv and ConvTranspose, in either layout. */
+#include "runtime/kernels/conv/conv.h"
+
+#include "runtime/lower/images.h"
+#include "runtime/threads/pool.h"
+
+enum { WINOGRAD_LEVEL = 3 };
+enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH, OPERAND_WEIGHTS, OPERAND_PACKED };
+
+typedef struct {
+    Conv conv;
+    const float *packed; /* NULL if the weights come with each run */
+    const Tail *tail;    /* or NULL */
+    size_t workers;
+} ConvParams;
+
+static void conv_step(const void *params, void *const *operands)
+{
+    const ConvParams *p = params;
+    BoundTail bound;
+    ConvRun run = {.x = operands[OPERAND_X],
+                   .packed = p->packed,
+                   .y = operands[OPERAND_Y],
+                   .epilogue = p->tail ? tail_bind(p->tail, operands, 0, &bound) : NULL,
+                   .scratch = operands[OPERAND_SCRATCH],
+                   .workers = p->workers};
+    if (!run.packed) {
+        ConvFilter filter = conv_filter(&p->conv);
+        conv_pack(&filter, operands[OPERAND_WEIGHTS], operands[OPERAND_PACKED]);
+        run.packed = operands[OPERAND_PACKED];
+    }
+    conv_run(&p->conv, &run);
+}
+
+static void pack_weights(const void *params, const Tensor *original, void *packed)
+{
+    conv_pack(params, original->data, packed);
+}
+
+static void unpack_weights(const void *params, const void *packed, Tensor *original)
+{
+    conv_unpack(params, packed, original->data);
+}
+
+static Conv conv_of_call(const Expr *call, int level)
+{
+    Window window = window_in_any_layout(call);
+    size_t inputs = (size_t)(window.in_channels / window.groups);
+    size_t outputs = (size_t)(window.out_channels / window.groups);
+    Conv conv = {(size_t)window.batch, (size_t)window.groups, inputs, outputs,
+                 .transposed = channels_last_op(call->op)->original == OP(ConvTranspose)};
+    window_slides(&window, conv.axes);
+    if (conv.transposed) {
+        conv.in_channels = outputs;
+        conv.out_channels = inputs;
+        for (int i = 0; i < SLIDE_AXES; i++) {
+            Slide forward = conv.axes[i];
+            conv.axes[i].input = forward.output;
+            conv.axes[i].output = forward.input;
+        }
+    }
+    conv.method = conv_choose(&conv, level >= WINOGRAD_LEVEL);
+    return conv;
+}
+
+static bool lower_conv(Lowering *l, const Group *group)
+{
+    const Expr *call = group->call, *weights = call->args[1];
+    if (!suits_window_kernels(call))
+        return false;
+    bool is_last = has_channels_last(call);
+    Tail *tail = NULL;
+    if (group->tail_count > 0) {
+        tail = is_last ? tail_compile(l, group, 0, call->type.shape.rank - 1)
+                       : tail_compile(l, group, 1, 2);
+        if (!tail)
+            return false;
+    }
+    ConvParams *p = ARENA_NEW(lower_arena(l), ConvParams, 1);
+    *p = (ConvParams){conv_of_call(call, lower_opt_level(l)), NULL, is_last ? tail : NULL,
+                      pool_size()};
+    ConvFilter filter = conv_filter(&p->conv);
+    Packing packing = {pack_weights, unpack_weights, &filter, sizeof filter,
+                       conv_packed_count(&filter) * sizeof(float)};
+    if (is_constant(weights))
+        p->packed = lower_packed(l, weights, &packing);
+
+    Buffer *x = image_input(l, call, 0), *y = image_output(l, call);
+    lower_step(l, conv_method_name(p->conv.method), conv_step, p, conv_flops(&p->conv));
+    step_reads(l, x);
+    step_writes(l, y);
+    step_scratch(l, conv_scratch_bytes(&p->conv, p->workers));
+    if (!p->packed) {
+        step_reads(l, lower_input(l, weights));
+        step_scratch(l, packing.bytes);
+    }
+    if (p->tail)
+        tail_attach(l, tail, y);
+    image_finish(l, call, y, tail);
+    return true;
+}
+
+#define DEFINE_CONV(id) DEFINE_LOWERING(id, .lower = lower_conv, .can_fuse = suits_window_kernels)
+
+DEFINE_CONV(Conv);
+DEFINE_CONV(ConvChannelsLast);
+DEFINE_CONV(ConvTranspose);
+DEFINE_CONV(ConvTransposeChannelsLast);
