@@ -378,7 +378,7 @@ static Expr *computed_last(Layout *layout, Expr *e)
         return sink_resize(layout, e);
     if (e->op == OP(Expand) && rank_of(e) == rank_of(x))
         return as_last(layout, e, rank_of(e));
-    if (e->op == op_named("Softmax") && axis_in(attr_int(e->attrs, "axis", -1), rank_of(e)) == 1)
+    if (e->op == OP(Softmax) && axis_in(attr_int(e->attrs, "axis", -1), rank_of(e)) == 1)
         return sink_along_axis(layout, e, -1, 1);
     return NULL;
 }

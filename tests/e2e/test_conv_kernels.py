@@ -1,0 +1,145 @@
+"""Convolution and pooling on the fast kernels, and the layout pass around them."""
+
+import numpy as np
+import pytest
+from support import Const, Graph, randn, run_inferd
+
+TO_LAST, TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+CLOSE = {"levels": (1, 3), "rtol": 1e-4, "atol": 1e-4}
+
+
+def filters(*shape):
+    return randn(*shape) / np.float32(np.sqrt(np.prod(shape[1:])))
+
+
+def conv(g, x, channels, outputs, size=3, group=1, **attributes):
+    weights = filters(outputs, channels // group, size, size)
+    attributes.setdefault("pads", [size // 2] * 4)
+    return g.Conv(x, weights, randn(outputs), group=group, **attributes)
+
+
+def planned(engine, case):
+    """The text of the graph that a plan runs."""
+    return run_inferd("graph", engine.save(case), "--stage", "optimized").stdout
+
+
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize(
+    ("op", "x", "w", "attributes"),
+    [
+        ("Conv", (2, 3, 23, 19), (20, 3, 7, 7), {"strides": [2, 2], "pads": [3] * 4}),
+        ("Conv", (1, 40, 18, 21), (70, 40, 3, 3), {"auto_pad": "SAME_UPPER"}),
+        ("Conv", (1, 24, 9, 11), (24, 1, 5, 5), {"group": 24, "pads": [2, 1, 0, 2]}),
+        ("Conv", (1, 24, 9, 11), (24, 4, 3, 3), {"group": 6, "strides": [2, 1]}),
+        ("Conv", (1, 6, 9, 11), (12, 1, 3, 3), {"group": 6}),
+        ("Conv", (2, 33, 300), (35, 33, 7), {"dilations": [3], "pads": [9, 9]}),
+        ("Conv", (1, 4, 5, 6, 7), (9, 4, 2, 3, 2), {"pads": [1, 0, 1, 0, 1, 1]}),
+        ("ConvTranspose", (1, 20, 31), (20, 10, 16), {"strides": [8], "pads": [4, 4]}),
+        ("ConvTranspose", (2, 48, 13, 12), (48, 64, 3, 3), {"pads": [1] * 4}),
+        (
+            "ConvTranspose",
+            (1, 8, 4, 5),
+            (8, 3, 1, 1),
+            {"strides": [2, 2], "output_padding": [1, 1]},
+        ),
+        ("ConvTranspose", (1, 20, 6, 5), (20, 1, 3, 3), {"strides": [2, 2], "group": 20}),
+    ],
+)
+def test_one_convolution(engine, op, x, w, attributes, constant):
+    weights = Const(filters(*w)) if constant else filters(*w)
+    engine.check_op(op, randn(*x), weights, **attributes, **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("MaxPool", {"pads": [1] * 4}),
+        ("MaxPool", {"ceil_mode": 1, "dilations": [2, 1]}),
+        ("AveragePool", {"pads": [1, 0, 2, 1]}),
+        ("AveragePool", {"pads": [1] * 4, "ceil_mode": 1, "count_include_pad": 1}),
+        ("LpPool", {"p": 2}),
+    ],
+)
+def test_one_pool(engine, op, attributes):
+    x = randn(2, 21, 12, 10)
+    engine.check_op(op, x, kernel_shape=[3, 3], strides=[2, 2], **attributes, **CLOSE)
+
+
+def batch_norm(g, x):
+    return g.BatchNormalization(x, randn(8), randn(8), randn(8), 1 + randn(8) ** 2)
+
+
+def shuffle(g, x):
+    groups = g.Transpose(g.Reshape(x, [2, 2, 4, 9, 7]), perm=[0, 2, 1, 3, 4])
+    return g.Reshape(groups, [2, 8, 9, 7])
+
+
+def squeeze_excite(g, x):
+    return g.Mul(x, g.Sigmoid(conv(g, g.GlobalAveragePool(x), 8, 8, size=1)))
+
+
+def swap_halves(g, x):
+    return g.Concat(*reversed(g.Split(x, [3, 5], axis=1, outputs=2)), axis=1)
+
+
+BETWEEN_CONVOLUTIONS = {
+    "batch_norm": batch_norm,
+    "shuffle": shuffle,
+    "squeeze_excite": squeeze_excite,
+    "swap_halves": swap_halves,
+    "prelu": lambda g, x: g.PRelu(x, randn(8, 1, 1)),
+    "per_column": lambda g, x: g.Add(x, randn(7)),
+    "where": lambda g, x: g.Where(g.Less(x, 0.5), x, randn(9, 1)),
+    "concat_rows": lambda g, x: g.Concat(x, x, axis=-2),
+    "slice": lambda g, x: g.Slice(x, [-1, 1], [-100, 8], [1, 2], [-1, 2]),
+    "reflect": lambda g, x: g.Pad(x, [0, 0, 1, 2, 0, 0, 3, 1], mode="reflect"),
+    "pad_ones": lambda g, x: g.Pad(x, [0, 0, 1, 2, 0, 0, 3, 1], 1.0),
+    "crop": lambda g, x: g.Pad(x, [0, 0, -1, 2, 0, 0, 0, 0]),
+    "resize": lambda g, x: g.Resize(x, None, [1.0, 1.0, 2.0, 1.5], mode="linear"),
+    "resize_axes": lambda g, x: g.Resize(x, None, None, [5, 20], axes=[3, 2]),
+    "pools": lambda g, x: g.AveragePool(g.MaxPool(x, kernel_shape=[2, 2]), kernel_shape=[2, 3]),
+    "channel_max": lambda g, x: g.Sub(x, g.ReduceMax(x, [1])),
+    "row_mean": lambda g, x: g.ReduceMean(x, [2]),
+    "softmax": lambda g, x: g.Softmax(x, axis=1),
+    "regroup": lambda g, x: g.Reshape(x, [2, 8, 3, 21]),
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN_CONVOLUTIONS)
+def test_transposes_remain_only_at_the_edges(engine, name):
+    g = Graph()
+    x = conv(g, g.input(randn(2, 5, 9, 7)), 5, 8)
+    case = g.build(conv(g, BETWEEN_CONVOLUTIONS[name](g, x), 8, 6))
+    engine.check(case, **CLOSE)
+    assert planned(engine, case).count("Transpose(") == 2 + (name == "shuffle")
+
+
+def test_a_channels_last_model_needs_no_transposes(engine):
+    g = Graph()
+    x = g.input(randn(1, 10, 12, 3))
+    for channels in (3, 8):
+        x = g.Transpose(g.Pad(x, [0, 0, 1, 0, 0, 1, 1, 0]), perm=TO_FIRST)
+        x = g.Relu(g.Transpose(conv(g, x, channels, 8, strides=[2, 2]), perm=TO_LAST))
+    case = g.build(x)
+    engine.check(case, **CLOSE)
+    text = planned(engine, case)
+    assert "Transpose(" not in text
+    assert "Pad(" not in text
+
+
+def test_values_used_in_both_layouts(engine):
+    g = Graph()
+    x = g.input(randn(2, 8, 6, 5))
+    y = g.Relu(g.Add(conv(g, x, 8, 8), x))
+    tokens = g.Transpose(g.Reshape(y, [2, 8, 30]), perm=[0, 2, 1])
+    means = g.ReduceMean(y, [2, 3], keepdims=0), g.ReduceSum(y, [1], keepdims=0)
+    engine.check(g.build(y, tokens, g.Flatten(y), conv(g, y, 8, 4), *means), **CLOSE)
+
+
+def test_gradient_through_the_layout(engine):
+    g = Graph()
+    x = g.Tanh(conv(g, g.input(randn(2, 3, 15, 14)), 3, 16, strides=[2, 2]))
+    x = g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = g.Add(conv(g, g.Tanh(conv(g, x, 16, 16, group=16)), 16, 16), x)
+    x = g.AveragePool(conv(g, x, 16, 5, size=1), kernel_shape=[2, 2])
+    engine.check_gradients(g.build(g.GlobalAveragePool(x)), levels=(1, 3))
