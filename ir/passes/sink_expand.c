@@ -1,8 +1,22 @@
 /* Moves an Expand after the element-wise Calls that use it, so that they work on the small tensor.
  * Exporters widen a padding mask to [queries, keys] first and compute on it afterwards. */
+#include <string.h>
+
 #include "ir/passes/pass.h"
 
 enum { MAX_ARGS = 3 };
+
+/* A constant that is true throughout, or false, is a scalar that was expanded and folded. */
+static Expr *before_expanding(Rewriter *r, Expr *e)
+{
+    while (is_call(e, OP(Expand)) && type_is_static(&e->args[0]->type))
+        e = e->args[0];
+    if (!is_constant(e) || e->type.dtype != DT_BOOL || shape_count(&e->type.shape) < 2)
+        return e;
+    const Tensor *flags = weight_hold(e->weight, r->scratch);
+    bool first = tensor_int(flags, 0);
+    return memchr(flags->data, !first, tensor_bytes(flags)) ? e : ir_scalar(r->b, DT_BOOL, first);
+}
 
 static Expr *sink_expand(Rewriter *r, Expr *e)
 {
@@ -12,10 +26,8 @@ static Expr *sink_expand(Rewriter *r, Expr *e)
     Expr *args[MAX_ARGS] = {0};
     bool found = false;
     for (int i = 0; i < e->arg_count; i++) {
-        bool expands =
-            is_call(e->args[i], OP(Expand)) && type_is_static(&e->args[i]->args[0]->type);
-        args[i] = expands ? e->args[i]->args[0] : e->args[i];
-        found |= expands;
+        args[i] = before_expanding(r, e->args[i]);
+        found |= args[i] != e->args[i];
     }
     if (!found || shape_count(&e->type.shape) == 0)
         return e;

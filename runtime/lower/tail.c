@@ -179,8 +179,8 @@ static void sweep_range(void *context, size_t begin, size_t end)
 static void run_sweep(const void *params, void *const *operands)
 {
     const Sweep *s = params;
-    parallel_ranges(s->matrices * s->down * s->across, s->height * s->width, sweep_range,
-                    &(SweepJob){s, operands});
+    parallel_ranges(s->matrices * s->down * s->across, size_min(s->height, s->rows) * s->width,
+                    sweep_range, &(SweepJob){s, operands});
 }
 
 static void attach_inputs(Lowering *l, TailInput *inputs, int count)
@@ -199,7 +199,7 @@ static void add_sweep(Lowering *l, Tail *tail, Buffer *result)
     s->rows = (size_t)shape_span(&t->shape, t->row_axis, t->column_axis);
     s->columns = (size_t)shape_span(&t->shape, t->column_axis, t->shape.rank);
     s->width = size_min(s->columns, PIECE_FLOATS);
-    s->height = size_min(s->rows, PIECE_FLOATS / s->width);
+    s->height = PIECE_FLOATS / s->width;
     s->down = divide_up(s->rows, s->height);
     s->across = divide_up(s->columns, s->width);
     lower_step(l, "elementwise", run_sweep, s, (double)shape_count(&t->shape));

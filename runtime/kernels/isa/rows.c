@@ -73,7 +73,7 @@ VEC_INLINE float sum_exponentials(float *y, const float *x, size_t length, float
     while (i + VEC_LANES <= length) {
         vf sum = vf_zero();
         for (size_t end = size_min(i + ROW_RUN, length); i + VEC_LANES <= end; i += VEC_LANES) {
-            vf e = vf_exp_nonpositive(vf_load(x + i) - peak);
+            vf e = vf_exp_term(vf_load(x + i) - peak);
             sum += e;
             if (keeps)
                 vf_store(y + i, e);
@@ -81,7 +81,7 @@ VEC_INLINE float sum_exponentials(float *y, const float *x, size_t length, float
         total += sum;
     }
     if (i < length) {
-        vf e = vf_exp_nonpositive(vf_load_n(x + i, length - i) - peak);
+        vf e = vf_exp_term(vf_load_n(x + i, length - i) - peak);
         total += (vf)((vi)e & vi_first(length - i));
         if (keeps)
             vf_store_n(y + i, e, length - i);
@@ -137,7 +137,7 @@ static void softmax_columns(float *y, const float *x, size_t length, size_t stri
     for (size_t first = 0; first < length; first += COLUMN_RUN) {
         vf sum = vf_zero();
         for (size_t i = first; i < size_min(first + COLUMN_RUN, length); i++) {
-            vf shifted = vf_load_n(x + i * stride, columns) - peak, e = vf_exp_nonpositive(shifted);
+            vf shifted = vf_load_n(x + i * stride, columns) - peak, e = vf_exp_term(shifted);
             sum += e;
             vf_store_n(y + i * stride, logarithm ? shifted : e, columns);
         }

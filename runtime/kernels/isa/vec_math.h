@@ -61,17 +61,11 @@ VEC_INLINE vf vf_exp_fraction(vf x, vf *rounded)
                          0.49999994F, 1, 1);
 }
 
-/* Gives 0 below -87.7, where a denormal is due. */
-VEC_INLINE vf vf_exp_nonpositive(vf x)
-{
-    vf rounded, fraction = vf_exp_fraction(vf_max(vf_set(-88), x), &rounded);
-    return vf_scale_by(fraction, rounded);
-}
-
-/* The same for any x. Infinity comes a little early, from 88.4. */
+/* Gives 0 below -87.7 and infinity above 88.4, a little early at both ends. */
 VEC_INLINE vf vf_exp_normal(vf x)
 {
-    return vf_exp_nonpositive(vf_min(vf_set(89), x));
+    vf rounded, fraction = vf_exp_fraction(vf_clamp(x, vf_set(-88), vf_set(89)), &rounded);
+    return vf_scale_by(fraction, rounded);
 }
 
 VEC_INLINE vf vf_exp(vf x)
@@ -126,13 +120,27 @@ VEC_INLINE vf vf_tanh(vf x)
     return vf_with_sign_of(vf_select(a < 0.625F, vf_fma(tail * s, a, a), far), x);
 }
 
-/* For x between -126 and 127. */
+#if defined(ISA_avx512)
+#define EXP2_OF_ZERO (-200)
+#else
+#define EXP2_OF_ZERO (-127)
+#endif
+
+/* For x from EXP2_OF_ZERO, which gives 0, to 127. */
 VEC_INLINE vf vf_exp2_unchecked(vf x)
 {
+#if defined(ISA_avx512)
+    vf r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
     vf rounded = x + EXPONENT_ROUNDER, r = x - (rounded - EXPONENT_ROUNDER);
-    return vf_scale_by(VF_POLYNOMIAL(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F,
-                                     0.693147004F, 1),
-                       rounded);
+#endif
+    vf fraction = VF_POLYNOMIAL(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F,
+                                0.693147004F, 1);
+#if defined(ISA_avx512)
+    return _mm512_scalef_ps(fraction, x - r);
+#else
+    return vf_scale_by(fraction, rounded);
+#endif
 }
 
 VEC_INLINE vf vf_erf(vf x)
@@ -143,6 +151,12 @@ VEC_INLINE vf vf_erf(vf x)
     vf log2_erfc = VF_POLYNOMIAL(a, 0.000267726806F, -0.00424095755F, 0.0314584263F, -0.14865151F,
                                  -0.920764983F, -1.62597513F, -0.000510308309F);
     return vf_with_sign_of(vf_select(a >= 1, 1 - vf_exp2_unchecked(log2_erfc), near), x);
+}
+
+/* e^x for x <= 0, as a term of a softmax: the error is within 2e-7 of 1, not of the result. */
+VEC_INLINE vf vf_exp_term(vf x)
+{
+    return vf_exp2_unchecked(vf_max(vf_set(EXP2_OF_ZERO), x * 1.44269504F));
 }
 
 /* x times the normal distribution function, which is within 2e-7. */
