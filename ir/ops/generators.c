@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/convert.h"
+#include "ir/ops/algebra.h"
 #include "ir/ops/movement.h"
 
 static void constant_of_shape_infer(const Infer *call)
@@ -83,7 +84,7 @@ static void range_vjp(const Backward *call)
     Builder *b = call->b;
     Expr *dy = call->dy[0];
     Expr *positions = ir_cast(b, ir_positions(b, &dy->type.shape), dy->type.dtype);
-    Expr *steps = CALL(b, Sub, positions, ir_scalar_like(b, dy, 1));
+    Expr *steps = ir_plus(b, positions, -1);
     Expr *terms[] = {dy, NULL, CALL(b, Mul, dy, steps)};
     for (int i = 0; i < 3; i++)
         if (call->wanted[i] && terms[i])
@@ -102,11 +103,9 @@ DEFINE_OP(Range,
 
 static void eye_like_infer(const Infer *call)
 {
-    infer_require_rank(call, 0, 2);
     int64_t dtype = attr_int(call->attrs, "dtype", call->args[0]->dtype);
     require(dtype_in(dtype, EYE_TYPES), "'dtype' is %" PRId64 ", which is no numeric type", dtype);
-    call->results[0] = tensor_type((DType)dtype, infer_ranks_known(call) ? call->args[0]->shape
-                                                                         : shape_of_rank(2));
+    call->results[0] = tensor_type((DType)dtype, infer_shape_of_rank(call, 0, 2));
 }
 
 static void eye_like_eval(const Eval *call)
@@ -120,15 +119,9 @@ static void eye_like_eval(const Eval *call)
                          1);
 }
 
-/* The result does not depend on the argument's values. */
-static void eye_like_vjp(const Backward *call)
-{
-    call->dx[0] = NULL;
-}
-
 DEFINE_OP(EyeLike, .args = ARGS({"input", EYE_TYPES}),
           .attrs = ATTR_SPECS({"dtype", ATTR_INT}, {"k", ATTR_INT}), .precision = EVAL_NATIVE,
-          .infer = eye_like_infer, .eval = eye_like_eval, .vjp = eye_like_vjp);
+          .infer = eye_like_infer, .eval = eye_like_eval, .vjp = vjp_zero);
 
 static int one_hot_axis(const Attrs *attrs, const Shape *indices)
 {

@@ -1,5 +1,7 @@
 #include "ir/ops/movement.h"
 
+#include "ir/convert.h"
+
 static IntList list_of_length(int64_t count, const char *name)
 {
     IntList list = {0};
@@ -87,6 +89,28 @@ void infer_require_min_rank(const Infer *call, int arg, int rank)
             rank, SHAPE_TEXT(shape));
 }
 
+Shape infer_shape_of_rank(const Infer *call, int arg, int rank)
+{
+    infer_require_rank(call, arg, rank);
+    return call->args[arg]->shape.rank == rank ? call->args[arg]->shape : shape_of_rank(rank);
+}
+
+void infer_require_shape(const Infer *call, int arg, Shape expected)
+{
+    const Type *type = call->args[arg];
+    require(!type || shape_compatible(&type->shape, &expected),
+            "'%s' has the shape %s, expected %s", call->op->args[arg].name,
+            SHAPE_TEXT(&type->shape), SHAPE_TEXT(&expected));
+}
+
+void infer_set_ints(const Infer *call, const int64_t *numbers)
+{
+    Tensor *value = ARENA_NEW(call->arena, Tensor, 1);
+    *value = tensor_new(call->arena, call->results[0].dtype, &call->results[0].shape);
+    convert_elements(value->dtype, value->data, DT_I64, numbers, tensor_count(value));
+    call->results[0].value = value;
+}
+
 bool infer_shape_args_known(const Infer *call)
 {
     for (int i = 0; i < call->arg_count; i++)
@@ -155,6 +179,12 @@ void infer_told_shape(const Infer *call)
     call->results[0].shape = SCALAR_SHAPE;
     for (int64_t i = 0; i < dims.count; i++)
         shape_append(&call->results[0].shape, dims.items[i]);
+}
+
+void infer_like_leading_args(const Infer *call)
+{
+    for (int i = 0; i < call->result_count; i++)
+        call->results[i] = tensor_type(call->args[i]->dtype, call->args[i]->shape);
 }
 
 Expr *reapply(const Backward *call, Expr *first, int count)

@@ -28,6 +28,12 @@ int64_t infer_list_length(const Infer *call, int arg);
 Shape infer_listed_shape(const Infer *call, int arg);
 void infer_require_single(const Infer *call, int arg); /* one element, unless it is omitted */
 void infer_require_min_rank(const Infer *call, int arg, int rank);
+/* An argument's shape, which must be of that rank, with unknown sizes if its rank is unknown. */
+Shape infer_shape_of_rank(const Infer *call, int arg, int rank);
+/* Raises unless the argument, if given, could have that shape. */
+void infer_require_shape(const Infer *call, int arg, Shape expected);
+/* Sets the first result's value, in the type and shape that it already has. */
+void infer_set_ints(const Infer *call, const int64_t *numbers);
 /* Whether each given argument in the operator's shape_args has a known value. */
 bool infer_shape_args_known(const Infer *call);
 
@@ -94,6 +100,34 @@ static inline void *element_at(const Tensor *tensor, int64_t index)
     return (char *)tensor->data + (size_t)index * dtype_size(tensor->dtype);
 }
 
+/* Elements of a float32 or float64 tensor, for code that serves both with one body. */
+static inline double real_at(const Tensor *tensor, int64_t index)
+{
+    return tensor->dtype == DT_F32 ? ((float *)tensor->data)[index]
+                                   : ((double *)tensor->data)[index];
+}
+
+static inline void set_real(const Tensor *tensor, int64_t index, double value)
+{
+    if (tensor->dtype == DT_F32)
+        ((float *)tensor->data)[index] = (float)value;
+    else
+        ((double *)tensor->data)[index] = value;
+}
+
+static inline void add_real(const Tensor *tensor, int64_t index, double value)
+{
+    set_real(tensor, index, real_at(tensor, index) + value);
+}
+
+/* The one of float32, float64, int64 and uint64 that holds every value of a numeric type. */
+static inline DType wide_type(DType dtype)
+{
+    if (dtype == DT_F64 || dtype == DT_U64)
+        return dtype;
+    return dtype_in(dtype, FLOAT_TYPES | MINIFLOAT_TYPES) ? DT_F32 : DT_I64;
+}
+
 /* A NULL element stands for zero bytes. */
 void fill_elements(void *to, const void *element, size_t size, int64_t count);
 void clear_tensor(const Tensor *tensor);
@@ -108,6 +142,8 @@ const Attrs *with_result_shape(Builder *b, const Attrs *base, const Shape *shape
         "result_shape", ATTR_INTS, true \
     }
 void infer_told_shape(const Infer *call);
+/* For an internal operator whose results are the gradients of its first arguments. */
+void infer_like_leading_args(const Infer *call);
 
 /* The operator of a gradient rule again, on `first` and then the other arguments below `count`. */
 Expr *reapply(const Backward *call, Expr *first, int count);

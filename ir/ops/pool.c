@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/convert.h"
+#include "ir/ops/algebra.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/window.h"
 
@@ -247,17 +248,12 @@ static void max_pool_grad_eval(const Eval *call)
     PoolWalk walk = walk_over(call, call->args[0], call->args[1], DIVIDE_BY_ONE);
     double *maxima = EVAL_SCRATCH(call, double, walk.row.width);
     while (next_row(&walk)) {
-        const void *dy = walk.row.pooled;
-        void *plane = element_at(dx, walk.plane * walk.input_size);
         walk.row.pooled = maxima;
         RUN_ROW(walk, max);
-        for (int64_t o = 0; o < walk.row.width; o++) {
-            int64_t winner = walk.row.winner[o];
-            if (winner >= 0 && dx->dtype == DT_F32)
-                ((float *)plane)[winner] += ((const float *)dy)[o];
-            else if (winner >= 0)
-                ((double *)plane)[winner] += ((const double *)dy)[o];
-        }
+        for (int64_t o = 0; o < walk.row.width; o++)
+            if (walk.row.winner[o] >= 0)
+                add_real(dx, walk.plane * walk.input_size + walk.row.winner[o],
+                         real_at(call->args[1], pooled_offset(&walk) + o));
     }
 }
 
@@ -349,7 +345,7 @@ DEFINE_OP(GlobalAveragePool, .args = ARGS({"X", FLOAT_TYPES}), .infer = global_p
 
 static Expr *reduce_spatial_axes(Builder *b, const Op *reduction, Expr *x)
 {
-    unsigned axes = (1u << x->type.shape.rank) - (1u << 2);
+    unsigned axes = axis_range(2, x->type.shape.rank);
     return axes ? ir_reduce(b, reduction, x, axes, true) : x;
 }
 
@@ -373,16 +369,15 @@ static void lp_pool_expand(const Expansion *call)
     Builder *b = call->b;
     DType dtype = call->args[0]->type.dtype;
     double p = (double)attr_int(call->attrs, "p", 2);
-    Expr *x = ir_cast(b, call->args[0], dtype == DT_F64 ? DT_F64 : DT_F32);
+    Expr *x = ir_widen(b, call->args[0]);
     Expr *powers = CALL(b, Pow, CALL(b, Abs, x), ir_scalar_like(b, x, p));
     Expr *sums = call->op == OP(LpPool)
                      ? CALL_WITH(b, SumPool, attrs_without(b->arena, call->attrs, "p"), powers)
                      : reduce_spatial_axes(b, OP(ReduceSum), powers);
     /* The root is infinitely steep at 0, so a window of zeros goes around it. */
-    Expr *zero = ir_scalar_like(b, x, 0), *is_zero = CALL(b, Equal, sums, zero);
-    Expr *bases = CALL(b, Where, is_zero, ir_scalar_like(b, x, 1), sums);
-    Expr *roots = CALL(b, Pow, bases, ir_scalar_like(b, x, 1 / p));
-    call->results[0] = ir_cast(b, CALL(b, Where, is_zero, zero, roots), dtype);
+    Expr *is_zero = ir_equals(b, sums, 0);
+    Expr *roots = CALL(b, Pow, ir_fill_where(b, is_zero, 1, sums), ir_scalar_like(b, x, 1 / p));
+    call->results[0] = ir_cast(b, ir_fill_where(b, is_zero, 0, roots), dtype);
 }
 
 DEFINE_OP(LpPool, .args = ARGS({"X", FLOAT_TYPES}),

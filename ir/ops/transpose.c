@@ -69,12 +69,6 @@ static int64_t dim_in_blocks(int64_t dim, int64_t block)
     return dim < 0 ? UNKNOWN_DIM : dim / block;
 }
 
-static Shape image_shape(const Infer *call)
-{
-    infer_require_rank(call, 0, 4);
-    return infer_ranks_known(call) ? call->args[0]->shape : shape_of_rank(4);
-}
-
 static bool channels_are_outermost(const Attrs *attrs)
 {
     return ATTR_CHOICE(attrs, "mode", "DCR", "CRD") == 1;
@@ -101,7 +95,7 @@ static void regroup(const Expansion *call, Shape pieces, const int64_t *perm, co
 
 static void depth_to_space_infer(const Infer *call)
 {
-    Shape x = image_shape(call);
+    Shape x = infer_shape_of_rank(call, 0, 4);
     channels_are_outermost(call->attrs);
     call->results[0].shape = spread_shape(&x, block_size(call->attrs));
 }
@@ -126,7 +120,7 @@ DEFINE_OP(DepthToSpace, .args = ARGS({"input", TENSOR_TYPES}),
 
 static void space_to_depth_infer(const Infer *call)
 {
-    Shape x = image_shape(call);
+    Shape x = infer_shape_of_rank(call, 0, 4);
     call->results[0].shape = stacked_shape(&x, block_size(call->attrs));
 }
 

@@ -129,14 +129,6 @@ static void unsqueeze_infer(const Infer *call)
 DEFINE_OP(Unsqueeze, VIEW, .args = ARGS({"data", TENSOR_TYPES}, {"axes", INT64_ONLY}),
           .shape_args = ARG_BIT(1), .infer = unsqueeze_infer);
 
-static void set_known_value(const Infer *call, const int64_t *numbers)
-{
-    Tensor *value = ARENA_NEW(call->arena, Tensor, 1);
-    *value = tensor_new(call->arena, DT_I64, &call->results[0].shape);
-    memcpy(value->data, numbers, tensor_bytes(value));
-    call->results[0].value = value;
-}
-
 static int clamp_axis(int64_t axis, int rank)
 {
     return (int)(axis < 0 ? MAX(axis + rank, 0) : MIN(axis, rank));
@@ -159,7 +151,7 @@ static void shape_infer(const Infer *call)
     Shape part = selected_dims(call->attrs, &call->args[0]->shape);
     call->results[0].shape = SHAPE(part.rank);
     if (shape_is_static(&part))
-        set_known_value(call, part.dims);
+        infer_set_ints(call, part.dims);
 }
 
 static void shape_eval(const Eval *call)
@@ -176,7 +168,7 @@ static void size_infer(const Infer *call)
 {
     call->results[0] = tensor_type(DT_I64, SCALAR_SHAPE);
     if (shape_is_static(&call->args[0]->shape))
-        set_known_value(call, &(int64_t){shape_count(&call->args[0]->shape)});
+        infer_set_ints(call, &(int64_t){shape_count(&call->args[0]->shape)});
 }
 
 static void size_eval(const Eval *call)
