@@ -3,7 +3,7 @@
 
 #include "runtime/kernels/conv/phase.h"
 
-enum { TASKS_PER_WORKER = 4 };
+enum { TASKS_PER_WORKER = 4, TASK_PIXELS = 256 };
 
 typedef struct Depthwise {
     const Phase *p;
@@ -27,21 +27,25 @@ static void depthwise_task(void *context, size_t index, size_t worker)
     size_t left = size_min(d->task_pixels, phase_pixels(p) - first);
     for (Pixel next = output_pixel(p->axes, first); left > 0;) {
         size_t count = size_min(left, across->output - next.at[SLIDE_WIDTH]);
-        TapRange lines = slide_taps(down, next.at[SLIDE_HEIGHT]);
-        DepthwiseLine line = {
-            .x = p->run.x + input_line(p->axes, next.image, 0, lines.input) * channels,
-            .lines = lines.count,
+        size_t lines = size_min(left / count, down->output - next.at[SLIDE_HEIGHT]);
+        DepthwiseArea area = {
+            .line_count = count == across->output ? even_block(lines, DEPTHWISE_LINES, 1) : 1,
             .x_step = down->dilation * across->input * channels,
-            .weights = p->run.packed + lines.first * across->taps * p->in_channels * channels,
+            .line_pixels = p->y_step[SLIDE_HEIGHT],
             .group_width = p->in_channels,
             .across = *across,
             .first = next.at[SLIDE_WIDTH],
-            .out = phase_outputs(p, &next, count),
+            .first_line = phase_outputs(p, &next, count),
             .epilogue = p->run.epilogue,
         };
-        depthwise_kernels()->line(&line);
-        pixel_advance(&next, p->axes, count);
-        left -= count;
+        for (size_t i = 0; i < area.line_count; i++, left -= count) {
+            TapRange taps = slide_taps(down, next.at[SLIDE_HEIGHT]);
+            area.lines[i] = (DepthwiseLine){
+                p->run.x + input_line(p->axes, next.image, 0, taps.input) * channels, taps.count,
+                p->run.packed + taps.first * across->taps * p->in_channels * channels};
+            pixel_advance(&next, p->axes, count);
+        }
+        depthwise_kernels()->run(&area);
     }
 }
 
@@ -51,7 +55,8 @@ void depthwise_run(const Phase *p)
     size_t vectors = divide_up(p->groups * p->in_channels, gemm_kernels()->lanes);
     size_t window = SLIDE_PRODUCT(p->axes, taps) * p->in_channels;
     size_t workers = phase_workers(p, 2.0 * (double)(pixels * vectors) * (double)window);
-    size_t tasks = workers > 1 ? workers * TASKS_PER_WORKER : 1;
+    size_t share = size_max(size_min(pixels / workers / TASK_PIXELS, TASKS_PER_WORKER), 1);
+    size_t tasks = workers > 1 ? workers * share : 1;
     Depthwise d = {p, round_up(divide_up(pixels, tasks), size_min(width, 512))};
     phase_for(workers, divide_up(pixels, d.task_pixels), depthwise_task, &d);
 }

@@ -4,20 +4,30 @@
 #include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/slide.h"
 
-/* A part of one line of outputs. */
+enum { DEPTHWISE_LINES = 8 };
+
+/* What one line of outputs reads. */
 typedef struct DepthwiseLine {
-    const float *x;       /* the first line of the input that the window touches */
-    size_t lines, x_step; /* how many it touches, and the floats between them */
+    const float *x;       /* the first line of the input that its windows touch */
+    size_t height;        /* how many they touch */
     const float *weights; /* for those lines: [line][tap][group width][channel] */
-    size_t group_width;   /* a power of two */
-    Slide across;
-    size_t first;             /* output of the line */
-    Block out;                /* pixels by all channels */
-    const Epilogue *epilogue; /* or NULL */
 } DepthwiseLine;
 
+/* A rectangle of outputs. */
+typedef struct DepthwiseArea {
+    DepthwiseLine lines[DEPTHWISE_LINES];
+    size_t line_count;
+    size_t x_step;      /* floats between the lines under a window */
+    size_t line_pixels; /* between lines of outputs */
+    size_t group_width; /* a power of two */
+    Slide across;
+    size_t first;             /* output of each line */
+    Block first_line;         /* pixels by all channels */
+    const Epilogue *epilogue; /* or NULL */
+} DepthwiseArea;
+
 typedef struct DepthwiseKernels {
-    void (*line)(const DepthwiseLine *line);
+    void (*run)(const DepthwiseArea *area);
 } DepthwiseKernels;
 
 KERNEL_FAMILY(DepthwiseKernels, depthwise_kernels)

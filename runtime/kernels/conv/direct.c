@@ -153,6 +153,33 @@ static void point_at_windows(const Direct *d, Tiles *tiles, const float **entrie
     }
 }
 
+/* How many outputs from `first` along its line have windows that miss all padding. */
+static size_t inner_outputs(const Phase *p, const Pixel *first)
+{
+    for (int i = 0; i < SLIDE_AXES; i++)
+        if (p->axes[i].taps == 0 || slide_taps(&p->axes[i], first->at[i]).count < p->axes[i].taps)
+            return 0;
+    const Slide *s = &p->axes[SLIDE_WIDTH];
+    size_t output = first->at[SLIDE_WIDTH];
+    size_t room = s->input - 1 - (size_t)slide_start(s, output) - (s->taps - 1) * s->dilation;
+    return size_min(room / s->stride + 1, s->output - output);
+}
+
+/* Adds the last tile again, moved along its line. */
+static void repeat_tile(const Direct *d, Tiles *tiles)
+{
+    const Phase *p = d->p;
+    const size_t entries = d->taps * GEMM_ROWS;
+    const size_t step = GEMM_ROWS * p->axes[SLIDE_WIDTH].stride * p->groups * p->in_channels;
+    const float **to = tiles->table + tiles->count * entries, **from = to - entries;
+    for (size_t i = 0; i < entries; i++)
+        to[i] = from[i] + step;
+    Block *out = &tiles->out[tiles->count++];
+    *out = out[-1];
+    out->data += GEMM_ROWS * out->stride;
+    out->row += GEMM_ROWS;
+}
+
 /* Takes as many of the next `left` outputs as a block holds, and returns how many. They are dealt
  * evenly, since a short tile is a slow one. */
 static size_t take_tiles(const Direct *d, Tiles *tiles, Pixel *next, size_t left)
@@ -160,18 +187,25 @@ static size_t take_tiles(const Direct *d, Tiles *tiles, Pixel *next, size_t left
     const Phase *p = d->p;
     size_t width = p->axes[SLIDE_WIDTH].output, taken = 0;
     left = size_min(left, even_block(left, d->block_tiles * GEMM_ROWS, GEMM_ROWS));
-    for (tiles->count = 0; tiles->count < d->block_tiles && taken < left; tiles->count++) {
+    for (tiles->count = 0; tiles->count < d->block_tiles && taken < left;) {
         size_t run =
             p->dense ? left - taken : size_min(left - taken, width - next->at[SLIDE_WIDTH]);
         size_t rows = run > GEMM_ROWS * GEMM_ROWS ? GEMM_ROWS : even_block(run, GEMM_ROWS, 1);
         const float **entries = tiles->table + tiles->count * d->taps * GEMM_ROWS;
-        tiles->out[tiles->count] = phase_outputs(p, next, rows);
+        size_t inner = rows == GEMM_ROWS ? inner_outputs(p, next) : 0;
+        tiles->out[tiles->count++] = phase_outputs(p, next, rows);
         for (size_t r = 0, count; r < rows; r += count) {
             count = size_min(rows - r, width - next->at[SLIDE_WIDTH]);
             point_at_windows(d, tiles, entries + r, next, count);
             pixel_advance(next, p->axes, count);
         }
         taken += rows;
+        for (size_t end = 2 * rows; end <= size_min(inner, run) && tiles->count < d->block_tiles;
+             end += rows) {
+            repeat_tile(d, tiles);
+            pixel_advance(next, p->axes, rows);
+            taken += rows;
+        }
     }
     return taken;
 }

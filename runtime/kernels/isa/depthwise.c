@@ -1,4 +1,5 @@
-/* Depthwise convolution, a few adjacent pixels at a time through all channels. */
+/* Depthwise convolution, a few adjacent pixels at a time. For each vector of channels the
+ * kernels go down the lines, so that what one line shares with the next is still in L1. */
 #include "runtime/kernels/conv/depthwise.h"
 
 #include "runtime/kernels/isa/pixels.h"
@@ -7,41 +8,53 @@
 #define MAX_TAPS 7
 #define MAX_SUMS (VEC_REGISTERS * 3 / 4)
 
+VEC_INLINE Block line_of(const DepthwiseArea *area, const Block *first_line, size_t line)
+{
+    Block out = *first_line;
+    out.data += line * area->line_pixels * out.columns;
+    out.row += line * area->line_pixels;
+    return out;
+}
+
 /* For the usual windows: each input is loaded once for all the outputs that it reaches. */
-VEC_INLINE void slide_over(const DepthwiseLine *line, const Epilogue *epilogue, const Block *block,
+VEC_INLINE void slide_over(const DepthwiseArea *area, const Epilogue *epilogue, const Block *block,
                            ptrdiff_t start, size_t taps, size_t stride, size_t pixels)
 {
-    const Block out = *block;
-    const size_t channels = out.columns, span = (pixels - 1) * stride + taps;
-    const size_t lines = line->lines, x_step = line->x_step;
+    const Block first_line = *block;
+    const size_t channels = first_line.columns, span = (pixels - 1) * stride + taps;
+    const size_t x_step = area->x_step;
     unsigned inside = 0;
     for (size_t i = 0; i < span; i++)
-        inside |= (unsigned)((size_t)start + i < line->across.input) << i;
-    const float *first = line->x + (start > 0 && inside ? (size_t)start * channels : 0);
+        inside |= (unsigned)((size_t)start + i < area->across.input) << i;
+    const size_t first = start > 0 && inside ? (size_t)start * channels : 0;
     for (size_t next = 0; next < channels; next += VEC_LANES) {
         size_t channel = size_min(next, channels - VEC_LANES); /* the last may overlap */
-        const float *w = line->weights + channel;
-        vf sum[MAX_PIXELS];
-        EACH_PIXEL(r)
-        sum[r] = vf_zero();
-        for (size_t j = 0; j < lines; j++) {
-            const float *x = first + j * x_step + channel;
-            vf weights[MAX_TAPS];
-            UNROLL
-            for (size_t t = 0; t < taps; t++, w += channels)
-                weights[t] = vf_load(w);
-            UNROLL
-            for (size_t i = 0; i < span; i++) {
-                if (__builtin_expect(!(inside >> i & 1), 0))
-                    continue;
-                vf value = vf_load(x);
-                x += channels;
-                EACH_PIXEL(r)
-                if (i - r * stride < taps)
-                    sum[r] = vf_fma(value, weights[i - r * stride], sum[r]);
+        for (size_t index = 0; index < area->line_count; index++) {
+            const DepthwiseLine line = area->lines[index];
+            const float *w = line.weights + channel;
+            vf sum[MAX_PIXELS];
+            EACH_PIXEL(r)
+            sum[r] = vf_zero();
+            for (size_t j = 0; j < line.height; j++) {
+                const float *x = line.x + first + j * x_step + channel;
+                vf weights[MAX_TAPS];
+                UNROLL
+                for (size_t t = 0; t < taps; t++, w += channels)
+                    weights[t] = vf_load(w);
+                UNROLL
+                for (size_t i = 0; i < span; i++) {
+                    if (__builtin_expect(!(inside >> i & 1), 0))
+                        continue;
+                    vf value = vf_load(x);
+                    x += channels;
+                    EACH_PIXEL(r)
+                    if (i - r * stride < taps)
+                        sum[r] = vf_fma(value, weights[i - r * stride], sum[r]);
+                }
             }
+            Block out = line_of(area, &first_line, index);
+            epilogue_store_pixels(epilogue, &out, sum, pixels, channel, VEC_LANES);
         }
-        epilogue_store_pixels(epilogue, &out, sum, pixels, channel, VEC_LANES);
     }
 }
 
@@ -59,50 +72,59 @@ VEC_INLINE vf gather_group(vf *sums, size_t width)
 }
 
 /* For any window, and groups of `width` channels. */
-VEC_INLINE void tap_by_tap(const DepthwiseLine *line, const Epilogue *epilogue, const Block *block,
+VEC_INLINE void tap_by_tap(const DepthwiseArea *area, const Epilogue *epilogue, const Block *block,
                            ptrdiff_t start, size_t width, size_t pixels)
 {
-    const Block out = *block;
-    const Slide s = line->across;
-    const size_t channels = out.columns;
+    const Block first_line = *block;
+    const Slide s = area->across;
+    const size_t channels = first_line.columns;
     for (size_t channel = 0; channel < channels; channel += VEC_LANES) {
         size_t n = size_min(VEC_LANES, channels - channel);
-        const float *w = line->weights + channel;
-        vf sum[MAX_PIXELS][VEC_LANES / 2] = {0};
-        for (size_t i = 0; i < line->lines; i++) {
-            const float *x = line->x + i * line->x_step + channel;
-            for (size_t t = 0; t < s.taps; t++) {
-                vf value[MAX_PIXELS];
-                EACH_PIXEL(r)
-                {
-                    size_t at = (size_t)start + r * s.stride + t * s.dilation;
-                    value[r] = at < s.input ? vf_load_n(x + at * channels, n) : vf_zero();
-                }
-                UNROLL
-                for (size_t j = 0; j < width; j++, w += channels) {
-                    vf weight = vf_load_n(w, n);
+        for (size_t index = 0; index < area->line_count; index++) {
+            const DepthwiseLine line = area->lines[index];
+            const float *w = line.weights + channel;
+            vf sum[MAX_PIXELS][VEC_LANES / 2];
+            EACH_PIXEL(r)
+            UNROLL
+            for (size_t j = 0; j < width; j++)
+                sum[r][j] = vf_zero();
+            for (size_t i = 0; i < line.height; i++) {
+                const float *x = line.x + i * area->x_step + channel;
+                for (size_t t = 0; t < s.taps; t++) {
+                    vf value[MAX_PIXELS];
+                    size_t at = (size_t)start + t * s.dilation;
                     EACH_PIXEL(r)
-                    sum[r][j] = vf_fma(value[r], weight, sum[r][j]);
+                    {
+                        value[r] = at < s.input ? vf_load_n(x + at * channels, n) : vf_zero();
+                        at += s.stride;
+                    }
+                    UNROLL
+                    for (size_t j = 0; j < width; j++, w += channels) {
+                        vf weight = vf_load_n(w, n);
+                        EACH_PIXEL(r)
+                        sum[r][j] = vf_fma(value[r], weight, sum[r][j]);
+                    }
                 }
             }
+            vf total[MAX_PIXELS];
+            EACH_PIXEL(r)
+            total[r] = gather_group(sum[r], width);
+            Block out = line_of(area, &first_line, index);
+            epilogue_store_pixels(epilogue, &out, total, pixels, channel, n);
         }
-        vf total[MAX_PIXELS];
-        EACH_PIXEL(r)
-        total[r] = gather_group(sum[r], width);
-        epilogue_store_pixels(epilogue, &out, total, pixels, channel, n);
     }
 }
 
 typedef struct Variant {
-    void (*run)(const DepthwiseLine *line, const Epilogue *e, const Block *out, ptrdiff_t start);
+    void (*run)(const DepthwiseArea *area, const Epilogue *e, const Block *out, ptrdiff_t start);
     size_t pixels;
 } Variant;
 
 #define DEFINE_VARIANT(name, body, pixels, ...)                                            \
-    static void run_##name(const DepthwiseLine *line, const Epilogue *e, const Block *out, \
+    static void run_##name(const DepthwiseArea *area, const Epilogue *e, const Block *out, \
                            ptrdiff_t start)                                                \
     {                                                                                      \
-        body(line, e, out, start, __VA_ARGS__, pixels);                                    \
+        body(area, e, out, start, __VA_ARGS__, pixels);                                    \
     }                                                                                      \
     static const Variant name = {run_##name, pixels};
 
@@ -131,7 +153,7 @@ DEFINE_VARIANT(groups_of_4, tap_by_tap, MAX_SUMS / 5, 4)
 DEFINE_VARIANT(groups_of_8, tap_by_tap, MAX_SUMS / 8, 8)
 #endif
 
-static const Variant *choose_variant(const DepthwiseLine *line)
+static const Variant *choose_variant(const DepthwiseArea *area)
 {
     static const Variant *const sliding[][2][2] = {NAME_WINDOW(3), NAME_WINDOW(5), NAME_WINDOW(7)};
     static const Variant *const grouped[] = {
@@ -144,27 +166,29 @@ static const Variant *choose_variant(const DepthwiseLine *line)
         &groups_of_8,
 #endif
     };
-    const Slide *s = &line->across;
-    if (line->group_width > 1 || line->out.columns < VEC_LANES || s->dilation > 1 ||
+    const Slide *s = &area->across;
+    if (area->group_width > 1 || area->first_line.columns < VEC_LANES || s->dilation > 1 ||
         s->stride > 2 || (s->taps != 3 && s->taps != 5 && s->taps != 7))
-        return grouped[__builtin_ctzl(line->group_width)];
-    bool is_long = round_up(line->out.rows, 8) <= round_up(line->out.rows, 7);
+        return grouped[__builtin_ctzl(area->group_width)];
+    bool is_long = round_up(area->first_line.rows, 8) <= round_up(area->first_line.rows, 7);
     return sliding[s->taps / 2 - 1][s->stride - 1][is_long];
 }
 
-static void run_line(const DepthwiseLine *line)
+static void run_area(const DepthwiseArea *area)
 {
-    const Variant *variant = choose_variant(line);
-    const Epilogue epilogue = line->epilogue ? *line->epilogue : (Epilogue){0};
-    for (size_t done = 0; done < line->out.rows; done += variant->pixels) {
-        Block out = line->out;
+    const Variant *variant = choose_variant(area);
+    const Epilogue epilogue = area->epilogue ? *area->epilogue : (Epilogue){0};
+    for (size_t done = 0; done < area->first_line.rows; done += variant->pixels) {
+        Block out = area->first_line;
         out.data += done * out.stride;
         out.row += done;
         out.rows = size_min(variant->pixels, out.rows - done);
-        variant->run(line, &epilogue, &out, slide_start(&line->across, line->first + done));
-        if (epilogue.program)
-            epilogue_run_program(&epilogue, &out);
+        variant->run(area, &epilogue, &out, slide_start(&area->across, area->first + done));
+        for (size_t i = 0; epilogue.program && i < area->line_count; i++) {
+            Block line = line_of(area, &out, i);
+            epilogue_run_program(&epilogue, &line);
+        }
     }
 }
 
-const DepthwiseKernels ISA_NAME(depthwise_kernels) = {run_line};
+const DepthwiseKernels ISA_NAME(depthwise_kernels) = {run_area};
