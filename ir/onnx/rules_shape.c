@@ -94,22 +94,3 @@ static void import_scatter(Node *node)
     node_call(node, OP(ScatterElements));
 }
 DEFINE_IMPORT(NULL, Scatter, EVERY_OPSET, import_scatter);
-
-/* A value that is no optional always is there, and is its own element. */
-static void import_has_element(Node *node)
-{
-    const Expr *input = node_optional_input(node, 0);
-    node_check(node, 1, 1, NULL);
-    if (input && input->type.dtype == DT_OPTIONAL)
-        node_call_namesake(node);
-    else
-        node->outputs[0] = ir_scalar(node->b, DT_BOOL, input != NULL);
-}
-DEFINE_IMPORT(NULL, OptionalHasElement, EVERY_OPSET, import_has_element);
-
-static void import_get_element(Node *node)
-{
-    bool optional = node_input(node, 0)->type.dtype == DT_OPTIONAL;
-    node_call(node, optional ? OP(OptionalGetElement) : OP(Identity));
-}
-DEFINE_IMPORT(NULL, OptionalGetElement, EVERY_OPSET, import_get_element);

@@ -10,8 +10,9 @@ typedef enum { OUTSIDE_ZEROS, OUTSIDE_BORDER, OUTSIDE_REFLECTION } Outside;
 enum { MOST_AXIS_TAPS = 4, BAND_TAPS = 4096 };
 #define CUBIC_PARAMETER (-0.75)
 
-/* The inputs that a coordinate blends. One that is outside the image has the index -1. */
+/* The inputs inside the image that a coordinate blends. */
 typedef struct {
+    int count;
     int64_t index[MOST_AXIS_TAPS];
     double weight[MOST_AXIS_TAPS], slope[MOST_AXIS_TAPS]; /* slope: of the weight, by the grid */
 } AxisTaps;
@@ -102,18 +103,19 @@ static void find_axis_taps(const Sampler *s, int64_t point, int axis, AxisTaps *
     if (!cubic)
         at = fold_inside(s, at, size, &slope);
     int64_t whole = (int64_t)at, first = whole - ((double)whole > at) - cubic;
+    taps->count = 0;
     for (int k = 0; k < s->axis_taps; k++) {
         int64_t index = first + k;
         double distance = at - (double)index, unused = 0;
-        if (cubic) {
+        if (cubic)
             index = (int64_t)fold_inside(s, (double)index, size, &unused);
-            taps->weight[k] = cubic_weight(distance, CUBIC_PARAMETER);
-            taps->slope[k] = slope * cubic_slope(distance, CUBIC_PARAMETER);
-        } else {
-            taps->weight[k] = 1 - fabs(distance);
-            taps->slope[k] = s->mode == RESIZE_NEAREST ? 0 : k == 0 ? -slope : slope;
-        }
-        taps->index[k] = index >= 0 && index < size ? index : -1;
+        if (index < 0 || index >= size)
+            continue;
+        double linear_slope = s->mode == RESIZE_NEAREST ? 0 : k == 0 ? -1 : 1;
+        int tap = taps->count++;
+        taps->index[tap] = index;
+        taps->weight[tap] = cubic ? cubic_weight(distance, CUBIC_PARAMETER) : 1 - fabs(distance);
+        taps->slope[tap] = slope * (cubic ? cubic_slope(distance, CUBIC_PARAMETER) : linear_slope);
     }
 }
 
@@ -125,19 +127,12 @@ static int64_t combine_taps(const Sampler *s, const AxisTaps *axes, int sloped_a
     for (int axis = 0; axis < s->rank; axis++) {
         const AxisTaps *along = &axes[axis];
         const double *weights = axis == sloped_axis ? along->slope : along->weight;
-        int64_t size = s->image->shape.dims[axis + 2], blocks = 0;
-        for (int k = 0; k < s->axis_taps; k++)
-            blocks += along->index[k] >= 0;
-        int64_t total = blocks * count;
-        for (int k = s->axis_taps - 1; k >= 0; k--) {
-            if (along->index[k] < 0)
-                continue;
-            Tap *block = taps + --blocks * count;
+        int64_t size = s->image->shape.dims[axis + 2];
+        for (int k = along->count - 1; k >= 0; k--)
             for (int64_t j = 0; j < count; j++)
-                block[j] =
+                taps[k * count + j] =
                     (Tap){taps[j].offset * size + along->index[k], taps[j].weight * weights[k]};
-        }
-        count = total;
+        count *= along->count;
     }
     return count;
 }

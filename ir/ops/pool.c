@@ -25,7 +25,16 @@ typedef struct {
     void *image;     /* the plane on the windows' input side */
     void *pooled;    /* the row on their output side */
     int64_t *winner; /* for each output, the offset of its largest input, or -1 */
+    const Eval *call;
 } PoolRow;
+
+static inline Span enter_window(const PoolRow *row, int64_t output)
+{
+    enum { LARGE_WINDOW = 4096 };
+    if (row->spans[output].count * row->source_count > LARGE_WINDOW)
+        eval_poll(row->call);
+    return row->spans[output];
+}
 
 /* Among equals the first wins. */
 #define DEFINE_ROW_LOOPS(T)                                                                       \
@@ -33,7 +42,7 @@ typedef struct {
     {                                                                                             \
         const T *image = row->image;                                                              \
         for (int64_t o = 0; o < row->width; o++) {                                                \
-            Span span = row->spans[o];                                                            \
+            Span span = enter_window(row, o);                                                     \
             bool empty = span.count == 0 || row->source_count == 0;                               \
             int64_t winner = empty ? -1 : row->sources[0] + span.first;                           \
             T best = -INFINITY;                                                                   \
@@ -51,7 +60,7 @@ typedef struct {
     static void average_of_##T(const PoolRow *row)                                                \
     {                                                                                             \
         for (int64_t o = 0; o < row->width; o++) {                                                \
-            Span span = row->spans[o];                                                            \
+            Span span = enter_window(row, o);                                                     \
             double sum = 0;                                                                       \
             for (int64_t r = 0; r < row->source_count; r++)                                       \
                 for (int64_t k = 0; k < span.count; k++)                                          \
@@ -62,7 +71,7 @@ typedef struct {
     static void spread_of_##T(const PoolRow *row)                                                 \
     {                                                                                             \
         for (int64_t o = 0; o < row->width; o++) {                                                \
-            Span span = row->spans[o];                                                            \
+            Span span = enter_window(row, o);                                                     \
             T share = (T)(((T *)row->pooled)[o] / (row->divisor * span.divisor));                 \
             for (int64_t r = 0; r < row->source_count; r++)                                       \
                 for (int64_t k = 0; k < span.count; k++)                                          \
@@ -96,7 +105,6 @@ typedef struct {
     int64_t *sources;
     int64_t planes, input_size, output_size;
     int64_t plane, position[MAX_RANK], row_start;
-    int64_t work; /* since the last poll */
     PoolRow row;
 } PoolWalk;
 
@@ -117,8 +125,12 @@ static PoolWalk walk_over(const Eval *call, const Tensor *image, const Tensor *p
     walk.output_size = window_output_size(&walk.window);
     walk.plane = walk.planes - 1;
     walk.row_start = -last->output;
-    walk.row = (PoolRow){last->output, last->dilation, spans, walk.sources,
-                         .winner = EVAL_SCRATCH(call, int64_t, last->output)};
+    walk.row = (PoolRow){last->output,
+                         last->dilation,
+                         spans,
+                         walk.sources,
+                         .winner = EVAL_SCRATCH(call, int64_t, last->output),
+                         .call = call};
     return walk;
 }
 
@@ -151,17 +163,12 @@ static int64_t pooled_offset(const PoolWalk *walk)
 
 static bool next_row(PoolWalk *walk)
 {
-    enum { WORK_BETWEEN_POLLS = 1 << 16 };
     if (++walk->plane == walk->planes) {
         walk->plane = 0;
         walk->row_start += walk->row.width;
         if (walk->row_start >= walk->output_size)
             return false;
         find_sources(walk);
-    }
-    walk->work += walk->row.source_count * walk->window.axes[walk->window.rank - 1].input;
-    if (walk->work > WORK_BETWEEN_POLLS) {
-        walk->work = 0;
         eval_poll(walk->call);
     }
     walk->row.image = element_at(walk->image, walk->plane * walk->input_size);
@@ -324,7 +331,7 @@ static void global_average_pool_eval(const Eval *call)
 {
     const Tensor *x = call->args[0], *y = &call->results[0];
     int64_t size = shape_span(&x->shape, 2, x->shape.rank), planes = tensor_count(y);
-    PoolRow row = {1, 1, &(Span){0, size, (double)size}, &(int64_t){0}, 1, 1};
+    PoolRow row = {1, 1, &(Span){0, size, (double)size}, &(int64_t){0}, 1, 1, .call = call};
     for (int64_t plane = 0; plane < planes; plane++) {
         row.image = element_at(x, plane * size);
         row.pooled = element_at(y, plane);

@@ -1,0 +1,38 @@
+"""Many independent nodes in one model, since starting a daemon costs more than running a node."""
+
+import numpy as np
+
+from support.models import DEFAULT_OPSET, Graph
+
+
+def node(op, *operands, **attributes):
+    """Operands are as in node_case, without Const."""
+    return op, operands, attributes
+
+
+def batch(nodes, opset=DEFAULT_OPSET, unknown_sizes=False):
+    """Node i is named ni and its outputs after it, so that a failure points at its row."""
+    graph, outputs = Graph(opset), []
+
+    def declare(operand):
+        if isinstance(operand, np.ndarray):
+            return graph.input(operand, shape=[None] * operand.ndim if unknown_sizes else None)
+        return operand
+
+    for i, (op, operands, attributes) in enumerate(nodes):
+        names = [f"n{i}_{op}_{k}" for k in range(attributes.get("outputs", 1))]
+        graph.node(op, *map(declare, operands), name=f"n{i}", **attributes | {"outputs": names})
+        outputs += names
+    return graph.build(*outputs, annotate=False)
+
+
+def check_batch(engine, nodes, opset=DEFAULT_OPSET, **options):
+    """Level 0 knows the sizes from the file, and level 3 only from the request."""
+    engine.check(batch(nodes, opset), levels=[0], **options)
+    engine.check(batch(nodes, opset, unknown_sizes=True), levels=[3], **options)
+
+
+def check_batch_gradients(engine, nodes, opset=DEFAULT_OPSET, size=12):
+    """In parts, as every probe of one input sends all the others too."""
+    for start in range(0, len(nodes), size):
+        engine.check_gradients(batch(nodes[start : start + size], opset), probes=2)
