@@ -201,7 +201,7 @@ void op_apply(const Eval *call, const Expr *typed_as)
     const Type *types = infer_from_values(call, typed_as);
     for (int i = 0; i < call->result_count; i++)
         call->results[i] = call->op->flags & OP_DYNAMIC
-                               ? (Tensor){types[i].dtype}
+                               ? (Tensor){types[i].dtype, types[i].shape}
                                : tensor_new(call->into, types[i].dtype, &types[i].shape);
     op_evaluate(call);
 }

@@ -1,0 +1,228 @@
+/* The model as a whole: what it needs that we lack, and its inputs and outputs. */
+#include "ir/onnx/import.h"
+
+#include <string.h>
+
+#include "ir/onnx/files.h"
+#include "ir/onnx/importer.h"
+
+typedef struct {
+    const char *name, *first_node;
+    int count;
+} Missing;
+
+typedef struct {
+    Importer *importer;
+    Map functions_seen;
+    Dict by_name;
+    VEC(Missing *) missing;
+} Survey;
+
+static void note_missing(Survey *survey, const Onnx__Node *node)
+{
+    Arena *temp = survey->importer->temp;
+    const char *domain = or_empty(node->domain);
+    const char *name =
+        arena_printf(temp, "%s%s%s", domain, domain[0] ? "." : "", or_empty(node->op_type));
+    Missing *missing = dict_get(&survey->by_name, name);
+    if (!missing) {
+        missing = arena_copy(temp, &(Missing){name, node_label(node)}, 1, sizeof *missing);
+        dict_put(temp, &survey->by_name, name, missing);
+        vec_push(temp, &survey->missing, missing);
+    }
+    missing->count++;
+}
+
+static void survey_nodes(Survey *survey, Onnx__Node *const *nodes, size_t count)
+{
+    Importer *importer = survey->importer;
+    enter_nested(importer);
+    for (size_t i = 0; i < count; i++) {
+        const Onnx__Function *function = called_function(importer, nodes[i]);
+        if (function && !map_get(&survey->functions_seen, function)) {
+            map_put(importer->temp, &survey->functions_seen, function, survey);
+            survey_nodes(survey, function->node, function->n_node);
+        } else if (!function && !is_known_operator(nodes[i])) {
+            note_missing(survey, nodes[i]);
+        }
+        for (size_t k = 0; k < nodes[i]->n_attribute; k++)
+            if (nodes[i]->attribute[k]->has_graph) {
+                const Onnx__Graph *graph = subgraph_of(importer, nodes[i]->attribute[k]);
+                survey_nodes(survey, graph->node, graph->n_node);
+            }
+    }
+    importer->depth--;
+}
+
+/* All at once, so that the user need not find them one load at a time. */
+static void refuse_unknown_operators(Importer *importer, const Onnx__Graph *graph)
+{
+    enum { MOST_WITH_DETAIL = 8 };
+    Survey survey = {importer};
+    survey_nodes(&survey, graph->node, graph->n_node);
+    int count = survey.missing.count;
+    if (!count)
+        return;
+    Error err;
+    fail(&err, ERR_UNSUPPORTED, "%d unsupported operator%s:", count, count == 1 ? "" : "s");
+    for (int i = 0; i < count; i++) {
+        const Missing *missing = survey.missing.items[i];
+        fail(&err, err.kind, "%s%s %.100s", err.message, i ? "," : "", missing->name);
+        if (count <= MOST_WITH_DETAIL && missing->count == 1)
+            fail(&err, err.kind, "%s (node '%.100s')", err.message, missing->first_node);
+        else if (count <= MOST_WITH_DETAIL)
+            fail(&err, err.kind, "%s (node '%.100s' and %d more)", err.message, missing->first_node,
+                 missing->count - 1);
+    }
+    raise_again(&err);
+}
+
+static Port new_port(Importer *importer, const Onnx__ValueInfo *info)
+{
+    const char *name = or_empty(info->name);
+    require(name[0], "an input or output of the model has no name");
+    return (Port){arena_string(importer->b.arena, name, strlen(name)),
+                  import_type(importer, info->type)};
+}
+
+static Port import_input(Scope *scope, const Onnx__ValueInfo *info)
+{
+    Port port = new_port(scope->importer, info);
+    port.value = dict_get(&scope->values, port.name);
+    if (is_constant(port.value)) {
+        const Type *actual = &port.value->type;
+        if (port.type.dtype != actual->dtype || !shape_compatible(&port.type.shape, &actual->shape))
+            port.type = tensor_type(actual->dtype, actual->shape);
+        return port;
+    }
+    if (port.type.dtype == DT_UNDEFINED)
+        raise_error(ERR_UNSUPPORTED, "input '%s' %s", port.name,
+                    info->type && info->type->has_map_type
+                        ? "is a map, which no request can carry; export the model for a tensor"
+                        : "has no type, or one that is not supported");
+    require(shape_fits(&port.type.shape), "input '%s' has shape %s, which is too large", port.name,
+            SHAPE_TEXT(&port.type.shape));
+    port.value = ir_var(&scope->importer->b, port.name, &port.type);
+    scope_define(scope, port.name, port.value);
+    return port;
+}
+
+static const Attr *labels_of(const Expr *value)
+{
+    while (is_call(value, OP(Identity)))
+        value = value->args[0];
+    if (!is_call(value, OP(ZipMap)))
+        return NULL;
+    const Attr *strings = attr_find(value->attrs, "classlabels_strings");
+    return strings && strings->count ? strings : attr_find(value->attrs, "classlabels_int64s");
+}
+
+static Port import_output(Scope *scope, const Onnx__ValueInfo *info)
+{
+    Port port = new_port(scope->importer, info);
+    Type hint = port.type;
+    port.value = scope_value(scope, port.name);
+    port.type = port.value->type;
+    port.labels = labels_of(port.value);
+    Shape *shape = &port.type.shape;
+    if (hint.dtype != port.type.dtype)
+        return port;
+    if (shape->rank == UNKNOWN_RANK)
+        *shape = hint.shape;
+    for (int i = 0; shape->rank == hint.shape.rank && i < shape->rank; i++)
+        if (shape->dims[i] == UNKNOWN_DIM)
+            shape->dims[i] = hint.shape.dims[i];
+    return port;
+}
+
+static void import_main_graph(Importer *importer, const Onnx__Graph *graph)
+{
+    Module *module = importer->module;
+    Scope scope = {importer};
+    module->opset = scope_opset(&scope, NULL);
+    import_initializers(&scope, graph);
+    ExprList params = {0}, results = {0};
+    for (size_t i = 0; i < graph->n_input; i++) {
+        Port port = import_input(&scope, graph->input[i]);
+        vec_push(&module->arena, &module->inputs, port);
+        if (!is_constant(port.value))
+            vec_push(importer->temp, &params, port.value);
+    }
+    import_nodes(&scope, graph->node, graph->n_node);
+
+    require(graph->n_output, "the model has no outputs");
+    Dict listed = {0};
+    for (size_t i = 0; i < graph->n_output; i++) {
+        Port port = import_output(&scope, graph->output[i]);
+        if (dict_get(&listed, port.name))
+            continue;
+        dict_put(importer->temp, &listed, port.name, port.value);
+        vec_push(&module->arena, &module->outputs, port);
+        vec_push(importer->temp, &results, port.value);
+    }
+    module->values = scope.values;
+    module->main =
+        ir_function(&importer->b, params.items, params.count, results.items, results.count);
+}
+
+typedef struct {
+    Importer importer;
+    const void *bytes; /* NULL to read the file */
+    size_t length;
+} Job;
+
+static void import_model(void *context)
+{
+    Job *job = context;
+    Importer *importer = &job->importer;
+    Module *module = importer->module;
+    importer->b = builder_in(&module->arena);
+    module->weights = importer->b.weights;
+
+    Arena *file_arena = arena_child(importer->temp);
+    if (!job->bytes) {
+        const File *file = file_open(file_arena, importer->path);
+        require(file->size <= INT32_MAX,
+                "not an ONNX model: those are under 2 GiB, with larger weights as external data");
+        void *bytes = arena_buffer(file_arena, file->size, 1);
+        file_read(file, 0, bytes, file->size);
+        job->bytes = bytes;
+        job->length = file->size;
+    }
+    importer->wire = wire_new(importer->temp, job->length);
+    const Onnx__Model *model = importer->model =
+        wire_model(importer->wire, job->bytes, job->length);
+    arena_free(file_arena);
+
+    module->producer = arena_printf(&module->arena, "%s", or_empty(model->producer_name));
+    for (size_t i = 0; i < model->n_functions; i++) {
+        Onnx__Function *function = model->functions[i];
+        dict_put(importer->temp, &importer->functions,
+                 function_key(importer, function->domain, function->name, function->overload),
+                 function);
+    }
+    refuse_unknown_operators(importer, model->graph);
+    import_main_graph(importer, model->graph);
+}
+
+Module *onnx_import_bytes(const void *bytes, size_t length, const char *path, Error *err)
+{
+    Module *module = mem_zeroed(1, sizeof *module);
+    if (!module) {
+        fail(err, ERR_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    Arena temp = {0};
+    Job job = {{.module = module, .temp = &temp, .path = path}, bytes, length};
+    bool imported = builder_attempt(&job.importer.b, import_model, &job, err);
+    arena_free(&temp);
+    if (imported)
+        return module;
+    module_free(module);
+    return NULL;
+}
+
+Module *onnx_import(const char *path, Error *err)
+{
+    return onnx_import_bytes(NULL, 0, path, err);
+}

@@ -1,0 +1,182 @@
+#include "ir/onnx/wire.h"
+
+#include <string.h>
+
+enum {
+    SMALLEST_BLOCK = 64 << 10,
+    /* An honest file of unpacked lists comes to about 40 times its size; one of nothing but empty
+     * messages to 150. */
+    BYTES_PER_FILE_BYTE = 64,
+    BYTES_FOR_ANY_FILE = 32 << 20,
+};
+
+typedef struct {
+    void *memory; /* NULL once freed or taken */
+    size_t bytes;
+} Block;
+
+static void free_block(void *context)
+{
+    Block *block = context;
+    block_free(block->memory, block->bytes);
+    block->memory = NULL;
+}
+
+Wire *wire_new(Arena *arena, size_t file_bytes)
+{
+    Wire *wire = ARENA_NEW(arena, Wire, 1);
+    wire->budget.what = "parsing a file of this size";
+    wire->budget.limit = BYTES_FOR_ANY_FILE + BYTES_PER_FILE_BYTE * file_bytes;
+    wire->budget.kind = ERR_TOO_LARGE;
+    wire->arena = arena_child(arena);
+    wire->arena->budget = &wire->budget;
+    return wire;
+}
+
+typedef struct {
+    Wire *wire;
+    size_t bytes;
+    void *memory;
+} Request;
+
+static void allocate_or_raise(void *context)
+{
+    Request *request = context;
+    Wire *wire = request->wire;
+    if (request->bytes < SMALLEST_BLOCK) {
+        request->memory = arena_zeroed(wire->arena, request->bytes, 1);
+        return;
+    }
+    Block *block = ARENA_NEW(wire->arena, Block, 1);
+    arena_defer(wire->arena, free_block, block);
+    *block = (Block){block_alloc(request->bytes), request->bytes};
+    if (!block->memory)
+        raise_error(ERR_NO_MEMORY, "out of memory: could not allocate %zu bytes", request->bytes);
+    map_put(wire->arena, &wire->blocks, block->memory, block);
+    request->memory = block->memory;
+}
+
+static void *allocate(void *context, size_t bytes)
+{
+    Request request = {context, bytes};
+    request.wire->failed |= !attempt(allocate_or_raise, &request, &request.wire->failure);
+    return request.memory;
+}
+
+static void release(void *context, void *memory)
+{
+    Block *block = memory ? map_get(&((Wire *)context)->blocks, memory) : NULL;
+    if (block)
+        free_block(block);
+}
+
+bool wire_take_block(Wire *wire, const ProtobufCBinaryData *field)
+{
+    Block *block = field->data ? map_get(&wire->blocks, field->data) : NULL;
+    if (!block || !block->memory || block->bytes != field->len)
+        return false;
+    block->memory = NULL;
+    return true;
+}
+
+static const void *unpack(Wire *wire, const ProtobufCMessageDescriptor *kind, const void *bytes,
+                          size_t length)
+{
+    ProtobufCAllocator allocator = {allocate, release, wire};
+    const void *message = protobuf_c_message_unpack(kind, &allocator, length, bytes);
+    if (wire->failed)
+        raise_again(&wire->failure);
+    return message;
+}
+
+const void *wire_nested(Wire *wire, const ProtobufCMessageDescriptor *kind,
+                        const ProtobufCBinaryData *field)
+{
+    const void *message = unpack(wire, kind, field->data, field->len);
+    require(message, "the file is damaged: a nested %s does not parse", kind->short_name);
+    return message;
+}
+
+/* What people point us at by mistake. */
+static const char *other_format(const char *bytes, size_t length)
+{
+#define MAGIC(offset, text, what)            \
+    {                                        \
+        offset, sizeof(text) - 1, text, what \
+    }
+    static const struct {
+        size_t offset, length;
+        const char *magic, *what;
+    } formats[] = {
+        MAGIC(0, "version https://git-lfs",
+              "a Git LFS pointer; fetch the model with `git lfs pull`"),
+        MAGIC(0, "PK\3\4",
+              "a ZIP archive, as PyTorch's .pt and Keras's files are; export it to ONNX"),
+        MAGIC(0, "\x80\2", "a Python pickle, such as a PyTorch .pt file; export it to ONNX"),
+        MAGIC(0, "\x80\3", "a Python pickle; export the model to ONNX"),
+        MAGIC(0, "\x80\4", "a Python pickle; export the model to ONNX"),
+        MAGIC(0, "\x80\5", "a Python pickle; export the model to ONNX"),
+        MAGIC(0, "\x89HDF", "an HDF5 file, such as a Keras model; export it to ONNX"),
+        MAGIC(0, "\x1f\x8b", "a gzip file; unpack it first"),
+        MAGIC(0, "GGUF", "a GGUF file"),
+        MAGIC(4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"),
+        MAGIC(4, "ORTM", "in ONNX Runtime's own .ort format; use the .onnx file it was made from"),
+        MAGIC(5, "\0\0\0{\"", "a safetensors file, which has weights but no graph"),
+        MAGIC(0, "<", "an HTML or XML page, perhaps from a failed download"),
+        MAGIC(0, "{", "JSON text"),
+        MAGIC(0, "ir_version", "ONNX in text form; save it as binary protobuf"),
+    };
+#undef MAGIC
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (length >= formats[i].offset + formats[i].length &&
+            memcmp(bytes + formats[i].offset, formats[i].magic, formats[i].length) == 0)
+            return formats[i].what;
+    return NULL;
+}
+
+static bool read_varint(const uint8_t **next, const uint8_t *end, uint64_t *value)
+{
+    *value = 0;
+    for (int shift = 0; *next < end; shift += 7) {
+        uint8_t byte = *(*next)++;
+        *value |= shift < 64 ? (uint64_t)(byte & 0x7f) << shift : 0;
+        if (byte < 0x80)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the bytes start as a model does and stop inside one of its fields. */
+static bool is_cut_short(const uint8_t *next, size_t length)
+{
+    enum { VARINT = 0, DELIMITED = 2, IR_VERSION_TAG = 1 << 3 | VARINT };
+    if (next[0] != IR_VERSION_TAG)
+        return false;
+    for (const uint8_t *end = next + length; next < end;) {
+        uint64_t tag, value;
+        if (!read_varint(&next, end, &tag))
+            return true;
+        if (tag % 8 != VARINT && tag % 8 != DELIMITED)
+            return false;
+        if (!read_varint(&next, end, &value))
+            return true;
+        if (tag % 8 == DELIMITED && value > (uint64_t)(end - next))
+            return true;
+        next += tag % 8 == DELIMITED ? value : 0;
+    }
+    return false;
+}
+
+const Onnx__Model *wire_model(Wire *wire, const void *bytes, size_t length)
+{
+    require(length > 0, "not an ONNX model: the file is empty");
+    const Onnx__Model *model = unpack(wire, &onnx__model__descriptor, bytes, length);
+    if (model && model->graph)
+        return model;
+    const char *what = other_format(bytes, length);
+    require(!what, "not an ONNX model: the file is %s", what);
+    require(!is_cut_short(bytes, length), "the file is truncated: it ends after %zu bytes, mid-way",
+            length);
+    require(!model, "not an ONNX model, or a truncated one: the file has no graph");
+    raise_error(ERR_INVALID, "not an ONNX model, or a damaged one: the file is not valid protobuf");
+}
