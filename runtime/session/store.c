@@ -1,5 +1,6 @@
 #include "runtime/session/store.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/random.h>
@@ -94,6 +95,7 @@ static Session **link_to(SessionStore *store, const char *id)
 static Session *unlist(SessionStore *store, Session **link)
 {
     Session *session = *link;
+    assert(session);
     *link = session->next;
     session->listed = false;
     store->stats.live--;
