@@ -160,8 +160,17 @@ static Expr *conv_to_twin(Layout *layout, Expr *e)
     return CALL_WITH(b, ConvChannelsLast, window_attrs(b, &window), x, e->args[1]);
 }
 
+/* These are their own twins, by an attribute. */
+static bool is_integer_conv(const Expr *e)
+{
+    return is_call(e, OP(QLinearConv)) || is_call(e, OP(ConvInteger));
+}
+
 static bool has_twin(const Expr *e)
 {
+    if (is_integer_conv(e))
+        return !attr_int(e->attrs, "channels_last", 0) && is_image(&e->type) &&
+               is_image(&e->args[0]->type);
     const ChannelsLastOp *pair = e->kind == EXPR_CALL ? channels_last_op(e->op) : NULL;
     return pair && e->op == pair->original && e->type.dtype == DT_F32 && is_image(&e->type) &&
            is_image(&e->args[0]->type);
@@ -359,6 +368,9 @@ static Expr *merge_transpose(Layout *layout, Expr *e)
 /* The value of `e` with its channels last, or NULL if it is better left as it is. */
 static Expr *computed_last(Layout *layout, Expr *e)
 {
+    if (has_twin(e) && is_integer_conv(e))
+        return call_on_last(layout, e,
+                            ATTRS_WITH(layout->b, e->attrs, INT_ATTR("channels_last", 1)), 1);
     if (has_twin(e))
         return to_twin(layout, e);
     if (e->op->fusion == FUSE_ELEMENTWISE)
@@ -374,8 +386,11 @@ static Expr *computed_last(Layout *layout, Expr *e)
         return sink_slice(layout->b, e, x);
     if (e->op == OP(Pad))
         return sink_pad(layout->b, e, x);
-    if (e->op == op_named("Resize"))
+    if (e->op == OP(Resize))
         return sink_resize(layout, e);
+    if ((e->op == OP(QuantizeLinear) || e->op == OP(DequantizeLinear)) &&
+        shape_count(&e->args[1]->type.shape) == 1 && !attr_int(e->attrs, "block_size", 0))
+        return call_on_last(layout, e, e->attrs, 1);
     if (e->op == OP(Expand) && rank_of(e) == rank_of(x))
         return as_last(layout, e, rank_of(e));
     if (e->op == OP(Softmax) && axis_in(attr_int(e->attrs, "axis", -1), rank_of(e)) == 1)
