@@ -5,6 +5,7 @@ BUILD ?= build
 .SECONDARY:
 
 include mk/compile.mk
+MAKEFLAGS += -j$(JOBS)
 include $(filter-out mk/compile.mk,$(sort $(wildcard mk/*.mk)))
 
 .PHONY: all clean help

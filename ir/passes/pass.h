@@ -33,8 +33,7 @@ typedef struct {
     /* Whether the target can run an anchor with an epilogue, or an element-wise Call in one. */
     bool (*can_fuse)(const Expr *call);
     PassRecords *records;   /* in the builder's arena; may be NULL */
-    const char *stop_after; /* a pass's name, or NULL */
-    bool stopped;
+    const char *stop_after; /* the last run of this pass ends the phase; may be NULL */
 } PassContext;
 
 typedef struct {

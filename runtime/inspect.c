@@ -1,0 +1,148 @@
+#include "runtime/inspect.h"
+
+#include <string.h>
+
+#include "runtime/variant.h"
+
+typedef struct {
+    Model *model;
+    const InspectRequest *request;
+    Arena *arena;
+    Inspection *result;
+    CacheEntry *entry;
+    const Port *guessed; /* an input whose shape is a guess */
+} Inspector;
+
+static void release_model(void *model)
+{
+    model_release(model);
+}
+
+static void check_shapes(const Inspector *in)
+{
+    for (int i = 0; i < in->request->shape_count; i++) {
+        const NamedShape *given = &in->request->shapes[i];
+        Error err;
+        const Port *port = model_require_input(in->model, given->name, &err);
+        if (!port)
+            raise_again(&err);
+        require(shape_is_static(&given->shape) && shape_fits(&given->shape) &&
+                    shape_compatible(&given->shape, &port->type.shape),
+                "input '%s' cannot have shape %s: the model has %s", given->name,
+                SHAPE_TEXT(&given->shape), SHAPE_TEXT(&port->type.shape));
+    }
+}
+
+static Type *param_types(Inspector *in, const Expr *function, bool guess)
+{
+    Type *types = ARENA_NEW(in->arena, Type, function_param_count(function));
+    for (int i = 0; i < function_param_count(function); i++) {
+        const char *name = function->args[i]->name;
+        types[i] = function->args[i]->type;
+        for (int k = 0; k < in->request->shape_count; k++)
+            if (strcmp(in->request->shapes[k].name, name) == 0)
+                types[i].shape = in->request->shapes[k].shape;
+        if (guess && !shape_is_static(&types[i].shape)) {
+            in->guessed = in->guessed ? in->guessed : model_input(in->model, name);
+            types[i].shape = guess_shape(&types[i].shape);
+        }
+    }
+    return types;
+}
+
+/* The same graph with the given shapes worked through its types. */
+static Expr *retyped(Inspector *in, Expr *function)
+{
+    Builder *b = &in->entry->b;
+    const Type *types = param_types(in, function, false);
+    Map params = {0};
+    for (int i = 0; i < function_param_count(function); i++)
+        if (!shape_equal(&types[i].shape, &function->args[i]->type.shape))
+            map_put(in->arena, &params, function->args[i],
+                    ir_var(b, function->args[i]->name, &types[i]));
+    return params.count ? ir_substitute(b, function, &params) : function;
+}
+
+static void list_steps(Inspector *in, const Plan *plan)
+{
+    Inspection *result = in->result;
+    if (plan->schedule) {
+        for (int i = 0; i < plan->schedule->steps.count; i++)
+            vec_push(in->arena, &result->steps, plan->schedule->steps.items[i]->info);
+        result->arena_bytes = MAX(result->arena_bytes, plan->schedule->activation_bytes);
+        return;
+    }
+    for (int i = 0; i < plan->staging->stages.count; i++) {
+        const Stage *stage = &plan->staging->stages.items[i];
+        const Plan *ahead = plan_ahead(&in->model->engine, stage, in->arena);
+        if (ahead) {
+            list_steps(in, ahead);
+        } else if (stage->call) {
+            vec_push(in->arena, &result->steps, stage->info);
+        } else {
+            Walk walk = ir_walk(in->arena, stage->segment.function, 0);
+            for (int k = 0; k < walk.order.count; k++)
+                if (walk.order.items[k]->kind == EXPR_CALL)
+                    vec_push(in->arena, &result->steps,
+                             describe_call(walk.order.items[k], "planned at run time"));
+        }
+    }
+}
+
+static void inspect(void *context)
+{
+    Inspector *in = context;
+    Inspection *result = in->result;
+    Model *model = in->model;
+    const char *stage = in->request->stage;
+    const Routine *main = &model->main->routine;
+    arena_defer(in->arena, release_model, model_retain(model));
+    in->entry = cache_entry_new((CacheKey){0}, main->owner, in->arena);
+    check_shapes(in);
+    if (strcmp(stage, "imported") == 0) {
+        result->function = retyped(in, model->module->main);
+        return;
+    }
+
+    bool wants_plan = strcmp(stage, "plan") == 0;
+    PassPhase phase = PHASE_SHAPE;
+    PassContext passes = {&in->entry->b, *main->options, .records = &result->passes};
+    if (!wants_plan && strcmp(stage, "optimized") != 0) {
+        require(strncmp(stage, "after:", 6) == 0,
+                "stage '%.200s' is not one of imported, optimized and after:PASS", stage);
+        passes.stop_after = stage + 6;
+        Error err;
+        if (!pass_find(passes.stop_after, &phase) &&
+            !passes_check_names(&(PassOptions){.required = {&passes.stop_after, 1}}, &err))
+            raise_again(&err);
+    }
+    if (phase == PHASE_LOAD) {
+        result->function = passes_run(&passes, PHASE_LOAD, retyped(in, model->module->main));
+        return;
+    }
+    for (int i = 0; i < model->main->load_passes.count; i++)
+        vec_push(&in->entry->arena, &result->passes, model->main->load_passes.items[i]);
+    Plan *plan = plan_optimize(in->entry, main, param_types(in, main->function, true), &passes);
+    result->function = plan->function;
+    if (wants_plan) {
+        plan_lower(in->entry, main, plan);
+        list_steps(in, plan);
+        result->weight_bytes = model_stats(model).weight_bytes;
+    }
+}
+
+bool model_inspect(Model *model, const InspectRequest *request, Arena *arena, Inspection *result,
+                   Error *err)
+{
+    *result = (Inspection){0};
+    Inspector in = {model, request, arena, result};
+    if (attempt(inspect, &in, err))
+        return true;
+    if (in.entry && in.entry->b.origin.count)
+        fail_within(err, "node '%s'", in.entry->b.origin.items[0]);
+    if (in.guessed && err->kind == ERR_INVALID)
+        fail_within(err,
+                    "input '%s' has shape %s and 1 does not do for the rest; give shape=%s:DxD...",
+                    in.guessed->name, SHAPE_TEXT(&in.guessed->type.shape), in.guessed->name);
+    return false;
+}

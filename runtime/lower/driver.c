@@ -1,0 +1,359 @@
+/* From an optimised Function with static shapes to a schedule: offers each Call to the rules, and
+ * falls back on views and references. */
+#include <assert.h>
+#include <string.h>
+
+#include "runtime/lower/memory_plan.h"
+
+extern const LoweringRule *const first_lowering[] __asm__("__start_inferd_lowerings");
+extern const LoweringRule *const past_last_lowering[] __asm__("__stop_inferd_lowerings");
+
+struct Lowering {
+    Builder *b;
+    int level;
+    Arena *scratch; /* until the schedule is done */
+    Arena *peeked;  /* until the rule returns */
+    Schedule *schedule;
+    Map buffers;               /* from an expression to an array with one for each result */
+    const Expr *current;       /* whose results are being made */
+    Buffer **results;          /* of `current`; NULL until asked for */
+    VEC(const char *) carried; /* origins of Calls that needed no step, for the next that does */
+};
+
+bool lower_can_fuse(const Expr *call)
+{
+    const Op *wanted = call->op->fusion == FUSE_ELEMENTWISE ? NULL : call->op;
+    for (const LoweringRule *const *rule = first_lowering; rule < past_last_lowering; rule++)
+        if ((*rule)->op == wanted && (*rule)->can_fuse && (*rule)->can_fuse(call))
+            return true;
+    return false;
+}
+
+Arena *lower_arena(Lowering *l)
+{
+    return l->b->arena;
+}
+
+int lower_opt_level(const Lowering *l)
+{
+    return l->level;
+}
+
+static size_t bytes_of(const Type *type)
+{
+    return (size_t)shape_count(&type->shape) * dtype_size(type->dtype);
+}
+
+static Buffer *new_buffer(Lowering *l, size_t bytes, int base, uintptr_t offset)
+{
+    return arena_copy(l->scratch, &(Buffer){bytes, NULL, base, offset}, 1, sizeof(Buffer));
+}
+
+static void set_buffer(Lowering *l, const Expr *e, Buffer *buffer)
+{
+    map_put(l->scratch, &l->buffers, e, arena_copy(l->scratch, &buffer, 1, sizeof(Buffer *)));
+}
+
+Buffer *lower_temporary(Lowering *l, size_t bytes)
+{
+    const Budget *budget = l->b->arena->budget;
+    if (bytes > budget->limit)
+        raise_error(budget->kind, "needs %zu bytes, but the memory limit for %s is %zu bytes",
+                    bytes, budget->what, budget->limit);
+    return new_buffer(l, bytes, BASE_ACTIVATIONS, 0);
+}
+
+Buffer *lower_input(Lowering *l, const Expr *arg)
+{
+    if (!arg)
+        return NULL;
+    Buffer **known = map_get(&l->buffers, arg);
+    if (known)
+        return *known;
+    assert(is_constant(arg));
+    const Tensor *tensor = weight_hold(arg->weight, l->b->arena);
+    Buffer *buffer = new_buffer(l, tensor_bytes(tensor), BASE_ABSOLUTE, (uintptr_t)tensor->data);
+    set_buffer(l, arg, buffer);
+    return buffer;
+}
+
+Buffer *lower_result(Lowering *l, int index)
+{
+    if (!l->results[index])
+        l->results[index] = lower_temporary(l, bytes_of(result_type(l->current, index)));
+    return l->results[index];
+}
+
+const void *lower_packed(Lowering *l, const Expr *constant, const Packing *packing)
+{
+    (void)l;
+    return weight_packed(constant->weight, packing);
+}
+
+const Tensor *lower_peek(Lowering *l, const Expr *constant)
+{
+    return weight_hold(constant->weight, l->peeked);
+}
+
+void lower_result_is_view(Lowering *l, int index, Buffer *source, size_t offset)
+{
+    l->results[index] = new_buffer(l, bytes_of(result_type(l->current, index)), 0, offset);
+    l->results[index]->within = source;
+}
+
+/* The buffer's root, if the buffer is all of it and it could still be put anywhere. */
+static Buffer *movable_root(Buffer *buffer)
+{
+    Buffer *root = buffer_root(buffer);
+    return root->base == BASE_ACTIVATIONS && root->bytes == buffer->bytes ? root : NULL;
+}
+
+bool lower_place_within(Lowering *l, Buffer *part, Buffer *whole, size_t offset)
+{
+    (void)l;
+    Buffer *root = movable_root(part);
+    if (!root || root == buffer_root(whole))
+        return false;
+    root->within = whole;
+    root->offset = offset;
+    return true;
+}
+
+Step *lower_step(Lowering *l, const char *kernel, StepFunction function, const void *params,
+                 double flops)
+{
+    Step *step = ARENA_NEW(l->b->arena, Step, 1);
+    *step = (Step){function, params, l->current, .info = describe_call(l->current, kernel)};
+    step->info.flops = flops;
+    step->info.dtype = DT_UNDEFINED;
+    vec_push(l->b->arena, &l->schedule->steps, step);
+    return step;
+}
+
+static Step *newest_step(const Lowering *l)
+{
+    return l->schedule->steps.items[l->schedule->steps.count - 1];
+}
+
+int step_reads(Lowering *l, Buffer *buffer)
+{
+    Step *step = newest_step(l);
+    vec_push(l->b->arena, &step->operands, (Operand){buffer});
+    return step->operands.count - 1;
+}
+
+/* A buffer lives from the first step that touches it to the last, whichever way they do. */
+int step_writes(Lowering *l, Buffer *buffer)
+{
+    return step_reads(l, buffer);
+}
+
+int step_scratch(Lowering *l, size_t bytes)
+{
+    return step_writes(l, lower_temporary(l, bytes));
+}
+
+void step_may_overwrite(Lowering *l, Buffer *input, Buffer *result)
+{
+    newest_step(l)->overwritable = input;
+    newest_step(l)->overwriter = result;
+}
+
+StepInfo describe_call(const Expr *call, const char *kernel)
+{
+    const char *op = call->kind == EXPR_CALL ? call->op->name : "Identity";
+    const char *name = call->name ? call->name : call->origin.count ? call->origin.items[0] : op;
+    const Type *type = result_type(call, 0);
+    return (StepInfo){name, op, kernel, call->origin, 0, type->dtype, type->shape};
+}
+
+static void begin_call(Lowering *l, const Expr *call)
+{
+    l->current = call;
+    l->results = ARENA_NEW(l->scratch, Buffer *, result_count(call));
+    l->b->origin = call->origin;
+}
+
+static void take_carried_origins(Lowering *l, StepInfo *info)
+{
+    if (!l->carried.count)
+        return;
+    for (int i = 0; i < info->origin.count; i++)
+        if (info->origin.items[i] != l->carried.items[l->carried.count - 1])
+            vec_push(l->scratch, &l->carried, info->origin.items[i]);
+    info->origin.count = l->carried.count;
+    info->origin.items =
+        arena_copy(l->b->arena, l->carried.items, (size_t)l->carried.count, sizeof(char *));
+    l->carried.count = 0;
+}
+
+static void finish_call(Lowering *l, int first_step)
+{
+    const Expr *call = l->current;
+    for (int i = 0; i < result_count(call); i++)
+        lower_result(l, i);
+    map_put(l->scratch, &l->buffers, call, l->results);
+    arena_reset(l->peeked);
+    if (l->schedule->steps.count == first_step) {
+        for (int i = 0; i < call->origin.count; i++)
+            if (!l->carried.count ||
+                l->carried.items[l->carried.count - 1] != call->origin.items[i])
+                vec_push(l->scratch, &l->carried, call->origin.items[i]);
+        return;
+    }
+    Step *last = newest_step(l);
+    take_carried_origins(l, &last->info);
+    last->info.dtype = result_type(call, 0)->dtype;
+    last->results = ARENA_NEW(l->b->arena, Operand, result_count(call));
+    for (int i = 0; i < result_count(call); i++)
+        last->results[i].buffer = l->results[i];
+}
+
+static bool offer(Lowering *l, const Op *op, const Group *group)
+{
+    for (const LoweringRule *const *rule = first_lowering; rule < past_last_lowering; rule++)
+        if ((*rule)->op == op && (*rule)->lower(l, group))
+            return true;
+    return false;
+}
+
+static bool has_elements(const Expr *call)
+{
+    for (int i = 0; i < result_count(call); i++)
+        if (shape_count(&result_type(call, i)->shape) > 0)
+            return true;
+    return false;
+}
+
+static bool lower_fast(Lowering *l, Expr *call)
+{
+    if (offer(l, call->op, &(Group){call}))
+        return true;
+    if (call->op->fusion == FUSE_VIEW) {
+        lower_result_is_view(l, 0, lower_input(l, call->args[0]), 0);
+        return true;
+    }
+    return call->op->fusion == FUSE_ELEMENTWISE && lower_can_fuse(call) &&
+           offer(l, NULL, &(Group){NULL, &call, 1});
+}
+
+static void lower_reference(Lowering *l, const Expr *call)
+{
+    lower_step(l, "reference", NULL, NULL, 0);
+    for (int i = 0; i < call->arg_count; i++)
+        step_reads(l, lower_input(l, call->args[i]));
+    for (int i = 0; i < result_count(call); i++)
+        step_writes(l, lower_result(l, i));
+}
+
+static void lower_call(Lowering *l, Expr *call)
+{
+    int first_step = l->schedule->steps.count;
+    begin_call(l, call);
+    if (has_elements(call) && !(l->level > 0 && lower_fast(l, call)))
+        lower_reference(l, call);
+    finish_call(l, first_step);
+}
+
+/* Its body is a tree of at most a few Calls, so recursion and a linear search do. */
+static void list_calls(Lowering *l, Expr *e, ExprList *calls)
+{
+    if (!e || e->kind != EXPR_CALL)
+        return;
+    for (int i = 0; i < calls->count; i++)
+        if (calls->items[i] == e)
+            return;
+    for (int i = 0; i < e->arg_count; i++)
+        list_calls(l, e->args[i], calls);
+    vec_push(l->scratch, calls, e);
+}
+
+static const char *joined_names(Arena *arena, const ExprList *calls)
+{
+    size_t length = 0;
+    for (int i = 0; i < calls->count; i++)
+        length += strlen(calls->items[i]->op->name) + 1;
+    char *names = ARENA_NEW(arena, char, length + 1), *end = names;
+    for (int i = 0; i < calls->count; i++)
+        end = stpcpy(stpcpy(end, i ? "+" : ""), calls->items[i]->op->name);
+    return names;
+}
+
+static void lower_fused(Lowering *l, const Expr *fused)
+{
+    const Expr *function = fused->args[0];
+    for (int i = 0; i < function_param_count(function); i++)
+        set_buffer(l, function->args[i], lower_input(l, fused->args[i + 1]));
+    ExprList calls = {0}, tail = {0};
+    list_calls(l, function_body(function), &calls);
+    const Expr *anchor = NULL;
+    for (int i = 0; i < calls.count; i++)
+        if (calls.items[i]->op->fusion == FUSE_ANCHOR)
+            anchor = calls.items[i];
+        else
+            vec_push(l->scratch, &tail, calls.items[i]);
+
+    int first_step = l->schedule->steps.count;
+    begin_call(l, fused);
+    if (has_elements(fused) &&
+        offer(l, anchor ? anchor->op : NULL, &(Group){anchor, tail.items, tail.count})) {
+        const char *names = joined_names(l->b->arena, &calls);
+        for (int i = first_step; i < l->schedule->steps.count; i++)
+            l->schedule->steps.items[i]->info.op = names;
+        finish_call(l, first_step);
+        return;
+    }
+    for (int i = 0; i < calls.count; i++)
+        lower_call(l, calls.items[i]);
+    set_buffer(l, fused, lower_input(l, function_body(function)));
+}
+
+static void copy_bytes(const void *params, void *const *operands)
+{
+    memcpy(operands[1], operands[0], *(const size_t *)params);
+}
+
+/* A result is written straight to its place unless it is part of something else. */
+static void deliver_result(Lowering *l, const Expr *result, int base)
+{
+    Buffer *buffer = lower_input(l, result), *root = movable_root(buffer);
+    if (root) {
+        root->base = base;
+        return;
+    }
+    l->current = result;
+    lower_step(l, "copy", copy_bytes, arena_copy(l->b->arena, &buffer->bytes, 1, sizeof(size_t)),
+               0);
+    step_reads(l, buffer);
+    step_writes(l, new_buffer(l, buffer->bytes, base, 0));
+}
+
+Schedule *lower_function(Builder *b, const PassOptions *options, Expr *function)
+{
+    Lowering l = {b, options->level, arena_child(b->arena)};
+    l.peeked = arena_child(l.scratch);
+    l.schedule = ARENA_NEW(b->arena, Schedule, 1);
+    int param_count = function_param_count(function);
+    for (int i = 0; i < param_count; i++)
+        set_buffer(&l, function->args[i],
+                   new_buffer(&l, bytes_of(&function->args[i]->type), BASE_FIRST_ARGUMENT + i, 0));
+
+    Walk walk = ir_walk(l.scratch, function, 0);
+    for (int i = 0; i < walk.order.count; i++) {
+        Expr *e = walk.order.items[i];
+        if (is_call(e, OP(Fused)))
+            lower_fused(&l, e);
+        else if (e->kind == EXPR_CALL)
+            lower_call(&l, e);
+        else if (e->kind == EXPR_TUPLE_GET_ITEM)
+            set_buffer(&l, e, ((Buffer **)map_get(&l.buffers, e->args[0]))[e->index]);
+    }
+    b->origin = (Names){0};
+    for (int i = 0; i < function_result_count(function); i++)
+        deliver_result(&l, function_result(function, i), BASE_FIRST_ARGUMENT + param_count + i);
+    if (l.schedule->steps.count)
+        take_carried_origins(&l, &newest_step(&l)->info);
+    plan_memory(l.schedule);
+    arena_free(l.scratch);
+    return l.schedule;
+}

@@ -1,0 +1,100 @@
+#include "runtime/plan.h"
+
+static CacheKey plan_key(const Routine *routine, const Tensor *args, Arena *arena)
+{
+    int count = function_param_count(routine->function);
+    size_t length = 1;
+    for (int i = 0; i < count; i++)
+        length += 1 + (size_t)args[i].shape.rank;
+    int64_t *words = ARENA_NEW(arena, int64_t, length), *next = words;
+    /* An entry keeps its parent alive, so the address cannot come to mean another routine. */
+    *next++ = (int64_t)(intptr_t)routine;
+    for (int i = 0; i < count; i++) {
+        *next++ = args[i].shape.rank;
+        for (int axis = 0; axis < args[i].shape.rank; axis++)
+            *next++ = args[i].shape.dims[axis];
+    }
+    return (CacheKey){words, length};
+}
+
+Plan *plan_find(Engine *engine, const Routine *routine, const Tensor *args, Arena *holder)
+{
+    const CacheEntry *entry = cache_find(&engine->cache, plan_key(routine, args, holder), holder);
+    if (entry)
+        atomic_fetch_add_explicit(&engine->plan_hits, 1, memory_order_relaxed);
+    return entry ? entry->payload : NULL;
+}
+
+Plan *plan_optimize(CacheEntry *entry, const Routine *routine, const Type *param_types,
+                    PassContext *context)
+{
+    Plan *plan = ARENA_NEW(&entry->arena, Plan, 1);
+    context->b = &entry->b;
+    context->options = *routine->options;
+    context->can_fuse = lower_can_fuse;
+    plan->function = bind_shapes(context, routine->function, param_types);
+    plan->staging = stage_function(entry, routine->options, plan->function);
+    if (!plan->staging)
+        plan->function = passes_run(context, PHASE_SHAPE, plan->function);
+    return plan;
+}
+
+void plan_lower(CacheEntry *entry, const Routine *routine, Plan *plan)
+{
+    if (!plan->staging)
+        plan->schedule = lower_function(&entry->b, routine->options, plan->function);
+}
+
+typedef struct {
+    CacheEntry *entry;
+    const Routine *routine;
+    const Tensor *args;
+} Miss;
+
+static void compile_for_args(void *context)
+{
+    const Miss *miss = context;
+    const Expr *function = miss->routine->function;
+    Type *types = ARENA_NEW(&miss->entry->arena, Type, function_param_count(function));
+    for (int i = 0; i < function_param_count(function); i++) {
+        types[i] = function->args[i]->type;
+        types[i].shape = miss->args[i].shape;
+    }
+    miss->entry->payload = plan_optimize(miss->entry, miss->routine, types, &(PassContext){0});
+    plan_lower(miss->entry, miss->routine, miss->entry->payload);
+}
+
+Plan *plan_get(Engine *engine, const Routine *routine, const Tensor *args, Arena *holder)
+{
+    Plan *plan = plan_find(engine, routine, args, holder);
+    if (plan)
+        return plan;
+    atomic_fetch_add_explicit(&engine->plan_misses, 1, memory_order_relaxed);
+    CacheEntry *entry = cache_entry_new(plan_key(routine, args, holder), routine->owner, holder);
+    Error err;
+    if (!builder_attempt(&entry->b, compile_for_args, &(Miss){entry, routine, args}, &err))
+        raise_again(&err);
+    return cache_add(&engine->cache, entry, holder)->payload;
+}
+
+Shape guess_shape(const Shape *declared)
+{
+    Shape shape = declared->rank == UNKNOWN_RANK ? SHAPE(1) : *declared;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = shape.dims[axis] < 0 ? 1 : shape.dims[axis];
+    return shape;
+}
+
+Plan *plan_ahead(Engine *engine, const Stage *stage, Arena *holder)
+{
+    if (stage->call)
+        return NULL;
+    Tensor *args = ARENA_NEW(holder, Tensor, stage->arg_count);
+    for (int i = 0; i < stage->arg_count; i++) {
+        const Type *type = &stage->segment.function->args[i]->type;
+        if (!type_is_static(type))
+            return NULL;
+        args[i] = (Tensor){type->dtype, type->shape};
+    }
+    return plan_get(engine, &stage->segment, args, holder);
+}
