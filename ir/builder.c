@@ -152,9 +152,11 @@ static void carry_values(Builder *b, const Infer *call)
 static Expr *expand(Builder *b, const Expr *call)
 {
     const Op *op = call->op;
-    for (int i = 0; !op->eval && i < call->arg_count; i++)
-        if (call->args[i] && !type_is_static(&call->args[i]->type))
+    for (int i = 0; !op->eval && i < call->arg_count; i++) {
+        const Expr *arg = call->args[i];
+        if (arg && (!type_is_static(&arg->type) || (is_shape_arg(op, i) && !arg->type.value)))
             return NULL;
+    }
     int count = result_count(call);
     Expr **args = ARENA_NEW(b->arena, Expr *, op_padded_arg_count(op, call->arg_count));
     for (int i = 0; i < call->arg_count; i++)

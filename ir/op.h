@@ -44,7 +44,8 @@ typedef struct {
     EvalHost *host;
 } Eval;
 
-/* A composite operator has `expand` in place of `eval`: once its arguments' shapes are static it
+/* A composite operator has `expand` in place of `eval`: once its arguments' shapes, and the values
+ * of its shape_args, are known it
  * is replaced by other operators, which also give it fast kernels and a gradient. Its type rule
  * need only give element types and what it readily knows of shapes.
  * An operator with both is offered to `expand` at any shapes, which may leave the results NULL. */
@@ -139,6 +140,11 @@ struct Op {
     void (*expand)(const Expansion *call);
     void (*vjp)(const Backward *call);
 };
+
+static inline bool is_shape_arg(const Op *op, int index)
+{
+    return index < 32 && op->shape_args & ARG_BIT(index);
+}
 
 /* Puts a pointer in a table that the linker gathers from all files. */
 #define REGISTER(table, type, object) \

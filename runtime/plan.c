@@ -1,11 +1,29 @@
 #include "runtime/plan.h"
 
+#include <string.h>
+
+enum { LARGEST_FIXED_ARGUMENT = 8 << 10 };
+
+static bool is_fixed(const Routine *routine, int index)
+{
+    return index < 32 && routine->fixed & ARG_BIT(index);
+}
+
+static size_t fixed_words(const Routine *routine, const Tensor *args, int index)
+{
+    size_t bytes = is_fixed(routine, index) ? tensor_bytes(&args[index]) : 0;
+    require(bytes <= LARGEST_FIXED_ARGUMENT,
+            "a tensor of shape %s is too large to describe a shape",
+            SHAPE_TEXT(&args[index].shape));
+    return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t);
+}
+
 static CacheKey plan_key(const Routine *routine, const Tensor *args, Arena *arena)
 {
     int count = function_param_count(routine->function);
     size_t length = 1;
     for (int i = 0; i < count; i++)
-        length += 1 + (size_t)args[i].shape.rank;
+        length += 1 + (size_t)args[i].shape.rank + fixed_words(routine, args, i);
     int64_t *words = ARENA_NEW(arena, int64_t, length), *next = words;
     /* An entry keeps its parent alive, so the address cannot come to mean another routine. */
     *next++ = (int64_t)(intptr_t)routine;
@@ -13,6 +31,9 @@ static CacheKey plan_key(const Routine *routine, const Tensor *args, Arena *aren
         *next++ = args[i].shape.rank;
         for (int axis = 0; axis < args[i].shape.rank; axis++)
             *next++ = args[i].shape.dims[axis];
+        if (is_fixed(routine, i))
+            memcpy(next, args[i].data, tensor_bytes(&args[i]));
+        next += fixed_words(routine, args, i);
     }
     return (CacheKey){words, length};
 }
@@ -59,6 +80,7 @@ static void compile_for_args(void *context)
     for (int i = 0; i < function_param_count(function); i++) {
         types[i] = function->args[i]->type;
         types[i].shape = miss->args[i].shape;
+        types[i].value = is_fixed(miss->routine, i) ? &miss->args[i] : NULL;
     }
     miss->entry->payload = plan_optimize(miss->entry, miss->routine, types, &(PassContext){0});
     plan_lower(miss->entry, miss->routine, miss->entry->payload);
@@ -87,7 +109,7 @@ Shape guess_shape(const Shape *declared)
 
 Plan *plan_ahead(Engine *engine, const Stage *stage, Arena *holder)
 {
-    if (stage->call)
+    if (stage->call || stage->segment.fixed)
         return NULL;
     Tensor *args = ARENA_NEW(holder, Tensor, stage->arg_count);
     for (int i = 0; i < stage->arg_count; i++) {

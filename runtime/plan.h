@@ -19,6 +19,7 @@ typedef struct {
     Expr *function;
     const PassOptions *options;
     CacheEntry *owner; /* whose memory it is in */
+    unsigned fixed;    /* ARG_BITs of the arguments whose very values it is planned for */
 } Routine;
 
 /* A run has these bases, then one for each argument, then one for each result. */
@@ -80,7 +81,7 @@ typedef struct {
     atomic_int_fast64_t usual_ns; /* of a run; 0 until there has been one */
 } Plan;
 
-/* Only the arguments' types and shapes are read. A plan lives as long as `holder`. Both raise. */
+/* Only fixed arguments' data is read. A plan lives as long as `holder`. Both raise. */
 Plan *plan_find(Engine *engine, const Routine *routine, const Tensor *args, Arena *holder);
 Plan *plan_get(Engine *engine, const Routine *routine, const Tensor *args, Arena *holder);
 

@@ -45,6 +45,21 @@ static bool could_be_shape(const Type *type)
     return dtype_in(type->dtype, TENSOR_TYPES) && shape_count(&type->shape) <= LARGEST_SHAPE_VALUE;
 }
 
+/* Whether it runs outside any schedule, whatever is known of its shapes. */
+static bool is_always_dynamic(const Expr *call)
+{
+    for (int i = 0; call->op->eval && i < call->arg_count; i++)
+        if (call->args[i] && call->args[i]->kind == EXPR_FUNCTION)
+            return true;
+    return call->op->flags & OP_DYNAMIC;
+}
+
+/* Binding has expanded every composite operator that it could. */
+static bool is_unresolved(const Expr *call)
+{
+    return !call->op->eval || !type_is_static(&call->type);
+}
+
 static void classify(const Stager *s, const Expr *e, Role *role)
 {
     *role = (Role){.from_shapes = e->type.value != NULL, .slot = NO_SLOT, .stage = -1};
@@ -59,11 +74,11 @@ static void classify(const Stager *s, const Expr *e, Role *role)
         const Role *arg = role_of(s, e->args[i]);
         role->level = MAX(role->level, arg->level + arg->is_break);
         args_from_shapes &= arg->from_shapes;
-        shape_needs_data |= i < 32 && e->op->shape_args & ARG_BIT(i) && !arg->from_shapes;
+        shape_needs_data |= is_shape_arg(e->op, i) && !arg->from_shapes;
     }
     const Op *op = e->op;
-    role->is_break = op->eval && (op->flags & OP_DYNAMIC || (!type_is_static(&e->type) &&
-                                                             (shape_needs_data || !role->level)));
+    role->is_break =
+        is_always_dynamic(e) || (is_unresolved(e) && (shape_needs_data || !role->level));
     role->from_shapes =
         !role->is_break && op->eval && !(op->flags & OP_RANDOM) &&
         (op->flags & OP_SHAPE_ONLY || (args_from_shapes && could_be_shape(result_type(e, 0))));
@@ -163,6 +178,36 @@ static void fills_slot(Stager *s, const Expr *e, int slot)
     role_of(s, e)->stage = s->staging->stages.count - 1;
 }
 
+/* A composite cannot be evaluated, so it is a segment by itself, planned anew for each value of
+ * the arguments that decide its shapes. */
+static void add_composite(Stager *s, const Expr *call)
+{
+    Builder *b = &s->entry->b;
+    ExprList imports = {0}, params = {0}, results = {0};
+    Expr **args = arena_copy(s->scratch, call->args, (size_t)call->arg_count, sizeof(Expr *));
+    unsigned fixed = 0;
+    for (int i = 0; i < call->arg_count; i++) {
+        if (args[i] && args[i]->type.value && !is_constant(args[i]))
+            args[i] = ir_constant(b, args[i]->type.value);
+        if (!args[i] || args[i]->kind == EXPR_FUNCTION ||
+            (is_constant(args[i]) && (args[i]->type.value || !is_shape_arg(call->op, i))))
+            continue;
+        fixed |= is_shape_arg(call->op, i) ? ARG_BIT(params.count) : 0;
+        vec_push(s->scratch, &imports, args[i]);
+        args[i] = ir_var(b, args[i]->name, &args[i]->type);
+        vec_push(s->scratch, &params, args[i]);
+    }
+    if (!fixed)
+        raise_error(ERR_INTERNAL, "%s waits for a shape that nothing will give", call->op->name);
+    Expr *inner = ir_with_args(b, call, args);
+    for (int i = 0; i < result_count(call); i++)
+        vec_push(s->scratch, &results, ir_result(b, inner, i));
+    Expr *function = ir_function(b, params.items, params.count, results.items, results.count);
+    Stage *stage = add_stage(s, imports.items, imports.count, results.count);
+    stage->segment = (Routine){function, s->options, s->entry, fixed};
+    fills_slot(s, call, stage->first_result_slot);
+}
+
 static void add_level(Stager *s, const Level *level)
 {
     if (level->segment) {
@@ -174,6 +219,10 @@ static void add_level(Stager *s, const Level *level)
     }
     for (int i = 0; i < level->breaks.count; i++) {
         const Expr *call = level->breaks.items[i];
+        if (!call->op->eval) {
+            add_composite(s, call);
+            continue;
+        }
         Stage *stage = add_stage(s, call->args, call->arg_count, result_count(call));
         stage->call = call;
         stage->info = describe_call(call, "dynamic");
@@ -208,7 +257,7 @@ static bool has_break(const Walk *walk)
 {
     for (int i = 0; i < walk->order.count; i++) {
         const Expr *e = walk->order.items[i];
-        if (e->kind == EXPR_CALL && (e->op->flags & OP_DYNAMIC || !type_is_static(&e->type)))
+        if (e->kind == EXPR_CALL && (is_always_dynamic(e) || is_unresolved(e)))
             return true;
     }
     return false;

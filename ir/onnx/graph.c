@@ -198,6 +198,12 @@ static ExprList define_params(Scope *scope, const Onnx__Graph *graph, const Type
     return params;
 }
 
+bool node_has_subgraph(const Node *node, const char *name)
+{
+    const Onnx__Attribute *attr = node_raw_attr(node, name);
+    return attr && attr->has_graph;
+}
+
 void node_subgraphs(Node *node, const char *const *names, Expr **functions, int count,
                     const Type *param_types, int param_count, ExprList *captures)
 {

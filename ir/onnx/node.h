@@ -50,6 +50,8 @@ void node_check(const Node *node, int max_inputs, int max_outputs, const AttrSpe
 /* Turns a numeric attribute, if present, into a constant input of that type. */
 void node_attr_to_input(Node *node, const char *name, int index, DType dtype);
 
+bool node_has_subgraph(const Node *node, const char *name);
+
 /* Imports graph attributes as Functions whose parameters have the given element types, followed
  * by the outer values that any of them uses. Those values are appended to `captures`. */
 void node_subgraphs(Node *node, const char *const *names, Expr **functions, int count,

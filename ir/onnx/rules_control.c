@@ -8,7 +8,7 @@
 
 bool takes_subgraphs(const Onnx__Node *proto)
 {
-    static const char *const op_types[] = {"If", "Loop", "Scan", "SequenceMap"};
+    static const char *const op_types[] = {"If", "Loop", "Scan", "SequenceMap", "FlexAttention"};
     return names_find((Names){op_types, COUNT_OF(op_types)}, proto->op_type) >= 0;
 }
 

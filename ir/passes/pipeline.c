@@ -9,6 +9,7 @@
 /* The pass at that place of a phase, or NULL past the end. */
 static const Pass *pass_at(PassPhase phase, size_t index)
 {
+    // clang-format off
     const Pass *const at_load[] = {
         PASS(simplify_inference), PASS(lower_bias),       PASS(widen_halves),
         PASS(transpose_matmul), /* before folding, which would copy a transposed weight */
@@ -28,9 +29,11 @@ static const Pass *pass_at(PassPhase phase, size_t index)
         PASS(attention),
         PASS(transpose_matmul),
         PASS(fold_scales),
+        PASS(layout),
         PASS(fold_constants),
         PASS(fuse),
     };
+    // clang-format on
     if (phase == PHASE_LOAD)
         return index < COUNT_OF(at_load) ? at_load[index] : NULL;
     return index < COUNT_OF(for_shapes) ? for_shapes[index] : NULL;
@@ -176,13 +179,17 @@ Expr *passes_run(PassContext *context, PassPhase phase, Expr *function)
 Expr *bind_shapes(PassContext *context, Expr *function, const Type *param_types)
 {
     Builder *b = context->b;
-    Map params = {0};
-    for (int i = 0; i < function_param_count(function); i++)
-        map_put(b->arena, &params, function->args[i],
-                ir_var(b, function->args[i]->name, &param_types[i]));
+    int count = function_param_count(function);
+    Expr **parts = ARENA_NEW(b->arena, Expr *, count + 1),
+         **args = ARENA_NEW(b->arena, Expr *, count);
+    for (int i = 0; i < count; i++) {
+        parts[i] = ir_var(b, function->args[i]->name, &param_types[i]);
+        args[i] = param_types[i].value ? ir_constant(b, param_types[i].value) : parts[i];
+    }
     b->expands = true;
-    Expr *bound = ir_substitute(b, function, &params);
+    parts[count] = ir_inline(b, function, args);
     b->expands = false;
+    Expr *bound = ir_with_args(b, function, parts);
     verify_after(context, "binding shapes", function, bound);
     return bound;
 }

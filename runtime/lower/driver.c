@@ -14,6 +14,7 @@ struct Lowering {
     Arena *scratch; /* until the schedule is done */
     Arena *peeked;  /* until the rule returns */
     Schedule *schedule;
+    Upcoming *upcoming;
     Map buffers;               /* from an expression to an array with one for each result */
     const Expr *current;       /* whose results are being made */
     Buffer **results;          /* of `current`; NULL until asked for */
@@ -86,8 +87,18 @@ Buffer *lower_result(Lowering *l, int index)
 
 const void *lower_packed(Lowering *l, const Expr *constant, const Packing *packing)
 {
-    (void)l;
-    return weight_packed(constant->weight, packing);
+    const void *packed = weight_packed(constant->weight, packing);
+    if (l->upcoming)
+        *l->upcoming = (Upcoming){packed, packing->bytes};
+    l->upcoming = NULL;
+    return packed;
+}
+
+const Upcoming *lower_upcoming(Lowering *l)
+{
+    if (!l->upcoming)
+        l->upcoming = ARENA_NEW(l->b->arena, Upcoming, 1);
+    return l->upcoming;
 }
 
 const Tensor *lower_peek(Lowering *l, const Expr *constant)

@@ -48,6 +48,14 @@ Buffer *lower_temporary(Lowering *l, size_t bytes);
 
 /* A Constant in a form that all plans share. */
 const void *lower_packed(Lowering *l, const Expr *constant, const Packing *packing);
+/* The packed weights that a later step will read, for prefetching. The plan's next lower_packed
+ * fills this in; with none it stays empty. */
+typedef struct {
+    const void *data;
+    size_t bytes;
+} Upcoming;
+const Upcoming *lower_upcoming(Lowering *l);
+
 /* A Constant's numbers, valid only until the rule returns. */
 const Tensor *lower_peek(Lowering *l, const Expr *constant);
 
