@@ -172,3 +172,36 @@ static void import_simplified_normalization(Node *node)
 
 /* ONNX Runtime writes this one into the default domain. */
 DEFINE_IMPORT(NULL, SimplifiedLayerNormalization, EVERY_OPSET, import_simplified_normalization);
+
+static Expr *modified(Node *node, const char *name, Expr *x)
+{
+    if (!node_has_subgraph(node, name))
+        return x;
+    Expr *function;
+    ExprList captures = {0}, args = {0};
+    Type type = tensor_type(x->type.dtype, shape_of_rank(4));
+    node_subgraphs(node, &name, &function, 1, &type, 1, &captures);
+    require(function_result_count(function) == 1, "'%s' must have one output", name);
+    vec_push(node->b->arena, &args, x);
+    for (int i = 0; i < captures.count; i++)
+        vec_push(node->b->arena, &args, captures.items[i]);
+    return ir_inline(node->b, function, args.items);
+}
+
+static void import_flex_attention(Node *node)
+{
+    Builder *b = node->b;
+    node_check(node, 3, 1, ATTR_SPECS({"scale", ATTR_FLOAT}, {"softmax_precision", ATTR_INT}));
+    Expr *query = ir_widen(b, node_input(node, 0)), *value = ir_widen(b, node_input(node, 2));
+    int64_t precision = attr_int(node->attrs, "softmax_precision", query->type.dtype);
+    require(dtype_in(precision, FLOAT_TYPES), "the softmax must be of a float type");
+    Expr *x =
+        CALL_WITH(b, AttentionScores, attrs_without(b->arena, node->attrs, "softmax_precision"),
+                  query, ir_widen(b, node_input(node, 1)));
+    x = modified(node, "score_mod", ir_cast(b, x, (DType)precision));
+    x = modified(node, "prob_mod", CALL(b, Softmax, x));
+    x = CALL(b, AttentionMix, ir_cast(b, x, value->type.dtype), value);
+    node->outputs[0] = ir_cast(b, x, node_input(node, 0)->type.dtype);
+}
+
+DEFINE_IMPORT("ai.onnx.preview", FlexAttention, EVERY_OPSET, import_flex_attention);

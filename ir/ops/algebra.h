@@ -74,7 +74,7 @@ static inline Expr *ir_fill_where(Builder *b, Expr *condition, double value, Exp
 /* 16-bit floats as float32, for steps that would overflow or lose too much in them. */
 static inline Expr *ir_widen(Builder *b, Expr *x)
 {
-    return x && dtype_in(x->type.dtype, HALF_TYPES) ? ir_cast(b, x, DT_F32) : x;
+    return dtype_in(x->type.dtype, HALF_TYPES) ? ir_cast(b, x, DT_F32) : x;
 }
 
 /* The axes in [begin, end), as ir_reduce takes them. */
