@@ -55,6 +55,7 @@ typedef struct {
     Names shape;
     const char *stage, *format, *inputs;
     double seconds;
+    int64_t runs, warmup;
     bool json, no_layers, live, help, help_markdown;
 } Settings;
 

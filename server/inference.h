@@ -41,7 +41,8 @@ struct Inference {
     /* The rest is private. */
     VEC(NamedTensor) inputs;
     InferenceStep next;
-    int64_t rows; /* in its batch dimension */
+    int64_t rows;     /* in its batch dimension */
+    int64_t rows_run; /* with its batch-mates'; 0 if one of those ran the batch */
     int64_t queued_ns, started_ns, computed_ns;
     bool pending;
     struct Seat *seat;
@@ -63,6 +64,15 @@ void inference_execute(Inference *inference);
 
 /* {model, version, outputs} of inference->answer. */
 json_t *inference_reply(const Inference *inference);
+
+/* The input of that name; raises with the nearest names. */
+const Port *require_input(const Model *model, const char *name);
+/* Raises if the value is no output of the model and --disable graph hides the others. */
+void require_visible_output(const Model *model, const char *name);
+
+/* For the batcher: the wait is over; and the step that runs a request with no batch. */
+void inference_mark_started(Inference *inference, int64_t started_ns);
+void inference_run_alone(Request *request);
 
 /* Takes over a POST /infer whose body has `session`, in place of inference_start. */
 void session_infer(Inference *inference);

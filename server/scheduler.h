@@ -39,13 +39,13 @@ void request_give_way(Request *request);
 /* The rest is for the transport, which calls it on the I/O thread. */
 
 /* `notify` is called from any thread when scheduler_collect has something new to do. */
-void scheduler_start(void (*notify)(void));
+bool scheduler_start(void (*notify)(void), Error *err);
 void scheduler_stop(void);
 
 /* Runs a step here. False if it named a next one: then hand the request to scheduler_submit. */
 bool scheduler_run_here(Request *request, Step step);
 void scheduler_submit(Request *request);
-void scheduler_cancel(Request *request);
+void scheduler_cancel(Request *request); /* of one that was submitted */
 
 /* Ends the waits that are due, and returns the finished requests, linked by ticket.after. */
 Request *scheduler_collect(int64_t now_ns, int64_t *next_due_ns);

@@ -12,7 +12,7 @@ enum { MAX_JSON_DEPTH = 64, MAX_ENVELOPE_BYTES = 4 << 20 };
 /* A value that is still text. */
 typedef struct {
     const char *begin, *end;
-    const char *document; /* where its line and column count from */
+    const char *document; /* where its line and column count from; may be NULL */
 } Span;
 
 /* The JSON values of one request or command. Set `arena` and zero the rest. */
@@ -59,6 +59,7 @@ bool field_spec_next(const char **specs, FieldSpec *spec);
 
 /* Raises on a key that is not in `specs`, with the nearest names, and on a missing one. */
 void fields_check(json_t *object, const char *specs, const char *what);
+void field_check_known(const char *key, const char *specs, const char *what);
 
 /* Text that goes into the output as it is. `write` returns its end, at most `limit` bytes on. */
 json_t *json_splice(char *(*write)(char *out, const void *context), const void *context,

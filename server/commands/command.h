@@ -12,6 +12,7 @@ typedef struct Command {
     /* Returns the exit status, or raises, which prints the message and exits with 1. The settings
      * are loaded, and a JsonScope on `arena` is current. */
     int (*run)(Arena *arena);
+    const char *details; /* more lines for --help, or NULL */
     struct Command *next;
 } Command;
 
@@ -25,8 +26,8 @@ const Command *commands(void);
         command_register(&command);                                 \
     }
 
-/* Checks the pass names and starts the compute threads. */
-void command_start_engine(void);
+/* Checks the pass names and starts the compute threads, which stop with the arena. */
+void command_start_engine(Arena *arena);
 /* That, and then loads the FILE operand. The arena keeps the model alive. */
 Model *command_load_model(Arena *arena);
 

@@ -32,11 +32,12 @@ typedef struct {
 /* The scheduler's own. */
 typedef struct {
     Step next;
-    Lane *lane;    /* where `next` runs; NULL while it is to park */
-    Lane *holding; /* whose place the running step has */
+    Lane *lane;       /* where `next` runs; NULL if it is to park first */
+    Lane *waiting_in; /* whose list it is on */
+    Lane *holding;    /* whose place the running step has */
     int64_t wake_ns, started_ns;
     Request *before, *after;
-    bool parked, woken, gave_way;
+    bool woken, gave_way;
 } Ticket;
 
 struct Request {
@@ -90,5 +91,5 @@ void reply_bytes(Request *request, const char *content_type, const void *bytes, 
 void reply_text(Request *request, const char *content_type, Text *text); /* takes the text */
 void reply_header(Request *request, const char *name, const char *value);
 
-/* Replaces the reply with request->error. Never raises. */
-void reply_error(Request *request);
+/* Makes request->error the reply, whose bytes the caller frees with `body`. Never raises. */
+void reply_error(Request *request, Text *body);

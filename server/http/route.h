@@ -29,6 +29,7 @@ struct Route {
     const char *query, *body, *reply;
     const char *reply_type; /* if it is not JSON */
     const char *summary;
+    bool takes_binary; /* tensors may follow the JSON of its body */
 };
 
 typedef struct RouteGroup {
@@ -36,7 +37,7 @@ typedef struct RouteGroup {
     size_t count;
     const char *tag;
 
-    /* All optional, and called on the I/O thread. */
+    /* All optional. But for `metrics`, they are called on the I/O thread. */
     bool (*start)(Error *err);  /* before the first request */
     void (*tick)(void);         /* about once a second */
     void (*metrics)(Text *out); /* adds to /metrics; see server/metrics.h */

@@ -9,5 +9,32 @@ ServedModel *registry_find(Arena *arena, const char *name, const char *version);
 
 typedef VEC(ServedModel *) ServedModels;
 
-/* Every loaded version of one model, or of all if `name` is NULL, by name and version. */
+/* Every loaded version of one model, or of all if `name` is NULL, by name and rising version. */
 ServedModels registry_list(Arena *arena, const char *name);
+
+typedef enum { MODEL_LOADING, MODEL_READY, MODEL_FAILED, MODEL_UNLOADED, MODEL_GONE } ModelState;
+
+typedef struct {
+    const char *name;
+    ModelState state;
+    const char *reason; /* why its last load failed, even if older versions serve; or NULL */
+} ModelStatus;
+
+typedef VEC(ModelStatus) ModelStatuses;
+
+/* Every model that has files, by name. */
+ModelStatuses registry_statuses(Arena *arena);
+
+/* The rest is for the loader, one thread at a time. */
+
+typedef struct ModelEntry ModelEntry;
+
+/* Entries last as long as the process, as do their lanes and statistics. These two raise. */
+ModelEntry *registry_entry(const char *name);
+void registry_adopt(ModelEntry *entry, ServedModel *served); /* sets name, lane and stats */
+
+/* Serves these versions, which are in rising order, in place of all others. Raises. */
+void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state);
+void registry_report_failure(ModelEntry *entry, const char *reason);
+ModelState registry_state(const ModelEntry *entry);
+void registry_clear(void); /* at the end, when nobody is looking */

@@ -65,5 +65,16 @@ void served_release(ServedModel *served);
 /* Hands a reference to the arena. */
 ServedModel *served_hold(Arena *arena, ServedModel *served);
 
+/* Fills the wire ports from the model and its config. Raises where the two disagree. */
+void served_bind_config(ServedModel *served);
+const WirePort *wire_port_find(const WirePorts *ports, const char *name); /* or NULL */
+
+static inline bool port_is_optional(const Port *input)
+{
+    return is_constant(input->value);
+}
+
 /* What the settings say. */
 ModelOptions model_options(void);
+/* Loads a file with those options. The arena keeps the model alive. Raises. */
+Model *model_load_held(Arena *arena, const char *path);

@@ -1,0 +1,16 @@
+/* Dynamic batching: requests that differ only in their first dimension run as one.
+ *
+ * The first member of a batch waits out the delay and then its turn in the lane, and all that
+ * while others may join. If the batch fails for any reason, each member runs again alone, so an
+ * error is only ever a request's own. */
+#pragma once
+
+#include "server/inference.h"
+
+bool batcher_accepts(const Inference *inference);
+
+/* In place of request_continue; inference->next is called once it has its answer. Raises. */
+void batcher_join(Inference *inference);
+
+/* For a request that ends, in a batch or not. */
+void batcher_leave(Inference *inference);

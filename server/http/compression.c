@@ -1,0 +1,122 @@
+#include "server/http/compression.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+enum { GZIP_WRAPPER = 16, ANY_WRAPPER = 32, SAMPLE_BYTES = 16 << 10, PIECE_BYTES = 64 << 10 };
+
+bool request_is_compressed(const Request *request)
+{
+    const char *coding = request_header(request, "Content-Encoding");
+    if (!coding || !*coding || strcasecmp(coding, "identity") == 0)
+        return false;
+    require(strcasecmp(coding, "gzip") == 0 || strcasecmp(coding, "x-gzip") == 0 ||
+                strcasecmp(coding, "deflate") == 0,
+            "Content-Encoding: expected gzip or deflate, got '%.40s'", coding);
+    return true;
+}
+
+static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, Error *err)
+{
+    const Bytef *end = (const Bytef *)body_bytes(packed) + packed->length;
+    stream->next_in = end - packed->length;
+    for (;;) {
+        char piece[PIECE_BYTES];
+        stream->avail_in = (uInt)MIN((size_t)(end - stream->next_in), UINT_MAX);
+        stream->next_out = (Bytef *)piece;
+        stream->avail_out = sizeof piece;
+        int status = inflate(stream, Z_NO_FLUSH);
+        if (status != Z_OK && status != Z_STREAM_END)
+            return fail(err, ERR_INVALID, "the body is not valid gzip or deflate: %s",
+                        stream->msg ? stream->msg : "it is cut short");
+        if (!body_append(plain, piece, sizeof piece - stream->avail_out, err))
+            return false;
+        if (status == Z_STREAM_END && stream->next_in == end)
+            return true;
+        if (status == Z_STREAM_END) /* gzip files can be joined */
+            inflateReset(stream);
+    }
+}
+
+bool body_inflate(Body *body, Error *err)
+{
+    z_stream stream = {0};
+    if (inflateInit2(&stream, MAX_WBITS + ANY_WRAPPER) != Z_OK)
+        return fail(err, ERR_NO_MEMORY, "out of memory");
+    Body plain = {.aligned_from = body->aligned_from};
+    bool ok = inflate_into(&stream, body, &plain, err);
+    inflateEnd(&stream);
+    body_free(body);
+    *body = plain;
+    return ok;
+}
+
+/* The coding with the highest q-value, the first on a tie; NULL for none. */
+static const char *preferred_coding(const char *accepted)
+{
+    static const char *const codings[] = {"gzip", "deflate", "identity"};
+    const char *best = NULL;
+    double best_quality = 0;
+    for (const char *at = accepted; *(at += strspn(at, ", \t")); at += strcspn(at, ",")) {
+        size_t length = strcspn(at, ",; \t");
+        const char *q = memchr(at, '=', strcspn(at, ","));
+        double quality = q ? strtod(q + 1, NULL) : 1;
+        for (size_t i = 0; i < COUNT_OF(codings); i++) {
+            if (quality > best_quality && length == strlen(codings[i]) &&
+                strncasecmp(at, codings[i], length) == 0) {
+                best = i + 1 < COUNT_OF(codings) ? codings[i] : NULL;
+                best_quality = quality;
+            }
+        }
+    }
+    return best;
+}
+
+static void *allocate(void *arena, uInt count, uInt size)
+{
+    return arena_buffer(arena, count, size);
+}
+
+static void release(void *arena, void *memory)
+{
+    (void)arena, (void)memory;
+}
+
+static size_t pack(Arena *arena, const void *bytes, size_t length, bool gzip, void **packed)
+{
+    /* Setting up a full window costs more than packing a small reply. */
+    int bits = 9;
+    while (bits < MAX_WBITS && ((size_t)1 << bits) < length)
+        bits++;
+    z_stream stream = {bytes, (uInt)length, .zalloc = allocate, .zfree = release, .opaque = arena};
+    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, bits + (gzip ? GZIP_WRAPPER : 0), bits - 7,
+                     Z_DEFAULT_STRATEGY) != Z_OK)
+        raise_error(ERR_INTERNAL, "zlib refused to start");
+    stream.avail_out = (uInt)deflateBound(&stream, length);
+    stream.next_out = *packed = arena_buffer(arena, stream.avail_out, 1);
+    if (deflate(&stream, Z_FINISH) != Z_STREAM_END)
+        raise_error(ERR_INTERNAL, "zlib could not compress the reply");
+    return stream.total_out;
+}
+
+void reply_compress(Request *request)
+{
+    Reply *reply = &request->reply;
+    const char *accepted = request_header(request, "Accept-Encoding");
+    const char *coding = accepted ? preferred_coding(accepted) : NULL;
+    if (!coding || reply->length > INT_MAX)
+        return;
+    void *packed;
+    /* Some clients accept gzip unasked, and raw floats cost much time to shrink by a tenth. */
+    if (reply->length > 4 * (size_t)SAMPLE_BYTES &&
+        pack(&request->arena, (const char *)reply->bytes + reply->length / 2, SAMPLE_BYTES, false,
+             &packed) > SAMPLE_BYTES * 4 / 5)
+        return;
+    reply->length = pack(&request->arena, reply->bytes, reply->length, *coding == 'g', &packed);
+    reply->bytes = packed;
+    reply_header(request, "Content-Encoding", coding);
+}

@@ -1,0 +1,14 @@
+/* gzip and deflate, for bodies and replies. */
+#pragma once
+
+#include "server/http/body.h"
+#include "server/http/request.h"
+
+/* Whether it has a Content-Encoding to undo. Raises if that is one we lack. */
+bool request_is_compressed(const Request *request);
+
+/* Replaces the body with what it inflates to. */
+bool body_inflate(Body *body, Error *err);
+
+/* Compresses the reply if the client accepts that, unless it is large and barely shrinks. */
+void reply_compress(Request *request);

@@ -1,0 +1,106 @@
+#include "server/http/route.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "ir/support/suggest.h"
+
+static RouteGroup *groups;
+
+void route_group_register(RouteGroup *group)
+{
+    RouteGroup **end = &groups;
+    while (*end)
+        end = &(*end)->next;
+    *end = group;
+}
+
+const RouteGroup *route_groups(void)
+{
+    return groups;
+}
+
+static int hex_value(char digit)
+{
+    return digit <= '9' ? digit - '0' : (digit | 0x20) - 'a' + 10;
+}
+
+char *url_unescape(Arena *arena, const char *text, size_t length)
+{
+    char *plain = arena_string(arena, text, length), *out = plain;
+    for (const char *at = plain; *at; at++, out++) {
+        *out = *at;
+        if (*at == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
+            *out = (char)(hex_value(at[1]) * 16 + hex_value(at[2]));
+            require(*out != '\0', "the URL holds a NUL character");
+            at += 2;
+        }
+    }
+    *out = '\0';
+    return plain;
+}
+
+/* How many parameters the pattern has, or -1 if the path does not match it. With a request, it
+ * gets them. */
+static int match(const char *pattern, const char *path, Request *request)
+{
+    int count = 0;
+    while (*pattern) {
+        if (*pattern != '{') {
+            if (*pattern++ != *path++)
+                return -1;
+            continue;
+        }
+        size_t name_length = strcspn(++pattern, "}"), length = strcspn(path, "/");
+        if (length == 0)
+            return -1;
+        if (request)
+            request->parameters[count] =
+                (NamedText){arena_string(&request->arena, pattern, name_length),
+                            url_unescape(&request->arena, path, length)};
+        count++;
+        pattern += name_length + 1;
+        path += length;
+    }
+    return path[*path == '/'] == '\0' ? count : -1;
+}
+
+static _Noreturn void fail_unrouted(Request *request)
+{
+    const char *allowed = NULL;
+    Suggestions suggestions = {request->path};
+    for (const RouteGroup *group = groups; group; group = group->next) {
+        for (const Route *route = group->routes; route < group->routes + group->count; route++) {
+            if (route == group->routes || strcmp(route->path, route[-1].path) != 0)
+                suggestions_offer(&suggestions, route->path);
+            if (match(route->path, request->path, NULL) >= 0 &&
+                !(allowed && strstr(allowed, route->method)))
+                allowed = allowed ? arena_printf(&request->arena, "%s, %s", allowed, route->method)
+                                  : route->method;
+        }
+    }
+    if (!allowed)
+        raise_error(ERR_NOT_FOUND, "there is no route %.200s%s", request->path,
+                    suggestions_phrase(&suggestions));
+    reply_header(request, "Allow", allowed);
+    raise_error(ERR_WRONG_METHOD, "%.200s takes %s, not %.20s", request->path, allowed,
+                request->method);
+}
+
+void route_find(Request *request)
+{
+    const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
+    int fewest = MAX_PATH_PARAMETERS + 1;
+    for (const RouteGroup *group = groups; group; group = group->next) {
+        for (const Route *route = group->routes; route < group->routes + group->count; route++) {
+            int count = match(route->path, request->path, NULL);
+            if (count >= 0 && count < fewest && strcmp(route->method, method) == 0) {
+                fewest = count;
+                request->route = route;
+            }
+        }
+    }
+    if (!request->route)
+        fail_unrouted(request);
+    match(request->route->path, request->path, request);
+}

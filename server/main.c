@@ -1,0 +1,92 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "ir/support/suggest.h"
+#include "server/codec/document.h"
+#include "server/commands/command.h"
+#include "server/log.h"
+#include "server/version.h"
+
+enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+typedef struct {
+    Arena arena;
+    int argc;
+    char **argv;
+    int status;
+} Invocation;
+
+static void print_commands(FILE *out)
+{
+    fputs("inferd serves ONNX models on CPUs.\n\nUsage:\n", out);
+    for (const Command *command = commands(); command; command = command->next)
+        fprintf(out, "  inferd %-6s %-10s %s\n", command->name, command->operands,
+                command->summary);
+    fputs("  inferd --version\n\n'inferd COMMAND --help' lists a command's options.\n", out);
+}
+
+static const Command *find_command(const char *name)
+{
+    Suggestions suggestions = {name};
+    for (const Command *command = commands(); command; command = command->next) {
+        if (strcmp(command->name, name) == 0)
+            return command;
+        suggestions_offer(&suggestions, command->name);
+    }
+    raise_error(ERR_INVALID, "unknown command '%s'%s", name, suggestions_phrase(&suggestions));
+}
+
+static void run_command(void *context)
+{
+    Invocation *invocation = context;
+    const Command *command = find_command(invocation->argv[1]);
+    settings_load(&invocation->arena, command->settings, invocation->argc - 2,
+                  invocation->argv + 2);
+    if (settings.help) {
+        printf("Usage: inferd %s [OPTION]... %s\n%s\n", command->name, command->operands,
+               command->summary);
+        if (command->details)
+            printf("\n%s", command->details);
+        settings_print_help(stdout, command->settings);
+        invocation->status = 0;
+        return;
+    }
+    if (!strstr(command->operands, "..."))
+        require(settings.operands.count == (*command->operands ? 1 : 0),
+                "usage: inferd %s [OPTION]... %s", command->name, command->operands);
+    invocation->status = EXIT_FAILED;
+    invocation->status = command->run(&invocation->arena);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_commands(stderr);
+        return EXIT_USAGE;
+    }
+    static const char *const help_words[] = {"--help", "-h", "help"};
+    if (names_find((Names){help_words, COUNT_OF(help_words)}, argv[1]) >= 0) {
+        print_commands(stdout);
+        return 0;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("inferd " INFERD_VERSION);
+        return 0;
+    }
+    /* Static, as threads may outlive a command that fails. */
+    static Invocation invocation = {.status = EXIT_USAGE};
+    invocation.argc = argc;
+    invocation.argv = argv;
+    JsonScope scope = {&invocation.arena};
+    json_scope_enter(&scope);
+    Error err;
+    if (!attempt(run_command, &invocation, &err)) {
+        if (settings.log_format && strcmp(settings.log_format, "json") == 0)
+            log_line(LOG_ERROR, "%s", err.message);
+        else
+            fprintf(stderr, "inferd: %s\n", err.message);
+    }
+    json_scope_enter(NULL);
+    arena_free(&invocation.arena);
+    return fflush(stdout) == 0 ? invocation.status : EXIT_FAILED;
+}

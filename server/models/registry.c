@@ -1,0 +1,227 @@
+#include "server/models/registry.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "config/settings.h"
+#include "ir/support/suggest.h"
+#include "runtime/threads/pool.h"
+
+typedef struct KeptStats {
+    int64_t version;
+    VersionStats stats;
+    struct KeptStats *next;
+} KeptStats;
+
+struct ModelEntry {
+    const char *name;
+    Lane lane;
+    KeptStats *stats;
+
+    /* Under the lock. */
+    ModelState state;
+    char reason[sizeof((Error *)0)->message];
+    ServedModel **versions;
+    int version_count;
+    ModelEntry *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Arena forever;
+static ModelEntry *entries; /* by name */
+static Dict entries_by_name;
+
+typedef struct {
+    Arena *arena;
+    const char *name, *version;
+    ServedModel *found;
+    ServedModels list;
+    ModelStatuses statuses;
+    ModelEntry *entry;
+} Lookup;
+
+/* `body` may raise, and the error goes on once the lock is free. */
+static void under_lock(void (*body)(void *context), Lookup *lookup)
+{
+    Error err;
+    pthread_mutex_lock(&lock);
+    bool ok = attempt(body, lookup, &err);
+    pthread_mutex_unlock(&lock);
+    if (!ok)
+        raise_again(&err);
+}
+
+static const ModelEntry *only_entry(void)
+{
+    const ModelEntry *only = NULL;
+    for (const ModelEntry *entry = entries; entry; entry = entry->next) {
+        if (entry->state != MODEL_READY && entry->state != MODEL_LOADING)
+            continue;
+        require(!only, "'model' is missing, and there are several, such as '%s' and '%s'",
+                only->name, entry->name);
+        only = entry;
+    }
+    if (!only)
+        raise_error(ERR_NOT_FOUND, "no model is loaded");
+    return only;
+}
+
+static const ModelEntry *named_entry(const char *name)
+{
+    const ModelEntry *entry = dict_get(&entries_by_name, name);
+    if (entry && entry->state != MODEL_GONE)
+        return entry;
+    Suggestions suggestions = {name};
+    for (entry = entries; entry; entry = entry->next)
+        if (entry->state != MODEL_GONE)
+            suggestions_offer(&suggestions, entry->name);
+    raise_error(ERR_NOT_FOUND, "there is no model '%s'%s", name, suggestions_phrase(&suggestions));
+}
+
+static void find(void *context)
+{
+    Lookup *lookup = context;
+    const ModelEntry *entry = lookup->name ? named_entry(lookup->name) : only_entry();
+    if (entry->state == MODEL_LOADING)
+        raise_coded(ERR_UNAVAILABLE, "not_ready", "model '%s' is still loading", entry->name);
+    if (entry->state == MODEL_FAILED)
+        raise_coded(ERR_UNAVAILABLE, "not_ready", "model '%s' failed to load; see the log",
+                    entry->name);
+    if (entry->state == MODEL_UNLOADED)
+        raise_error(ERR_NOT_FOUND, "model '%s' is not loaded", entry->name);
+    for (int i = entry->version_count - 1; i >= 0; i--) {
+        if (!lookup->version || strcmp(entry->versions[i]->version, lookup->version) == 0) {
+            lookup->found = served_retain(entry->versions[i]);
+            return;
+        }
+    }
+    raise_error(ERR_NOT_FOUND, "model '%s' has no version '%s' loaded; its highest is '%s'",
+                entry->name, lookup->version, entry->versions[entry->version_count - 1]->version);
+}
+
+ServedModel *registry_find(Arena *arena, const char *name, const char *version)
+{
+    Lookup lookup = {arena, name, version};
+    under_lock(find, &lookup);
+    return served_hold(arena, lookup.found);
+}
+
+static void list(void *context)
+{
+    Lookup *lookup = context;
+    for (const ModelEntry *entry = entries; entry; entry = entry->next)
+        if (!lookup->name || strcmp(entry->name, lookup->name) == 0)
+            for (int i = 0; i < entry->version_count; i++)
+                vec_push(lookup->arena, &lookup->list,
+                         served_hold(lookup->arena, served_retain(entry->versions[i])));
+}
+
+ServedModels registry_list(Arena *arena, const char *name)
+{
+    Lookup lookup = {arena, name};
+    under_lock(list, &lookup);
+    return lookup.list;
+}
+
+static void list_statuses(void *context)
+{
+    Lookup *lookup = context;
+    for (const ModelEntry *entry = entries; entry; entry = entry->next) {
+        const char *reason =
+            *entry->reason ? arena_printf(lookup->arena, "%s", entry->reason) : NULL;
+        if (entry->state != MODEL_GONE)
+            vec_push(lookup->arena, &lookup->statuses,
+                     (ModelStatus){entry->name, entry->state, reason});
+    }
+}
+
+ModelStatuses registry_statuses(Arena *arena)
+{
+    Lookup lookup = {arena};
+    under_lock(list_statuses, &lookup);
+    return lookup.statuses;
+}
+
+static void find_or_add(void *context)
+{
+    Lookup *lookup = context;
+    lookup->entry = dict_get(&entries_by_name, lookup->name);
+    if (lookup->entry)
+        return;
+    ModelEntry *entry = ARENA_NEW(&forever, ModelEntry, 1), **link = &entries;
+    entry->name = arena_printf(&forever, "%s", lookup->name);
+    /* A version's count of pending requests bounds the queue, and a config may raise that. */
+    entry->lane = (Lane){arena_printf(&forever, "model '%s'", entry->name), (int)pool_size(),
+                         (int)settings.max_connections};
+    dict_put(&forever, &entries_by_name, entry->name, entry);
+    while (*link && strcmp((*link)->name, entry->name) < 0)
+        link = &(*link)->next;
+    entry->next = *link;
+    *link = lookup->entry = entry;
+}
+
+ModelEntry *registry_entry(const char *name)
+{
+    Lookup lookup = {.name = name};
+    under_lock(find_or_add, &lookup);
+    return lookup.entry;
+}
+
+void registry_adopt(ModelEntry *entry, ServedModel *served)
+{
+    KeptStats *kept = entry->stats;
+    while (kept && kept->version != served->number)
+        kept = kept->next;
+    if (!kept) {
+        kept = ARENA_NEW(&forever, KeptStats, 1);
+        kept->version = served->number;
+        kept->next = entry->stats;
+        entry->stats = kept;
+    }
+    served->name = entry->name;
+    served->lane = &entry->lane;
+    served->stats = &kept->stats;
+}
+
+void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state)
+{
+    ServedModel **fresh = NULL;
+    if (versions.count > 0 && !(fresh = mem_zeroed((size_t)versions.count, sizeof(ServedModel *))))
+        raise_error(ERR_NO_MEMORY, "out of memory");
+    for (int i = 0; i < versions.count; i++)
+        fresh[i] = served_retain(versions.items[i]);
+
+    pthread_mutex_lock(&lock);
+    ServedModel **old = entry->versions;
+    int old_count = entry->version_count;
+    entry->versions = fresh;
+    entry->version_count = versions.count;
+    entry->state = state;
+    entry->reason[0] = '\0';
+    pthread_mutex_unlock(&lock);
+
+    for (int i = 0; i < old_count; i++)
+        served_release(old[i]);
+    mem_free(old);
+}
+
+void registry_report_failure(ModelEntry *entry, const char *reason)
+{
+    pthread_mutex_lock(&lock);
+    snprintf(entry->reason, sizeof entry->reason, "%s", reason);
+    if (entry->version_count == 0)
+        entry->state = MODEL_FAILED;
+    pthread_mutex_unlock(&lock);
+}
+
+ModelState registry_state(const ModelEntry *entry)
+{
+    return entry->state;
+}
+
+void registry_clear(void)
+{
+    for (ModelEntry *entry = entries; entry; entry = entry->next)
+        registry_publish(entry, (ServedModels){0}, MODEL_GONE);
+}
