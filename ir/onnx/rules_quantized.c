@@ -2,7 +2,7 @@
  * DequantizeLinear and QuantizeLinear, so the passes that speed up QDQ models serve them too. */
 #include "ir/onnx/node.h"
 #include "ir/ops/algebra.h"
-#include "ir/ops/integer_product.h"
+#include "ir/ops/channels_last.h"
 #include "ir/ops/quantize.h"
 
 /* A tensor input that its scale and zero point follow. */
@@ -74,7 +74,7 @@ static Expr *move_channels(Builder *b, Expr *x, bool to_last)
     int64_t perm[MAX_RANK];
     int rank = x->type.shape.rank;
     require(rank >= 3, "with channels_last, the input needs a known rank of 3 or more");
-    channels_permutation(perm, rank, to_last);
+    (to_last ? perm_to_channels_last : perm_to_channels_first)(rank, perm);
     return ir_transpose(b, x, perm, rank);
 }
 

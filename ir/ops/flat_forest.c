@@ -54,7 +54,7 @@ static void place_node(Flattener *f, uint32_t place, TreeLink link)
     }
     const Branch *branch = &f->forest->branches[link];
     node[FLAT_KEY] = threshold_key(branch);
-    node[FLAT_COLUMN] = column_of(f, branch);
+    node[FLAT_COLUMN] = column_of(f, branch) * FLAT_WALKS;
     node[FLAT_CHILD] = (uint32_t)link * FLAT_PAIR_WORDS;
 }
 

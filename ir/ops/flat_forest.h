@@ -13,6 +13,9 @@
 
 enum { FLAT_KEY = 0, FLAT_COLUMN = 2, FLAT_CHILD = 4, FLAT_PAIR_WORDS = 6 };
 
+/* So many rows' keys are interleaved, and a node's column is multiplied by it beforehand. */
+enum { FLAT_WALKS = 10 };
+
 typedef struct {
     uint32_t feature;
     uint32_t missing_key;

@@ -3,6 +3,7 @@
 
 #include "ir/convert.h"
 #include "ir/evaluate.h"
+#include "ir/ops/channels_last.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/quantize.h"
@@ -37,24 +38,13 @@ static bool convolves(const Op *op)
     return ((const Signature *)op->data)->convolves;
 }
 
-void channels_permutation(int64_t perm[MAX_RANK], int rank, bool to_last)
-{
-    perm[0] = 0;
-    for (int axis = 1; axis < rank; axis++)
-        perm[axis] = to_last ? axis % (rank - 1) + 1 : axis == 1 ? rank - 1 : axis - 1;
-}
-
 /* A shape with its channels moved, if the attributes ask for channels last. */
 static Shape moved_channels(const Attrs *attrs, const Shape *shape, bool to_last)
 {
-    Shape moved = *shape;
     if (shape->rank < 3 || !attr_int(attrs, "channels_last", 0))
-        return moved;
-    int64_t perm[MAX_RANK];
-    channels_permutation(perm, shape->rank, to_last);
-    for (int axis = 0; axis < shape->rank; axis++)
-        moved.dims[axis] = shape->dims[perm[axis]];
-    return moved;
+        return *shape;
+    return to_last ? shape_channels_last(shape) : shape_channels_first(shape);
+    return to_last ? shape_channels_last(shape) : shape_channels_first(shape);
 }
 
 Window product_window(const Expr *call)
@@ -104,9 +94,7 @@ static void check_parameter(const Infer *call, int arg, const Shape *product)
 static const void *conv_prepare(Arena *arena, const Op *op, const Attrs *attrs)
 {
     (void)op;
-    Attrs plain = {attrs->items, attrs->count};
-    const Attrs *kept = arena_copy(arena, &plain, 1, sizeof plain);
-    return op_check_attrs(arena, OP(Conv), attrs_without(arena, kept, "channels_last"));
+    return op_check_attrs(arena, OP(Conv), attrs_without(arena, attrs, "channels_last"));
 }
 
 static const Op *float_op(const Op *op)
@@ -143,7 +131,7 @@ static void product_infer(const Infer *call)
 static void move_channels(const Tensor *to, const Tensor *from, bool to_last)
 {
     int64_t perm[MAX_RANK], dense[MAX_RANK], strides[MAX_RANK];
-    channels_permutation(perm, from->shape.rank, to_last);
+    (to_last ? perm_to_channels_last : perm_to_channels_first)(from->shape.rank, perm);
     shape_strides(&from->shape, dense);
     for (int axis = 0; axis < from->shape.rank; axis++)
         strides[axis] = dense[perm[axis]];

@@ -26,6 +26,3 @@ Expr *product_arg(const Expr *call, ProductRole role);
 
 /* Of a ConvInteger or a QLinearConv, whichever axis its channels are on. */
 Window product_window(const Expr *call);
-
-/* From [N, C, ...] to [N, ..., C], or back. */
-void channels_permutation(int64_t perm[MAX_RANK], int rank, bool to_last);

@@ -22,3 +22,15 @@ static inline Quantization quantization_of_range(float low, float high)
 
 /* Rounds floats in place to what a narrower type holds. Any other type changes nothing. */
 void round_to_type(DType dtype, float *values, int64_t count);
+
+/* Calls between float32 and bytes, with one float32 scale for the whole tensor. */
+bool is_plain_quantize(const Expr *e);
+bool is_plain_dequantize(const Expr *e);
+
+/* An operand that is [outer, 1, run] against a result that is [outer, repeats, run]. */
+typedef struct {
+    int64_t repeats, run;
+} ByteBroadcast;
+
+/* False if the static `operand` does not broadcast in that way. */
+bool byte_broadcast(const Shape *result, const Shape *operand, ByteBroadcast *broadcast);

@@ -13,6 +13,7 @@ static const Pass *pass_at(PassPhase phase, size_t index)
     const Pass *const at_load[] = {
         PASS(simplify_inference), PASS(lower_bias),       PASS(widen_halves),
         PASS(transpose_matmul), /* before folding, which would copy a transposed weight */
+        PASS(quantized_products), /* likewise; it would make floats of quantized weights */
         PASS(fold_constants),     PASS(eliminate_common), PASS(recompose_activations),
         PASS(recompose_norms),    PASS(eliminate_dead),
     };
@@ -31,6 +32,7 @@ static const Pass *pass_at(PassPhase phase, size_t index)
         PASS(fold_scales),
         PASS(layout),
         PASS(fold_constants),
+        PASS(quantized_elementwise),
         PASS(fuse),
     };
     // clang-format on

@@ -1,0 +1,538 @@
+#include "runtime/kernels/int8.h"
+
+#include "runtime/kernels/isa/vec.h"
+
+#if defined(ISA_avx2)
+#include <cpuid.h>
+#elif defined(ISA_neon)
+#include <sys/auxv.h>
+#endif
+
+#define VECTORS (VEC_REGISTERS / 8)
+#define PANEL ((size_t)VECTORS * VEC_LANES)
+#define VEC_BYTES sizeof(vi)
+/* Widened operands take twice the registers. */
+#define WIDENING_ROWS (VEC_REGISTERS == 32 ? 5 : 4)
+
+typedef int16_t vs __attribute__((vector_size(VEC_BYTES)));
+typedef uint16_t vus __attribute__((vector_size(VEC_BYTES)));
+typedef uint8_t lane_bytes __attribute__((vector_size(VEC_LANES)));
+
+/* Adding it leaves a float's nearest integer, ties to even, in its low bits. */
+static const float ROUNDER = 0x1.8p23F;
+
+VEC_INLINE vu vu_load(const void *p)
+{
+    vu v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+VEC_INLINE void vu_store(void *p, vu v)
+{
+    memcpy(p, &v, sizeof v);
+}
+
+VEC_INLINE vu vu_repeat(const uint8_t *four_bytes)
+{
+    uint32_t word;
+    memcpy(&word, four_bytes, sizeof word);
+    return word + (vu){0};
+}
+
+VEC_INLINE vf vf_of(vu v)
+{
+    return __builtin_convertvector((vi)v, vf);
+}
+
+/* One byte to a lane, for the first n lanes. */
+VEC_INLINE vu load_bytes(const uint8_t *p, size_t n)
+{
+#if defined(ISA_avx512)
+    return (vu)_mm512_cvtepu8_epi32(n == VEC_LANES
+                                        ? _mm_loadu_si128((const void *)p)
+                                        : _mm_maskz_loadu_epi8((__mmask16)((1U << n) - 1), p));
+#else
+    uint8_t copy[VEC_LANES] = {0};
+    if (n < VEC_LANES)
+        p = memcpy(copy, p, n % VEC_LANES);
+#if defined(ISA_avx2)
+    return (vu)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)p));
+#else
+    lane_bytes bytes;
+    memcpy(&bytes, p, sizeof bytes);
+    return __builtin_convertvector(bytes, vu);
+#endif
+#endif
+}
+
+/* The low byte of the first n lanes. */
+VEC_INLINE void store_bytes(uint8_t *p, vu v, size_t n)
+{
+#if defined(ISA_avx512)
+    __m128i bytes = _mm512_cvtepi32_epi8((__m512i)v);
+    if (n < VEC_LANES) {
+        _mm_mask_storeu_epi8(p, (__mmask16)((1U << n) - 1), bytes);
+        return;
+    }
+#elif defined(ISA_avx2)
+    __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
+    __m128i bytes =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+#else
+    lane_bytes bytes = __builtin_convertvector(v, lane_bytes);
+#endif
+    if (n == VEC_LANES)
+        memcpy(p, &bytes, VEC_LANES);
+    else
+        memcpy(p, &bytes, n % VEC_LANES);
+}
+
+/* Multiplies int16s, and adds each two neighbours. */
+VEC_INLINE vu multiply_pairs(vu a, vu b)
+{
+#if defined(ISA_avx512)
+    return (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(ISA_avx2)
+    return (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(ISA_neon)
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (vu)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#else
+    return (vu)(((vi)(a << 16) >> 16) * ((vi)(b << 16) >> 16) + ((vi)a >> 16) * ((vi)b >> 16));
+#endif
+}
+
+/* The dot-product instructions are extensions that this file is not compiled for. */
+#if defined(ISA_avx512)
+#define DOT_FOURS(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define SETTLE(sum) __asm__("" : "+v"(sum))
+#elif defined(ISA_avx2)
+#define DOT_FOURS(sum, a, b) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#define SETTLE(sum) __asm__("" : "+x"(sum))
+#elif defined(ISA_neon)
+#define DOT_FOURS(sum, a, b) \
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
+#define SETTLE(sum) __asm__("" : "+w"(sum))
+#else
+#define DOT_FOURS(sum, a, b) (void)(a)
+#define SETTLE(sum) __asm__("" : "+m"(sum))
+#endif
+
+static bool has_dot(void)
+{
+#if defined(ISA_avx512)
+    return __builtin_cpu_supports("avx512vnni");
+#elif defined(ISA_avx2)
+    enum { AVX_VNNI = 1 << 4 };
+    unsigned features, unused;
+    return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & AVX_VNNI;
+#elif defined(ISA_neon)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+
+#define EACH(i, count) \
+    UNROLL             \
+    for (size_t i = 0; i < (count); i++)
+
+/* A widened row holds bytes 0 and 2 of each four, and then bytes 1 and 3 of each. SETTLE keeps the
+ * compiler from regrouping the additions, which would take registers that there are not. */
+VEC_INLINE void tile_of(const Int8Tile *t, size_t rows, size_t vectors, bool dot)
+{
+    vu sum[INT8_MAX_ROWS][VECTORS];
+    EACH(r, rows) EACH(v, vectors) sum[r][v] = (vu){0};
+    const size_t depth = t->depth, stride = t->a_stride, step = t->prefetch_step;
+    const size_t halves = dot ? 1 : 2;
+    const int8_t *b = t->b;
+    uintptr_t prefetch = t->prefetch;
+    for (const uint8_t *a = t->a, *end = a + depth; a < end; a += 4, b += vectors * VEC_BYTES) {
+        // NOLINTBEGIN(performance-no-int-to-ptr): the address may lie outside any object
+        __builtin_prefetch((const void *)prefetch, 0, 2);
+        if (vectors * VEC_BYTES > 128)
+            __builtin_prefetch((const void *)(prefetch + 64), 0, 2);
+        // NOLINTEND(performance-no-int-to-ptr)
+        prefetch += step;
+        EACH(half, halves)
+        {
+            vu weights[VECTORS];
+            EACH(v, vectors)
+            {
+                vu bytes = vu_load(b + v * VEC_BYTES);
+                weights[v] = dot ? bytes : (vu)((vs)(half ? (vus)bytes : (vus)bytes << 8) >> 8);
+            }
+            EACH(r, rows)
+            {
+                vu x = vu_repeat(a + r * stride + half * depth);
+                EACH(v, vectors)
+                {
+                    vu total = sum[r][v];
+                    if (dot) {
+                        DOT_FOURS(total, x, weights[v]);
+                    } else {
+                        total += multiply_pairs(x, weights[v]);
+                        SETTLE(total);
+                    }
+                    sum[r][v] = total;
+                }
+            }
+        }
+    }
+    int32_t *sums = t->sums;
+    EACH(r, rows) EACH(v, vectors) vu_store(sums + r * INT8_MAX_PANEL + v * VEC_LANES, sum[r][v]);
+}
+
+#define TILE_CASE(rows, vectors)                                         \
+    case (vectors)*8 + (rows):                                           \
+        if ((vectors) <= VECTORS && (dot || (rows) <= WIDENING_ROWS))    \
+            tile_of(t, rows, (vectors) <= VECTORS ? (vectors) : 1, dot); \
+        break;
+#define TILE_CASES(v) \
+    TILE_CASE(1, v) TILE_CASE(2, v) TILE_CASE(3, v) TILE_CASE(4, v) TILE_CASE(5, v) TILE_CASE(6, v)
+
+VEC_INLINE void any_tile(const Int8Tile *t, bool dot)
+{
+    switch (t->width / VEC_LANES * 8 + t->rows) {
+        TILE_CASES(1) TILE_CASES(2) TILE_CASES(3) TILE_CASES(4) default : break;
+    }
+}
+
+static void dot_tile(const Int8Tile *t)
+{
+    any_tile(t, true);
+}
+
+static void widening_tile(const Int8Tile *t)
+{
+    any_tile(t, false);
+}
+
+static int32_t prepare(uint8_t *to, const uint8_t *from, size_t depth, uint8_t flip, size_t growth,
+                       bool sums)
+{
+    const uint32_t flips = flip * 0x01010101U, low_bytes = 0x00FF00FF;
+    vu total = {0};
+    for (size_t at = 0; at < depth; at += VEC_BYTES) {
+        size_t n = size_min((depth - at) / 4, VEC_LANES);
+        vu bytes = (vu)vf_load_n((const float *)(from + at), n) ^ flips;
+        vu even = bytes & low_bytes, odd = bytes >> 8 & low_bytes;
+        vf_store_n((float *)(to + at), (vf)(growth == 2 ? even : bytes), n);
+        if (growth == 2)
+            vf_store_n((float *)(to + depth + at), (vf)odd, n);
+        if (sums)
+            total += multiply_pairs(even + odd, (vu)vi_first(n) & 0x00010001);
+    }
+    uint32_t sum = 0;
+    for (size_t lane = 0; lane < VEC_LANES && sums; lane++)
+        sum += total[lane];
+    return (int32_t)sum;
+}
+
+static void copy_runs(uint8_t *to, size_t to_step, const uint8_t *from, size_t from_step,
+                      size_t bytes, size_t count)
+{
+    size_t whole = bytes / VEC_BYTES * VEC_BYTES, rest = bytes - whole;
+    for (size_t i = 0; i < count; i++) {
+        uint8_t *target = to + i * to_step;
+        const uint8_t *source = from + i * from_step;
+        for (size_t at = 0; at < whole; at += VEC_BYTES)
+            vu_store(target + at, vu_load(source + at));
+        if (!rest)
+            continue;
+#if defined(ISA_avx512)
+        vu_store(target + whole, (vu)_mm512_maskz_loadu_epi8((1ULL << rest) - 1, source + whole));
+#else
+        memcpy(target + whole, source + whole, rest);
+#endif
+    }
+}
+
+static void pack_panel(int8_t *panel, int32_t *sums, const uint8_t *b, size_t k_stride, size_t k,
+                       size_t columns, uint8_t flip)
+{
+    size_t width = round_up(columns, VEC_LANES);
+    for (size_t j = 0; j < columns; j += VEC_LANES) {
+        size_t n = size_min(columns - j, VEC_LANES);
+        vu total = {0};
+        for (size_t i = 0; i < k; i += 4) {
+            vu four = {0};
+            EACH(part, 4U)
+            if (i + part < k) {
+                vu bytes = load_bytes(b + (i + part) * k_stride + j, n) ^ flip;
+                four |= bytes << 8 * part;
+                total += (vu)((vi)(bytes << 24) >> 24);
+            }
+            vu_store(panel + i * width + j * 4, four);
+        }
+        vu_store(sums + j, total);
+    }
+}
+
+VEC_INLINE vf vf_byte_range(vf x)
+{
+    return vf_min(vf_max(x, vf_zero()), vf_set(255));
+}
+
+/* The definition, in float64. */
+static __attribute__((noinline)) vu requantize_exactly(vu sums, vf multipliers, int32_t zero_point,
+                                                       uint8_t flip)
+{
+    vu bytes;
+    double shift = flip;
+    for (size_t lane = 0; lane < VEC_LANES; lane++) {
+        double value = (double)(int32_t)sums[lane] * multipliers[lane] + (zero_point - shift);
+        bytes[lane] = (uint32_t)(rint(fmin(fmax(value, -shift), 255 - shift)) + shift);
+    }
+    return bytes;
+}
+
+VEC_INLINE bool vi_any(vi mask)
+{
+#if defined(ISA_avx512)
+    return _mm512_movepi32_mask((__m512i)mask) != 0;
+#elif defined(ISA_avx2)
+    return _mm256_movemask_ps((__m256)mask) != 0;
+#else
+    int32_t any = 0;
+    EACH(lane, (size_t)VEC_LANES) any |= mask[lane];
+    return any != 0;
+#endif
+}
+
+/* float32 is within 2^-14 of the true value, so it rounds the same way unless it is near a tie. */
+VEC_INLINE vu requantize(vu sums, vf multipliers, const ByteCode *code)
+{
+    vf value = vf_byte_range(vf_fma(vf_of(sums), multipliers, vf_set((float)code->zero_point)));
+    vf shifted = value + ROUNDER;
+    if (__builtin_expect(vi_any(vf_abs(value - (shifted - ROUNDER)) > 0.5F - 0x1p-14F), 0))
+        return requantize_exactly(sums, multipliers, code->zero_point, code->flip);
+    return (vu)shifted;
+}
+
+VEC_INLINE void store_result(const Int8Output *out, Int8Target target, size_t at, vu sums,
+                             vf multipliers, size_t n)
+{
+    if (target == INT8_TO_BYTES)
+        store_bytes((uint8_t *)out->data + at,
+                    requantize(sums, multipliers, &out->code) ^ out->code.flip, n);
+    else
+        vf_store_n((float *)out->data + at,
+                   target == INT8_TO_FLOAT ? vf_of(sums) * multipliers : (vf)sums, n);
+}
+
+VEC_INLINE void finish_columns(const Int8Output *out, const Int8Sums *s, Int8Target target,
+                               size_t j, size_t n)
+{
+    size_t column = s->column + j;
+    vu offsets = vu_load(out->offset + column);
+    vf multipliers = vf_load(out->multiplier + column);
+    for (size_t r = 0; r < s->rows; r++) {
+        vu sums = vu_load(s->sums + r * INT8_MAX_PANEL + j) + offsets;
+        if (out->b_zero)
+            sums -= vu_load(out->b_zero + column) * (uint32_t)s->row_sums[r];
+        store_result(out, target, (s->row + r) * out->stride + column, sums, multipliers, n);
+    }
+}
+
+/* Its arguments are copies, which the stores of bytes cannot change. */
+VEC_INLINE void finish_as(Int8Output out, Int8Sums s, Int8Target target)
+{
+    size_t j = 0;
+    for (; j + VEC_LANES <= s.columns; j += VEC_LANES)
+        finish_columns(&out, &s, target, j, VEC_LANES);
+    if (j < s.columns)
+        finish_columns(&out, &s, target, j, s.columns - j);
+}
+
+static void finish(const Int8Output *out, const Int8Sums *sums)
+{
+    if (out->target == INT8_TO_BYTES)
+        finish_as(*out, *sums, INT8_TO_BYTES);
+    else if (out->target == INT8_TO_FLOAT)
+        finish_as(*out, *sums, INT8_TO_FLOAT);
+    else
+        finish_as(*out, *sums, INT8_TO_INT32);
+}
+
+/* `pixels` pixels from the one at `first`, in n channels. */
+VEC_INLINE void depthwise_block(const Int8Depthwise *d, const Int8Output *out, size_t first,
+                                size_t pixels, size_t channel, size_t n, bool flips)
+{
+    size_t width = round_up(d->channels, VEC_LANES);
+    vu sum[4];
+    EACH(p, pixels) sum[p] = vu_load(out->offset + channel);
+    for (size_t tap = 0; tap < d->tap_count; tap++) {
+        const uint8_t *x = d->taps[tap] + first * d->pixel_step + channel;
+        vu weights = vu_load(d->weights + tap * width + channel);
+        EACH(p, pixels)
+        sum[p] +=
+            multiply_pairs(load_bytes(x + p * d->pixel_step, n) ^ (flips ? INT8_SIGN : 0), weights);
+    }
+    vf multipliers = vf_load(out->multiplier + channel);
+    EACH(p, pixels)
+    store_result(out, out->target, (d->row + first + p) * out->stride + channel, sum[p],
+                 multipliers, n);
+}
+
+VEC_INLINE void depthwise_pixels(const Int8Depthwise *d, const Int8Output *out, size_t first,
+                                 size_t pixels, bool flips)
+{
+    size_t channel = 0;
+    for (; channel + VEC_LANES <= d->channels; channel += VEC_LANES)
+        depthwise_block(d, out, first, pixels, channel, VEC_LANES, flips);
+    if (channel < d->channels)
+        depthwise_block(d, out, first, pixels, channel, d->channels - channel, flips);
+}
+
+VEC_INLINE void depthwise_as(Int8Depthwise d, Int8Output out, bool flips)
+{
+    if (d.pixels < 4) {
+        for (size_t first = 0; first < d.pixels; first++)
+            depthwise_pixels(&d, &out, first, 1, flips);
+        return;
+    }
+    for (size_t first = 0; first < d.pixels; first += 4)
+        depthwise_pixels(&d, &out, size_min(first, d.pixels - 4), 4, flips);
+}
+
+static void depthwise(const Int8Depthwise *d, const Int8Output *out)
+{
+    if (d->flip)
+        depthwise_as(*d, *out, true);
+    else
+        depthwise_as(*d, *out, false);
+}
+
+/* Runs the statement, which sees `at` and `n`, on whole vectors and then on what is left. */
+#define EACH_VECTOR(count, statement)                        \
+    do {                                                     \
+        size_t at = 0;                                       \
+        for (; at + VEC_LANES <= (count); at += VEC_LANES) { \
+            const size_t n = VEC_LANES;                      \
+            statement;                                       \
+        }                                                    \
+        const size_t n = (count)-at;                         \
+        if (n)                                               \
+            statement;                                       \
+    } while (0)
+
+static void range(const float *x, size_t count, float *low, float *high)
+{
+    vf least[4], most[4];
+    EACH(i, 4U)
+    {
+        least[i] = vf_set(*low);
+        most[i] = vf_set(*high);
+    }
+    for (size_t at = 0; at < count;) {
+        bool whole = count - at >= (size_t)4 * VEC_LANES;
+        EACH(i, 4U)
+        {
+            size_t n = whole ? VEC_LANES : size_min(count - at, VEC_LANES);
+            vf v = whole ? vf_load(x + at) : vf_load_n(x + at, n);
+            least[i] = vf_min(v, least[i]);
+            most[i] = vf_max(v, most[i]);
+            at += n;
+        }
+    }
+    *low = -vf_largest(-vf_min(vf_min(least[0], least[1]), vf_min(least[2], least[3])));
+    *high = vf_largest(vf_max(vf_max(most[0], most[1]), vf_max(most[2], most[3])));
+}
+
+VEC_INLINE vu quantized(vf x, ByteCode code)
+{
+    float zero = (float)code.zero_point;
+    vf steps = vf_min(vf_max(x / code.scale, vf_set(-zero)), vf_set(255 - zero));
+    return (vu)(steps + ROUNDER) + (uint32_t)(code.zero_point ^ code.flip);
+}
+
+/* The empty statement keeps the product from being fused into a sum, which would round otherwise.
+ */
+VEC_INLINE vf dequantized(vu bytes, ByteCode code)
+{
+    vf x = vf_of((bytes ^ code.flip) - (uint32_t)code.zero_point) * code.scale;
+    SETTLE(x);
+    return x;
+}
+
+static void quantize(uint8_t *y, const float *x, size_t count, ByteCode code)
+{
+    EACH_VECTOR(count, store_bytes(y + at, quantized(vf_load_n(x + at, n), code), n));
+}
+
+static void dequantize(float *y, const uint8_t *x, size_t count, ByteCode code)
+{
+    EACH_VECTOR(count, vf_store_n(y + at, dequantized(load_bytes(x + at, n), code), n));
+}
+
+VEC_INLINE vu combined(const Int8Binary *op, vu a, vu b)
+{
+    vf left = dequantized(a, op->a), right = dequantized(b, op->b);
+    return quantized(op->multiplies ? left * right : left + right, op->y);
+}
+
+static void binary(const Int8Binary *given, uint8_t *y, const uint8_t *a, const uint8_t *b,
+                   size_t count)
+{
+    const Int8Binary op = *given;
+    const vu repeated = *b + (vu){0};
+    EACH_VECTOR(count, store_bytes(y + at,
+                                   combined(&op, load_bytes(a + at, n),
+                                            op.b_repeats ? repeated : load_bytes(b + at, n)),
+                                   n));
+}
+
+/* A byte shuffle reads a table of 16, so the vector code reads all 16 of those and then
+ * chooses among them by the high bits. */
+static void look_up(uint8_t *y, const uint8_t *x, size_t count, const uint8_t table[256])
+{
+    size_t at = 0;
+#if defined(ISA_avx512)
+    __m512i parts[16];
+    EACH(part, 16U)
+    parts[part] = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(table + 16 * part)));
+    for (; at + VEC_BYTES <= count; at += VEC_BYTES) {
+        vu bytes = vu_load(x + at);
+        __m512i low = (__m512i)(bytes & 0x0F0F0F0F), high = (__m512i)(bytes >> 4 & 0x0F0F0F0F),
+                found[8];
+        __mmask64 odd = _mm512_movepi8_mask(_mm512_slli_epi16(high, 7));
+        EACH(pair, 8U)
+        found[pair] = _mm512_mask_shuffle_epi8(_mm512_shuffle_epi8(parts[2 * pair], low), odd,
+                                               parts[2 * pair + 1], low);
+        EACH(bit, 3U)
+        {
+            odd = _mm512_movepi8_mask((__m512i)((vu)high << (6 - bit)));
+            const size_t pairs = 4 >> bit;
+            EACH(pair, pairs)
+            found[pair] = _mm512_mask_blend_epi8(odd, found[2 * pair], found[2 * pair + 1]);
+        }
+        vu_store(y + at, (vu)found[0]);
+    }
+#endif
+    for (; at < count; at++)
+        y[at] = table[x[at]];
+}
+
+const Int8Kernels ISA_NAME(int8_kernels) = {
+    .lanes = VEC_LANES,
+    .panel = PANEL,
+    .widening = {WIDENING_ROWS, 2, false, widening_tile},
+#if defined(ISA_neon)
+    .dot = {INT8_MAX_ROWS, 1, true, dot_tile},
+#else
+    .dot = {INT8_MAX_ROWS, 1, false, dot_tile},
+#endif
+    .has_dot = has_dot,
+    .prepare = prepare,
+    .copy_runs = copy_runs,
+    .pack_panel = pack_panel,
+    .finish = finish,
+    .depthwise = depthwise,
+    .range = range,
+    .quantize = quantize,
+    .dequantize = dequantize,
+    .binary = binary,
+    .look_up = look_up,
+};

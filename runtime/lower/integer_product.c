@@ -1,0 +1,401 @@
+/* The quantized matrix products and convolutions. Each is some parts of one size: the matrices of
+ * a batch, or a convolution's groups. A constant B is packed once, and any other in each run. */
+#include "ir/ops/integer_product.h"
+
+#include "runtime/kernels/int8_gemm.h"
+#include "runtime/lower/bytes.h"
+#include "runtime/lower/move.h"
+#include "runtime/lower/tail.h"
+#include "runtime/threads/pool.h"
+
+enum {
+    A_BLOCK_BYTES = 96 * 1024,
+    MAX_TASK_ROWS = 40 * INT8_MAX_ROWS,
+    TASKS_PER_WORKER = 4,
+    PARALLEL_MULTIPLIES = 1 << 20,
+};
+
+typedef struct {
+    size_t parts;
+    Int8Factor factor;
+} Factors;
+
+typedef struct {
+    const Int8Multiplier *multiplier;
+    Factors b;
+    size_t m, a_stride, y_stride;
+    size_t a_step, y_step, parameter_step; /* from part to part, in elements */
+    const Int8Windows *windows;
+    const int8_t *packed;             /* if B is constant */
+    const int32_t *depthwise_weights; /* or NULL; the sum of each channel's follows them */
+    Int8Target target;
+    Tail *tail;
+
+    CodeSlots a_code, y_code;
+    bool varies[PRODUCT_ROLES]; /* from column to column */
+    int slots[PRODUCT_ROLES], result, packing, tables, scratch;
+
+    size_t height, width, down, across, scratch_bytes;
+    bool is_parallel;
+} Product;
+
+typedef struct {
+    const Product *p;
+    void *const *operands;
+    const int8_t *packed;
+    bool has_b_zero;
+} Job;
+
+static size_t part_bytes(const Factors *b)
+{
+    return int8_packed_bytes(b->factor.k, b->factor.n);
+}
+
+static void pack_part(const Factors *b, size_t part, const uint8_t *plain, int8_t *packed)
+{
+    int8_pack(packed + part * part_bytes(b), plain + part * b->factor.k * b->factor.n, &b->factor);
+}
+
+static void pack_factors(const void *params, const Tensor *original, void *packed)
+{
+    const Factors *b = params;
+    for (size_t part = 0; part < b->parts; part++)
+        pack_part(b, part, original->data, packed);
+}
+
+static void unpack_factors(const void *params, const void *packed, Tensor *original)
+{
+    const Factors *b = params;
+    for (size_t part = 0; part < b->parts; part++)
+        int8_unpack((uint8_t *)original->data + part * b->factor.k * b->factor.n,
+                    (const int8_t *)packed + part * part_bytes(b), &b->factor);
+}
+
+static void pack_task(void *context, size_t part, size_t worker)
+{
+    (void)worker;
+    const Job *job = context;
+    pack_part(&job->p->b, part, job->operands[job->p->slots[PRODUCT_B]],
+              job->operands[job->p->packing]);
+}
+
+/* The three tables of an Int8Output, for each part. */
+typedef struct {
+    int32_t *offset, *b_zero;
+    float *multiplier;
+} Tables;
+
+static size_t table_length(const Product *p)
+{
+    return round_up(p->b.factor.n, int8_kernels()->lanes);
+}
+
+static Tables tables_of(const Job *job, size_t part)
+{
+    size_t length = table_length(job->p);
+    int32_t *first = (int32_t *)job->operands[job->p->tables] + 3 * part * length;
+    return (Tables){first, first + length, (float *)(first + 2 * length)};
+}
+
+/* Folds the zero points and the bias into one offset for each column. */
+static void fill_tables(Job *job, size_t part)
+{
+    const Product *p = job->p;
+    const size_t k = p->b.factor.k, n = p->b.factor.n, first = part * p->parameter_step;
+    const ByteCode a = code_at(&p->a_code, job->operands), y = code_at(&p->y_code, job->operands);
+    const float *scales = job->operands[p->slots[PRODUCT_B_SCALE]];
+    const uint8_t *zeros = p->depthwise_weights ? NULL : job->operands[p->slots[PRODUCT_B_ZERO]];
+    const uint32_t *bias = job->operands[p->slots[PRODUCT_BIAS]];
+    const size_t scale_step = p->varies[PRODUCT_B_SCALE], zero_step = p->varies[PRODUCT_B_ZERO],
+                 bias_step = p->varies[PRODUCT_BIAS];
+    const int32_t *sums = p->depthwise_weights
+                              ? p->depthwise_weights + k * table_length(p)
+                              : int8_column_sums(job->packed + part * part_bytes(&p->b), k, n);
+    const uint32_t a_zero =
+        (uint32_t)(p->depthwise_weights ? a.zero_point : int8_seen_zero(p->multiplier, a));
+    const size_t flip = p->depthwise_weights ? 0 : p->b.factor.flip;
+    Tables t = tables_of(job, part);
+    int32_t any_zero = 0;
+    for (size_t j = 0; j < n; j++) {
+        int32_t zero = (int8_t)((zeros ? zeros[(first + j) * zero_step] : 0) ^ flip);
+        uint32_t centred_sum = (uint32_t)sums[j] - (uint32_t)k * (uint32_t)zero;
+        t.offset[j] = (int32_t)((bias ? bias[(first + j) * bias_step] : 0) - a_zero * centred_sum);
+        t.multiplier[j] = scales ? a.scale * scales[(first + j) * scale_step] / y.scale : 1;
+        any_zero |= t.b_zero[j] = zero;
+    }
+    for (size_t j = n; j < table_length(p); j++)
+        t.multiplier[j] = 0;
+    job->has_b_zero |= any_zero != 0;
+}
+
+static void product_task(void *context, size_t task, size_t worker)
+{
+    const Job *job = context;
+    const Product *p = job->p;
+    size_t part = task / p->across / p->down, n = p->b.factor.n;
+    size_t row = task / p->across % p->down * p->height, column = task % p->across * p->width;
+    size_t element = p->target == INT8_TO_BYTES ? 1 : sizeof(float);
+    Tables t = tables_of(job, part);
+    BoundTail bound;
+    Int8Gemm g = {p->multiplier,
+                  p->b.factor.k,
+                  n,
+                  (const uint8_t *)job->operands[p->slots[PRODUCT_A]] + part * p->a_step,
+                  p->a_stride,
+                  p->windows,
+                  code_at(&p->a_code, job->operands),
+                  job->packed ? job->packed + part * part_bytes(&p->b) : NULL,
+                  {p->target, t.offset, job->has_b_zero ? t.b_zero : NULL, t.multiplier,
+                   code_at(&p->y_code, job->operands),
+                   (char *)job->operands[p->result] + part * p->y_step * element, p->y_stride},
+                  p->tail ? tail_bind(p->tail, job->operands, part, &bound) : NULL};
+    void *scratch = (char *)job->operands[p->scratch] + worker * p->scratch_bytes;
+    if (p->depthwise_weights)
+        int8_depthwise_row(&g, p->depthwise_weights, task, scratch);
+    else
+        int8_gemm_part(&g, row, size_min(p->height, p->m - row), column,
+                       size_min(p->width, n - column), scratch);
+}
+
+static void run_product(const void *params, void *const *operands)
+{
+    const Product *p = params;
+    Job job = {p, operands, p->packed};
+    if (operands[p->packing]) {
+        parallel_for_exact(p->b.parts, pack_task, &job);
+        job.packed = operands[p->packing];
+    }
+    for (size_t part = 0; part < p->b.parts; part++)
+        fill_tables(&job, part);
+    size_t tasks = p->b.parts * p->down * p->across;
+    if (p->is_parallel)
+        parallel_for(tasks, product_task, &job);
+    for (size_t task = 0; task < tasks && !p->is_parallel; task++)
+        product_task(&job, task, 0);
+}
+
+/* Rows are cut first where A is the larger operand, since each cut of the columns prepares it
+ * again. */
+static void divide_work(Product *p)
+{
+    size_t k = p->b.factor.k, n = p->b.factor.n, panel = int8_kernels()->panel,
+           tile = p->multiplier->rows;
+    p->is_parallel = pool_size() > 1 &&
+                     (double)(p->b.parts * size_max(p->m, 8)) * (double)n * (double)(k + 32) >=
+                         PARALLEL_MULTIPLIES;
+    if (p->depthwise_weights) {
+        p->height = p->windows->x.output;
+        p->down = p->m / p->height;
+        p->across = 1;
+        p->scratch_bytes = int8_depthwise_scratch(p->windows);
+        return;
+    }
+    size_t wanted = p->is_parallel ? divide_up(pool_size() * TASKS_PER_WORKER, p->b.parts) : 1;
+    size_t most =
+        size_min(size_max(A_BLOCK_BYTES / k / p->multiplier->growth, 10 * tile), MAX_TASK_ROWS);
+    size_t down = divide_up(p->m, most);
+    if (p->is_parallel && (p->m > n || n <= panel))
+        down = round_up(size_max(down, size_min(wanted, p->m / (4 * tile))), pool_size());
+    p->height = round_up(divide_up(p->m, down), tile);
+    p->down = divide_up(p->m, p->height);
+    size_t across =
+        p->m > n && p->down >= pool_size()
+            ? 1
+            : divide_up(p->windows ? size_min(wanted, pool_size() * p->down) : wanted, p->down);
+    p->width = round_up(divide_up(n, across), panel);
+    p->across = divide_up(n, p->width);
+    p->scratch_bytes = int8_gemm_scratch(p->multiplier, k, p->height);
+}
+
+/* The kernels take one zero point and scale for A, and one of each for B or for each column. */
+static bool suits_kernels(const Expr *call, int64_t columns)
+{
+    for (ProductRole role = 0; role < PRODUCT_ROLES; role++) {
+        const Expr *arg = product_arg(call, role);
+        if (!arg)
+            continue;
+        const Shape *shape = &arg->type.shape;
+        bool of_columns = role == PRODUCT_B_SCALE || role == PRODUCT_B_ZERO || role == PRODUCT_BIAS;
+        bool fits = role <= PRODUCT_B
+                        ? shape_count(shape) > 0
+                        : is_single(arg) || (of_columns && shape_count(shape) == columns &&
+                                             shape->dims[shape->rank - 1] == columns);
+        if (!fits || dtype_in(arg->type.dtype, HALF_TYPES))
+            return false;
+    }
+    return true;
+}
+
+static Product *product_new(Lowering *l, const Expr *call, Factors b)
+{
+    Product *p = ARENA_NEW(lower_arena(l), Product, 1);
+    p->multiplier = int8_multiplier();
+    p->b = b;
+    p->b.factor.flip = sign_flip(product_arg(call, PRODUCT_B)) ^ INT8_SIGN;
+    p->target = call->type.dtype == DT_I32   ? INT8_TO_INT32
+                : call->type.dtype == DT_F32 ? INT8_TO_FLOAT
+                                             : INT8_TO_BYTES;
+    return p;
+}
+
+static void add_step(Lowering *l, const Expr *call, Product *p, const char *kernel, Buffer *a,
+                     Buffer *y)
+{
+    static const ProductRole column_roles[] = {PRODUCT_B_SCALE, PRODUCT_B_ZERO, PRODUCT_BIAS};
+    const Expr *b = product_arg(call, PRODUCT_B);
+    size_t packed_bytes = p->b.parts * part_bytes(&p->b);
+    if (is_constant(b) && !p->depthwise_weights)
+        p->packed = lower_packed(
+            l, b, &(Packing){pack_factors, unpack_factors, &p->b, sizeof p->b, packed_bytes});
+    divide_work(p);
+    lower_step(l, kernel, run_product, p,
+               2.0 * (double)shape_count(&call->type.shape) * (double)p->b.factor.k);
+    p->slots[PRODUCT_A] = step_reads(l, a);
+    p->slots[PRODUCT_B] = step_reads_optional(l, is_constant(b) ? NULL : b);
+    for (size_t i = 0; i < COUNT_OF(column_roles); i++) {
+        const Expr *arg = product_arg(call, column_roles[i]);
+        p->slots[column_roles[i]] = step_reads_optional(l, arg);
+        p->varies[column_roles[i]] = !is_single(arg);
+    }
+    p->a_code = step_reads_code(l, product_arg(call, PRODUCT_A), product_arg(call, PRODUCT_A_SCALE),
+                                product_arg(call, PRODUCT_A_ZERO));
+    p->y_code = step_reads_code(l, call, product_arg(call, PRODUCT_Y_SCALE),
+                                product_arg(call, PRODUCT_Y_ZERO));
+    p->result = step_writes(l, y);
+    p->packing = is_constant(b) ? step_reads(l, NULL) : step_scratch(l, packed_bytes);
+    p->tables = step_scratch(l, p->b.parts * 3 * table_length(p) * sizeof(int32_t));
+    p->scratch = step_scratch(l, pool_size() * p->scratch_bytes);
+    if (p->tail)
+        tail_attach(l, p->tail, y);
+}
+
+/* B is one matrix, or there is one for each of A's. */
+static bool suits_matmul(const Expr *call)
+{
+    const Shape *a = &product_arg(call, PRODUCT_A)->type.shape, *y = &call->type.shape;
+    const Shape *b = &product_arg(call, PRODUCT_B)->type.shape;
+    if (b->rank < 2 || !suits_kernels(call, b->dims[b->rank - 1]))
+        return false;
+    int64_t count = shape_span(b, 0, b->rank - 2);
+    return count == 1 || (a->rank >= 2 && count == shape_span(a, 0, a->rank - 2) &&
+                          count == shape_span(y, 0, y->rank - 2));
+}
+
+static bool lower_matmul(Lowering *l, const Group *group)
+{
+    const Expr *call = group->call;
+    if (!suits_matmul(call))
+        return false;
+    const Shape *b = &product_arg(call, PRODUCT_B)->type.shape, *y = &call->type.shape;
+    size_t k = (size_t)b->dims[b->rank - 2], n = (size_t)b->dims[b->rank - 1];
+    size_t parts = (size_t)shape_span(b, 0, b->rank - 2);
+    Product *p = product_new(l, call, (Factors){parts, {k, n, k, n, 1}});
+    if (group->tail_count &&
+        !(p->tail = tail_compile(l, group, parts > 1 ? y->rank - 2 : 0, y->rank - 1)))
+        return false;
+    p->m = (size_t)shape_count(y) / n / parts;
+    p->a_stride = k;
+    p->y_stride = n;
+    p->a_step = p->m * k;
+    p->y_step = p->m * n;
+    Buffer *a = lower_input(l, product_arg(call, PRODUCT_A));
+    add_step(l, call, p, "int8-gemm", a, lower_result(l, 0));
+    return true;
+}
+
+DEFINE_LOWERING(MatMulInteger, .lower = lower_matmul);
+DEFINE_LOWERING(MatMulIntegerToFloat, .lower = lower_matmul, .can_fuse = suits_matmul);
+DEFINE_LOWERING(QLinearMatMul, .lower = lower_matmul);
+DEFINE_LOWERING(QGemm, .lower = lower_matmul);
+
+static Int8Axis axis_of(const Window *window, int axis)
+{
+    if (axis < 0)
+        return (Int8Axis){1, 1, 1, 1, 1, 0};
+    const WindowAxis *a = &window->axes[axis];
+    return (Int8Axis){(size_t)a->input,  (size_t)a->output,   (size_t)a->kernel,
+                      (size_t)a->stride, (size_t)a->dilation, (size_t)a->pad_begin};
+}
+
+static bool is_pointwise(const Int8Axis *axis)
+{
+    return axis->kernel == 1 && axis->stride == 1 && axis->pad == 0 && axis->output == axis->input;
+}
+
+static const int32_t *depthwise_weights(Lowering *l, const Expr *call, const Product *p)
+{
+    const Expr *zero = product_arg(call, PRODUCT_B_ZERO);
+    const Tensor *w = lower_peek(l, product_arg(call, PRODUCT_B)),
+                 *zeros = zero ? lower_peek(l, zero) : NULL;
+    size_t taps = p->b.factor.k, width = table_length(p);
+    int32_t *weights = ARENA_NEW(lower_arena(l), int32_t, (taps + 1) * width);
+    uint32_t *sums = (uint32_t *)weights + taps * width;
+    for (size_t channel = 0; channel < p->b.factor.n; channel++) {
+        int64_t centre = zeros ? tensor_int(zeros, is_single(zero) ? 0 : (int64_t)channel) : 0;
+        for (size_t tap = 0; tap < taps; tap++) {
+            uint8_t byte = ((const uint8_t *)w->data)[channel * taps + tap];
+            int64_t weight = (w->dtype == DT_I8 ? (int8_t)byte : byte) - centre;
+            weights[tap * width + channel] = (uint16_t)weight;
+            sums[channel] += (uint32_t)weight;
+        }
+    }
+    return weights;
+}
+
+/* From [batch, rows, columns] to [batch, columns, rows]. */
+static void transpose_images(Lowering *l, size_t element, int64_t batch, int64_t rows,
+                             int64_t columns, Buffer *from, Buffer *to)
+{
+    Move move = {element,
+                 3,
+                 {{(size_t)batch, rows * columns, rows * columns},
+                  {(size_t)columns, 1, rows},
+                  {(size_t)rows, columns, 1}}};
+    lower_move(l, &move, from, 0, to, 0);
+}
+
+static bool lower_conv(Lowering *l, const Group *group)
+{
+    const Expr *call = group->call, *x = product_arg(call, PRODUCT_A);
+    const Expr *b_zero = product_arg(call, PRODUCT_B_ZERO);
+    Window window = product_window(call);
+    if (window.rank > 2 || !suits_kernels(call, window.out_channels))
+        return false;
+    size_t groups = (size_t)window.groups, channels = (size_t)window.in_channels,
+           run = channels / groups;
+    size_t taps = (size_t)window_tap_count(&window), filters = (size_t)window.out_channels;
+    bool depthwise = groups > 1 && run == 1 && filters == groups &&
+                     is_constant(product_arg(call, PRODUCT_B)) && (!b_zero || is_constant(b_zero));
+    size_t parts = depthwise ? 1 : groups, n = filters / parts;
+    Product *p = product_new(l, call, (Factors){parts, {taps * run, n, run, taps, taps * run}});
+    Int8Windows windows = {axis_of(&window, window.rank - 2), axis_of(&window, window.rank - 1),
+                           channels, run};
+    if (depthwise || !is_pointwise(&windows.y) || !is_pointwise(&windows.x))
+        p->windows = arena_copy(lower_arena(l), &windows, 1, sizeof windows);
+    if (depthwise)
+        p->depthwise_weights = depthwise_weights(l, call, p);
+    p->m = (size_t)shape_count(&call->type.shape) / filters;
+    p->a_stride = channels;
+    p->y_stride = filters;
+    p->a_step = run;
+    p->y_step = p->parameter_step = n;
+
+    const char *kernel = depthwise ? "int8-depthwise" : "int8-conv";
+    Buffer *input = lower_input(l, x), *result = lower_result(l, 0);
+    if (attr_int(call->attrs, "channels_last", 0)) {
+        add_step(l, call, p, kernel, input, result);
+        return true;
+    }
+    size_t element = dtype_size(call->type.dtype);
+    Buffer *from = lower_temporary(l, (size_t)shape_count(&x->type.shape));
+    Buffer *to = lower_temporary(l, p->m * filters * element);
+    transpose_images(l, 1, window.batch, window.in_channels, window_input_size(&window), input,
+                     from);
+    add_step(l, call, p, kernel, from, to);
+    transpose_images(l, element, window.batch, window_output_size(&window), window.out_channels, to,
+                     result);
+    return true;
+}
+
+DEFINE_LOWERING(ConvInteger, .lower = lower_conv);
+DEFINE_LOWERING(QLinearConv, .lower = lower_conv);

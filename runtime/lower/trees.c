@@ -1,0 +1,98 @@
+/* Tree ensembles, a block of rows to a task. Those with no flat form, and float64 or integer rows,
+ * take the reference's walk on the same pool. */
+#include "runtime/kernels/trees.h"
+
+#include <math.h>
+
+#include "ir/convert.h"
+#include "runtime/kernels/sizes.h"
+#include "runtime/lower/lower.h"
+#include "runtime/threads/pool.h"
+
+enum {
+    BLOCK_BYTES = 96 * 1024, /* of keys and totals: each tree is read once for a block */
+    MIN_TASK_WALKS = 2000,
+};
+
+typedef struct {
+    const Forest *forest;
+    bool is_flat;
+    DType x_type, y_type;
+    size_t rows, width, block;
+    size_t totals_bytes, scratch_bytes; /* of one worker; the totals come first */
+    int x, y, scratch;
+} Scoring;
+
+typedef struct {
+    const Scoring *scoring;
+    void *const *operands;
+} ScoringJob;
+
+static void score_block(void *context, size_t index, size_t worker)
+{
+    const ScoringJob *job = context;
+    const Scoring *s = job->scoring;
+    size_t first = index * s->block, rows = size_min(s->block, s->rows - first);
+    size_t targets = (size_t)s->forest->target_count;
+    char *scratch = (char *)job->operands[s->scratch] + worker * s->scratch_bytes;
+    double *totals = (double *)scratch;
+    void *work = scratch + s->totals_bytes;
+    const void *x = (const char *)job->operands[s->x] + first * s->width * dtype_size(s->x_type);
+    if (s->is_flat) {
+        trees_sum(s->forest, x, rows, s->width, totals, work);
+        forest_finish(s->forest, (int64_t)rows, totals);
+    } else {
+        convert_elements(DT_F64, work, s->x_type, x, (int64_t)(rows * s->width));
+        forest_score(s->forest, work, (int64_t)rows, (int64_t)s->width, totals);
+    }
+    convert_elements(s->y_type,
+                     (char *)job->operands[s->y] + first * targets * dtype_size(s->y_type), DT_F64,
+                     totals, (int64_t)(rows * targets));
+}
+
+static void run_scoring(const void *params, void *const *operands)
+{
+    const Scoring *s = params;
+    parallel_for_exact(divide_up(s->rows, s->block), score_block, &(ScoringJob){s, operands});
+}
+
+static size_t work_bytes(const Scoring *s, size_t rows)
+{
+    return s->is_flat ? trees_scratch_bytes(s->forest->flat, rows)
+                      : rows * s->width * sizeof(double);
+}
+
+static size_t block_rows(const Scoring *s)
+{
+    size_t row_bytes =
+        work_bytes(s, FLAT_WALKS) / FLAT_WALKS + (size_t)s->forest->target_count * sizeof(double);
+    size_t most = s->is_flat ? size_max(BLOCK_BYTES / row_bytes, FLAT_WALKS) : FOREST_ROWS;
+    size_t worthwhile = s->rows * (size_t)s->forest->tree_count / MIN_TASK_WALKS;
+    size_t workers = size_max(size_min(pool_size(), worthwhile), 1);
+    size_t block = divide_up(s->rows, round_up(divide_up(s->rows, most), workers));
+    return s->is_flat ? round_up(block, FLAT_WALKS) : block;
+}
+
+static bool lower_trees(Lowering *l, const Group *group)
+{
+    const Expr *call = group->call, *x = call->args[0];
+    const Forest *forest = call->attrs->prepared;
+    Scoring *s = ARENA_NEW(lower_arena(l), Scoring, 1);
+    *s = (Scoring){
+        forest,           forest->flat && x->type.dtype == DT_F32, x->type.dtype,
+        call->type.dtype, (size_t)x->type.shape.dims[0],           (size_t)x->type.shape.dims[1]};
+    s->block = block_rows(s);
+    s->totals_bytes = s->block * (size_t)forest->target_count * sizeof(double);
+    s->scratch_bytes = align_up(s->totals_bytes + work_bytes(s, s->block), TENSOR_ALIGNMENT);
+    Buffer *rows = lower_input(l, x), *scores = lower_result(l, 0);
+    lower_step(l, s->is_flat ? "trees" : "trees-general", run_scoring, s,
+               (double)s->rows * forest->tree_count *
+                   log2(forest->leaf_count / (forest->tree_count + 1.0) + 2));
+    s->x = step_reads(l, rows);
+    s->y = step_writes(l, scores);
+    s->scratch = step_scratch(l, pool_size() * s->scratch_bytes);
+    return true;
+}
+
+DEFINE_LOWERING(TreeEnsemble, .lower = lower_trees);
+DEFINE_LOWERING(TreeEnsembleRegressor, .lower = lower_trees);
