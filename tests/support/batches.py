@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.models import DEFAULT_OPSET, Graph
+from support.models import DEFAULT_OPSET, Const, Graph
 
 
 def node(op, *operands, **attributes):
@@ -36,3 +36,23 @@ def check_batch_gradients(engine, nodes, opset=DEFAULT_OPSET, size=12):
     """In parts, as every probe of one input sends all the others too."""
     for start in range(0, len(nodes), size):
         engine.check_gradients(batch(nodes[start : start + size], opset), probes=2)
+
+
+class Batch(Graph):
+    """For nodes that share operands: add() is as node_case, and every result is an output."""
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.results = []
+
+    def _operand(self, value):
+        if isinstance(value, np.ndarray | np.generic):
+            return self.input(value)
+        return value.value if isinstance(value, Const) else value
+
+    def add(self, op, *operands, **attributes):
+        self.node(op, *map(self._operand, operands), **attributes)
+        self.results += filter(None, self.nodes[-1].output)
+
+    def case(self):
+        return self.build(*self.results)
