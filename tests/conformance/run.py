@@ -19,7 +19,7 @@ KNOWN_FAILURES = Path(__file__).with_name("known_failures.txt")
 REQUIRED_PASSES = 1650
 RTOL, ATOL = 1e-3, 1e-6
 BF16_RTOL = 2**-6  # two steps of the type, as onnx's own runner allows
-V2_TYPES = {np.dtype_to_tensor_dtype(onnx.helper.np.dtype(dtype)) for dtype in V2_DTYPES.values()}
+V2_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in V2_DTYPES.values()}
 READERS = {
     "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
     "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
