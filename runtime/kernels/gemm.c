@@ -10,6 +10,7 @@
 enum {
     PANEL_FLOATS = 48 * 1024,
     MAX_DEPTH = 1024,
+    SHALLOW = 512,                      /* no instruction set needs to cut this depth */
     A_BLOCK_FLOATS_PER_LANE = 6 * 1024, /* CPUs with wider vectors have larger caches */
     PROGRAM_ROWS = 4 * GEMM_ROWS,
     PARALLEL_MULTIPLIES = 1 << 18,
@@ -86,8 +87,16 @@ static size_t row_block(size_t rows, size_t depth)
     return even_block(rows, A_BLOCK_FLOATS_PER_LANE * gemm_kernels()->lanes / depth, GEMM_ROWS);
 }
 
-/* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. */
-static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth)
+/* The address of a row of the panel that starts at `column`, or of the end of B. */
+static uintptr_t weights_at(const Gemm *g, size_t column, size_t row)
+{
+    return (uintptr_t)g->packed +
+           (column * g->k + row * gemm_panel_width(g->n, column)) * sizeof(float);
+}
+
+/* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. Each panel
+ * prefetches the next, and the last prefetches `then`. */
+static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth, uintptr_t then)
 {
     size_t panel = gemm_kernels()->panel, end = area.column + area.columns;
     for (size_t j = area.column; j < end; j += panel) {
@@ -101,34 +110,44 @@ static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth
                     g->epilogue_column + j, 0, size_min(panel, end - j)},
             .accumulate = first > 0 || g->accumulate,
             .epilogue = first + depth == g->k ? g->epilogue : NULL,
+            .prefetch = j + panel < end ? weights_at(g, j + panel, first) : then,
+            .prefetch_step = width * sizeof(float),
         };
-        size_t next = width * g->k;
-        if (j + panel >= end && first + depth < g->k)
-            next = area.column * g->k + (first + depth) * panel - (size_t)(tile.b - g->packed);
-        tile.prefetch = (uintptr_t)tile.b + (g->cached ? 0 : next * sizeof(float));
-        tile.prefetch_step = g->cached ? 0 : width * sizeof(float);
+        if (g->cached) {
+            tile.prefetch = (uintptr_t)tile.b;
+            tile.prefetch_step = 0;
+        }
         sweep_panel(&tile, g->a + area.row * g->a_stride + first, g->a_stride, area.rows);
+    }
+}
+
+static void multiply_area(const Gemm *g, Block area, uintptr_t then)
+{
+    /* A single tile uses each weight once, and is fastest reading them in one stream. */
+    size_t depth =
+        area.rows <= GEMM_ROWS || g->k <= SHALLOW ? size_max(g->k, 1) : depth_block(g->k);
+    size_t height = area.rows <= PROGRAM_ROWS ? area.rows : row_block(area.rows, depth);
+    for (size_t end = area.row + area.rows; area.row < end; area.row += height) {
+        area.rows = size_min(height, end - area.row);
+        for (size_t first = 0; first == 0 || first < g->k; first += depth) {
+            uintptr_t next = first + depth < g->k      ? weights_at(g, area.column, first + depth)
+                             : area.row + height < end ? weights_at(g, area.column, 0)
+                                                       : then;
+            multiply_block(g, area, first, size_min(depth, g->k - first), next);
+        }
     }
 }
 
 void gemm_part(const Gemm *g, size_t row, size_t rows, size_t column, size_t columns)
 {
-    /* A single tile uses each weight once, and is fastest reading them in one stream. */
-    size_t depth = rows <= GEMM_ROWS ? size_max(g->k, 1) : depth_block(g->k);
-    size_t height = rows <= GEMM_ROWS ? GEMM_ROWS : row_block(rows, depth);
-    for (size_t i = 0; i < rows; i += height) {
-        Block area = {.row = row + i,
-                      .column = column,
-                      .rows = size_min(height, rows - i),
-                      .columns = columns};
-        for (size_t first = 0; first == 0 || first < g->k; first += depth)
-            multiply_block(g, area, first, size_min(depth, g->k - first));
-    }
+    bool leads_on = g->upcoming && column + columns == g->n;
+    multiply_area(g, (Block){NULL, 0, row, column, rows, columns},
+                  leads_on ? (uintptr_t)g->upcoming : weights_at(g, column + columns, 0));
 }
 
 typedef struct GemmGrid {
     const Gemm *g;
-    size_t height, width, across;
+    size_t height, width, across, tasks, workers;
 } GemmGrid;
 
 static void gemm_task(void *context, size_t index, size_t worker)
@@ -137,8 +156,20 @@ static void gemm_task(void *context, size_t index, size_t worker)
     const GemmGrid *grid = context;
     const Gemm *g = grid->g;
     size_t row = index / grid->across * grid->height, column = index % grid->across * grid->width;
-    gemm_part(g, row, size_min(grid->height, g->m - row), column,
-              size_min(grid->width, g->n - column));
+    Block area = {NULL,
+                  0,
+                  row,
+                  column,
+                  size_min(grid->height, g->m - row),
+                  size_min(grid->width, g->n - column)};
+    uintptr_t then = weights_at(g, (index + 1) % grid->across * grid->width, 0);
+    /* The task that ends a worker's share looks ahead to that worker's share of the next product.
+     */
+    size_t share = index * grid->workers / grid->tasks;
+    if (g->upcoming && (index + 1) * grid->workers / grid->tasks != share)
+        then = (uintptr_t)g->upcoming +
+               (grid->across > 1 ? g->upcoming_bytes / grid->workers * share : 0);
+    multiply_area(g, area, then);
 }
 
 void gemm(const Gemm *g)
@@ -164,7 +195,9 @@ void gemm(const Gemm *g)
             down = round_up(down, workers);
         grid.height = round_up(divide_up(g->m, down), GEMM_ROWS);
     }
-    parallel_for(divide_up(g->m, grid.height) * grid.across, gemm_task, &grid);
+    grid.tasks = divide_up(g->m, grid.height) * grid.across;
+    grid.workers = size_min(workers, grid.tasks);
+    parallel_for(grid.tasks, gemm_task, &grid);
 }
 
 double kernel_peak_gflops(void)

@@ -62,13 +62,17 @@ typedef struct Gemm {
     size_t epilogue_row, epilogue_column;
     bool accumulate; /* add the product to C */
     bool cached;     /* B is in L2 already, so nothing is prefetched */
+    /* The weights that will be read after B, or NULL. The last panel prefetches their start. */
+    const void *upcoming;
+    size_t upcoming_bytes;
 } Gemm;
 
 /* The whole product, on the pool. */
 void gemm(const Gemm *g);
 
 /* A rectangle of the product, on this thread. `column` is a multiple of the panel, and so is
- * `columns` unless it reaches n. The memory after each panel is prefetched while it is used. */
+ * `columns` unless it reaches n. Each panel prefetches the next, and the last `upcoming` or
+ * else the memory after it. */
 void gemm_part(const Gemm *g, size_t row, size_t rows, size_t column, size_t columns);
 
 /* What one core can do with the chosen instruction set. Takes about 0.1 s. */

@@ -24,6 +24,7 @@ typedef struct {
     Tiling batch;
     Matrices a, b;
     const float *packed; /* NULL unless B is constant */
+    const Upcoming *upcoming;
     Tail *tail;
     int result, scratch;
     /* A task is a rectangle of one matrix, and a worker takes a few at a turn. */
@@ -71,7 +72,10 @@ static Gemm product_at(const Product *p, void *const *operands, size_t matrix, B
 static void run_single(const void *params, void *const *operands)
 {
     BoundTail bound;
-    Gemm g = product_at(params, operands, 0, &bound);
+    const Product *p = params;
+    Gemm g = product_at(p, operands, 0, &bound);
+    g.upcoming = p->upcoming->data;
+    g.upcoming_bytes = p->upcoming->bytes;
     gemm(&g);
 }
 
@@ -194,6 +198,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
         p->packed = lower_packed(l, b,
                                  &(Packing){pack_factor, unpack_factor, &factor, sizeof factor,
                                             factor.count * packed_floats * sizeof(float)});
+    p->upcoming = lower_upcoming(l);
     p->a = batch_of(p, a, m * k);
     p->b = batch_of(p, b, p->packed ? packed_floats : k * n);
     divide_work(p);

@@ -184,7 +184,7 @@ static void run_loop(size_t count, ParallelTask task, void *context, bool flush)
     loop = (Loop){task, context, width, flush};
     for (size_t i = 0, begin = 0; i < width; i++) {
         atomic_store_explicit(&workers[i].next, begin, memory_order_relaxed);
-        begin += count / width + (i < count % width);
+        begin = divide_up((i + 1) * count, width);
         workers[i].end = begin;
     }
     for (size_t i = 1; i < width; i++)
