@@ -165,7 +165,7 @@ static void split_to_sequence_infer(const Infer *call)
     Shape item = call->args[0]->shape;
     int64_t count = split ? infer_list_length(call, 1) : UNKNOWN_DIM;
     bool listed = split && split->shape.rank == 1;
-    if (!listed)
+    if (!listed || !split->value)
         count = UNKNOWN_DIM;
     if (item.rank != UNKNOWN_RANK) {
         int axis = axis_in(attr_int(call->attrs, "axis", 0), item.rank);

@@ -5,8 +5,13 @@
 static void expand_infer(const Infer *call)
 {
     Shape asked = infer_listed_shape(call, 1);
-    if (asked.rank != UNKNOWN_RANK && call->args[0]->shape.rank != UNKNOWN_RANK)
-        call->results[0].shape = shape_broadcast(&call->args[0]->shape, &asked);
+    if (asked.rank == UNKNOWN_RANK || call->args[0]->shape.rank == UNKNOWN_RANK)
+        return;
+    Shape *y = &call->results[0].shape;
+    *y = shape_broadcast(&call->args[0]->shape, &asked);
+    /* A static result would say that the sizes, which are yet to come, need no check. */
+    if (!shape_is_static(&asked) && shape_is_static(y))
+        y->dims[y->rank - 1] = UNKNOWN_DIM;
 }
 
 static void expand_eval(const Eval *call)

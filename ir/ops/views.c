@@ -34,7 +34,7 @@ static void reshape_infer(const Infer *call)
     if (rank < 0)
         return;
     Shape asked = call->results[0].shape = shape_of_rank(rank);
-    if (!call->args[1]->value)
+    if (rank > 0 && !call->args[1]->value)
         return;
 
     Shape *y = &call->results[0].shape;

@@ -285,16 +285,17 @@ def test_gradients_through_sequences_made_in_sight(engine):
 
 X = np.zeros((2, 3), np.float32)
 REFUSED = [
-    (node("Reshape", X, ints(4, -1)), "cannot reshape [2, 3] to [4, -1]"),
+    (node("Reshape", X, ints(4, -1)), "cannot reshape [2, 3] to [4, ?]"),
     (node("Reshape", X, [-1, -1]), "more than once"),
-    (node("Reshape", X, [HUGE, HUGE]), "too large"),
+    (node("Reshape", X, [HUGE, HUGE]), "overflows"),
     (node("Reshape", X, [1.0, 6.0]), "expected INT64"),
+    (node("Reshape", X[:0], ints()), "cannot reshape [0, 3] to []"),
     (node("Squeeze", X, [0]), "not of size 1"),
     (node("Unsqueeze", X, [1, -3]), "axis 1 is listed twice"),
     (node("Transpose", X, perm=[0, 2]), "axis 2 is out of range"),
     (node("Concat", X, X.T, axis=0), "cannot join [2, 3] and [3, 2]"),
     (node("Concat", X, X), "'axis' is missing"),
-    (node("Split", X, ints(HUGE, 1), outputs=2), "too large"),
+    (node("Split", X, ints(HUGE, 1), outputs=2), "overflows"),
     (node("Split", X, axis=1, outputs=2), "cannot split 3 elements"),
     (node("Slice", X, [0], [1], [0], ints(0)), "'steps' holds 0"),
     (node("Slice", X, [0, 0], [1]), "lengths of 'starts'"),
@@ -316,6 +317,7 @@ REFUSED = [
     (node("TopK", X, ints(4), outputs=2), "cannot take the top 4"),
     (node("NonMaxSuppression", X[None], X[None]), "'boxes' has the shape"),
     (node("SequenceAt", X, 0), "input_sequence has type FP32"),
+    (node("SplitToSequence", X, ints(-1, 3)), "negative size -1"),
     (node("SplitToSequence", X, np.array(0)), "'split' must be positive"),
 ]
 

@@ -94,13 +94,13 @@ def resizes():
 
     return [
         *(
-            resize([1, 1, 1.7, 0.6], mode=mode, mapping=mapping)
+            resize([1, 1, 1.73, 0.65], mode=mode, mapping=mapping)
             for mode in ("nearest", "linear", "cubic")
             for mapping in (*mappings, "asymmetric")
         ),
         *(resize(sizes=[1, 2, 10, 21], nearest_mode=r, mapping="asymmetric") for r in roundings),
         *(resize(sizes=[1, 2, 1, 4], mode="linear", mapping=mapping) for mapping in mappings),
-        resize(sizes=np.array([1, 2, 9, 3]), mode="cubic", exclude_outside=1, cubic_coeff_a=-0.5),
+        resize(sizes=[1, 2, 9, 3], mode="cubic", exclude_outside=1, cubic_coeff_a=-0.5),
         resize([1, 1, 0.4, 0.45], mode="linear", antialias=1, exclude_outside=1),
         resize(sizes=[1, 2, 3, 3], mode="cubic", antialias=1, exclude_outside=1),
         resize(sizes=[4, 4], axes=[3, 2], keep_aspect_ratio_policy="not_larger", mode="linear"),
@@ -149,7 +149,7 @@ def regions():
 
 
 def rare_pools():
-    boxes = np.array([[1, 0, 1.2, 6, 4], [0, -2, 2, 3.3, 9], [0, 20, 20, 30, 30]], np.float32)
+    boxes = [[1, 0, 1.2, 6, 4], [0, -2, 2, 3.3, 9], [0, 20, 20, 30, 30]]
     return [
         node("MaxRoiPool", randn(2, 2, 6, 7), boxes, pooled_shape=[2, 3]),
         node("GlobalLpPool", randn(2, 2, 3, 2), p=3),
