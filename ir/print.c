@@ -109,9 +109,9 @@ typedef struct {
     int next_number;
 } Printer;
 
-static void define(Printer *p, const Expr *e)
+static void define(Printer *p, const Expr *e, int indent)
 {
-    text_printf(p->out, "%%%d", p->next_number);
+    text_printf(p->out, "%*s%%%d = ", indent, "", p->next_number);
     map_put_int(&p->arena, &p->numbers, e, ++p->next_number);
 }
 
@@ -129,7 +129,9 @@ static void print_args(Printer *p, Expr *const *args, int count)
 static void print_definition(Printer *p, const Expr *e)
 {
     Text *out = p->out;
-    if (e->kind == EXPR_CONSTANT) {
+    if (e->kind == EXPR_VAR) {
+        text_puts(out, "param");
+    } else if (e->kind == EXPR_CONSTANT) {
         text_puts(out, "const");
         if (e->type.value && tensor_count(e->type.value) <= LONGEST_PRINTED_LIST) {
             text_puts(out, " ");
@@ -166,17 +168,15 @@ static void print_nested(Printer *p, Expr *function, int indent)
     text_puts(p->out, "fn {\n");
     for (int i = 0; i < walk.order.count - 1; i++) {
         Expr *e = walk.order.items[i];
-        if (e->kind == EXPR_CONSTANT && map_get(&p->numbers, e))
-            continue;
-        text_printf(p->out, "%*s", indent + 2, "");
-        define(p, e);
-        text_puts(p->out, e->kind == EXPR_VAR ? " = param" : " = ");
-        if (e->kind == EXPR_FUNCTION) {
-            print_nested(p, e, indent + 2);
-            continue;
-        }
-        if (e->kind != EXPR_VAR)
-            print_definition(p, e);
+        if (e->kind == EXPR_FUNCTION)
+            continue; /* it reads better right before its Call */
+        for (int k = 0; k < e->arg_count; k++)
+            if (e->args[k] && e->args[k]->kind == EXPR_FUNCTION) {
+                define(p, e->args[k], indent + 2);
+                print_nested(p, e->args[k], indent + 2);
+            }
+        define(p, e, indent + 2);
+        print_definition(p, e);
         end_line(p, e);
     }
     text_printf(p->out, "%*sreturn ", indent + 2, "");

@@ -12,6 +12,7 @@ typedef enum {
 
 typedef struct {
     const char *name;
+    PassPhase phase;
     int level;
     bool ran;
     double ms;

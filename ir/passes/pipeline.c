@@ -114,7 +114,8 @@ static void verify_after(PassContext *context, const char *name, Expr *before, E
 static Expr *run_pass(PassContext *context, const Pass *pass, Expr *function)
 {
     Builder *b = context->b;
-    PassRecord record = {pass->name, pass->level, is_enabled(&context->options, pass)};
+    PassRecord record = {pass->name, context->phase, pass->level,
+                         is_enabled(&context->options, pass)};
     Expr *result = function;
     if (record.ran) {
         int64_t start = clock_ns();

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from support.random_graphs import random_case
+from support.random_graphs import RandomGraph
 
 LARGEST = 12_000
 
@@ -26,7 +26,7 @@ def seeds():
             yield onnx.load(path)
             yield with_weights(onnx.load(path), path.parent / "test_data_set_0")
     for seed in range(100):
-        yield random_case(seed).model
+        yield RandomGraph(seed).build().model
 
 
 def main(folder):

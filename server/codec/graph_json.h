@@ -1,0 +1,18 @@
+/* Graphs, plans and profiles in JSON, in the current JsonScope's arena. Everything here raises. */
+#pragma once
+
+#include "runtime/inspect.h"
+#include "runtime/profile.h"
+#include "server/codec/document.h"
+
+typedef struct {
+    const char *kind, *op; /* NULL for any */
+    int64_t offset, limit;
+} NodeFilter;
+
+/* Puts `total`, `counts`, `matched` and `nodes` in the object. */
+void nodes_to_json(json_t *object, const Module *module, Expr *function, const NodeFilter *filter);
+
+json_t *step_to_json(const StepInfo *step);
+json_t *layers_to_json(const Profile *profile);
+json_t *trace_to_json(const Profile *profile); /* Chrome's traceEvents */

@@ -1,0 +1,32 @@
+#include <string.h>
+
+#include "ir/dot.h"
+#include "server/codec/graph_json.h"
+#include "server/commands/command.h"
+
+static int print_graph(Arena *arena)
+{
+    Model *model = command_load_model(arena);
+    const Module *module = model_module(model);
+    InspectRequest asked = {settings.stage, named_shapes_parse(arena, settings.shape),
+                            settings.shape.count};
+    Inspection inspection;
+    Error err;
+    if (!model_inspect(model, &asked, arena, &inspection, &err))
+        raise_again(&err);
+    if (strcmp(settings.format, "nodes") == 0) {
+        json_t *listing = json_pack("{so}", "stage", json_text(settings.stage));
+        nodes_to_json(listing, module, inspection.function, &(NodeFilter){.limit = INT64_MAX});
+        size_t length;
+        puts(document_write(listing, 0, &length));
+        return 0;
+    }
+    Text text = {0};
+    (strcmp(settings.format, "dot") == 0 ? print_dot : print_function)(&text, module,
+                                                                       inspection.function);
+    fputs(text_move(arena, &text), stdout);
+    return 0;
+}
+
+COMMAND("graph", FOR_GRAPH, "FILE", "Print a model's IR, as imported or after any pass.",
+        print_graph)
