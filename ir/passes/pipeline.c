@@ -11,9 +11,9 @@ static const Pass *pass_at(PassPhase phase, size_t index)
 {
     // clang-format off
     const Pass *const at_load[] = {
+        PASS(quantized_products), /* while biases and quantized weights are as in the file */
         PASS(simplify_inference), PASS(lower_bias),       PASS(widen_halves),
         PASS(transpose_matmul), /* before folding, which would copy a transposed weight */
-        PASS(quantized_products), /* likewise; it would make floats of quantized weights */
         PASS(fold_constants),     PASS(eliminate_common), PASS(recompose_activations),
         PASS(recompose_norms),    PASS(eliminate_dead),
     };

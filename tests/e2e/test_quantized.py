@@ -1,0 +1,288 @@
+"""Quantized operators. Integer results must be exact, on every instruction set.
+
+ONNX Runtime saturates on some CPUs, so it is the oracle only where the weights have 7 bits.
+"""
+
+import numpy as np
+import pytest
+
+from support import Const, Graph, assert_same, node_case, randn
+from support.oracles import run_onnxruntime, run_reference
+
+MS = "com.microsoft"
+U8, I8 = np.uint8, np.int8
+# An instruction set that the CPU lacks is ignored, with a warning.
+KERNELS = [
+    {},
+    {"INFERD_INT8_DOT": "0"},
+    {"INFERD_ISA": "avx2"},
+    {"INFERD_ISA": "avx2", "INFERD_INT8_DOT": "0"},
+    {"INFERD_ISA": "portable"},
+]
+
+
+def codes(dtype, *shape):
+    """A third are at either end of the type, where pairs of products pass 16 bits."""
+    low = np.iinfo(dtype).min
+    return np.asarray(np.clip(randn(*shape) * 130 + 127.5, 0, 255) + low, dtype)
+
+
+def scales(size, *shape):
+    return np.asarray(size * (1 + abs(randn(*shape))), np.float32)
+
+
+def check_kernels(engine, case, expected, **tolerances):
+    engine.check(case, expected=expected, levels=[0, 1], **tolerances)
+    for env in KERNELS:
+        engine.check(case, expected=expected, levels=[3], env=env, **tolerances)
+
+
+SIGNS = [(U8, I8), (U8, U8), (I8, I8), (I8, U8)]
+PRODUCTS = [
+    ((1, 1), (1, 1)),
+    ((7,), (7, 3)),
+    ((5, 64), (64, 64)),
+    ((2, 37, 131), (131, 83)),
+    ((301, 36), (36, 200)),
+    ((2, 3, 9, 22), (2, 3, 22, 17)),
+    ((2, 1, 4, 5), (3, 5, 6)),
+    ((3, 0), (0, 2)),
+]
+
+
+def test_matmul_integer(engine):
+    g, outputs = Graph(), []
+    for i, (a_shape, b_shape) in enumerate(PRODUCTS):
+        for j, (a_type, b_type) in enumerate(SIGNS):
+            a, b = g.input(codes(a_type, *a_shape)), codes(b_type, *b_shape)
+            b_zero = [None, codes(b_type), codes(b_type, b_shape[-1])][(i + j) % 3]
+            weights = g.input(b) if j % 2 else b
+            outputs.append(g.MatMulInteger(a, weights, g.input(codes(a_type)), b_zero))
+    outputs.append(g.MatMulInteger(g.input(np.full((2, 4), 255, U8)), np.full((4, 2), 127, I8)))
+    case = g.build(*outputs)
+    expected = run_reference(case)
+    assert expected[-1][0, 0] == 4 * 255 * 127
+    check_kernels(engine, case, expected)
+
+
+def test_a_zero_point_for_each_row(engine):
+    a, b, zero = codes(U8, 3, 3), codes(I8, 3, 3), codes(U8, 3)
+    expected = (a.astype(np.int32) - zero[:, None]) @ b
+    engine.check_op("MatMulInteger", a, b, zero, expected=[expected])
+
+
+def test_qlinear_matmul(engine):
+    g, outputs = Graph(), []
+    for (a_shape, b_shape), (a_type, b_type) in zip(PRODUCTS, SIGNS * 2):
+        a = g.input(codes(a_type, *a_shape)), scales(0.01), codes(a_type)
+        b = codes(b_type, *b_shape), scales(0.01, b_shape[-1]), codes(b_type, b_shape[-1])
+        outputs.append(g.QLinearMatMul(*a, *b, scales(0.3), codes(a_type)))
+    for zero in (U8(4), I8(-3)):  # Every other result is a tie.
+        a = g.input(np.arange(256, dtype=U8).reshape(-1, 1)), 1.0, U8(100)
+        outputs.append(g.QLinearMatMul(*a, np.ones((1, 20), I8), 0.5, I8(0), 1.0, zero))
+    case = g.build(*outputs)
+    check_kernels(engine, case, run_reference(case))
+
+
+CONVOLUTIONS = [
+    ((1, 3, 17, 19), (20, 3, 5, 5), {"strides": [2, 2], "pads": [2, 1, 2, 3]}),
+    ((2, 24, 6, 7), (70, 24, 1, 1), {}),
+    ((1, 70, 7, 6), (9, 70, 3, 3), {"pads": [1] * 4}),
+    ((1, 12, 8, 9), (6, 4, 3, 2), {"group": 3, "dilations": [2, 3], "pads": [3, 0, 1, 4]}),
+    ((2, 37, 5, 13), (37, 1, 3, 3), {"group": 37, "pads": [1] * 4}),
+    ((1, 16, 9, 12), (16, 1, 5, 5), {"group": 16, "pads": [2] * 4, "strides": [2, 2]}),
+    ((1, 10, 4, 4), (4, 5, 1, 1), {"group": 2}),
+    ((1, 6, 5, 5), (8, 6, 1, 1), {"strides": [2, 2]}),
+]
+
+
+def test_convolutions(engine):
+    g, outputs = Graph(), []
+    for i, (x_shape, w_shape, attributes) in enumerate(CONVOLUTIONS):
+        for x_type, w_type in (SIGNS[i % 4], SIGNS[(i + 2) % 4]):
+            filters = w_shape[0]
+            x, x_zero, w = g.input(codes(x_type, *x_shape)), codes(x_type), codes(w_type, *w_shape)
+            w_zero = codes(w_type, filters) if w_type == U8 else np.zeros(filters, I8)
+            bias = (randn(filters) * 5000).astype(np.int32)
+            operands = x, scales(0.01), x_zero, w, scales(0.01, filters), w_zero
+            outputs.append(g.QLinearConv(*operands, scales(0.2), codes(x_type), bias, **attributes))
+            outputs.append(g.ConvInteger(x, w, x_zero, codes(w_type), **attributes))
+    for spatial in ([9], [3, 4, 5]):
+        x, w = codes(U8, 1, 2, *spatial), codes(I8, 3, 2, *[2] * len(spatial))
+        outputs.append(g.ConvInteger(g.input(x), w, U8(9)))
+    case = g.build(*outputs)
+    check_kernels(engine, case, run_reference(case))
+
+
+def test_quantize_and_dequantize(engine):
+    g, outputs = Graph(), []
+    ties = np.arange(-300, 301, dtype=np.float32) / 4
+    for x in (ties, randn(3, 70, 301) * 40, np.zeros(5, np.float32), abs(randn(33))):
+        outputs += g.DynamicQuantizeLinear(g.input(x), outputs=3)
+        for zero in (U8(3), I8(-7)):
+            outputs.append(g.QuantizeLinear(g.input(x), 0.5, zero))
+            outputs.append(g.DequantizeLinear(outputs[-1], 0.3, zero))
+    x = g.input(randn(3, 70, 5) * 40)
+    for shape, attributes in (((70,), {}), ((5,), {"axis": -1}), ((3, 5, 5), {"block_size": 16})):
+        code = scales(0.3, *shape), codes(I8, *shape)
+        outputs.append(g.QuantizeLinear(x, *code, **attributes))
+        outputs.append(g.DequantizeLinear(outputs[-1], *code, **attributes))
+    case = g.build(*outputs)
+    check_kernels(engine, case, run_reference(case), rtol=0, atol=0)
+
+
+def test_what_no_byte_holds_saturates(engine):
+    x = np.float32([np.inf, -np.inf, 3e38, -3e38, np.nan])
+    expected = I8([127, -128, 127, -128, -128])
+    engine.check_op("QuantizeLinear", x, 0.5, Const(I8(3)), expected=[expected])
+
+
+def test_dynamically_quantized_layer(engine):
+    g = Graph()
+    a, a_scale, a_zero = g.DynamicQuantizeLinear(g.input(randn(2, 19, 50)), outputs=3)
+    sums = g.Cast(g.MatMulInteger(a, codes(I8, 50, 77), a_zero, np.zeros(77, I8)), to=1)
+    y = g.Add(randn(77), g.Mul(sums, g.Mul(a_scale, scales(0.01, 77))))
+    case = g.build(g.Tanh(g.Add(y, g.input(randn(2, 19, 77)))))
+    check_kernels(engine, case, run_reference(case))
+
+
+class Qdq(Graph):
+    """Builds models as a static quantizer leaves them."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.dtype, self.scale_of = dtype, {}
+
+    def rounded(self, x, scale, zero=120):
+        code = np.float32(scale), self.dtype(zero + np.iinfo(self.dtype).min)
+        y = self.DequantizeLinear(self.QuantizeLinear(x, *code), *code)
+        self.scale_of[y] = code[0]
+        return y
+
+    def layer(self, op, x, *shape, **attributes):
+        units = scales(0.002, shape[0])
+        w = self.DequantizeLinear(codes(I8, *shape), units, np.zeros(shape[0], I8), axis=0)
+        stored = (randn(shape[0]) * 3000).astype(np.int32)
+        bias = self.DequantizeLinear(stored, units * self.scale_of[x], axis=0)
+        return self.node(op, x, w, bias, **attributes)
+
+
+@pytest.mark.parametrize("dtype", [U8, I8])
+def test_steps_between_products_are_exact(engine, dtype):
+    g = Qdq(dtype)
+    a, b = (g.rounded(g.input(randn(2, 5, 7, 9)), scale) for scale in (0.02, 0.03))
+    results = [
+        g.Add(a, b),
+        g.Relu(g.Add(a, b)),
+        g.Mul(g.rounded(g.input(randn(2, 5, 1, 1)), 0.02), a),
+        g.Add(a, g.rounded(g.input(randn(2, 1, 7, 9)), 0.02)),
+        g.Mul(a, g.rounded(g.input(randn(5, 1, 9)), 0.02)),
+        g.LeakyRelu(g.Clip(a, -1.0, 1.5), alpha=0.25),
+        g.Transpose(g.Concat(a, g.Abs(b), axis=1), perm=[0, 2, 3, 1]),
+        g.MaxPool(a, kernel_shape=[2, 2]),
+    ]
+    case = g.build(*[g.rounded(y, 0.02, zero) for y in results for zero in (0, 120)])
+    check_kernels(engine, case, run_reference(case), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [U8, I8])
+def test_qdq_products_are_within_a_step_of_the_floats(engine, dtype):
+    g = Qdq(dtype)
+    x, rows = g.rounded(g.input(randn(2, 8, 9, 9)), 0.02), g.rounded(g.input(randn(5, 30)), 0.02)
+    results = [
+        g.layer("Conv", x, 20, 8, 3, 3, pads=[1] * 4),
+        g.Clip(g.layer("Conv", x, 8, 1, 3, 3, group=8), -0.5, 1.0),
+        g.Relu(g.layer("Gemm", rows, 21, 30, transB=1)),
+        g.MatMul(x, x),
+    ]
+    case = g.build(*[g.rounded(y, 0.0625) for y in results])
+    for got, want in zip(engine.run(case), run_reference(case)):
+        assert_same(got, want, 0, 0.0625)
+        assert np.mean(got != want) < 0.01
+
+
+def test_onnxruntime_operators(engine):
+    g = Graph()
+    x = g.input(codes(U8, 2, 4, 6, 5)), 0.02, U8(120)
+    other = g.input(codes(U8, 2, 4, 6, 5)), 0.031, U8(99)
+    y, a = (0.027, U8(110)), (g.input(codes(U8, 9, 7)), 0.02, U8(3))
+    w, w_scale, w_zero = codes(I8, 9, 11) // 2, scales(0.003, 11), np.zeros(11, I8)
+    bias, turned = (randn(11) * 1000).astype(np.int32), {"transA": 1, "transB": 1, "alpha": 0.5}
+    nodes = [
+        ("QLinearAdd", [*x, *other, *y], {}),
+        ("QLinearMul", [*x, *other, *y], {}),
+        ("QLinearSigmoid", [*x, *y], {}),
+        ("QLinearLeakyRelu", [*x, *y], {"alpha": 0.1}),
+        ("QLinearSoftmax", [*x, 1 / 256, U8(0)], {"axis": 2, "opset": 13}),
+        ("QLinearSoftmax", [*x, 1 / 256, U8(0)], {"axis": 2, "opset": 11}),
+        ("QLinearGlobalAveragePool", [*x, *y], {"channels_last": 1}),
+        ("QLinearAveragePool", [*x, *y], {"kernel_shape": [3, 3], "pads": [1] * 4}),
+        ("QLinearConcat", [*y, *x, *other], {"axis": 1}),
+        ("QLinearWhere", [g.input(randn(2, 4, 6, 5) > 0), *x, *other, *y], {}),
+        ("QGemm", [*a, w.T.copy(), w_scale, w_zero, bias, *y], turned),
+        ("QGemm", [*a, w.T.copy(), w_scale, w_zero, bias], turned),
+        ("DequantizeLinear", x, {}),
+        ("DynamicQuantizeMatMul", [g.input(randn(3, 9)), w, w_scale, w_zero, randn(11)], {}),
+        (
+            "MatMulIntegerToFloat",
+            [g.input(codes(U8, 3, 9)), w, 0.1, w_scale, U8(7), w_zero, randn(11)],
+            {},
+        ),
+    ]
+    case = g.build(*[g.node(op, *args, domain=MS, **more) for op, args, more in nodes])
+    expected = run_onnxruntime(case)
+    for level in (0, 3):
+        for (op, _, _), got, want in zip(nodes, engine.run(case, level), expected):
+            if want.dtype == U8:  # ONNX Runtime rounds in its own order.
+                assert got.dtype == U8
+                assert_same(got.astype(float), want.astype(float), 0, 1, op)
+            else:
+                assert_same(got, want, what=op)
+
+
+def test_matmul_nbits(engine):
+    g, outputs = Graph(), []
+    shapes = [(1, 96, 70, 32), (3, 40, 5, 16), (11, 300, 64, 128), (40, 600, 90, 64)]
+    for bits in (2, 4, 8):
+        for i, (m, k, n, block) in enumerate(shapes):
+            blocks = -(-k // block)
+            zeros = codes(U8, n * -(-blocks * bits // 8)) if i % 2 else None
+            if bits == 4 and i == 2:
+                zeros = scales(4, n * blocks)
+            operands = codes(U8, n, blocks, block * bits // 8), scales(0.1 / 2**bits, n * blocks)
+            sizes = {"K": k, "N": n, "bits": bits, "block_size": block}
+            x = g.input(randn(m, k))
+            outputs.append(g.MatMulNBits(x, *operands, zeros, None, randn(n), domain=MS, **sizes))
+    case = g.build(*outputs)
+    check_kernels(engine, case, run_onnxruntime(case))
+
+
+BYTES, SIZES = np.ones((2, 16), U8), {"K": 16, "N": 2, "block_size": 16, "domain": MS}
+FLOATS, PAIR = np.ones((2, 16), np.float32), np.ones(2, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes", "message"),
+    [
+        ("QuantizeLinear", [FLOATS, PAIR], {}, "the scale is [2]"),
+        ("QuantizeLinear", [FLOATS, PAIR], {"axis": 2}, "axis"),
+        ("QuantizeLinear", [FLOATS, PAIR, U8([1, 2, 3])], {"axis": 0}, "zero point"),
+        ("QuantizeLinear", [FLOATS, PAIR, U8(1)], {"axis": 0}, "zero point"),
+        ("QuantizeLinear", [FLOATS, 1.0], {"output_dtype": 8}, "output_dtype"),
+        ("DequantizeLinear", [BYTES, FLOATS], {"block_size": 4}, "expected [2, 4]"),
+        ("MatMulInteger", [BYTES, BYTES], {}, "16"),
+        ("MatMulInteger", [BYTES, BYTES.T, U8([1, 2, 3])], {}, "a_zero_point"),
+        ("MatMulInteger", [BYTES, BYTES.T, None, BYTES.T], {}, "b_zero_point"),
+        ("ConvInteger", [BYTES[None], BYTES[None], None, U8([1, 2])], {}, "w_zero_point"),
+        ("MatMulNBits", [FLOATS, BYTES, PAIR], SIZES, "B has 32 elements, expected 16"),
+        ("MatMulNBits", [FLOATS, BYTES, PAIR], SIZES | {"bits": 3}, "bits"),
+        (
+            "MatMulNBits",
+            [FLOATS, BYTES, PAIR, None, np.ones(16, np.int32)],
+            SIZES | {"bits": 8},
+            "out of range",
+        ),
+    ],
+)
+def test_refusals(engine, op, operands, attributes, message):
+    assert message in engine.refusal(node_case(op, *operands, annotate=False, **attributes))
