@@ -22,6 +22,7 @@ typedef struct {
     Dict longer;
     int64_t width, shortest, longest, max_skip;
     int mode;
+    float *weights; /* by column, or NULL */
 } Grams;
 
 static Gram *extended(const Grams *grams, const Gram *prefix, int64_t token)
@@ -82,8 +83,12 @@ static const void *tfidf_prepare(Arena *arena, const Op *op, const Attrs *attrs)
         }
     }
     require(taken == columns.count, "attribute 'ngram_indexes' has too many values");
-    int64_t weights = attr_floats(attrs, "weights").count;
-    require(!weights || weights >= grams->width, "attribute 'weights' has too few values");
+    Floats weights = attr_floats(attrs, "weights");
+    require(!weights.count || weights.count == taken, "attribute 'weights' needs a value an n-gram");
+    if (weights.count)
+        grams->weights = ARENA_NEW(arena, float, grams->width);
+    for (int64_t i = 0; i < weights.count; i++)
+        grams->weights[columns.items[i]] = weights.items[i];
     return grams;
 }
 
@@ -126,7 +131,6 @@ static void tfidf_eval(const Eval *call)
 {
     const Grams *grams = call->attrs->prepared;
     const Tensor *x = call->args[0], *y = &call->results[0];
-    Floats weights = attr_floats(call->attrs, "weights");
     int64_t rows = x->shape.rank == 2 ? x->shape.dims[0] : 1, length = tensor_count(x) / rows;
     int64_t *tokens = EVAL_SCRATCH(call, int64_t, length);
     Tally tally = {grams, y->data,
@@ -143,7 +147,7 @@ static void tfidf_eval(const Eval *call)
         for (int64_t i = 0; i < tally.seen_count && grams->mode != MODE_TF; i++) {
             float *count = &tally.counts[tally.seen[i]];
             *count = (grams->mode == MODE_IDF ? 1 : *count) *
-                     (weights.count ? weights.items[tally.seen[i]] : 1);
+                     (grams->weights ? grams->weights[tally.seen[i]] : 1);
         }
     }
 }
