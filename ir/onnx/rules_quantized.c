@@ -183,3 +183,66 @@ static void import_dynamic_matmul(Node *node)
     node->outputs[0] = ir_add_optional(b, y, node_optional_input(node, 4));
 }
 DEFINE_IMPORT(DOMAIN_MICROSOFT, DynamicQuantizeMatMul, EVERY_OPSET, import_dynamic_matmul);
+
+/* Replaces the inputs, and calls another operator on them. */
+static void call_on(Node *node, const Op *op, Expr *const *inputs, int count)
+{
+    node->inputs.count = 0;
+    for (int i = 0; i < count; i++)
+        node_set_input(node, i, inputs[i]);
+    node_call(node, op);
+}
+
+static void import_attention(Node *node)
+{
+    require(node->inputs.count <= 9, "takes at most 9 inputs");
+    Expr *projection = CALL(node->b, MatMulIntegerToFloat, node_input(node, 0), node_input(node, 1),
+                            node_input(node, 3), node_input(node, 4), node_optional_input(node, 6),
+                            node_optional_input(node, 7));
+    call_on(node, OP(ProjectedAttention),
+            EXPRS(projection, NULL, node_input(node, 2), node_optional_input(node, 5),
+                  node_optional_input(node, 8)));
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QAttention, EVERY_OPSET, import_attention);
+
+/* Its five quantized weights come first, then the mask, their scales and their zero points. */
+static void import_embedding(Node *node)
+{
+    enum { FIRST_WEIGHT = 2, MASK = 7, TO_SCALE = 6, TO_ZERO_POINT = 11 };
+    require(node->inputs.count <= MASK + TO_ZERO_POINT, "takes at most 18 inputs");
+    Expr *inputs[MASK + 1];
+    for (int i = 0; i <= MASK; i++) {
+        inputs[i] = node_optional_input(node, i);
+        if (inputs[i] && i >= FIRST_WEIGHT && i < MASK)
+            inputs[i] = CALL(node->b, DequantizeLinear, inputs[i], node_input(node, i + TO_SCALE),
+                             node_optional_input(node, i + TO_ZERO_POINT));
+    }
+    call_on(node, OP(EmbedLayerNormalization), inputs, MASK + 1);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QEmbedLayerNormalization, EVERY_OPSET, import_embedding);
+
+/* [directions, inputs, gates] bytes, with a scale for each direction or for each gate too. */
+static Expr *lstm_weights(const Node *node, int index, int scale_index)
+{
+    Builder *b = node->b;
+    Expr *codes = ir_cast(b, node_input(node, index), DT_F32), *code[2];
+    for (int i = 0; i < 2; i++) {
+        code[i] = ir_cast(b, node_input(node, scale_index + i), DT_F32);
+        code[i] = CALL(b, Unsqueeze, code[i],
+                       code[i]->type.shape.rank == 1 ? IR_INTS(b, 1, 2) : IR_INTS(b, 1));
+    }
+    return IR_TRANSPOSE(b, ir_mul(b, ir_sub(b, codes, code[1]), code[0]), 0, 2, 1);
+}
+
+/* Runs in float32 on the quantized weights, so it is closer to the original than rounding each
+ * step's inputs would leave it. */
+static void import_lstm(Node *node)
+{
+    require(node->inputs.count == 12, "takes 12 inputs");
+    Expr *inputs[8];
+    for (int i = 0; i < 8; i++)
+        inputs[i] =
+            i == 1 || i == 2 ? lstm_weights(node, i, 6 + 2 * i) : node_optional_input(node, i);
+    call_on(node, OP(LSTM), inputs, 8);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, DynamicQuantizeLSTM, EVERY_OPSET, import_lstm);

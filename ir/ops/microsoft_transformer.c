@@ -126,8 +126,10 @@ static void self_attention_expand(const Expansion *call)
 {
     Builder *b = call->b;
     Expr *const *args = call->args;
-    Expr *packed =
-        ir_add_optional(b, CALL(b, MatMul, args[SELF_INPUT], args[SELF_WEIGHTS]), args[SELF_BIAS]);
+    Expr *packed = args[SELF_INPUT];
+    if (args[SELF_WEIGHTS])
+        packed = CALL(b, MatMul, packed, args[SELF_WEIGHTS]);
+    packed = ir_add_optional(b, packed, args[SELF_BIAS]);
     Ints given = attr_ints(call->attrs, "qkv_hidden_sizes");
     int64_t third = dim_of(packed, 2) / 3, equal[] = {third, third, third};
     Expr *parts[3], *past = args[SELF_PAST];
@@ -153,6 +155,15 @@ DEFINE_OP(MicrosoftAttention, .domain = DOMAIN_MICROSOFT, .onnx_name = "Attentio
                        {"past_sequence_length", INT32_ONLY, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS(MASKED_ATTENTION_ATTRS, {"qkv_hidden_sizes", ATTR_INTS},
                               {"do_rotary", ATTR_INT}, {"rotary_embedding_dim", ATTR_INT},
+                              {"past_present_share_buffer", ATTR_INT}),
+          .max_results = 2, .infer = self_attention_infer, .expand = self_attention_expand);
+
+/* The same after the product with the weights, which QAttention does in integers. */
+DEFINE_OP(ProjectedAttention, .domain = DOMAIN_INTERNAL,
+          .args = ARGS({"projection", FLOAT_TYPES}, {"weights", 0, ARG_OPTIONAL},
+                       OPTIONAL_FLOAT("bias"), {"mask_index", INT32_ONLY, ARG_OPTIONAL},
+                       OPTIONAL_FLOAT("past"), OPTIONAL_FLOAT("attention_bias")),
+          .attrs = ATTR_SPECS(MASKED_ATTENTION_ATTRS, {"do_rotary", ATTR_INT},
                               {"past_present_share_buffer", ATTR_INT}),
           .max_results = 2, .infer = self_attention_infer, .expand = self_attention_expand);
 

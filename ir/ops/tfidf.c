@@ -84,7 +84,8 @@ static const void *tfidf_prepare(Arena *arena, const Op *op, const Attrs *attrs)
     }
     require(taken == columns.count, "attribute 'ngram_indexes' has too many values");
     Floats weights = attr_floats(attrs, "weights");
-    require(!weights.count || weights.count == taken, "attribute 'weights' needs a value an n-gram");
+    require(!weights.count || weights.count == taken,
+            "attribute 'weights' needs a value an n-gram");
     if (weights.count)
         grams->weights = ARENA_NEW(arena, float, grams->width);
     for (int64_t i = 0; i < weights.count; i++)

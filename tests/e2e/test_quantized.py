@@ -240,6 +240,27 @@ def test_onnxruntime_operators(engine):
                 assert_same(got, want, what=op)
 
 
+def test_quantized_encoder_blocks(engine):
+    g, width = Graph(), 12
+    ids, mask = np.int32([[3, 0, 4, 1, 1]]), np.int32([[1, 1, 1, 0, 0]])
+    tables = [codes(U8, *shape) for shape in ((5, width), (6, width), (2, width), [width], [width])]
+    inputs = g.input(ids), g.input(mask), *tables, g.input(mask), *[0.01] * 5, *[U8(128)] * 5
+    x, lengths = g.QEmbedLayerNormalization(*inputs, domain=MS, outputs=2)
+    a, a_scale, a_zero = g.DynamicQuantizeLinear(x, outputs=3)
+    weights = codes(I8, width, 3 * width) // 2, randn(3 * width)
+    y = g.QAttention(a, *weights, a_scale, 0.003, lengths, a_zero, I8(0), num_heads=3, domain=MS)
+    engine.check(g.build(x, y), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 16)])
+def test_lstm_with_quantized_weights(engine, shape):
+    weights = codes(I8, 2, 5, 16) // 2, codes(I8, 2, 4, 16) // 2
+    code = Const(scales(0.004, *shape)), Const(np.zeros(shape, I8))
+    operands = randn(6, 3, 5), *map(Const, weights), Const(randn(2, 32)), *[None] * 4, *code, *code
+    options = {"hidden_size": 4, "direction": "bidirectional", "domain": MS}
+    engine.check_op("DynamicQuantizeLSTM", *operands, **options, atol=0.02)
+
+
 def test_matmul_nbits(engine):
     g, outputs = Graph(), []
     shapes = [(1, 96, 70, 32), (3, 40, 5, 16), (11, 300, 64, 128), (40, 600, 90, 64)]

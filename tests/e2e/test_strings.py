@@ -75,6 +75,15 @@ def test_tfidf(engine, mode):
     )
 
 
+BY_LETTER = {
+    "domain": "com.microsoft",
+    "mark": 0,
+    "mincharnum": 1,
+    "pad_value": "",
+    "tokenexp": "a",
+}
+
+
 def tfidf(**changes):
     sizes = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0}
     pool = {"pool_strings": ["a", "b", "c"], "ngram_counts": [0, 1], "ngram_indexes": [0, 1]}
@@ -86,7 +95,7 @@ def tfidf(**changes):
     [
         (tokenizer(TEXTS, tokenexp="(a"), "bad regular expression"),
         (tokenizer(TEXTS), "tokenexp"),
-        (tokenizer(np.array([b"a\xff"], object), tokenexp="a"), "UTF-8"),
+        (node_case("Tokenizer", [b"a\xff"], **BY_LETTER), "UTF-8"),
         (
             node_case("RegexFullMatch", np.array(["a" * 60 + "bc"], object), pattern="(a|aa)+c"),
             "too costly",
