@@ -5,9 +5,10 @@ GOALS := $(or $(MAKECMDGOALS),all)
 group_for = $(if $(filter $(2),$(GOALS)),+$(1))
 PACKAGE_GROUPS := build \
 	$(call group_for,run,run test-image) \
-	$(call group_for,python,venv test% conformance lint% format bench% soak) \
+	$(call group_for,python,venv test% conformance lint% format bench% soak fuzz) \
 	$(call group_for,test,test test-unit lint lint-tidy $(BUILD)/unit/%) \
 	$(call group_for,lint,lint% format) \
+	$(call group_for,fuzz,fuzz) \
 	$(call group_for,deb,deb test-deploy) \
 	$(call group_for,deploy,test-deploy) \
 	$(call group_for,chroot,test-image test-bare) \

@@ -25,6 +25,8 @@ run      curl                     has curl
 python   ca-certificates          test -d /etc/ssl/certs
 python   python3-venv             python3 -c 'import ensurepip'
 test     libcmocka-dev            library libcmocka.so
+fuzz     clang                    has clang
+fuzz     libclang-rt-dev          test -f "$(clang -print-runtime-dir)/libclang_rt.fuzzer-$(uname -m).a"
 lint     clang-format             has clang-format
 lint     clang-tidy               has clang-tidy
 neon     gcc-aarch64-linux-gnu    has aarch64-linux-gnu-gcc
