@@ -16,6 +16,9 @@ static inline int64_t dim_of(const Expr *x, int axis)
 int64_t attr_heads(const Attrs *attrs, const char *name);
 int64_t head_size(int64_t width, int64_t heads); /* raises unless it divides */
 
+/* The factor of the scores: as given, or for 0 one over the root of the head size. */
+double attention_scale(double given, int64_t size);
+
 /* To and from [batch, positions, heads * size]. */
 Expr *ir_split_heads(Builder *b, Expr *x, int64_t heads);
 Expr *ir_merge_heads(Builder *b, Expr *x);
@@ -34,7 +37,7 @@ enum { SCORES_SCALED, SCORES_CAPPED, SCORES_BIASED, SCORES_NORMALIZED, SCORE_STA
 /* There may be fewer heads of keys and values than of queries. */
 typedef struct {
     Expr *query, *key, *value;
-    double scale;               /* 0 for one over the root of the head size */
+    double scale;               /* as attention_scale takes it */
     double softcap;             /* 0 for none */
     DType precision;            /* of the softmax, if it must be wider than float32 */
     Expr *bias;                 /* added to the scores; may be NULL */

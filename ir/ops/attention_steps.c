@@ -19,6 +19,11 @@ int64_t head_size(int64_t width, int64_t heads)
     return width / heads;
 }
 
+double attention_scale(double given, int64_t size)
+{
+    return given != 0 ? given : 1 / sqrt((double)MAX(size, 1));
+}
+
 Expr *ir_split_heads(Builder *b, Expr *x, int64_t heads)
 {
     require(x->type.shape.rank == 3, "shape %s is not [batch, positions, width]",
@@ -71,9 +76,8 @@ static Expr *grouped_product(Builder *b, Expr *x, Expr *shared, bool transposed)
 
 static Expr *scaled_scores(Builder *b, Expr *query, Expr *key, double scale)
 {
-    if (scale == 0)
-        scale = 1 / sqrt((double)MAX(dim_of(query, SIZE_AXIS), 1));
-    return ir_times(b, grouped_product(b, query, key, true), scale);
+    return ir_times(b, grouped_product(b, query, key, true),
+                    attention_scale(scale, dim_of(query, SIZE_AXIS)));
 }
 
 static void head_product_infer(const Infer *call)

@@ -1,5 +1,7 @@
 #include "ir/ops/elementwise.h"
 
+#include <string.h>
+
 #include "ir/convert.h"
 #include "ir/strided.h"
 
@@ -53,6 +55,8 @@ void elementwise_infer(const Infer *call)
 ElementLoop *elementwise_loop(const Op *op, DType dtype)
 {
     const Elementwise *loops = op->data;
+    if (dtype == DT_BOOL)
+        return loops->bools;
     if (dtype == DT_F32 || dtype == DT_F64)
         return dtype == DT_F32 ? loops->f32 : loops->f64;
     return dtype == DT_U64 && loops->u64 ? loops->u64 : loops->i64;
@@ -64,6 +68,8 @@ static DType working_type(const Elementwise *loops, const Tensor *const *args, i
     DTypeSet present = 0;
     for (int i = 0; i < arg_count; i++)
         present |= DT_SET(args[i]->dtype);
+    if (present == DT_SET(DT_BOOL) && loops->bools)
+        return DT_BOOL;
     if (!(present & ~fit_float32))
         return DT_F32;
     if (present & FLOAT_TYPES || !loops->i64)
@@ -73,7 +79,9 @@ static DType working_type(const Elementwise *loops, const Tensor *const *args, i
 
 static void repeat_first(Buffer *buffer, DType dtype, int64_t count)
 {
-    if (dtype == DT_F32) {
+    if (dtype == DT_BOOL) {
+        memset(buffer, *(const uint8_t *)buffer, (size_t)count);
+    } else if (dtype == DT_F32) {
         for (int64_t i = 1; i < count; i++)
             buffer->f32[i] = buffer->f32[0];
     } else {

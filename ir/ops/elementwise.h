@@ -1,4 +1,4 @@
-/* What element-wise operators share. Each gives dense loops over up to four machine types, and
+/* What element-wise operators share. Each gives dense loops over a few machine types, and
  * one driver broadcasts and converts every other case to those, a block at a time. */
 #pragma once
 
@@ -19,7 +19,8 @@ typedef struct {
 /* Integers go to the first that exists of u64 (if they are of that type), i64 and f64. */
 typedef struct {
     ElementLoop *f32, *f64, *i64, *u64;
-    bool predicate; /* the loops write bools */
+    ElementLoop *bools; /* optional: masks can be large, and need no widening */
+    bool predicate;     /* the loops write bools */
     ElementParameter parameters[ELEMENTWISE_MAX_PARAMETERS];
 } Elementwise;
 
@@ -76,7 +77,7 @@ void elementwise_eval(const Eval *call);
 void elementwise_apply(const Op *op, const Attrs *attrs, const Tensor *const *args, int arg_count,
                        const Tensor *result);
 
-/* The loop of `op` for float32, float64, int64 or uint64. */
+/* The loop of `op` for one of the machine types. */
 ElementLoop *elementwise_loop(const Op *op, DType dtype);
 
 /* What the loops see as alpha (0) or beta (1), defaults included. */

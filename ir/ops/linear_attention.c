@@ -2,8 +2,11 @@
 #include <math.h>
 
 #include "ir/ops/attention.h"
+#include "ir/ops/gradient.h"
+#include "ir/rewrite.h"
 
-enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA };
+enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA, ARG_COUNT };
+enum { MAX_UNROLLED_STEPS = 4096 };
 
 static void check_update_rule(const Infer *call)
 {
@@ -118,8 +121,7 @@ static void linear_attention_eval(const Eval *call)
                     keys->dims[2] / groups,
                     call->args[VALUE]->shape.dims[2] / groups,
                     attr_float(call->attrs, "scale", 0)};
-    if (r.scale == 0)
-        r.scale = 1 / sqrt((double)r.key_size);
+    r.scale = attention_scale(r.scale, r.key_size);
     r.update = EVAL_SCRATCH(call, double, r.value_size);
 
     Tensor states = call->result_count > 1
@@ -139,6 +141,90 @@ static void linear_attention_eval(const Eval *call)
     }
 }
 
+/* Each step of a sequence, as [batch, heads, rows, the rest]. */
+static Expr **steps_of(Builder *b, Expr *x, int64_t heads, int64_t rows)
+{
+    int length = (int)dim_of(x, 1);
+    Expr **steps = ARENA_NEW(b->arena, Expr *, length);
+    Expr *parts =
+        ir_call(b, OP(Split), ATTRS(b, INT_ATTR("axis", 1), INT_ATTR("num_outputs", length)), &x, 1,
+                length);
+    for (int t = 0; t < length; t++)
+        steps[t] = IR_RESHAPE(b, ir_result(b, parts, t), dim_of(x, 0), heads, rows,
+                              dim_of(x, 2) / (heads * rows));
+    return steps;
+}
+
+/* The same recurrence in other operators, step by step. */
+static void unroll(Builder *b, const Attrs *attrs, Expr *const *args, Expr *results[2])
+{
+    int64_t groups = attr_heads(attrs, "kv_num_heads"), batch = dim_of(args[KEY], 0);
+    int64_t key_size = dim_of(args[KEY], 2) / groups, value_size = dim_of(args[VALUE], 2) / groups;
+    int64_t heads = attr_heads(attrs, "q_num_heads");
+    Expr **queries = steps_of(b, args[QUERY], groups, heads / groups);
+    Expr **keys = steps_of(b, args[KEY], groups, 1), **values = steps_of(b, args[VALUE], groups, 1);
+    Expr **decays = args[DECAY] ? steps_of(b, CALL(b, Exp, args[DECAY]), groups,
+                                           dim_of(args[DECAY], 2) / groups)
+                                : NULL;
+    Expr **betas = args[BETA] ? steps_of(b, args[BETA], dim_of(args[BETA], 2), 1) : NULL;
+    Expr *state = args[PAST_STATE] ? args[PAST_STATE]
+                                   : ir_full(b, args[KEY]->type.dtype,
+                                             &SHAPE(batch, groups, key_size, value_size), 0);
+
+    int length = (int)dim_of(args[KEY], 1);
+    Expr **outputs = ARENA_NEW(b->arena, Expr *, length);
+    for (int t = 0; t < length; t++) {
+        Expr *update = values[t];
+        if (decays)
+            state = ir_mul(b, state, decays[t]);
+        if (betas)
+            update = ir_mul(b, betas[t], ir_sub(b, update, CALL(b, MatMul, keys[t], state)));
+        state = ir_add(b, state, ir_matmul(b, keys[t], true, update, false));
+        outputs[t] =
+            IR_RESHAPE(b, CALL(b, MatMul, queries[t], state), batch, 1, heads * value_size);
+    }
+    results[0] = ir_times(b, ir_concat(b, outputs, length, 1),
+                          attention_scale(attr_float(attrs, "scale", 0), key_size));
+    results[1] = state;
+}
+
+static void linear_attention_vjp(const Backward *call)
+{
+    Builder *b = call->b;
+    if (shape_count(&call->args[KEY]->type.shape) == 0) {
+        if (call->args[PAST_STATE] && call->wanted[PAST_STATE] && call->result_count > 1)
+            call->dx[PAST_STATE] = call->dy[1];
+        return;
+    }
+    if (dim_of(call->args[KEY], 1) > MAX_UNROLLED_STEPS)
+        raise_error(ERR_UNSUPPORTED, "no gradient for more than %d steps", MAX_UNROLLED_STEPS);
+
+    Expr *wide[ARG_COUNT] = {0}, *params[ARG_COUNT], *given[ARG_COUNT + 2], *results[2];
+    bool wanted[ARG_COUNT], seeded[2] = {0};
+    int count = 0;
+    for (int i = 0; i < call->arg_count; i++) {
+        if (!call->args[i])
+            continue;
+        given[count] = call->args[i];
+        wanted[count] = call->wanted[i];
+        params[count] = ir_var(b, call->op->args[i].name, &call->args[i]->type);
+        wide[i] =
+            ir_cast(b, params[count++], call->args[KEY]->type.dtype == DT_F64 ? DT_F64 : DT_F32);
+    }
+    unroll(b, call->attrs, wide, results);
+    Expr *forward = ir_function(b, params, count, results, call->result_count);
+    for (int i = 0; i < call->result_count; i++) {
+        seeded[i] = call->dy[i] != NULL;
+        if (seeded[i])
+            given[count++] = ir_cast(b, call->dy[i], results[i]->type.dtype);
+    }
+    Expr *gradients = ir_inline(b, autodiff_function(b, forward, wanted, seeded), given);
+    for (int i = 0, next = 0; i < call->arg_count; i++) {
+        if (call->wanted[i])
+            call->dx[i] = ir_result(b, gradients, next++);
+    }
+}
+
 DEFINE_OP(LinearAttention,
           .args = ARGS({"query", FLOAT_TYPES}, {"key", LIKE_ARG(0)}, {"value", LIKE_ARG(0)},
                        {"past_state", FLOAT_TYPES, ARG_OPTIONAL},
@@ -147,4 +233,4 @@ DEFINE_OP(LinearAttention,
                               {"scale", ATTR_FLOAT}, {"update_rule", ATTR_STRING},
                               {"chunk_size", ATTR_INT}),
           .max_results = 2, .precision = EVAL_DOUBLE, .infer = linear_attention_infer,
-          .eval = linear_attention_eval);
+          .eval = linear_attention_eval, .vjp = linear_attention_vjp);

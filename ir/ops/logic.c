@@ -61,23 +61,23 @@ DEFINE_OP(IsInf, .args = ARGS({"X", FLOAT_TYPES | MINIFLOAT_TYPES}),
                       .parameters = {{"detect_negative", 1}, {"detect_positive", 1}}),
           ELEMENTWISE_HOOKS);
 
-WRAPPING_LOOP(conjunction, (x & y))
-WRAPPING_LOOP(disjunction, x | y)
-WRAPPING_LOOP(difference, x ^ y)
-WRAPPING_LOOP(negation, x ^ 1)
-WRAPPING_LOOP(complement, ~x)
+#define LOGICAL(id, expression, ...)                       \
+    ELEMENT_LOOP(id##_bools, uint8_t, uint8_t, expression) \
+    DEFINE_OP(id, .args = ARGS(__VA_ARGS__), ELEMENTWISE(.bools = id##_bools), ELEMENTWISE_HOOKS)
 
-#define BIT_OPERATOR(id, loop, ...) \
-    DEFINE_OP(id, .args = ARGS(__VA_ARGS__), ELEMENTWISE(ON_BITS(loop)), ELEMENTWISE_HOOKS)
+LOGICAL(And, (x & y), {"A", BOOL_TYPE}, {"B", BOOL_TYPE});
+LOGICAL(Or, x | y, {"A", BOOL_TYPE}, {"B", BOOL_TYPE});
+LOGICAL(Xor, x ^ y, {"A", BOOL_TYPE}, {"B", BOOL_TYPE});
+LOGICAL(Not, x ^ 1, {"X", BOOL_TYPE});
 
-BIT_OPERATOR(And, conjunction, {"A", BOOL_TYPE}, {"B", BOOL_TYPE});
-BIT_OPERATOR(Or, disjunction, {"A", BOOL_TYPE}, {"B", BOOL_TYPE});
-BIT_OPERATOR(Xor, difference, {"A", BOOL_TYPE}, {"B", BOOL_TYPE});
-BIT_OPERATOR(Not, negation, {"X", BOOL_TYPE});
-BIT_OPERATOR(BitwiseAnd, conjunction, {"A", INTEGER_TYPES}, {"B", LIKE_ARG(0)});
-BIT_OPERATOR(BitwiseOr, disjunction, {"A", INTEGER_TYPES}, {"B", LIKE_ARG(0)});
-BIT_OPERATOR(BitwiseXor, difference, {"A", INTEGER_TYPES}, {"B", LIKE_ARG(0)});
-BIT_OPERATOR(BitwiseNot, complement, {"X", INTEGER_TYPES});
+#define BITWISE(id, expression, ...) \
+    WRAPPING_LOOP(id, expression)    \
+    DEFINE_OP(id, .args = ARGS(__VA_ARGS__), ELEMENTWISE(ON_BITS(id)), ELEMENTWISE_HOOKS)
+
+BITWISE(BitwiseAnd, (x & y), {"A", INTEGER_TYPES}, {"B", LIKE_ARG(0)});
+BITWISE(BitwiseOr, x | y, {"A", INTEGER_TYPES}, {"B", LIKE_ARG(0)});
+BITWISE(BitwiseXor, x ^ y, {"A", INTEGER_TYPES}, {"B", LIKE_ARG(0)});
+BITWISE(BitwiseNot, ~x, {"X", INTEGER_TYPES});
 
 WRAPPING_LOOP(shift, y >= 64 ? 0 : alpha ? x >> y : x << y)
 DEFINE_OP(BitShift, .args = ARGS({"X", UNSIGNED_TYPES}, {"Y", LIKE_ARG(0)}),

@@ -66,7 +66,8 @@ static void lrn_infer(const Infer *call)
     infer_like_first(call);
 }
 
-/* The sum over neighbouring channels is a pool, once the channels are seen as rows of an image. */
+/* The sum over neighbouring channels is a pool, once the channels are seen as the rows of an image
+ * and the pixels as its channels. The layout pass cancels the two transpositions. */
 static Expr *mean_of_neighbours(Builder *b, Expr *x, int64_t size)
 {
     const Shape *shape = &x->type.shape;
@@ -75,9 +76,10 @@ static Expr *mean_of_neighbours(Builder *b, Expr *x, int64_t size)
     int64_t kernel[] = {before + 1 + after, 1}, pads[] = {before, 0, after, 0};
     const Attrs *window = ATTRS(b, INTS_ATTR("kernel_shape", kernel, 2), INTS_ATTR("pads", pads, 4),
                                 INT_ATTR("count_include_pad", 1));
-    Expr *image = IR_RESHAPE(b, x, shape->dims[0], 1, channels, shape_span(shape, 2, shape->rank));
-    return ir_times(b, ir_reshape(b, CALL_WITH(b, AveragePool, window, image), shape),
-                    (double)kernel[0] / (double)size);
+    Expr *image = IR_RESHAPE(b, x, shape->dims[0], channels, 1, shape_span(shape, 2, shape->rank));
+    image = CALL_WITH(b, AveragePool, window, IR_TRANSPOSE(b, image, 0, 3, 1, 2));
+    image = IR_TRANSPOSE(b, image, 0, 2, 3, 1);
+    return ir_times(b, ir_reshape(b, image, shape), (double)kernel[0] / (double)size);
 }
 
 static void lrn_expand(const Expansion *call)

@@ -49,6 +49,17 @@ def test_causal_convolution_gradients(engine):
     engine.check_gradients(case, probes=3)
 
 
+def test_linear_attention_gradients(engine):
+    batch, heads = Batch(opset=27), {"q_num_heads": 4, "kv_num_heads": 2, "outputs": 2}
+    qkv = [batch.input(randn(2, 3, width) / 2) for width in (8, 4, 6)]
+    batch.add("LinearAttention", *qkv, update_rule="linear", scale=0.7, **heads)
+    batch.add("LinearAttention", *qkv, None, randn(2, 3, 2), update_rule="gated", **heads)
+    batch.add("LinearAttention", *qkv, None, None, randn(2, 3, 1), update_rule="delta", **heads)
+    state, decay, beta = randn(2, 2, 2, 3), randn(2, 3, 4), randn(2, 3, 2)
+    batch.add("LinearAttention", *qkv, state, decay, beta, **heads)
+    engine.check_gradients(batch.case(), probes=3)
+
+
 def test_fused_arithmetic(engine):
     batch = MicrosoftBatch()
     x = batch.input(randn(2, 3, 4))
