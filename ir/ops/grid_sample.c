@@ -2,12 +2,13 @@
 #include <math.h>
 
 #include "ir/convert.h"
+#include "ir/ops/blend.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/resize.h"
 
 typedef enum { OUTSIDE_ZEROS, OUTSIDE_BORDER, OUTSIDE_REFLECTION } Outside;
 
-enum { MOST_AXIS_TAPS = 4, BAND_TAPS = 4096 };
+enum { MOST_AXIS_TAPS = 4, BAND_TAPS = 8192 };
 #define CUBIC_PARAMETER (-0.75)
 
 /* The inputs inside the image that a coordinate blends. */
@@ -27,11 +28,6 @@ typedef struct {
     int64_t taps; /* at most, of one point */
     int64_t channels, points, plane;
 } Sampler;
-
-typedef struct {
-    int64_t offset;
-    double weight;
-} Tap;
 
 static ResizeMode sampling_mode(const Attrs *attrs)
 {
@@ -143,14 +139,6 @@ static void find_point_taps(const Sampler *s, int64_t point, AxisTaps *axes)
         find_axis_taps(s, point, axis, &axes[axis]);
 }
 
-static inline double blend(const Tensor *image, int64_t plane, const Tap *taps, int64_t count)
-{
-    double sum = 0;
-    for (int64_t k = 0; k < count; k++)
-        sum += taps[k].weight * real_at(image, plane + taps[k].offset);
-    return sum;
-}
-
 static void sample_infer(const Infer *call)
 {
     const Shape *x = &call->args[0]->shape, *grid = &call->args[1]->shape;
@@ -179,21 +167,19 @@ static void sample_bands(const Eval *call, const Sampler *s, const Tensor *y)
 {
     int64_t band = MAX(BAND_TAPS / s->taps, 1);
     Tap *taps = EVAL_SCRATCH(call, Tap, band * s->taps);
-    int64_t *counts = EVAL_SCRATCH(call, int64_t, band);
+    int64_t *ends = EVAL_SCRATCH(call, int64_t, band);
     AxisTaps axes[MAX_RANK];
     for (int64_t n = 0; n < y->shape.dims[0]; n++)
         for (int64_t first = 0; first < s->points; first += band) {
             int64_t count = MIN(band, s->points - first);
             eval_poll(call);
-            for (int64_t i = 0; i < count; i++) {
+            for (int64_t i = 0, used = 0; i < count; i++) {
                 find_point_taps(s, n * s->points + first + i, axes);
-                counts[i] = combine_taps(s, axes, -1, taps + i * s->taps);
+                ends[i] = used += combine_taps(s, axes, -1, taps + used);
             }
-            const Tensor image = *s->image, result = *y;
-            for (int64_t c = n * s->channels; c < (n + 1) * s->channels; c++)
-                for (int64_t i = 0; i < count; i++)
-                    set_real(&result, c * s->points + first + i,
-                             blend(&image, c * s->plane, taps + i * s->taps, counts[i]));
+            Planes to = {element_at(y, n * s->channels * s->points + first), s->points};
+            Planes from = {element_at(s->image, n * s->channels * s->plane), s->plane};
+            blend_planes(&(Blends){taps, ends, count}, y->dtype, s->channels, to, from);
         }
 }
 
@@ -242,6 +228,7 @@ static void sample_grad_eval(const Eval *call)
     const Tensor *dy = call->args[2], *dx = &call->results[0], *dgrid = &call->results[1];
     Sampler s = sampler_of(call);
     Tap *taps = EVAL_SCRATCH(call, Tap, s.taps);
+    Tensor slopes = tensor_new(call->host->scratch, dx->dtype, &SHAPE(s.channels));
     AxisTaps axes[MAX_RANK];
     clear_tensor(dx);
     for (int64_t point = 0; point < dy->shape.dims[0] * s.points; point++) {
@@ -256,8 +243,11 @@ static void sample_grad_eval(const Eval *call)
         for (int axis = 0; axis < s.rank; axis++) {
             double sum = 0;
             combine_taps(&s, axes, axis, taps);
-            for (int64_t c = first; c < first + s.channels; c++)
-                sum += real_at(dy, c * s.points + place) * blend(s.image, c * s.plane, taps, count);
+            blend_planes(&(Blends){taps, &count, 1}, dx->dtype, s.channels,
+                         (Planes){slopes.data, 1},
+                         (Planes){element_at(s.image, first * s.plane), s.plane});
+            for (int64_t c = 0; c < s.channels; c++)
+                sum += real_at(dy, (first + c) * s.points + place) * real_at(&slopes, c);
             set_real(dgrid, point * s.rank + coordinate_of_axis(&s, axis), sum);
         }
     }

@@ -1,6 +1,5 @@
 /* Operators that order elements: TopK, Unique and NonMaxSuppression. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "ir/ops/gather.h"
 #include "ir/ops/movement.h"
@@ -76,6 +75,16 @@ static void top_k_infer(const Infer *call)
     call->results[1] = tensor_type(DT_I64, shape);
 }
 
+/* The first position from `i` on that may beat the one at `worst`, and at most `last`. */
+static inline int64_t skip_no_better(const float *line, int64_t i, int64_t last, int64_t worst,
+                                     float sign)
+{
+    float bar = sign * line[worst];
+    while (i < last && sign * line[i] <= bar)
+        i++;
+    return i;
+}
+
 /* The heap holds the best k so far. Its indices are negated, so that the first of equals stays. */
 static void top_k_eval(const Eval *call)
 {
@@ -93,6 +102,9 @@ static void top_k_eval(const Eval *call)
             heap[i] = (Ranked){order_key(&wide, from + i * around.inner) ^ flip, -i};
         heap_make(heap, k);
         for (int64_t i = k; i < around.length; i++) {
+            if (wide.dtype == DT_F32 && around.inner == 1)
+                i = skip_no_better((float *)wide.data + from, i, around.length - 1, -heap[0].index,
+                                   flip ? -1 : 1);
             uint64_t key = order_key(&wide, from + i * around.inner) ^ flip;
             if (key > heap[0].key)
                 heap_sink(heap, k, 0, (Ranked){key, -i});
@@ -133,6 +145,7 @@ static void unique_infer(const Infer *call)
 typedef struct {
     Tensor elements; /* strings, or of a wide_type */
     AxisSplit around;
+    bool keys_suffice;
 } Slices;
 
 static int compare_elements(const Tensor *tensor, int64_t i, int64_t j)
@@ -160,11 +173,39 @@ static int compare_slices(const Slices *slices, int64_t i, int64_t j)
     return 0;
 }
 
-static int compare_stably(const void *a, const void *b, void *slices)
+/* The keys are those of the slices' first elements, and settle all if there are no others. */
+static inline int compare_keyed(const Slices *slices, Ranked a, Ranked b)
 {
-    int64_t i = *(const int64_t *)a, j = *(const int64_t *)b;
-    int order = compare_slices(slices, i, j);
-    return order ? order : (i > j) - (i < j);
+    int order = (a.key > b.key) - (a.key < b.key);
+    return slices->keys_suffice || order ? order : compare_slices(slices, a.index, b.index);
+}
+
+/* A stable merge sort. */
+static const Ranked *sort_slices(const Eval *call, const Slices *slices)
+{
+    int64_t length = slices->around.length;
+    Ranked *from = EVAL_SCRATCH(call, Ranked, length), *to = EVAL_SCRATCH(call, Ranked, length);
+    bool keyed = slices->elements.dtype != DT_STRING && tensor_count(&slices->elements) > 0;
+    for (int64_t i = 0; i < length; i++)
+        from[i] = (Ranked){keyed ? order_key(&slices->elements, i * slices->around.inner) : 0, i};
+    for (int64_t width = 1; width < length; width *= 2) {
+        for (int64_t at = 0; at < length;) {
+            int64_t left = at, middle = MIN(at + width, length), right = middle;
+            for (int64_t end = MIN(middle + width, length); at < end; at++) {
+                bool takes_right =
+                    left == middle ||
+                    (right < end && compare_keyed(slices, from[right], from[left]) < 0);
+                to[at] = from[takes_right ? right : left];
+                right += takes_right;
+                left += !takes_right;
+            }
+        }
+        Ranked *merged = to;
+        to = from;
+        from = merged;
+        eval_poll(call);
+    }
+    return from;
 }
 
 static void unique_eval(const Eval *call)
@@ -175,23 +216,21 @@ static void unique_eval(const Eval *call)
                                           : tensor_as(call->host->scratch, &x, wide_type(x.dtype)),
                      split_at_axis(&x.shape, axis)};
     int64_t length = slices.around.length, count = 0;
-    int64_t *order = EVAL_SCRATCH(call, int64_t, length);
-    for (int64_t i = 0; i < length; i++)
-        order[i] = i;
-    qsort_r(order, (size_t)length, sizeof *order, compare_stably, &slices);
+    slices.keys_suffice = x.dtype != DT_STRING && tensor_count(&x) == length;
+    const Ranked *order = sort_slices(call, &slices);
 
     /* A slice's leader is the first one equal to it. Leaders come first in either order. */
     int64_t *leaders = EVAL_SCRATCH(call, int64_t, length);
     for (int64_t i = 0; i < length; i++) {
-        bool repeats = i > 0 && compare_slices(&slices, order[i - 1], order[i]) == 0;
-        leaders[order[i]] = repeats ? leaders[order[i - 1]] : order[i];
+        bool repeats = i > 0 && compare_keyed(&slices, order[i - 1], order[i]) == 0;
+        leaders[order[i].index] = repeats ? leaders[order[i - 1].index] : order[i].index;
     }
     int64_t *firsts = EVAL_SCRATCH(call, int64_t, length);
     int64_t *inverse = EVAL_SCRATCH(call, int64_t, length);
     int64_t *counts = EVAL_SCRATCH(call, int64_t, length);
     bool sorted = attr_int(call->attrs, "sorted", 1) != 0;
     for (int64_t i = 0; i < length; i++) {
-        int64_t slice = sorted ? order[i] : i;
+        int64_t slice = sorted ? order[i].index : i;
         if (leaders[slice] == slice) {
             inverse[slice] = count;
             firsts[count++] = slice;

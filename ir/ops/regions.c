@@ -2,9 +2,10 @@
  * weighted taps, and an output sums or maximises over the products of a row's and a column's. */
 #include <math.h>
 
+#include "ir/ops/blend.h"
 #include "ir/ops/movement.h"
 
-enum { IMAGE, REGIONS, BATCH_INDICES, MOST_SAMPLES = 1 << 16 };
+enum { IMAGE, REGIONS, BATCH_INDICES, MOST_SAMPLES = 1 << 16, MOST_FIXED_SAMPLES = 64 };
 
 typedef struct {
     int64_t index;
@@ -151,10 +152,14 @@ static inline int64_t tap_offset(const Pooler *p, const Cell *cell, int i, int j
            p->axes[1].taps.items[j].index;
 }
 
+static inline double tap_weight(const Pooler *p, int i, int j)
+{
+    return p->axes[0].taps.items[i].weight * p->axes[1].taps.items[j].weight;
+}
+
 static inline double term(const Pooler *p, const Cell *cell, int i, int j)
 {
-    return p->axes[0].taps.items[i].weight * p->axes[1].taps.items[j].weight *
-           real_at(p->image, tap_offset(p, cell, i, j));
+    return tap_weight(p, i, j) * real_at(p->image, tap_offset(p, cell, i, j));
 }
 
 /* The cell of only the largest term, or of none if that is a sample outside the image. */
@@ -171,13 +176,10 @@ static Cell largest_term(const Pooler *p, const Cell *cell)
     return winner;
 }
 
-static void pool_cell(const Pooler *p, const Cell *cell, int64_t output)
+static double value_of_winner(const Pooler *p, const Cell *winner)
 {
-    double sum = 0;
-    for (int i = cell->row.first; i < cell->row.end; i++)
-        for (int j = cell->column.first; j < cell->column.end; j++)
-            sum += term(p, cell, i, j);
-    set_real(&p->call->results[0], output, sum);
+    bool inside = winner->row.first < winner->row.end;
+    return inside ? term(p, winner, winner->row.first, winner->column.first) : 0;
 }
 
 static void spread_cell(const Pooler *p, const Cell *cell, int64_t region, double dy)
@@ -196,7 +198,7 @@ static void spread_cell(const Pooler *p, const Cell *cell, int64_t region, doubl
         }
 }
 
-/* Pools, or with `dy` spreads that back. */
+/* Takes the maxima, or with `dy` spreads that back in either mode. */
 static void visit_cells(const Eval *call, const Shape *pooled, const Tensor *dy)
 {
     Pooler p = pooler_of(call, pooled);
@@ -213,15 +215,43 @@ static void visit_cells(const Eval *call, const Shape *pooled, const Tensor *dy)
                     if (dy)
                         spread_cell(&p, &cell, region, real_at(dy, output));
                     else
-                        pool_cell(&p, &cell, output);
+                        set_real(&call->results[0], output, value_of_winner(&p, &cell));
                 }
         }
     }
 }
 
+static void average_regions(const Eval *call)
+{
+    const Tensor *y = &call->results[0];
+    Pooler p = pooler_of(call, &y->shape);
+    const RegionAxis *rows = &p.axes[0], *columns = &p.axes[1];
+    int64_t channels = y->shape.dims[1], cells = rows->bin_count * columns->bin_count;
+    int64_t *ends = EVAL_SCRATCH(call, int64_t, cells), plane_size = rows->size * columns->size;
+    VEC(Tap) taps = {.items = EVAL_SCRATCH(call, Tap, 1), .capacity = 1};
+    for (int64_t region = 0; region < y->shape.dims[0]; region++) {
+        Planes from = {element_at(p.image, enter_region(&p, region) * plane_size), plane_size};
+        taps.count = 0;
+        for (int64_t i = 0; i < cells; i++) {
+            Cell cell = {0, rows->bins[i / columns->bin_count],
+                         columns->bins[i % columns->bin_count]};
+            for (int r = cell.row.first; r < cell.row.end; r++)
+                for (int c = cell.column.first; c < cell.column.end; c++)
+                    vec_push(call->host->scratch, &taps,
+                             (Tap){tap_offset(&p, &cell, r, c), tap_weight(&p, r, c)});
+            ends[i] = taps.count;
+        }
+        blend_planes(&(Blends){taps.items, ends, cells}, y->dtype, channels,
+                     (Planes){element_at(y, region * channels * cells), cells}, from);
+    }
+}
+
 static void regions_eval(const Eval *call)
 {
-    visit_cells(call, &call->results[0].shape, NULL);
+    if (call->op == OP(RoiAlign) && !takes_maximum(call->attrs))
+        average_regions(call);
+    else
+        visit_cells(call, &call->results[0].shape, NULL);
 }
 
 static void regions_vjp(const Backward *call)
@@ -246,7 +276,7 @@ static void roi_align_infer(const Infer *call)
     takes_maximum(call->attrs);
     is_half_pixel(call->attrs);
     int64_t samples = attr_int(call->attrs, "sampling_ratio", 0);
-    require(samples <= MOST_SAMPLES, "'sampling_ratio' is more than %d", MOST_SAMPLES);
+    require(samples <= MOST_FIXED_SAMPLES, "'sampling_ratio' is more than %d", MOST_FIXED_SAMPLES);
     infer_pooled(call, 4, attr_int(call->attrs, "output_height", 1),
                  attr_int(call->attrs, "output_width", 1));
     infer_require_shape(call, BATCH_INDICES, SHAPE(call->results[0].shape.dims[0]));
