@@ -7,11 +7,6 @@
 #include "ir/emit.h"
 #include "ir/ops/gradient.h"
 
-static void infer_shaped_like_first(const Infer *call)
-{
-    call->results[0] = tensor_type(call->args[0]->dtype, call->args[0]->shape);
-}
-
 static void expand_zeros_like(const Expansion *call)
 {
     const Type *type = &call->args[0]->type;
@@ -19,12 +14,16 @@ static void expand_zeros_like(const Expansion *call)
 }
 
 DEFINE_OP(ZerosLike, .domain = DOMAIN_INTERNAL, .args = ARGS({"value", FLOAT_TYPES}),
-          .infer = infer_shaped_like_first, .expand = expand_zeros_like);
+          .infer = infer_like_first, .expand = expand_zeros_like);
 
 Expr *ir_zeros_like(Builder *b, Expr *like)
 {
     return CALL(b, ZerosLike, like);
 }
+
+/* The first argument, once the second has been computed. */
+DEFINE_OP(After, .domain = DOMAIN_INTERNAL, .args = ARGS({"value", FLOAT_TYPES}, {"other", FLOAT_TYPES}),
+          .precision = EVAL_NATIVE, .infer = infer_like_first, .eval = eval_copy_first);
 
 static void infer_seed(const Infer *call)
 {
@@ -36,7 +35,7 @@ static void infer_seed(const Infer *call)
     if (!shape_compatible(&seed->shape, &value->shape))
         raise_coded(ERR_INVALID, "shape_mismatch", "the seed of '%s' has shape %s, expected %s",
                     name, SHAPE_TEXT(&seed->shape), SHAPE_TEXT(&value->shape));
-    infer_shaped_like_first(call);
+    infer_like_first(call);
 }
 
 static void expand_seed(const Expansion *call)
@@ -92,7 +91,7 @@ Tensor seed_at(Arena *arena, const char *name, const Tensor *value, SeedKind kin
 static void infer_seed_at(const Infer *call)
 {
     infer_require_rank(call, 1, 0);
-    infer_shaped_like_first(call);
+    infer_like_first(call);
 }
 
 static void eval_seed_at(const Eval *call)

@@ -144,9 +144,11 @@ static void require_float(const Expr *e, const char *role)
                     e->name ? e->name : "", dtype_name(e->type.dtype));
 }
 
-void autodiff(Builder *b, const SeededValue *seeds, int seed_count, Expr *const *wrt, int wrt_count,
+/* Returns the seeds that no gradient depends on. */
+static ExprList differentiate(Builder *b, const SeededValue *seeds, int seed_count, Expr *const *wrt, int wrt_count,
               Expr **gradients)
 {
+    ExprList idle = {0};
     Names origin = b->origin;
     Arena *scratch = arena_child(b->arena);
     Expr **values = ARENA_NEW(scratch, Expr *, seed_count);
@@ -159,8 +161,12 @@ void autodiff(Builder *b, const SeededValue *seeds, int seed_count, Expr *const 
 
     Expr root = {.kind = EXPR_TUPLE, .arg_count = seed_count, .args = values};
     Sweep s = sweep_forward(b, scratch, &root, wrt, wrt_count);
-    for (int i = 0; i < seed_count; i++)
-        add_adjoint(&s, values[i], 0, ir_seed(b, &seeds[i]));
+    for (int i = 0; i < seed_count; i++) {
+        Expr *seed = ir_seed(b, &seeds[i]);
+        add_adjoint(&s, values[i], 0, seed);
+        if (!varies(&s, values[i]))
+            vec_push(b->arena, &idle, seed);
+    }
     sweep_backward(&s);
 
     b->origin = origin;
@@ -169,6 +175,16 @@ void autodiff(Builder *b, const SeededValue *seeds, int seed_count, Expr *const 
         gradients[i] = flow && flow->adjoints ? flow->adjoints[0] : ir_zeros_like(b, wrt[i]);
     }
     arena_free(scratch);
+    return idle;
+}
+
+void autodiff(Builder *b, const SeededValue *seeds, int seed_count, Expr *const *wrt, int wrt_count,
+              Expr **gradients)
+{
+    /* A bad seed is an error even where it would not have mattered. */
+    ExprList idle = differentiate(b, seeds, seed_count, wrt, wrt_count, gradients);
+    for (int i = 0; i < idle.count && wrt_count > 0; i++)
+        gradients[0] = CALL(b, After, gradients[0], idle.items[i]);
 }
 
 static ExprList wanted_params(Arena *arena, Expr *function, const bool *wanted)
@@ -199,7 +215,7 @@ Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bo
 
     ExprList wrt = wanted_params(b->arena, function, wanted);
     Expr **gradients = ARENA_NEW(b->arena, Expr *, wrt.count);
-    autodiff(b, seeds.items, seeds.count, wrt.items, wrt.count, gradients);
+    differentiate(b, seeds.items, seeds.count, wrt.items, wrt.count, gradients);
     return ir_function(b, params.items, params.count, gradients, wrt.count);
 }
 

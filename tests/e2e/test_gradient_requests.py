@@ -68,6 +68,7 @@ def test_bad_requests(net):
         ("argmax", {"y": {"index": "max"}}, {}),
         (r"shape \[3, 3\]", {"y": randn(3, 3)}, {}),
         (r"shape \[3\]", {"y": randn(3)}, {"wrt": ["unused"]}),
+        ("index 3", {"y": {"index": 3}}, {"wrt": ["unused"]}),
         ("FP64", {"y": randn(2, 3, dtype=np.float64)}, {}),
         ("INT64", {"class": {"index": 0}}, {}),
         ("INT64", good, {"wrt": ["class"]}),
@@ -104,7 +105,7 @@ def test_a_quantizing_node_is_refused_only_on_the_path(engine):
 def test_a_float_operator_without_a_rule_is_named(engine):
     g = Graph()
     items = g.SequenceConstruct(g.input(randn(3), "x"))
-    case = g.build(g.SequenceAt(items, 0, outputs="y", name="picks"))
+    case = g.build(g.SequenceAt(items, g.input(0), outputs="y", name="picks"))
     with engine.serve(case) as server, refused(400, "no_gradient", "picks"):
         server.gradients(case.inputs, {"y": {"index": 0}})
 
