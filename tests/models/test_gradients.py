@@ -31,11 +31,11 @@ def test_resnet50_input_gradient_agrees_with_autograd(serve):
 def test_integrated_gradients_sum_to_the_change_of_the_output(serve, name):
     server = serve(catalog.path(name))
     pictures = catalog.sample(name).feeds[0]["input"]
-    body = {"seeds": {"logits": {"index": "argmax"}}, "method": "integrated", "steps": 256}
+    body = {"seeds": {"logits": {"index": "argmax"}}, "method": "integrated", "steps": 512}
     reply = server.post("/gradients", body | {"inputs": encode_all({"input": pictures})})
     logits = decode_all(reply["outputs"])["logits"]
     change = logits - server.infer({"input": np.zeros_like(pictures)})["logits"]
-    change = np.take_along_axis(change, logits.argmax(1, keepdims=True), 1).sum()
+    change = np.take_along_axis(change, logits.argmax(1, keepdims=True), 1).sum(dtype=np.float64)
     total = decode(reply["gradients"]["input"]).sum(dtype=np.float64)
     assert total == pytest.approx(change, rel=0.02)
     assert reply["convergence_delta"] == pytest.approx(total - change, abs=1e-3 * abs(change))
