@@ -11,7 +11,7 @@
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 
-enum { LONG_STRING = 256, LONG_NUMBER = 19, PLACEHOLDER_MAX = 24 };
+enum { LONG_STRING = 256, LONG_NUMBER = 16, PLACEHOLDER_MAX = 24 };
 
 static _Thread_local JsonScope *current;
 

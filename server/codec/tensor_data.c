@@ -76,7 +76,10 @@ static const char *read_other_float(const Reader *reader, const char *at, char *
 {
     Number number;
     const char *end = read_number(reader, at, &number);
-    double value = number_to_double(&number), back;
+    /* FP8E8M0 rounds up, so the text of a float must first become that very float. */
+    double value =
+        reader->dtype == DT_F8E8M0 ? number_to_float(&number) : number_to_double(&number);
+    double back;
     convert_elements(reader->dtype, element, DT_F64, &value, 1);
     if (reader->dtype == DT_F8E5M2 && isinf(value)) /* a cast saturates */
         *element = (char)(value > 0 ? 0x7C : 0xFC);

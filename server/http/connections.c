@@ -14,6 +14,7 @@ enum {
 };
 
 struct Connection {
+    struct MHD_Connection *mhd;
     int fd;
     int64_t due_ns;      /* when to close it, or to probe it if it waits */
     int64_t accepted_ns; /* 0 once a request has begun */
@@ -118,6 +119,9 @@ void connection_event(Connection *connection, uint32_t events)
         return;
     }
     watch(connection, EPOLL_CTL_MOD, 0);
+    /* On resuming, libmicrohttpd would read the end of the stream and drop the reply. It asks for
+     * the reply first if the connection has a timeout of its own. */
+    MHD_set_connection_option(connection->mhd, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     connection->due_ns = clock_ns() + PROBE_DELAY_NS;
     all.next_sweep_ns = MIN(all.next_sweep_ns, connection->due_ns);
 }
@@ -140,6 +144,7 @@ void connections_notify(void *unused, struct MHD_Connection *mhd, void **context
             return;
         connection->fd =
             MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        connection->mhd = mhd;
         link_newest(connection);
         connection_transfers(connection);
         connection->accepted_ns = clock_ns();

@@ -29,6 +29,7 @@ struct Route {
     const char *query, *body, *reply;
     const char *reply_type; /* if it is not JSON */
     const char *summary;
+    bool empty_reply;  /* it has no body at all */
     bool takes_binary; /* tensors may follow the JSON of its body */
 };
 

@@ -82,9 +82,10 @@ static json_t *operation(const RouteGroup *group, const Route *route)
     json_t *success = json_pack("{ss}", "description", "Success");
     if (route->reply_type)
         json_put(success, "content", content(route, route->reply_type, type_schema("string")));
-    else if (route->reply)
+    else if (!route->empty_reply)
         json_put(success, "content",
-                 content(route, "application/json", fields_schema(route->reply, false)));
+                 content(route, "application/json",
+                         fields_schema(route->reply ? route->reply : "", false)));
     json_t *result = json_pack("{ss s[s] so s{so s{ss so}}}", "summary", route->summary, "tags",
                                group->tag, "parameters", parameters(route), "responses", "200",
                                success, "default", "description", "Failure", "content",

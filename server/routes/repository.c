@@ -99,9 +99,11 @@ static const Route routes[] = {
      .reply = "[] name:string version?:string state?:string reason?:string",
      .summary = "The models of the repository and their states"},
     {"POST", "/v2/repository/models/{model}/load", post_load, ROUTE_SMALL_BODY, .lenient = true,
-     .body = "parameters?:object", .summary = "Load or reload a model; needs --model-control"},
+     .body = "parameters?:object", .empty_reply = true,
+     .summary = "Load or reload a model; needs --model-control"},
     {"POST", "/v2/repository/models/{model}/unload", post_unload, ROUTE_SMALL_BODY, .lenient = true,
-     .body = "parameters?:object", .summary = "Unload a model; needs --model-control"},
+     .body = "parameters?:object", .empty_reply = true,
+     .summary = "Unload a model; needs --model-control"},
 };
 
 ROUTE_GROUP(routes, .tag = "repository")

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 INFERD = os.environ.get("INFERD", str(ROOT / "build" / "inferd"))
 # A command to run it under, such as an emulator or valgrind.
 _WRAPPER = shlex.split(os.environ.get("TEST_WRAPPER", ""))
-_LISTENING = re.compile(r"listening on http://\S+:(\d+)")
+_LISTENING = re.compile(r"listening on https?://\S+:(\d+)")
 _SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|:\d+: runtime error: ")
 
 

@@ -1,0 +1,235 @@
+"""The transport: framing, limits, slow clients, keys, origins and TLS."""
+
+import contextlib
+import http.client
+import resource
+import signal
+import ssl
+import subprocess
+
+import pytest
+
+from support import Server, StartupError
+from support.serving import (
+    eventually,
+    is_closed,
+    metric,
+    raw_request,
+    read_reply,
+    refused,
+    scaler,
+    send,
+)
+
+BODY = b'{"inputs": {"x": [[1, 2]]}}'
+HEAD = b"POST /infer HTTP/1.1\r\nHost: localhost\r\n"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return scaler().save(tmp_path_factory.mktemp("models") / "m.onnx")
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with Server(model, "--max-body", "1MiB", "--allow-origin", "https://app.example") as started:
+        yield started
+
+
+def test_routing(server):
+    assert "did you mean '/infer'" in refused(server.post, "/infr").message
+    reply = server.request("GET", "/infer")
+    assert (reply.status, reply.headers["Allow"]) == (405, "POST")
+    assert server.request("HEAD", "/v2/health/live").status == 200
+    assert server.get("/v2/models/m/", anything=1)["name"] == "m"
+    assert "'m/ready'" in refused(server.get, "/v2/models/m%2Fready").message
+    assert refused(server.get, "/v2/models/m%00x").status == 400
+    assert "\ufffd" in refused(server.get, "/v2/models/%FF").message
+    assert "unknown key 'limit'" in refused(server.get, "/models", limit=1).message
+
+
+def test_pipelined_and_chunked_requests(server):
+    chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (BODY[:9], BODY[9:], b""))
+    chunked = HEAD + b"Transfer-Encoding: chunked\r\n\r\n" + chunks
+    with send(
+        server, chunked + raw_request("/nowhere", BODY) + raw_request("/infer", BODY)
+    ) as link:
+        assert [read_reply(link)[0] for _ in range(3)] == [200, 404, 200]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        b"Content-Length: 2\r\nContent-Length: 3",
+        b"Content-Length: 2\r\nTransfer-Encoding: chunked",
+        b"Transfer-Encoding: gzip, chunked",
+    ],
+)
+def test_ambiguous_framing_is_refused(server, headers):
+    with send(server, HEAD + headers + b"\r\n\r\n") as connection:
+        assert read_reply(connection)[0] == 400
+        assert is_closed(connection)
+
+
+def test_a_body_past_the_limit(server):
+    assert server.request("POST", "/infer", BODY.ljust(2**20)).status == 200
+    assert refused(server.post, "/infer", BODY.ljust(2**20 + 1)).status == 413
+    assert refused(server.post, "/infer", BODY.ljust(20 * 2**20)).status == 413
+    chunk = b"100000\r\n" + bytes(2**20) + b"\r\n"
+    for rest in (
+        b"Content-Length: 2000000\r\nExpect: 100-continue\r\n\r\n",
+        b"Content-Length: 999999999999\r\n\r\n",
+        b"Transfer-Encoding: chunked\r\n\r\n" + chunk * 2 + b"0\r\n\r\n",
+    ):
+        with send(server, HEAD + rest) as connection:
+            assert read_reply(connection)[2]["code"] == "too_large"
+
+
+def test_bodies_share_a_limit(serve, model):
+    server = serve(model, "--max-bodies", "100K")
+    big = BODY.ljust(60000)
+    with send(server, raw_request("/infer", big)[:-1]):
+        eventually(lambda: metric(server, "inferd_request_body_bytes") == len(big) - 1)
+        assert refused(server.post, "/infer", big).status == 503
+    eventually(lambda: server.request("POST", "/infer", big).status == 200)
+
+
+def test_a_thousand_idle_and_slow_connections(server):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    request = raw_request("/infer", BODY)
+    cuts = [(0, 10, len(request) - 3)[i % 3] for i in range(1024)]
+    with contextlib.ExitStack() as stack:
+        waiting = [stack.enter_context(send(server, request[:cut])) for cut in cuts]
+        assert server.request("POST", "/infer", BODY).status == 200
+        for connection, cut in zip(waiting, cuts):
+            connection.sendall(request[cut:])
+        assert all(connection.recv(12) == b"HTTP/1.1 200" for connection in waiting)
+    eventually(lambda: metric(server, "inferd_http_connections") == 1)
+
+
+def test_at_the_connection_limit_the_oldest_makes_room(serve, model):
+    server = serve(model, "--max-connections", 8)
+    server.close()
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(send(server)) for _ in range(100)]
+        assert server.request("POST", "/infer", BODY).status == 200
+        assert is_closed(idle[0])
+
+
+def test_a_request_that_trickles_in_is_cut_off(serve, model):
+    server = serve(model, "--read-timeout", 0.1)
+    with (
+        send(server, HEAD) as in_headers,
+        send(server, raw_request("/infer", BODY)[:-1]) as in_body,
+    ):
+        assert is_closed(in_headers)
+        assert is_closed(in_body)
+    assert server.request("POST", "/infer", BODY).status == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "https://elsewhere.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://localhost:1", "Host": "localhost:2"}, 403),
+        ({"Origin": "http://localhost:2", "Host": "localhost:2"}, 200),
+        ({"Origin": "http://rebound.example", "Host": "rebound.example"}, 403),
+        ({"Host": "localhost.rebound.example"}, 403),
+        ({"Host": "[::1]:8000"}, 200),
+        ({"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "script"}, 403),
+        ({"Origin": "https://app.example"}, 200),
+    ],
+)
+def test_pages_of_other_origins(server, headers, status):
+    reply = server.request("POST", "/infer", BODY, headers)
+    assert reply.status == status
+    allowed = headers.get("Origin") if "https://app.example" in headers.values() else None
+    assert reply.headers["Access-Control-Allow-Origin"] == allowed
+
+
+def test_preflight(server):
+    asked = {"Origin": "https://app.example", "Access-Control-Request-Headers": "authorization"}
+    reply = server.request("OPTIONS", "/infer", None, asked).checked()
+    assert reply.headers["Access-Control-Allow-Headers"] == "authorization"
+    assert server.request("OPTIONS", "/infer", None, {"Origin": "https://a.example"}).status != 200
+
+
+def test_allow_host(serve, model):
+    server = serve(model, "--allow-host", "models.example")
+    assert server.request("POST", "/infer", BODY, {"Host": "Models.Example:80"}).status == 200
+
+
+def test_keys(serve, model, tmp_path):
+    keys = tmp_path / "keys"
+    keys.write_text("\ufeffone\r\n# a comment\r\n\r\n  second-key  # of the batch jobs\r\n")
+    server = serve(model, "--api-key-file", keys)
+
+    def status(key):
+        return server.request("POST", "/infer", BODY, {"Authorization": f"bearer {key}"}).status
+
+    tried = ["one", "second-key", "", "on", "oneone", "#"]
+    assert [status(key) for key in tried] == [200, 200, 401, 401, 401, 401]
+    assert server.request("GET", "/v2/health/live").status == 200
+    for path in ("/models", "/metrics", "/v2", "/v2/models/m", "/openapi.json"):
+        reply = server.request("GET", path)
+        assert (reply.status, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+
+    keys.write_text("")
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "keeping the old keys" in server.log)
+    assert (status("one"), status("")) == (200, 401)
+    keys.write_text("third")
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: (status("one"), status("third")) == (401, 200))
+    with pytest.raises(StartupError, match="No such file"):
+        Server(model, "--api-key-file", tmp_path / "absent")
+
+
+def test_disable(serve, model):
+    server = serve(model, "--disable", "graph,gradients", "--disable", "sessions")
+    assert server.infer({"x": [[1, 2]]}, outputs=["y"])["y"].tolist() == [[2, 4]]
+    errors = [
+        refused(server.infer, {"x": [[1, 2]]}, outputs=["hidden"]),
+        refused(server.infer, {"x": [[1, 2]]}, outputs=["hiden"]),
+        refused(server.post, "/v2/models/m/infer", {"outputs": [{"name": "hidden"}]}),
+        refused(server.post, "/gradients"),
+        refused(server.post, "/sessions"),
+        refused(server.infer, {}, session="s"),
+    ]
+    assert [(e.status, "--disable" in e.message) for e in errors] == [(403, True)] * len(errors)
+    assert "hidden" not in errors[1].message
+    assert "/gradients" not in server.get("/openapi.json")["paths"]
+
+
+def test_tls(serve, model, tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+        + ["-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+        + ["-keyout", key, "-out", cert],
+        check=True,
+        capture_output=True,
+    )
+    server = serve(model, "--tls-cert", cert, "--tls-key", key, wait=False)
+    context = ssl.create_default_context(cafile=cert)
+    with contextlib.closing(
+        http.client.HTTPSConnection(server.host, server.port, context=context)
+    ) as link:
+
+        def status():
+            link.request("POST", "/infer", BODY.ljust(300000))
+            with link.getresponse() as reply:
+                reply.read()
+                return reply.status
+
+        eventually(lambda: status() == 200)
+    with pytest.raises((OSError, http.client.HTTPException)):
+        server.get("/v2")
+    with pytest.raises(StartupError, match="--tls-key"):
+        Server(model, "--tls-cert", cert, "--tls-key", cert)
+
+
+def test_a_port_in_use(server, model):
+    with pytest.raises(StartupError, match="already in use"):
+        Server(model, port=server.port)

@@ -1,0 +1,219 @@
+"""POST /infer: the forms of a tensor, and what a bad body is told."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import Graph, Server, decode, encode
+from support.serving import identity, lookup, refused, scaler
+from support.tensors import DTYPES
+
+
+def containers():
+    g = Graph()
+    items = g.input([np.zeros(2, np.float32)], "sequence")
+    maybe = g.input(np.zeros(2, np.int64), "maybe", optional=True)
+    return g.build(g.Identity(items, outputs="items"), g.Identity(maybe, outputs="same"))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name, dtype in DTYPES.items():
+        identity(dtype, None).save(folder / f"{name}.onnx")
+    for make in (scaler, lookup, containers):
+        make().save(folder / f"{make.__name__}.onnx")
+    with Server(folder) as started:
+        yield started
+
+
+def echo(server, datatype, text, **fields):
+    body = json.dumps({"model": datatype, "inputs": {"x": "@"}, **fields}).replace('"@"', text)
+    return server.post("/infer", body)["outputs"]["y"]
+
+
+def every_kind_of_value(dtype):
+    dtype = np.dtype(dtype)
+    bits = {"bool": 1, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2, "float4_e2m1fn": 4}
+    if dtype.itemsize <= 2:
+        patterns = np.arange(2 ** bits.get(dtype.name, 8 * dtype.itemsize))
+        return patterns.astype(f"u{dtype.itemsize}").view(dtype)
+    random = np.frombuffer(np.random.default_rng(1).bytes(4096 * dtype.itemsize), dtype)
+    info = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    edges = [info.min, info.max, 0]
+    if dtype.kind == "f":
+        edges += [-0.0, np.inf, -np.inf, np.nan, info.tiny, info.smallest_subnormal]
+    return np.concatenate([random, np.array(edges, dtype)])
+
+
+@pytest.mark.parametrize("datatype", [name for name in DTYPES if name != "BYTES"])
+def test_values_come_back_bit_for_bit(server, datatype):
+    values = every_kind_of_value(DTYPES[datatype])
+    assert server.infer({"x": values}, model=datatype)["y"].tobytes() == values.tobytes()
+    as_text = echo(server, datatype, json.dumps(encode(values)))
+    with np.errstate(invalid="ignore"):
+        numbers = ~np.isnan(values.astype(np.float64))
+    from_text = decode(echo(server, datatype, json.dumps(as_text), encoding="b64"))
+    # ml_dtypes rounds the least FP8E8M0 up when it reads it, so that type is compared as floats.
+    as_read = np.float32 if datatype == "FP8E8M0" else values.dtype
+    for back in (np.array(as_text["data"], as_read), from_text):
+        assert back[numbers].tobytes() == values[numbers].astype(back.dtype).tobytes()
+        assert np.isnan(back[~numbers].astype(np.float64)).all()
+
+
+@pytest.mark.parametrize(
+    ("datatype", "text", "shape", "data"),
+    [
+        ("FP32", "[[1, 2.5], [3e2, -4E-1]]", [2, 2], [1, 2.5, 300, -0.4]),
+        ("FP32", "\r\n\t[ 1 ,\r\n 2 ]", [2], [1, 2]),
+        ("FP32", "0.1", [], [0.1]),
+        ("FP32", "1e-3", [], [0.001]),
+        ("FP32", '["Infinity", -Infinity]', [2], [np.inf, -np.inf]),
+        ("FP32", "Infinity", [], [np.inf]),
+        ("FP32", "[[], []]", [2, 0], []),
+        ("FP32", '{"shape": [0, 3], "data": []}', [0, 3], []),
+        ("FP32", '{"shape": [4], "data": [[1, 2], [3, 4]]}', [4], [1, 2, 3, 4]),
+        ("FP32", '{"shape": [], "data": [7]}', [], [7]),
+        ("FP32", '{"shape": [1], "b64": "AACAPw"}', [1], [1]),
+        ("FP32", '{"shape": [1], "b64": "AACA\\nPw==\\n"}', [1], [1]),
+        ("INT64", "[2.0, 1e3, -0, 9007199254740993]", [4], [2, 1000, 0, 2**53 + 1]),
+        ("INT64", "9007199254740993.0", [], [2**53 + 1]),
+        ("UINT64", "18446744073709551615", [], [2**64 - 1]),
+        ("BOOL", "[true, false, 1, 0]", [4], [True, False, True, False]),
+        ("BOOL", '{"shape": [2], "b64": "/wA="}', [2], [True, False]),
+        ("INT4", '{"shape": [2], "b64": "+Bc="}', [2], [-8, 7]),
+        ("BYTES", '["a]\\"[", "é\\u00e9\\ud83d\\ude00", "\\u0000"]', [3], ['a]"[', "éé😀", "\0"]),
+        ("BYTES", '"\\u00000"', [], ["\x000"]),
+        ("BYTES", json.dumps("long " * 100), [], ["long " * 100]),
+    ],
+)
+def test_forms(server, datatype, text, shape, data):
+    assert echo(server, datatype, text) == {"datatype": datatype, "shape": shape, "data": data}
+
+
+def test_strict_encoding_quotes_what_json_lacks(server):
+    reply = echo(server, "FP32", "[NaN, 1, -Infinity]", encoding="strict")
+    assert reply["data"] == ["NaN", 1, "-Infinity"]
+
+
+def test_bytes_that_are_not_text_need_b64(server):
+    raw = '{"shape": [1], "b64": "AQAAAP8="}'
+    assert echo(server, "BYTES", raw, encoding="b64")["b64"] == "AQAAAP8="
+    assert "not UTF-8" in refused(echo, server, "BYTES", raw).message
+
+
+def test_sequences_and_optionals(server):
+    def run(**inputs):
+        return server.post("/infer", {"model": "containers", "inputs": inputs})["outputs"]
+
+    outputs = run(sequence={"sequence": [[1, 2], {"shape": [1], "data": [3]}, 4]}, maybe=None)
+    assert [item["data"] for item in outputs["items"]["sequence"]] == [[1, 2], [3], [4]]
+    assert outputs["same"] is None
+    outputs = run(sequence={"sequence": []}, maybe=[5, 6])
+    assert (outputs["items"], outputs["same"]["data"]) == ({"sequence": []}, [5, 6])
+    assert "sequence" in refused(run, sequence=[1, 2], maybe=None).message
+
+
+@pytest.mark.parametrize(
+    ("datatype", "text", "words"),
+    [
+        ("FP32", "[[1, 2], [3]]", "ragged: a list of 1 where the one before had 2"),
+        ("FP32", "[[1], 2]", "ragged"),
+        ("FP32", "[1, [2]]", "ragged"),
+        ("FP32", "[[], [1]]", "ragged"),
+        ("FP32", "[1, 2,]", "comma"),
+        ("FP32", "[1,\n 2 3]", "line 2, column 4"),
+        ("FP32", "[01]", "element 0 is 01"),
+        ("FP32", "[.5]", "element 0 is .5"),
+        ("FP32", "[1, null]", "element 1 is null"),
+        ("FP32", '["1"]', "not a number"),
+        ("FP32", "[true]", "not a number"),
+        ("FP32", "[1e39]", "does not fit FP32"),
+        ("FP32", "[{}]", "list of objects"),
+        ("FP32", "null", "got null"),
+        ("FP32", "[" * 13 + "]" * 13, "at most 12 dimensions"),
+        ("FP64", "[1e400]", "does not fit FP64"),
+        ("FP16", "[65520]", "does not fit FP16"),
+        ("FP8E4M3FN", "[Infinity]", "does not fit"),
+        ("INT8", "[128]", "does not fit INT8"),
+        ("INT4", "[-9]", "does not fit INT4"),
+        ("UINT8", "[-1]", "does not fit UINT8"),
+        ("INT32", "[1.5]", "does not fit INT32"),
+        ("INT64", "[9223372036854775808]", "does not fit INT64"),
+        ("INT64", "[NaN]", "does not fit INT64"),
+        ("BOOL", "[2]", "true or false"),
+        ("BYTES", "[1]", "not a string"),
+        ("BYTES", '["\\ud800"]', "Unicode"),
+        ("FP32", '{"shape": [3], "data": [1, 2]}', "got 2 elements, but shape [3] holds 3"),
+        ("FP32", '{"shape": [1], "data": [1, 2]}', "got 2 elements"),
+        ("FP32", '{"shape": [1000000000000], "data": [1]}', "got 1 elements"),
+        ("FP32", '{"shape": [-1], "data": [1]}', "negative"),
+        ("FP32", '{"shape": [4294967296, 4294967296], "data": []}', "too large"),
+        ("FP32", '{"shape": [2], "b64": "AACAPw=="}', "got 4 bytes"),
+        ("FP32", '{"shape": [1], "b64": "AA*APw=="}', "character 3 is not base64"),
+        ("FP32", '{"b64": "AACAPw=="}', "'shape' is missing"),
+        ("FP32", '{"shape": [1], "dtaa": [1]}', "did you mean 'data'"),
+        ("FP32", '{"datatype": "fp32", "data": [1]}', "did you mean 'FP32'"),
+        ("FP32", '{"datatype": "INT32", "data": [1]}', "FP32"),
+        ("FP32", '{"array": "h", "index": 0}', "no 'session'"),
+        ("BYTES", '{"shape": [1], "b64": "/////w=="}', "claims 4294967295 bytes"),
+    ],
+)
+def test_bad_tensors(server, datatype, text, words):
+    error = refused(echo, server, datatype, text)
+    assert error.status == 400
+    assert "input 'x'" in error.message
+    assert words in error.message
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ('{"model": "scaler", "inputs": {"x": [[1, 2]]}', 400, "malformed JSON"),
+        ('{"inputs": {"x": [[1, 2]]},\n "model" "scaler"}', 400, "line 2"),
+        ('{"model": "scaler", "inputs": {"x": [[1, 2]}}', 400, "never ends"),
+        ('{"model": "scaler"} trailing', 400, "malformed JSON"),
+        ('{"model": "scaler", "model": "lookup"}', 400, "duplicate"),
+        (b'{"model": "\xff"}', 400, "malformed JSON"),
+        ('{"model": "scaler"}'.encode("utf-16"), 400, "UTF-16"),
+        pytest.param("[" * 100000, 400, "deeper than 64", id="deep arrays"),
+        pytest.param('{"a":' * 100000, 400, "deeper than 64", id="deep objects"),
+        pytest.param('{"store": [' + "{}," * 2000000 + "{}]}", 413, "4 MiB", id="many objects"),
+        ("[1]", 400, "expected an object"),
+        ("", 400, "'model' is missing"),
+        ({"model": "scalar"}, 404, "did you mean 'scaler'"),
+        ({"model": "scaler\0"}, 400, "NUL"),
+        ({"model": 3}, 400, "expected a string"),
+        ({"model": "scaler", "version": "2"}, 404, "no version '2'"),
+        ({"model": "scaler", "input": {}}, 400, "unknown key 'input'; did you mean 'inputs'"),
+        ({"model": "scaler", "inputs": {}}, 400, "'x'"),
+        ({"model": "scaler", "inputs": [[1, 2]]}, 400, "inputs: expected an object"),
+        ({"model": "lookup", "inputs": {"indx": [[1]]}}, 400, "did you mean 'index'"),
+        ({"model": "scaler", "inputs": {"x": [1, 2]}}, 400, "'x'"),
+        ({"model": "scaler", "inputs": {"x": [[1, 2, 3]]}}, 400, "[1, 3]"),
+        ({"model": "scaler", "inputs": {"x": [[1, 2]]}, "outputs": ["hiden"]}, 400, "'hidden'"),
+        ({"model": "scaler", "encoding": "hex"}, 400, "'b64'"),
+        ({"model": "scaler", "timeout_ms": -1}, 400, "timeout_ms"),
+        ({"model": "scaler", "record": True}, 400, "'session'"),
+        ({"model": "lookup", "inputs": {"index": [[3]]}}, 400, "3"),
+    ],
+)
+def test_bad_bodies(server, body, status, words):
+    error = refused(server.post, "/infer", body)
+    assert error.status == status
+    assert words in error.message
+    assert server.infer({"x": [[1, 2]]}, model="scaler")["y"].tolist() == [[2, 4]]
+
+
+def test_a_saved_file_reads_like_clean_json(server):
+    body = '\ufeff{\r\n\t"model": "scaler",\r\n\t"inputs": {"x": [[1E0, 20e-1]]}\r\n}\r\n'
+    reply = server.post("/infer", body, {"Content-Type": "application/x-www-form-urlencoded"})
+    assert (reply["model"], reply["version"]) == ("scaler", "1")
+    assert reply["outputs"]["y"]["data"] == [2, 4]
+
+
+def test_models_lists_named_dimensions(server):
+    models = {model["name"]: model for model in server.get("/models")["models"]}
+    assert models["scaler"]["inputs"] == [{"name": "x", "datatype": "FP32", "shape": ["rows", 2]}]
+    assert models["FP16"]["outputs"] == [{"name": "y", "datatype": "FP16", "shape": None}]

@@ -1,0 +1,236 @@
+"""Sources, Triton's layout and config.pbtxt, and reloading."""
+
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from support import Server, StartupError, decode
+from support.serving import add_model, eventually, metric, refused, replace, scaler
+
+AS_PEOPLE_WRITE_IT = """\ufeff# Le modèle d'été\r
+name:\t'mod\\303\\250le ' "d'été"   # strings side by side\r
+backend: "onnxruntime";\r
+max_batch_size : 0x10,\r
+input [\r
+\t{\r
+\t\tname: "x", data_type: TYPE_FP32, format: FORMAT_NONE\r
+\t\tdims: [ 2, ],\r
+\t},\r
+]\r
+output: < name: "y" data_type: TYPE_FP32 dims: -1 >\r
+dynamic_batching { preferred_batch_size: 4 preferred_batch_size: [8] }\r
+instance_group [ { count: 2 kind: KIND_GPU gpus: [ 0, 1 ] } ]\r
+optimization { graph: { level: -1 } execution_accelerators { gpu_execution_accelerator : [ {\r
+  name : "tensorrt" parameters { key: "precision_mode" value: "FP16" } } ] } }\r
+parameters { key: "intra_op_thread_count" value: { string_value: "4" } }\r
+parameters: { key: "owner" value: { string_value: "a # b" } }\r
+model_warmup [{ name: "w" batch_size: 1 inputs { key: "x" value { zero_data: True } } }]"""
+
+
+def factor(server, model="m", **fields):
+    """The version that answered, and what it multiplies by."""
+    reply = server.post("/infer", {"model": model, "inputs": {"x": [[1, 1]]}, **fields})
+    return reply["version"], reply["outputs"]["y"]["data"][0]
+
+
+def test_config_as_people_write_it(serve, tmp_path):
+    name = "modèle d'été"
+    server = serve(add_model(tmp_path / "mes modèles", name, scaler(), AS_PEOPLE_WRITE_IT))
+    config = server.get("/v2/models/mod%C3%A8le%20d'%C3%A9t%C3%A9/config")
+    assert (config["name"], config["max_batch_size"]) == (name, 16)
+    assert (config["input"][0]["dims"], config["output"][0]["dims"]) == ([2], [-1])
+    assert config["dynamic_batching"]["preferred_batch_size"] == [4, 8]
+    assert config["parameters"]["owner"] == {"string_value": "a # b"}
+    assert factor(server, name) == ("1", 2)
+    server.stop()
+    (warning,) = [line for line in server.log.splitlines() if "warning" in line]
+    assert "instance_group, optimization" in warning
+
+
+BAD_CONFIGS = {
+    "max_batch_size: 8\nmax_bach_size: 8": "line 2: unknown field 'max_bach_size'; did you mean",
+    'name: "other"': "line 1: name is 'other'",
+    "\r\n\r\nmax_batch_size: -1": "line 3: max_batch_size takes whole numbers",
+    "max_batch_size: 1\nmax_batch_size: 2": "line 2: 'max_batch_size' was already given on line 1",
+    "max_batch_size = 8": "line 1: expected ':'",
+    "// note": "a comment starts with #",
+    "name: “m”": "plain ASCII",
+    'name: "m\n': "line 1: the string never ends",
+    'input [\n{ name: "x"\n]': "line 3: expected the '}' of line 2",
+    'input [\n{ name: "x" }': "the file ends",
+    "a{" * 99: "deeper than 32",
+    'input { name: "x"\n data_type: TYPE_FLOAT32 }': "line 2: unknown data_type TYPE_FLOAT32",
+    '\ninput { name: "x" data_type: TYPE_INT64 }': "line 2: input 'x' is INT64, but the model has",
+    '\ninput { name: "x" dims: [2] }': "line 2: input 'x' has the shape [2], but the model has",
+    'output { name: "Y" }': "output 'Y' is not in the model; did you mean 'y'",
+    'output { name: "y" label_filename: "../m" }': "must stay inside",
+    'output { name: "y" label_filename: "absent.txt" }': "absent.txt: No such file",
+    "version_policy { specific { versions: [1, 3] } }": "version 3",
+    'platform: "ensemble"': "no ensembles",
+    'backend: "python"': "only ONNX",
+    "\nsequence_batching { }": "line 2: sequence_batching needs Triton's sequence batcher",
+    "model_transaction_policy { decoupled: true }": "decoupled",
+    "max_batch_size: 1".encode("utf-16"): "UTF-16",
+    'name: "é"'.encode("latin-1"): "line 1: the string is not UTF-8",
+}
+
+
+def test_bad_configs_give_the_line_and_the_cause(serve, tmp_path):
+    for number, config in enumerate(BAD_CONFIGS):
+        add_model(tmp_path, str(number), scaler(), config)
+    server = serve(add_model(tmp_path, "m", scaler()), "--keep-going")
+    index = {model["name"]: model for model in server.post("/v2/repository/index")}
+    for number, words in enumerate(BAD_CONFIGS.values()):
+        assert index[str(number)]["state"] == "UNAVAILABLE"
+        assert words in index[str(number)]["reason"]
+    assert [m["name"] for m in server.post("/v2/repository/index", {"ready": True})] == ["m"]
+    assert refused(factor, server, "0").status == 503
+    assert factor(server, None) == ("1", 2)
+
+
+@pytest.mark.parametrize(
+    ("policy", "served"),
+    [
+        ("", ["10"]),
+        ("version_policy: { latest: { num_versions: 2 } }", ["2", "10"]),
+        ("version_policy { all {} }", ["1", "2", "10"]),
+        ("version_policy { specific { versions: 1 versions: 2 } }", ["1", "2"]),
+    ],
+)
+def test_version_policy(serve, tmp_path, policy, served):
+    versions = {1: scaler(1), 2: scaler(2), 10: scaler(10), "011": scaler(), "new": scaler()}
+    server = serve(add_model(tmp_path, "m", versions, policy))
+    assert server.get("/v2/models/m")["versions"] == served
+    assert factor(server) == (served[-1], int(served[-1]))
+    assert factor(server, version=served[0]) == (served[0], int(served[0]))
+
+
+def test_every_kind_of_source(serve, tmp_path):
+    file = scaler(1).save(tmp_path / "plain.onnx")
+    scaler(2).save(tmp_path / "folder" / "in a folder.ONNX")
+    (tmp_path / "folder" / "notes.txt").write_text("not a model")
+    scaler(3).save(tmp_path / "repository" / "nested" / "4" / "model.onnx" / "model.onnx")
+    scaler(4).save(tmp_path / "repository" / "named" / "1" / "net.bin")
+    add_model(tmp_path / "repository", "named", {}, 'default_model_filename: "net.bin"')
+    add_model(tmp_path, "alone", scaler(5))
+    sources = [file, f"alias={file}", tmp_path / "folder", f"{tmp_path}/alone/"]
+    server = serve(*sources, f"--model-repository={tmp_path}/repository")
+    names = [model["name"] for model in server.get("/models")["models"]]
+    assert {name: factor(server, name)[1] for name in names} == {
+        "alias": 1,
+        "alone": 5,
+        "in a folder": 2,
+        "named": 4,
+        "nested": 3,
+        "plain": 1,
+    }
+    assert refused(server.post, "/v2/repository/models/plain/unload").status == 403
+
+
+def test_startup_failures(tmp_path):
+    good, bad = scaler().save(tmp_path / "a" / "m.onnx"), replace(tmp_path / "bad.onnx", b"text")
+    (tmp_path / "empty").mkdir()
+    for sources, words in [
+        ([good, bad], "cannot load model 'bad'"),
+        ([tmp_path / "absent.onnx"], "No such file"),
+        ([good, good.parent], "both named 'm'"),
+        ([tmp_path / "empty"], "found no models"),
+        (["s3://bucket/models"], "local files"),
+        ([], "nothing to serve"),
+    ]:
+        with pytest.raises(StartupError, match=words):
+            Server(*sources)
+
+
+def test_poll_follows_the_repository(serve, tmp_path):
+    server = serve(add_model(tmp_path, "m", scaler(1)), "--poll", 0.01)
+    whole = scaler(2).model.SerializeToString()
+    for cut in (0, len(whole) // 2, len(whole) - 6):
+        failures = server.log.count("the old one serves on")
+        replace(tmp_path / "m" / "2" / "model.onnx", whole[:cut])
+        eventually(lambda seen=failures: server.log.count("the old one serves on") > seen)
+        assert factor(server) == ("1", 1)
+        assert server.get("/v2/health/ready") == {"ready": True}
+    replace(tmp_path / "m" / "2" / "model.onnx", whole)
+    eventually(lambda: factor(server) == ("2", 2))
+    add_model(tmp_path, "new", scaler(3))
+    eventually(lambda: server.request("GET", "/v2/models/new/ready").status == 200)
+    shutil.rmtree(tmp_path / "m")
+    eventually(lambda: server.request("GET", "/v2/models/m/ready").status == 404)
+
+
+def test_sighup_reloads_what_changed(serve, tmp_path):
+    files = [replace(tmp_path / f"{name}.onnx", scaler(1)) for name in "ms"]
+    server = serve(*files)
+    factor(server)
+    replace(files[0], scaler(5))
+    assert factor(server) == ("1", 1)
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: factor(server) == ("1", 5))
+    assert metric(server, "nv_inference_request_success", model="m") >= 3
+    server.stop()
+    assert (server.log.count("loaded model 'm'"), server.log.count("loaded model 's'")) == (2, 1)
+
+
+def test_a_hundred_reloads_lose_no_request(serve, tmp_path):
+    server = serve(add_model(tmp_path, "m", scaler(1)), "--model-control")
+    reloading = True
+
+    def call():
+        versions = []
+        while reloading:
+            version, value = factor(server)
+            assert value == int(version)
+            assert server.get("/v2/models/m/ready")["ready"]
+            versions.append(int(version))
+        assert versions == sorted(versions)
+        return set(versions)
+
+    with ThreadPoolExecutor(3) as pool:
+        callers = [pool.submit(call) for _ in range(3)]
+        try:
+            for version in range(2, 102):
+                add_model(tmp_path, "m", {version: scaler(version)})
+                server.request("POST", "/v2/repository/models/m/load").checked()
+                assert factor(server) == (str(version), version)
+        finally:
+            reloading = False
+        assert len(set.union(*(caller.result() for caller in callers))) > 10
+
+
+def test_an_unloaded_model_stays_so_and_a_failed_load_changes_nothing(serve, tmp_path):
+    add_model(tmp_path, "other", scaler(1))
+    server = serve(add_model(tmp_path, "m", scaler(1)), "--model-control", "--poll", 0.01)
+    server.request("POST", "/v2/repository/models/m/unload").checked()
+    add_model(tmp_path, "m", scaler(2))
+    add_model(tmp_path, "other", scaler(2))
+    eventually(lambda: factor(server, "other") == ("1", 2))
+    assert refused(factor, server).status == 404
+    server.request("POST", "/v2/repository/models/m/load").checked()
+    bad = {"parameters": {"config": '{"max_batch_size": "many"}'}}
+    assert "max_batch_size" in refused(server.post, "/v2/repository/models/m/load", bad).message
+    assert factor(server) == ("1", 2)
+
+
+def test_a_tape_goes_backward_on_the_version_that_it_recorded(serve, tmp_path):
+    server = serve(add_model(tmp_path, "m", scaler(3)), "--model-control")
+    session = server.post("/sessions")["session"]
+    arrays = f"/sessions/{session}/arrays"
+    for name in "xy":
+        server.post(arrays, {"name": name, "size": 1})
+    server.post(f"{arrays}/x/write", {"index": 0, "value": [[1, 1]]})
+    slots = {
+        "inputs": {"x": {"array": "x", "index": 0}},
+        "store": {"y": {"array": "y", "index": 0}},
+    }
+    server.post("/infer", {"session": session, "record": True, **slots})
+    add_model(tmp_path, "m", {2: scaler(100)})
+    server.request("POST", "/v2/repository/models/m/load").checked()
+    assert factor(server) == ("2", 100)
+    seeds = [{"array": "y", "index": 0, "value": [[1, 2]]}]
+    server.post(f"/sessions/{session}/backward", {"seeds": seeds})
+    gradient = decode(server.post(f"{arrays}/x@gradients/read", {"index": 0})["value"])
+    np.testing.assert_array_equal(gradient, [[3, 6]])
