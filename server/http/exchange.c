@@ -245,13 +245,27 @@ static enum MHD_Result send_reply(Exchange *exchange)
     return result;
 }
 
+static enum MHD_Result refuse_without_memory(struct MHD_Connection *mhd)
+{
+    static const char body[] = "{\"error\":\"out of memory\",\"code\":\"out_of_memory\"}";
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(sizeof body - 1, (void *)body, MHD_RESPMEM_PERSISTENT);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, "Content-Type", "application/json");
+    MHD_add_response_header(response, "Retry-After", "1");
+    enum MHD_Result result = MHD_queue_response(mhd, MHD_HTTP_SERVICE_UNAVAILABLE, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
 static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const char *method,
                              void **context)
 {
     Connection *connection = connection_of(mhd);
     Exchange *exchange = connection ? mem_zeroed(1, sizeof *exchange) : NULL;
     if (!exchange)
-        return MHD_NO;
+        return refuse_without_memory(mhd);
     *context = exchange;
     all.in_flight++;
     exchange->connection = connection;

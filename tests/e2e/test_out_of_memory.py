@@ -1,0 +1,146 @@
+"""Fails each of the daemon's allocations in turn. Under ASan a leak fails the daemon's exit."""
+
+import contextlib
+import itertools
+import os
+import socket
+import struct
+
+import numpy as np
+import pytest
+
+from support import INFERD, ApiError, Graph, Server, assert_same, randn, server
+from support.sessions import Session
+
+
+class Faulty:
+    def __init__(self, daemon, switch):
+        self.daemon, self._switch = daemon, switch
+
+    def _fail_after(self, count):
+        self._switch.send(struct.pack("l", count))
+        return struct.unpack("l", self._switch.recv(8))[0]
+
+    def load(self):
+        self.daemon.request("POST", "/v2/repository/models/model/load").checked()
+
+    def each_failure(self, act, check, prepare=lambda: None):
+        """Whichever allocation of act(prepare()) fails, it says so, and trying again works."""
+        refusals = 0
+        for count in itertools.count():
+            state = prepare()
+            self._fail_after(count)
+            try:
+                result, error = act(state), None
+            except ApiError as refusal:
+                error = refusal
+            failed = self._fail_after(-1) < 0
+            if error:
+                assert failed and "memory" in error.message, f"allocation {count}: {error}"
+                refusals += 1
+                result = act(state)
+            check(result)
+            if not failed:
+                assert refusals >= 5
+                return
+
+
+@pytest.fixture
+def faulty(engine, monkeypatch):
+    monkeypatch.setattr(server, "INFERD", f"{INFERD}-faulty")
+    name = f"inferd-test-{os.getpid()}"
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        listener.bind(f"\0{name}")
+        listener.listen()
+
+        def start(case):
+            flags = engine.save(case), "--model-control"
+            daemon = stack.enter_context(Server(*flags, env={"ALLOCATION_SWITCH": name}))
+            return Faulty(daemon, stack.enter_context(listener.accept()[0]))
+
+        yield start
+
+
+def network():
+    """Packed and dropped weights, a fused group, a loop, and a shape that depends on data."""
+    g = Graph()
+    x = g.input(randn(2, 3, 6, 6), "x", shape=["n", 3, 6, 6])
+    features = g.Flatten(g.Relu(g.Conv(x, randn(8, 3, 3, 3), randn(8))))
+    hidden = g.MatMul(features, g.const(randn(128, 160) / 50, "w"))
+    body = Graph(parent=g)
+    _, going = body.input(np.int64(0)), body.input(np.bool_(True))
+    step = body.Tanh(body.Add(body.input(randn(2, 160), shape=["n", 160]), hidden))
+    looped = g.Loop(2, None, hidden, body=body.graph(body.Identity(going), step))
+    y = g.Compress(
+        looped, g.Greater(g.ReduceMax(hidden, [0], keepdims=0), 0.0), axis=1, outputs="y"
+    )
+    return g.build(y)
+
+
+def same_as(expected):
+    def check(got):
+        for name, want in expected.items():
+            assert_same(got[name], want, 0, 0, name)
+
+    return check
+
+
+def test_loading(faulty):
+    case = network()
+    f = faulty(case)
+    check = same_as(f.daemon.infer(case.inputs))
+    f.each_failure(lambda _: f.load(), lambda _: check(f.daemon.infer(case.inputs)))
+
+
+@pytest.mark.parametrize("route", ["infer", "v2", "gradients", "debug", "graph"])
+def test_requests(faulty, route):
+    case = network()
+    f = faulty(case)
+    daemon, inputs = f.daemon, case.inputs
+    request = {
+        "infer": lambda: daemon.infer(inputs, outputs=["y", "w"]),
+        "v2": lambda: daemon.infer_v2("model", inputs),
+        "gradients": lambda: daemon.gradients(inputs, {"y": {"index": 0}}, wrt=["x", "w"]),
+        "debug": lambda: {
+            "layers": np.array(len(daemon.post("/graph/debug", {"inputs": inputs})["layers"]))
+        },
+        "graph": lambda: {
+            "total": np.array(daemon.get("/graph/nodes", stage="optimized")["total"])
+        },
+    }[route]
+    # A fresh load each time, or what the last try cached would hide allocations.
+    f.each_failure(lambda _: request(), same_as(request()), prepare=f.load)
+
+
+def test_recording_and_going_backward(faulty):
+    g = Graph()
+    product = g.MatMul(g.input(randn(1, 100), "h"), g.const(randn(100, 100) / 10, "w"))
+    case = g.build(g.Tanh(product, outputs="next"))
+    f = faulty(case)
+    sessions = []
+
+    def step(session, index):
+        store = {"next": {"array": "h", "index": index + 1}}
+        session.infer({"h": {"array": "h", "index": index}}, store=store, record=True)
+        return session
+
+    def after_steps(count):
+        f.load()
+        while sessions:
+            f.daemon.delete(sessions.pop().path)
+        sessions.append(Session(f.daemon))
+        sessions[0].array("h", 3).write(0, case.inputs["h"])
+        for index in range(count):
+            step(sessions[0], index)
+        return sessions[0]
+
+    def backward(session):
+        seed = {"array": "h", "index": 2, "value": np.ones((1, 100), np.float32)}
+        return session.backward(source="s", seeds=[seed], wrt={"model": ["w"]})["gradients"][
+            "model"
+        ]
+
+    check = same_as(backward(after_steps(2)))
+    f.each_failure(lambda s: step(s, 1), lambda s: check(backward(s)), lambda: after_steps(1))
+    f.each_failure(backward, check, lambda: after_steps(2))
