@@ -68,7 +68,7 @@ static void prepare_masking(Masking *m, const Attention *head, const float *scal
         size_t element = mask->kind == MASK_ADD ? sizeof(float) : 1;
         values->data = (const char *)values->data + key * values->column_stride * element;
         if (i == 0 && mask->kind == MASK_ADD && values->column_stride == 1) {
-            m->epilogue.residual = values->data;
+            *(values->row_stride ? &m->epilogue.residual : &m->epilogue.bias) = values->data;
             m->epilogue.residual_stride = values->row_stride;
         } else {
             append_mask(&m->program, mask, (uint8_t)i);

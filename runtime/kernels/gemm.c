@@ -10,6 +10,7 @@
 enum {
     PANEL_FLOATS = 48 * 1024,
     MAX_DEPTH = 1024,
+    STREAM_LEAD_BYTES = 4096,
     SHALLOW = 512,                      /* no instruction set needs to cut this depth */
     A_BLOCK_FLOATS_PER_LANE = 6 * 1024, /* CPUs with wider vectors have larger caches */
     PROGRAM_ROWS = 4 * GEMM_ROWS,
@@ -56,7 +57,10 @@ static void sweep_panel(GemmTile *tile, const float *a, size_t a_stride, size_t 
     size_t tiles = divide_up(rows, GEMM_ROWS), height = rows / tiles, taller = rows % tiles;
     const float *pointers[GEMM_ROWS];
     tile->a = pointers;
-    tile->prefetch_step = divide_up(tile->prefetch_step, size_max(tiles, 2));
+    /* A lone tile streams its weights, so it looks only a little way ahead. */
+    if (tiles == 1)
+        tile->prefetch = (uintptr_t)tile->b + STREAM_LEAD_BYTES;
+    tile->prefetch_step = divide_up(tile->prefetch_step, tiles);
     Block pending = tile->out;
     pending.rows = 0;
     for (size_t t = 0; t < tiles; t++) {
@@ -111,12 +115,9 @@ static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth
             .accumulate = first > 0 || g->accumulate,
             .epilogue = first + depth == g->k ? g->epilogue : NULL,
             .prefetch = j + panel < end ? weights_at(g, j + panel, first) : then,
-            .prefetch_step = width * sizeof(float),
+            .prefetch_step = g->cached ? 0 : width * sizeof(float),
         };
-        if (g->cached) {
-            tile.prefetch = (uintptr_t)tile.b;
-            tile.prefetch_step = 0;
-        }
+
         sweep_panel(&tile, g->a + area.row * g->a_stride + first, g->a_stride, area.rows);
     }
 }

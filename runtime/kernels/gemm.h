@@ -22,7 +22,7 @@ typedef struct GemmTile {
     bool accumulate;          /* go on from the sums that `out` holds */
     const Epilogue *epilogue; /* or NULL; its program is left to the caller */
     /* For each row of B that it uses, the tile fetches the next `prefetch_step` bytes from here
-     * into L2, at most half a row of a panel. Any address will do; a step of 0 fetches nothing. */
+     * into L2. Any address will do; a step of 0 fetches nothing. */
     uintptr_t prefetch;
     size_t prefetch_step;
 } GemmTile;

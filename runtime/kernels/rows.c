@@ -49,10 +49,7 @@ void softmax(float *y, const float *x, AxisShape shape, bool logarithm)
 static void normalize_range(void *context, size_t begin, size_t end)
 {
     const RowJob *job = context;
-    size_t length = job->shape.length;
-    for (size_t i = begin; i < end; i++)
-        row_kernels()->normalize_row(job->y + i * length, job->x + i * length, job->norm,
-                                     i % job->norm->groups);
+    row_kernels()->normalize_rows(job->y, job->x, job->norm, begin, end);
 }
 
 void normalize(float *y, const float *x, const Normalization *norm)

@@ -45,7 +45,8 @@ typedef struct RowKernels {
     void (*exponentiate)(float *x, size_t stride, size_t rows, size_t length, float *peaks,
                          float *sums);
     void (*scale_row)(float *x, size_t length, float factor);
-    void (*normalize_row)(float *y, const float *x, const Normalization *norm, size_t group);
+    void (*normalize_rows)(float *y, const float *x, const Normalization *norm, size_t begin,
+                           size_t end);
     float (*reduce_row)(const float *x, size_t length, Reduction reduction);
     /* Along the rows of at most REDUCE_COLUMNS adjacent columns. */
     void (*reduce_columns)(float *y, const float *x, size_t length, size_t stride, size_t columns,

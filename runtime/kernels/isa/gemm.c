@@ -8,6 +8,13 @@
 #define VECTORS (VEC_REGISTERS / 8)
 #define PANEL ((size_t)VECTORS * VEC_LANES)
 
+/* Steps of k in one turn of the inner loop. */
+#if defined(ISA_portable)
+#define STEPS 1
+#else
+#define STEPS 4
+#endif
+
 #define EACH_SUM(r, v)                   \
     UNROLL                               \
     for (size_t v = 0; v < vectors; v++) \
@@ -24,11 +31,14 @@ VEC_INLINE void finish_sums(const GemmTile *t, vf sum[GEMM_ROWS][VECTORS], size_
                             size_t vectors, size_t last)
 {
     const Epilogue *e = t->epilogue;
-    if (e->scale) {
+    if (e->scale && e->bias) {
+        EACH_SUM(r, v)
+        sum[r][v] = vf_fma(sum[r][v], load_columns(e->scale + t->out.column, v, vectors, last),
+                           load_columns(e->bias + t->out.column, v, vectors, last));
+    } else if (e->scale) {
         EACH_SUM(r, v)
         sum[r][v] *= load_columns(e->scale + t->out.column, v, vectors, last);
-    }
-    if (e->bias) {
+    } else if (e->bias) {
         EACH_SUM(r, v)
         sum[r][v] += load_columns(e->bias + t->out.column, v, vectors, last);
     }
@@ -40,6 +50,33 @@ VEC_INLINE void finish_sums(const GemmTile *t, vf sum[GEMM_ROWS][VECTORS], size_
     if (e->clamps) {
         EACH_SUM(r, v)
         sum[r][v] = vf_clamp(sum[r][v], vf_set(e->low), vf_set(e->high));
+    }
+}
+
+VEC_INLINE vf add_product(vf sum, vf a, vf b)
+{
+#if defined(ISA_avx2) || defined(ISA_avx512)
+    /* Given the choice of forms, GCC moves the sums from register to register, and spills. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vf_fma(a, b, sum);
+#endif
+}
+
+VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GEMM_ROWS], size_t k,
+                             const float *b, size_t rows, size_t vectors)
+{
+    vf weights[VECTORS];
+    UNROLL
+    for (size_t v = 0; v < vectors; v++)
+        weights[v] = vf_load(b + v * VEC_LANES);
+    UNROLL
+    for (size_t r = 0; r < rows; r++) {
+        vf x = vf_set(a[r][k]);
+        UNROLL
+        for (size_t v = 0; v < vectors; v++)
+            sum[r][v] = add_product(sum[r][v], x, weights[v]);
     }
 }
 
@@ -56,29 +93,22 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
 
     const float *b = t->b;
     uintptr_t prefetch = t->prefetch;
-    const size_t depth = t->depth, b_stride = t->b_stride, step = t->prefetch_step;
+    const size_t depth = t->depth, b_stride = t->b_stride, span = t->prefetch_step * STEPS;
     for (size_t tap = 0; tap < t->taps; tap++) {
         const float *a[GEMM_ROWS];
         UNROLL
         for (size_t r = 0; r < rows; r++)
             a[r] = t->a[tap * GEMM_ROWS + r];
-        for (size_t k = 0; k < depth; k++, b += b_stride, prefetch += step) {
-            // NOLINTBEGIN(performance-no-int-to-ptr): the address may lie outside any object
-            __builtin_prefetch((const void *)prefetch, 0, 2);
-            if (vectors * VEC_LANES > 32)
-                __builtin_prefetch((const void *)(prefetch + 64), 0, 2);
-            // NOLINTEND(performance-no-int-to-ptr)
-            vf weights[VECTORS];
+        size_t k = 0;
+        for (; k + STEPS <= depth; k += STEPS, prefetch += span) {
+            prefetch_span(prefetch, span);
             UNROLL
-            for (size_t v = 0; v < vectors; v++)
-                weights[v] = vf_load(b + v * VEC_LANES);
-            UNROLL
-            for (size_t r = 0; r < rows; r++) {
-                vf x = vf_set(a[r][k]);
-                UNROLL
-                for (size_t v = 0; v < vectors; v++)
-                    sum[r][v] = vf_fma(x, weights[v], sum[r][v]);
-            }
+            for (size_t i = 0; i < STEPS; i++, b += b_stride)
+                add_products(sum, a, k + i, b, rows, vectors);
+        }
+        for (; k < depth; k++, b += b_stride, prefetch += span / STEPS) {
+            prefetch_span(prefetch, span / STEPS);
+            add_products(sum, a, k, b, rows, vectors);
         }
     }
 

@@ -155,12 +155,10 @@ VEC_INLINE vf scale_and_shift(vf x, const float *scale, const float *bias, size_
                   bias ? vf_load_n(bias + i, n) : vf_zero());
 }
 
-static void normalize_row(float *y, const float *x, const Normalization *norm, size_t group)
+static void finish_row(float *y, const float *x, const Normalization *norm, size_t group,
+                       float mean, float factor)
 {
     size_t run = norm->run, length = norm->channels * run;
-    float mean = norm->centres ? fold_row(FOLD_SUM, x, length, 0) / (float)length : 0;
-    float factor =
-        1 / sqrtf(fold_row(FOLD_SQUARES, x, length, mean) / (float)length + norm->epsilon);
     const float *scale = norm->scale ? norm->scale + group * norm->channels : NULL;
     const float *bias = norm->bias ? norm->bias + group * norm->channels : NULL;
     if (run > 1) {
@@ -177,6 +175,27 @@ static void normalize_row(float *y, const float *x, const Normalization *norm, s
         size_t n = length - i;
         vf_store_n(y + i, scale_and_shift((vf_load_n(x + i, n) - mean) * factor, scale, bias, i, n),
                    n);
+    }
+}
+
+/* Short rows go several at a time, so that one's sum is on its way while another's is waited for.
+ */
+static void normalize_rows(float *y, const float *x, const Normalization *norm, size_t begin,
+                           size_t end)
+{
+    enum { TOGETHER = 8, SHORT_ROW = 1024 };
+    size_t length = norm->channels * norm->run, together = length <= SHORT_ROW ? TOGETHER : 1;
+    for (size_t first = begin; first < end; first += together) {
+        size_t rows = size_min(together, end - first), at = first * length;
+        float means[TOGETHER] = {0}, factors[TOGETHER];
+        for (size_t r = 0; norm->centres && r < rows; r++)
+            means[r] = fold_row(FOLD_SUM, x + at + r * length, length, 0) / (float)length;
+        for (size_t r = 0; r < rows; r++)
+            factors[r] = 1 / sqrtf(fold_row(FOLD_SQUARES, x + at + r * length, length, means[r]) /
+                                       (float)length +
+                                   norm->epsilon);
+        for (size_t r = 0; r < rows; r++, at += length)
+            finish_row(y + at, x + at, norm, (first + r) % norm->groups, means[r], factors[r]);
     }
 }
 
@@ -229,5 +248,5 @@ static void reduce_columns(float *y, const float *x, size_t length, size_t strid
 }
 
 const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_row,   softmax_columns,
-                                          exponentiate, scale_row,     normalize_row,
+                                          exponentiate, scale_row,     normalize_rows,
                                           reduce_row,   reduce_columns};

@@ -131,6 +131,13 @@ VEC_INLINE vi vf_is_nan(vf x)
     return x != x; // NOLINT(misc-redundant-expression)
 }
 
+/* Fetches these bytes into L2. The address need not lie in any object. */
+VEC_INLINE void prefetch_span(uintptr_t address, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i += 64)
+        __builtin_prefetch((const void *)(address + i), 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
 /* a * b + c */
 VEC_INLINE vf vf_fma(vf a, vf b, vf c)
 {

@@ -8,13 +8,18 @@
 #define VF_POLYNOMIAL(x, ...) \
     vf_horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
 
+/* Odd and even powers are summed apart, which halves the chain of dependent instructions. The
+ * last step is Horner's own, as it decides the rounding. */
 VEC_INLINE vf vf_horner(vf x, const float *coefficients, size_t count)
 {
-    vf y = vf_set(coefficients[0]);
+    vf square = x * x, chains[2] = {vf_set(coefficients[0]), vf_set(coefficients[1])};
+    if (count == 2)
+        return vf_fma(chains[0], x, chains[1]);
     UNROLL
-    for (size_t i = 1; i < count; i++)
-        y = vf_fma(y, x, vf_set(coefficients[i]));
-    return y;
+    for (size_t i = 2; i + 1 < count; i++)
+        chains[i % 2] = vf_fma(chains[i % 2], square, vf_set(coefficients[i]));
+    vf rest = vf_fma(chains[(count - 1) % 2], x, chains[count % 2]);
+    return vf_fma(rest, x, vf_set(coefficients[count - 1]));
 }
 
 /* For a magnitude whose sign bit is clear. */
