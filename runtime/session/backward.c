@@ -220,8 +220,9 @@ static void walk_back(void *context)
     Arena *scratch = arena_child(w->arena);
     for (int i = 0; i < w->calls.count; i++, arena_reset(scratch))
         go_back_through(w, scratch, w->calls.items[i]);
-    session_apply(w->session, w->arena, publish, w);
     w->pass->call_count = w->calls.count;
+    w->pass->answer(w->pass, w->pass->context);
+    session_apply(w->session, w->arena, publish, w);
 }
 
 void session_backward(Session *session, BackwardPass *pass, const Run *run)

@@ -17,13 +17,16 @@ typedef struct {
     NamedTensor *gradients; /* filled, in the order of `wrt` */
 } WeightGradients;
 
-typedef struct {
+typedef struct BackwardPass {
     const char *source; /* if NULL, a free one is chosen and put here */
     const SlotSeed *seeds;
     int seed_count;
     WeightGradients *weights;
     int model_count;
     int64_t call_count; /* filled */
+    /* Called with all of the above filled. If it raises, the pass has no effect. */
+    void (*answer)(const struct BackwardPass *pass, void *context);
+    void *context;
 } BackwardPass;
 
 /* The models run with the session unlocked, on the tape as it stood at the start, and all that

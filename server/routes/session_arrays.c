@@ -3,7 +3,8 @@
 
 typedef struct Operation Operation;
 
-/* A request is read before the session is locked, and its reply is written after. */
+/* A request is read before the session is locked. Its reply is written in the transaction, so
+ * that a reply which is too large clears no slot. */
 struct Operation {
     SessionRequest s;
     const char *handle;
@@ -46,6 +47,7 @@ static void apply_operation(Transaction *t, void *context)
 {
     Operation *op = context;
     op->apply(op, t, session_array(t, op->handle));
+    reply_json(op->s.request, op->reply);
 }
 
 static void run_operation(Request *request)
@@ -54,7 +56,6 @@ static void run_operation(Request *request)
     if (!flows_reached(&op->s, run_operation))
         return;
     session_apply(op->s.session, &request->arena, apply_operation, op);
-    reply_json(request, op->reply);
 }
 
 #define OPERATION(name)                                                          \

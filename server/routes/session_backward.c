@@ -53,6 +53,21 @@ static void give_way(Run *run)
     request_give_way(run->context);
 }
 
+static void answer(const BackwardPass *pass, void *context)
+{
+    const BackwardRequest *b = context;
+    json_t *reply = json_object(), *gradients = json_object();
+    for (int i = 0; i < pass->model_count; i++) {
+        const WeightGradients *weights = &pass->weights[i];
+        json_put(gradients, weights->model_name,
+                 gradients_to_json(weights->gradients, weights->wrt.count, b->encoding));
+    }
+    json_put(reply, "source", json_text(pass->source));
+    json_put(reply, "calls", json_integer(pass->call_count));
+    json_put(reply, "gradients", gradients);
+    reply_json(b->s.request, reply);
+}
+
 static void go_backward(Request *request)
 {
     BackwardRequest *b = request->state;
@@ -61,17 +76,6 @@ static void go_backward(Request *request)
     Run run = {&request->arena, request->deadline_ns, &request->cancelled, .give_way = give_way,
                .context = request};
     session_backward(b->s.session, &b->pass, &run);
-
-    json_t *reply = json_object(), *gradients = json_object();
-    for (int i = 0; i < b->pass.model_count; i++) {
-        const WeightGradients *weights = &b->pass.weights[i];
-        json_put(gradients, weights->model_name,
-                 gradients_to_json(weights->gradients, weights->wrt.count, b->encoding));
-    }
-    json_put(reply, "source", json_text(b->pass.source));
-    json_put(reply, "calls", json_integer(b->pass.call_count));
-    json_put(reply, "gradients", gradients);
-    reply_json(request, reply);
 }
 
 static void post_backward(Request *request)
@@ -83,11 +87,11 @@ static void post_backward(Request *request)
     json_t *body = b->s.body = request_json(request);
     if (field(body, "timeout_ms")) {
         double ms = field_number(body, "timeout_ms", 0);
-        require(ms > 0, "timeout_ms is %g, expected a positive number", ms);
+        require(ms >= 0, "timeout_ms is %g, expected 0 or more", ms);
         request_limit_time(request, ms / 1000);
     }
     b->encoding = encoding_from_json(body);
-    b->pass.source = field_string(body, "source", NULL);
+    b->pass = (BackwardPass){field_string(body, "source", NULL), .answer = answer, .context = b};
     read_seeds(b);
     read_wrt(b);
     go_backward(request);

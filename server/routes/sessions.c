@@ -109,6 +109,12 @@ static json_t *session_to_json(const Session *session)
     return object;
 }
 
+static void reply_created(void *context)
+{
+    Request *request = context;
+    reply_json(request, session_to_json(request->state));
+}
+
 static void create_session(Request *request)
 {
     double ttl = field_number(request_json(request), "ttl_s",
@@ -117,7 +123,12 @@ static void create_session(Request *request)
     if (ttl > settings.max_session_ttl)
         raise_error(ERR_QUOTA, "ttl_s is %g, past the limit of %g", ttl, settings.max_session_ttl);
     const char *proposed = request_header(request, "Inferd-Session");
-    reply_json(request, session_to_json(session_create(store, &request->arena, proposed, ttl)));
+    Session *session = request->state = session_create(store, &request->arena, proposed, ttl);
+    Error err;
+    if (attempt(reply_created, request, &err))
+        return;
+    session_delete(session);
+    raise_again(&err);
 }
 
 static void describe(Transaction *t, void *context)

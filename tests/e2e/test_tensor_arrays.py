@@ -307,3 +307,11 @@ def test_waiters_hold_no_thread_and_hear_of_the_end(server, ends):
         assert not any(wait.done() for wait in waits)
         a.close() if ends == "array" else session.delete()
         assert {wait.result().status for wait in waits} == {404}
+
+
+def test_a_reply_that_is_too_large_clears_nothing(serve):
+    session = Session(serve(ROOT / "examples/digits/digits.onnx", "--max-run-memory", "4MiB"))
+    a = session.array(size=1, clear_after_read=True, element_shape=[400_000])
+    with refused(413):
+        a.read(0)
+    assert not a.read(0, encoding="b64").any()

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#undef fail /* ours takes an Error */
 
 #include "runtime/session/store.h"
 
