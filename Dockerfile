@@ -3,7 +3,7 @@ WORKDIR /src
 COPY mk/packages.sh mk/
 RUN mk/packages.sh build make
 COPY . .
-RUN make -j"$(nproc)" image-root DESTDIR=/image
+RUN make image-root DESTDIR=/image
 
 FROM scratch
 COPY --from=build /image /

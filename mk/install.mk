@@ -8,21 +8,28 @@ INSTALLED_CONFIG = $(DESTDIR)$(SYSCONFDIR)/inferd/config.json
 install_filled = sed 's|@PREFIX@|$(PREFIX)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' $(1) | \
 	install -D -m 644 /dev/stdin '$(2)'
 
-.PHONY: install uninstall deb image-root
-install: $(BUILD)/inferd ## install the program, a systemd unit and the example (PREFIX, DESTDIR)
+define install_files
 	install -D -s $< '$(DESTDIR)$(PREFIX)/bin/inferd'
 	install -D -m 644 -t '$(INSTALLED_EXAMPLE)' $(addprefix examples/digits/,digits.onnx request.json README.md)
 	$(call install_filled,config/deploy/inferd.service.in,$(DESTDIR)$(UNITDIR)/inferd.service)
 	test -e '$(INSTALLED_CONFIG)' || $(call install_filled,config/deploy/config.json.in,$(INSTALLED_CONFIG))
+endef
+
+.PHONY: install uninstall deb image-root
+install: $(BUILD)/inferd ## install the program, a systemd unit and the example (PREFIX, DESTDIR)
+	$(install_files)
 
 uninstall: ## remove what install put in place, except the configuration
 	rm -f '$(DESTDIR)$(PREFIX)/bin/inferd' '$(DESTDIR)$(UNITDIR)/inferd.service'
 	rm -rf '$(INSTALLED_EXAMPLE)'
 
+deb: private override DESTDIR = $(BUILD)/deb/root
+deb: private override PREFIX = /usr
+deb: private override SYSCONFDIR = /etc
+deb: private override UNITDIR = /usr/lib/systemd/system
 deb: $(BUILD)/inferd ## build a Debian package in build/
 	@rm -rf $(BUILD)/deb
-	@$(MAKE) --silent install DESTDIR=$(BUILD)/deb/root PREFIX=/usr SYSCONFDIR=/etc \
-		UNITDIR=/usr/lib/systemd/system
+	@$(install_files)
 	@mk/deb.sh $(BUILD)/deb
 
 image-root: $(BUILD)/inferd

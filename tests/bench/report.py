@@ -34,7 +34,7 @@ def _verdict(workload, row):
 
 
 def _share(row):
-    return f"{row['share_of_peak']:.0%}" if "share_of_peak" in row else ""
+    return f"{row['share_of_peak']:.0%}" if row.get("share_of_peak", 0) >= 0.005 else ""
 
 
 def progress_line(workload, threads, row):

@@ -59,7 +59,7 @@ def measure(workload, threads, rounds, seconds):
     if theirs and workload.ours in ms:
         row["speedup"] = min(theirs) / ms[workload.ours]
     if len(feeds) == 1 and (flops := best.get(workload.ours, {}).get("flops")):
-        peak = max(result["peak_gflops"] for result in blocks[workload.ours])
+        peak = threads * max(result["peak_gflops"] for result in blocks[workload.ours])
         row["peak_gflops"], row["share_of_peak"] = peak, flops / ms[workload.ours] / 1e6 / peak
     return row
 

@@ -56,7 +56,7 @@ def run_case(job):
         try:
             attempt(folder, graph, counted, level)
         except (AssertionError, ApiError, StartupError) as error:
-            lines = [line for line in str(error).splitlines() if "listening on" not in line]
+            lines = [line for line in str(error).splitlines() if " info " not in line]
             reasons[level] = " ".join(" ".join(lines).replace(str(folder), "").split())[:400]
         except Exception as error:
             reasons[level] = repr(error)

@@ -117,7 +117,7 @@ class Traffic:
     def reload(self):
         if self._rng.random() < 0.02:
             model = self._rng.choice(list(self._oracles))
-            self._server.post(f"/v2/repository/models/{model}/load")
+            self._server.request("POST", f"/v2/repository/models/{model}/load").checked()
 
     def bad_request(self):
         good = {"model": "cell", "inputs": {"x": [[0] * WIDTH]}}
