@@ -78,13 +78,13 @@ static bool is_whole_base(const StridedView *view)
 /* Goes on past reshapes of the leading axes, which strides alone may not express. */
 static StridedView past_regrouping(StridedView view)
 {
-    while (regroups_matrices(view.base)) {
-        StridedView swapped = view;
+    while (view.base->type.shape.rank >= 2) {
+        StridedView swapped = view, further = view_of(view.base);
         swap_last_axes(&swapped);
         bool upright = is_whole_base(&view);
-        if (!upright && !is_whole_base(&swapped))
+        if (further.base == view.base || (!upright && !is_whole_base(&swapped)))
             break;
-        view = view_of(view.base->args[0]);
+        view = further;
         if (!upright)
             swap_last_axes(&view);
     }

@@ -153,8 +153,12 @@ static int write_pow(Writer *w, const Expr *call, Opcode opcode)
 {
     double exponent = 0;
     has_simple_exponent(call, &exponent);
-    if (exponent == 0.5)
-        return write_unary(w, call, OPCODE_SQRT);
+    if (exponent == 0.5) {
+        /* Unlike a root, this power of -infinity is infinity. */
+        int root = write_unary(w, call, OPCODE_SQRT);
+        int lowest = with_constant(w, OPCODE_EQUAL, argument(w, call, 0), -INFINITY);
+        return ternary(w, OPCODE_SELECT, lowest, constant(w, INFINITY), root);
+    }
     int square = write_against_itself(w, call, opcode);
     return exponent == 2 ? square : binary(w, opcode, square, argument(w, call, 0));
 }

@@ -42,7 +42,7 @@ def test_products_of_every_layout(engine, constant):
         x, w = randn(*a), randn(*b) / math.sqrt(a[-1])
         left = operand(g, g.input, x, turn_a)
         right = operand(g, g.const if constant else g.input, w, turn_b)
-        bias, residual = randn(*(x @ w).shape[-1:]), randn(*(x @ w).shape)
+        bias, residual = randn(*b[1:][-1:]), randn(*(x @ w).shape)
         outputs.append(g.Tanh(g.Add(g.Add(g.MatMul(left, right), bias), g.input(residual))))
         expected.append(np.tanh(x @ w + bias + residual))
     kernels = checked_kernels(engine, g.build(*outputs), "--threads", 3, expected=expected)
@@ -127,7 +127,7 @@ def test_moves(engine, dtype):
     for axis in range(3):
         first, rest = g.Split(x, axis=axis, num_outputs=2, outputs=2)
         outputs.append(g.Concat(rest, x, first, first, axis=axis))
-    assert set(checked_kernels(engine, g.build(*outputs), atol=0)) == {"move"}
+    assert set(checked_kernels(engine, g.build(*outputs), atol=0)) == {"move", "copy"}
 
 
 def test_results_do_not_depend_on_the_thread_count(engine):
