@@ -9,6 +9,7 @@ PACKAGE_GROUPS := build \
 	$(call group_for,test,test test-unit lint lint-tidy $(BUILD)/unit/%) \
 	$(call group_for,lint,lint% format) \
 	$(call group_for,fuzz,fuzz) \
+	$(call group_for,load,bench bench-server) \
 	$(call group_for,deb,deb test-deploy) \
 	$(call group_for,deploy,test-deploy) \
 	$(call group_for,chroot,test-image test-bare) \

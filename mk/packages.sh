@@ -27,6 +27,8 @@ python   python3-venv             python3 -c 'import ensurepip'
 test     libcmocka-dev            library libcmocka.so
 fuzz     clang                    has clang
 fuzz     libclang-rt-dev          test -f "$(clang -print-runtime-dir)/libclang_rt.fuzzer-$(uname -m).a"
+load     wrk                      has wrk
+test     openssl                  has openssl
 lint     clang-format             has clang-format
 lint     clang-tidy               has clang-tidy
 neon     gcc-aarch64-linux-gnu    has aarch64-linux-gnu-gcc

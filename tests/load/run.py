@@ -1,0 +1,77 @@
+"""The server's own speed, on loopback. Prints the tables of docs/server-performance.md."""
+
+import argparse
+import resource
+import tempfile
+from pathlib import Path
+
+from load import resnet, throughput
+from models import catalog
+
+LEAST_SPEEDUP = 10
+MOST_OVERHEAD_MS = {"binary": 1, "JSON": 6}
+MOST_HEALTH_MS = 50
+RELOADS = 10
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def report_throughput(quick):
+    with tempfile.TemporaryDirectory() as folder:
+        results = throughput.measure(Path(folder), seconds=1 if quick else 3)
+    print("| server | requests/s | p50 ms | p99 ms |\n|---|--:|--:|--:|")
+    for name, run in results.items():
+        print(f"| {name} | {run['rate']:,.0f} | {run['p50']:.2f} | {run['p99']:.2f} |")
+    rival = max(run["rate"] for name, run in results.items() if name.startswith("FastAPI"))
+    speedup = results["inferd"]["rate"] / rival
+    print(
+        f"\n{speedup:.1f}x FastAPI; target {LEAST_SPEEDUP}x {verdict(speedup >= LEAST_SPEEDUP)}\n"
+    )
+
+
+def report_overhead(quick):
+    print("| body | size | p50 ms | p99 ms | target for p50 |\n|---|--:|--:|--:|---|")
+    for kind, run in resnet.overhead(catalog.path("resnet50"), 50 if quick else 300).items():
+        limit = MOST_OVERHEAD_MS[kind]
+        print(
+            f"| {kind} | {run['bytes'] / 1e6:.1f} MB | {run['p50']:.2f} | {run['p99']:.2f} "
+            f"| {limit} ms, {verdict(run['p50'] < limit)} |"
+        )
+    print()
+
+
+def report_overload(quick):
+    run = resnet.overload(catalog.path("resnet50"), seconds=3 if quick else 10)
+    print(
+        "Overload: {offered:.0f} requests/s against a capacity of {capacity:.0f}; "
+        "statuses {statuses}; resident {resting_mb:.0f} MB at rest, {peak_mb:.0f} MB at most; "
+        "health p50 {health_p50:.1f} ms, slowest {health_max:.1f} ms; ".format(**run)
+        + f"target {MOST_HEALTH_MS} ms {verdict(run['health_max'] < MOST_HEALTH_MS)}\n"
+    )
+
+
+def report_unload(_quick):
+    resident = resnet.unload(catalog.path("resnet50"), RELOADS)
+    print(
+        f"Resident: {resident['serving']:.0f} MB serving, {resident['reloaded']:.0f} MB after "
+        f"{RELOADS} reloads, {resident['unloaded']:.0f} MB after unload\n"
+    )
+
+
+PARTS = {
+    "throughput": report_throughput,
+    "overhead": report_overhead,
+    "overload": report_overload,
+    "unload": report_unload,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--quick", action="store_true")
+    arguments = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    for part in arguments.parts:
+        PARTS[part](arguments.quick)
