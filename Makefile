@@ -5,7 +5,9 @@ BUILD ?= build
 .SECONDARY:
 
 include mk/compile.mk
+ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += -j$(JOBS)
+endif
 include $(filter-out mk/compile.mk,$(sort $(wildcard mk/*.mk)))
 
 .PHONY: all clean help
