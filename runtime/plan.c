@@ -1,6 +1,7 @@
 #include "runtime/plan.h"
 
 #include <string.h>
+#include "runtime/threads/pool.h"
 
 enum { LARGEST_FIXED_ARGUMENT = 8 << 10 };
 
@@ -53,6 +54,7 @@ Plan *plan_optimize(CacheEntry *entry, const Routine *routine, const Type *param
     context->b = &entry->b;
     context->options = *routine->options;
     context->can_fuse = lower_can_fuse;
+    context->threads = (int)pool_size();
     plan->function = bind_shapes(context, routine->function, param_types);
     plan->staging = stage_function(entry, routine->options, plan->function);
     if (!plan->staging)

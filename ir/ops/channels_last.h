@@ -4,6 +4,8 @@
 
 #include "ir/ops/window.h"
 
+enum { MAX_BAND_STAGES = 8 }; /* in a chain that the bands pass makes */
+
 typedef struct {
     const Op *original, *twin;
     int image_count; /* the leading arguments that are images */

@@ -33,6 +33,7 @@ typedef struct {
     PassPhase phase;
     /* Whether the target can run an anchor with an epilogue, or an element-wise Call in one. */
     bool (*can_fuse)(const Expr *call);
+    int threads;            /* that the target may give one run; 0 means 1 */
     PassRecords *records;   /* in the builder's arena; may be NULL */
     const char *stop_after; /* the last run of this pass ends the phase; may be NULL */
 } PassContext;

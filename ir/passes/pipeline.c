@@ -34,6 +34,7 @@ static const Pass *pass_at(PassPhase phase, size_t index)
         PASS(fold_constants),
         PASS(quantized_elementwise),
         PASS(fuse),
+        PASS(bands),
     };
     // clang-format on
     if (phase == PHASE_LOAD)

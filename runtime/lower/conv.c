@@ -12,6 +12,7 @@ typedef struct {
     const float *packed; /* NULL if the weights come with each run */
     const Tail *tail;    /* or NULL */
     size_t workers;
+    const Upcoming *upcoming;
 } ConvParams;
 
 static void conv_step(const void *params, void *const *operands)
@@ -23,7 +24,9 @@ static void conv_step(const void *params, void *const *operands)
                    .y = operands[OPERAND_Y],
                    .epilogue = p->tail ? tail_bind(p->tail, operands, 0, &bound) : NULL,
                    .scratch = operands[OPERAND_SCRATCH],
-                   .workers = p->workers};
+                   .workers = p->workers,
+.upcoming = p->upcoming->data,
+.upcoming_bytes = p->upcoming->bytes};
     if (!run.packed) {
         ConvFilter filter = conv_filter(&p->conv);
         conv_pack(&filter, operands[OPERAND_WEIGHTS], operands[OPERAND_PACKED]);
@@ -42,7 +45,15 @@ static void unpack_weights(const void *params, const void *packed, Tensor *origi
     conv_unpack(params, packed, original->data);
 }
 
-static Conv conv_of_call(const Expr *call, int level)
+const float *lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv)
+{
+    ConvFilter filter = conv_filter(conv);
+    Packing packing = {pack_weights, unpack_weights, &filter, sizeof filter,
+                       conv_packed_count(&filter) * sizeof(float)};
+    return lower_packed(l, call->args[1], &packing);
+}
+
+Conv conv_of_call(const Expr *call, bool allow_winograd)
 {
     Window window = window_in_any_layout(call);
     size_t inputs = (size_t)(window.in_channels / window.groups);
@@ -59,7 +70,7 @@ static Conv conv_of_call(const Expr *call, int level)
             conv.axes[i].output = forward.input;
         }
     }
-    conv.method = conv_choose(&conv, level >= WINOGRAD_LEVEL);
+    conv.method = conv_choose(&conv, allow_winograd);
     return conv;
 }
 
@@ -68,6 +79,8 @@ static bool lower_conv(Lowering *l, const Group *group)
     const Expr *call = group->call, *weights = call->args[1];
     if (!suits_window_kernels(call))
         return false;
+    if (is_band_chain(group))
+        return lower_bands(l, group);
     bool is_last = has_channels_last(call);
     Tail *tail = NULL;
     if (group->tail_count > 0) {
@@ -77,13 +90,11 @@ static bool lower_conv(Lowering *l, const Group *group)
             return false;
     }
     ConvParams *p = ARENA_NEW(lower_arena(l), ConvParams, 1);
-    *p = (ConvParams){conv_of_call(call, lower_opt_level(l)), NULL, is_last ? tail : NULL,
+    *p = (ConvParams){conv_of_call(call, lower_opt_level(l) >= WINOGRAD_LEVEL), NULL, is_last ? tail : NULL,
                       pool_size()};
-    ConvFilter filter = conv_filter(&p->conv);
-    Packing packing = {pack_weights, unpack_weights, &filter, sizeof filter,
-                       conv_packed_count(&filter) * sizeof(float)};
     if (is_constant(weights))
-        p->packed = lower_packed(l, weights, &packing);
+        p->packed = lower_conv_weights(l, call, &p->conv);
+    p->upcoming = lower_upcoming(l);
 
     Buffer *x = image_input(l, call, 0), *y = image_output(l, call);
     lower_step(l, conv_method_name(p->conv.method), conv_step, p, conv_flops(&p->conv));
@@ -91,8 +102,9 @@ static bool lower_conv(Lowering *l, const Group *group)
     step_writes(l, y);
     step_scratch(l, conv_scratch_bytes(&p->conv, p->workers));
     if (!p->packed) {
+        ConvFilter filter = conv_filter(&p->conv);
         step_reads(l, lower_input(l, weights));
-        step_scratch(l, packing.bytes);
+        step_scratch(l, conv_packed_count(&filter) * sizeof(float));
     }
     if (p->tail)
         tail_attach(l, tail, y);

@@ -299,7 +299,7 @@ static void lower_fused(Lowering *l, const Expr *fused)
     list_calls(l, function_body(function), &calls);
     const Expr *anchor = NULL;
     for (int i = 0; i < calls.count; i++)
-        if (calls.items[i]->op->fusion == FUSE_ANCHOR)
+        if (calls.items[i]->op->fusion == FUSE_ANCHOR && !anchor)
             anchor = calls.items[i];
         else
             vec_push(l->scratch, &tail, calls.items[i]);

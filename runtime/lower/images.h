@@ -3,7 +3,8 @@
 #pragma once
 
 #include "ir/ops/channels_last.h"
-#include "runtime/kernels/slide.h"
+#include "runtime/kernels/conv/conv.h"
+#include "runtime/kernels/conv/pooling.h"
 #include "runtime/lower/tail.h"
 
 /* Whether the Call has one float32 result, up to three spatial axes and no empty argument. */
@@ -20,3 +21,11 @@ Buffer *image_input(Lowering *l, const Expr *call, int index);
  * applies `tail` (compiled with a row for each channel, or NULL) if it had to move it. */
 Buffer *image_output(Lowering *l, const Expr *call);
 void image_finish(Lowering *l, const Expr *call, Buffer *output, Tail *tail);
+
+Conv conv_of_call(const Expr *call, bool allow_winograd);
+const float *lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv); /* a Constant */
+Pooling pooling_of_call(const Expr *call);
+
+/* For a group that the bands pass made, whose tail has further window operators or feeds it. */
+bool is_band_chain(const Group *group);
+bool lower_bands(Lowering *l, const Group *chain);

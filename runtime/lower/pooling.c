@@ -13,7 +13,7 @@ static PoolingKind kind_of(const Op *op, const Attrs *attrs)
     return attr_int(attrs, "count_include_pad", 0) ? POOLING_PADDED_MEAN : POOLING_MEAN;
 }
 
-static Pooling pooling_of_call(const Expr *call)
+Pooling pooling_of_call(const Expr *call)
 {
     Window window = window_in_any_layout(call);
     Pooling pooling = {kind_of(channels_last_op(call->op)->original, call->attrs),

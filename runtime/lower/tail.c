@@ -207,6 +207,11 @@ static void add_sweep(Lowering *l, Tail *tail, Buffer *result)
     attach_inputs(l, tail->operands, tail->operand_count);
 }
 
+bool tail_needs_own_step(const Tail *tail)
+{
+    return tail->rest != NULL;
+}
+
 void tail_attach(Lowering *l, Tail *tail, Buffer *result)
 {
     attach_inputs(l, tail->scale, 1);

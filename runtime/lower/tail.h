@@ -23,6 +23,8 @@ typedef struct Tail Tail;
  * empty. Returns NULL if it is too much for one program. */
 Tail *tail_compile(Lowering *l, const Group *group, int row_axis, int column_axis);
 
+bool tail_needs_own_step(const Tail *tail); /* see tail_attach */
+
 /* Call it last. It adds what the tail reads to the newest step, and if some of that cannot be
  * addressed by row and column, it appends a step that finishes `result` in place. */
 void tail_attach(Lowering *l, Tail *tail, Buffer *result);

@@ -18,9 +18,8 @@ def conv(g, x, channels, outputs, size=3, group=1, **attributes):
     return g.Conv(x, weights, randn(outputs), group=group, **attributes)
 
 
-def planned(engine, case):
-    """The text of the graph that a plan runs."""
-    return run_inferd("graph", engine.save(case), "--stage", "optimized").stdout
+def planned(engine, case, stage="optimized"):
+    return run_inferd("graph", engine.save(case), "--stage", stage).stdout
 
 
 @pytest.mark.parametrize("constant", [True, False])
@@ -143,3 +142,45 @@ def test_gradient_through_the_layout(engine):
     x = g.Add(conv(g, g.Tanh(conv(g, x, 16, 16, group=16)), 16, 16), x)
     x = g.AveragePool(conv(g, x, 16, 5, size=1), kernel_shape=[2, 2])
     engine.check_gradients(g.build(g.GlobalAveragePool(x)), levels=(1, 3))
+
+
+def inverted_residual(g, x):
+    y = g.Clip(conv(g, x, 6, 48, size=1), 0.0, 6.0)
+    y = g.HardSwish(conv(g, y, 48, 48, size=5, group=48))
+    return g.Add(conv(g, y, 48, 6, size=1), x)
+
+
+def stem(g, x):
+    y = g.Relu(conv(g, x, 6, 40, size=7))
+    return g.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1)
+
+
+def gated_then_pooled(g, x):
+    y = conv(g, x, 6, 40, size=1)
+    y = conv(g, g.Mul(y, g.Sigmoid(g.GlobalAveragePool(y))), 40, 40, size=1)
+    y = g.AveragePool(y, kernel_shape=[3, 2], pads=[1, 0, 2, 1], count_include_pad=1)
+    return conv(g, g.Tanh(y), 40, 5, dilations=[3, 1], strides=[2, 1])
+
+
+def mostly_padding(g, x):
+    y = conv(g, x, 6, 64, size=1, pads=[30, 0, 40, 0])
+    y = conv(g, y, 64, 64, group=64, pads=[50, 1, 45, 1])
+    return conv(g, y, 64, 4, size=1, strides=[3, 1])
+
+
+def one_dimensional(g, x):
+    y = g.Conv(g.Reshape(x, [0, 6, -1]), filters(32, 6, 3), pads=[1, 1])
+    z = g.Conv(g.LeakyRelu(y), filters(32, 32, 5), dilations=[3], pads=[6, 6])
+    return g.Add(g.Conv(g.LeakyRelu(z), filters(32, 32, 3), pads=[1, 1]), y)
+
+
+@pytest.mark.parametrize(
+    "chain", [inverted_residual, stem, gated_then_pooled, mostly_padding, one_dimensional]
+)
+def test_chains_run_in_bands(engine, chain):
+    g = Graph()
+    case = g.build(chain(g, g.input(randn(2, 6, 83, 71))))
+    assert "conv_bands" in planned(engine, case, "plan")
+    (alone,) = engine.check(case, args=["--threads", 1], **CLOSE)
+    for args in (["--threads", 3], ["--disable-pass", "bands"]):
+        np.testing.assert_array_equal(engine.run(case, args=args)[0], alone)

@@ -49,6 +49,8 @@ typedef struct ConvRun {
     size_t epilogue_row;      /* of y's first pixel */
     void *scratch;            /* 64-byte aligned */
     size_t workers;           /* pool_size(), or 1 to stay on this thread */
+    const void *upcoming;     /* the weights to prefetch at the end, or NULL */
+    size_t upcoming_bytes;
 } ConvRun;
 
 size_t conv_scratch_bytes(const Conv *conv, size_t workers);

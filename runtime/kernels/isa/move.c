@@ -16,10 +16,38 @@ VEC_INLINE void transpose_square(float *to, size_t to_stride, const float *from,
             vf_store_n(to + j * to_stride, square[j], rows);
 }
 
+#if VEC_LANES == 16
+#define LANES_FROM(F, n) LANES_4(F, n), LANES_4(F, n + 4), LANES_4(F, n + 8), LANES_4(F, n + 12)
+#elif VEC_LANES == 8
+#define LANES_FROM(F, n) LANES_4(F, n), LANES_4(F, n + 4)
+#else
+#define LANES_FROM(F, n) LANES_4(F, n)
+#endif
+#define LANES_4(F, n) F(n), F(n + 1), F(n + 2), F(n + 3)
+#define FIRST_TWO(i) ((i) / 3 + ((i) % 3 == 1) * VEC_LANES)
+#define THIRD(i) ((i) % 3 == 2 ? (i) / 3 + VEC_LANES : (i) % VEC_LANES)
+#define INTERLEAVED(a, b, c, n) \
+    VF_SHUFFLE(VF_SHUFFLE(a, b, LANES_FROM(FIRST_TWO, n)), c, LANES_FROM(THIRD, n))
+
+/* The planes of a colour image. Returns how many columns it did. */
+static size_t interleave_three(float *to, const float *from, size_t from_stride, size_t columns)
+{
+    size_t j = 0;
+    for (; j + VEC_LANES <= columns; j += VEC_LANES, to += (size_t)3 * VEC_LANES) {
+        vf a = vf_load(from + j), b = vf_load(from + from_stride + j);
+        vf c = vf_load(from + 2 * from_stride + j);
+        vf_store(to, INTERLEAVED(a, b, c, 0));
+        vf_store(to + VEC_LANES, INTERLEAVED(a, b, c, VEC_LANES));
+        vf_store(to + (size_t)2 * VEC_LANES, INTERLEAVED(a, b, c, 2 * VEC_LANES));
+    }
+    return j;
+}
+
 static void transpose(float *to, size_t to_stride, const float *from, size_t from_stride,
                       size_t rows, size_t columns)
 {
-    for (size_t j = 0; j < columns; j += VEC_LANES) {
+    size_t j = rows == 3 && to_stride == 3 ? interleave_three(to, from, from_stride, columns) : 0;
+    for (; j < columns; j += VEC_LANES) {
         for (size_t i = 0; i < rows; i += VEC_LANES) {
             float *y = to + j * to_stride + i;
             const float *x = from + i * from_stride + j;

@@ -1,0 +1,281 @@
+/* A chain of window operators as one step, which runs a band of lines at a time. Between two
+ * stages, each worker keeps only the lines that the later one still needs, so they stay in L2. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/kernels/gemm.h"
+#include "runtime/lower/images.h"
+#include "runtime/threads/pool.h"
+
+#define TUNE(n, v) ({ static long c = -1; if (c < 0) c = getenv(#n) ? atol(getenv(#n)) : (v); (size_t)c; })
+#define BAND_FLOATS_PER_LANE TUNE(BF, 6000)
+#define LEAST_PIXELS TUNE(LP, 96)
+enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH };
+
+typedef enum { STAGE_ELEMENTWISE, STAGE_CONV, STAGE_POOLING } StageKind;
+
+typedef struct {
+    StageKind kind;
+    Conv conv;
+    const float *packed;
+    Pooling pooling;
+    Tail *tail;
+    Slide down;
+    size_t line_pixels, channels; /* of its output */
+    size_t offset;                /* of the lines that it has made, in a worker's scratch memory */
+} BandStage;
+
+typedef struct {
+    BandStage stages[MAX_BAND_STAGES];
+    int count;
+    int axis; /* that the lines are counted along */
+    size_t batch, input_line_floats;
+    size_t height; /* of a band, in lines of the result */
+    size_t kernel_offset, worker_floats;
+} Bands;
+
+typedef struct {
+    size_t begin, end;
+} Lines;
+
+static size_t line_floats(const BandStage *stage)
+{
+    return stage->line_pixels * stage->channels;
+}
+
+static size_t lines_under(const Slide *down, size_t outputs)
+{
+    return (outputs - 1) * down->stride + (down->taps - 1) * down->dilation + 1;
+}
+
+static size_t within_input(const Slide *down, ptrdiff_t line)
+{
+    return line < 0 ? 0 : size_min((size_t)line, down->input);
+}
+
+static Lines lines_read(const Slide *down, Lines made)
+{
+    ptrdiff_t start = slide_start(down, made.begin);
+    size_t count = made.end > made.begin ? lines_under(down, made.end - made.begin) : 0;
+    return (Lines){within_input(down, start), within_input(down, start + (ptrdiff_t)count)};
+}
+
+/* Makes some lines at `y`, from an `x` that starts with line `first_input`. */
+static void run_stage(const Bands *bands, const BandStage *stage, const Epilogue *epilogue,
+                      const float *x, size_t first_input, float *y, Lines made, float *scratch)
+{
+    Slide down = stage->down;
+    down.input = lines_read(&down, made).end - first_input;
+    down.output = made.end - made.begin;
+    down.pad = (ptrdiff_t)first_input - slide_start(&down, made.begin);
+    Block out = {y, stage->channels, made.begin * stage->line_pixels, 0,
+                 down.output * stage->line_pixels, stage->channels};
+    if (stage->kind == STAGE_CONV) {
+        Conv conv = stage->conv;
+        conv.batch = 1;
+        conv.axes[bands->axis] = down;
+        conv_run(&conv, &(ConvRun){x, stage->packed, y, epilogue, out.row, scratch, 1});
+        return;
+    }
+    if (stage->kind == STAGE_POOLING) {
+        Pooling pooling = stage->pooling;
+        pooling.batch = 1;
+        pooling.axes[bands->axis] = down;
+        pooling.pad_end[bands->axis] += (ptrdiff_t)(stage->down.input - first_input - down.input);
+        pooling_run(&pooling, x, y, 1);
+    }
+    epilogue_apply(epilogue, &out);
+}
+
+/* One worker's way down one image. */
+typedef struct {
+    const Bands *bands;
+    const float *x;
+    float *y, *scratch;
+    const Epilogue *epilogues[MAX_BAND_STAGES];
+    Lines held[MAX_BAND_STAGES];
+} Descent;
+
+static void run_band(Descent *d, Lines band)
+{
+    const Bands *bands = d->bands;
+    int last = bands->count - 1;
+    /* What each stage must hold, and from which line on that is new. */
+    Lines wanted[MAX_BAND_STAGES], fresh[MAX_BAND_STAGES];
+    wanted[last] = fresh[last] = band;
+    int first = last;
+    for (; first > 0 && fresh[first].begin < fresh[first].end; first--) {
+        Lines read = wanted[first - 1] = lines_read(&bands->stages[first].down, fresh[first]);
+        fresh[first - 1] = (Lines){size_max(read.begin, d->held[first - 1].end), read.end};
+    }
+    for (int i = first; i <= last; i++) {
+        const BandStage *stage = &bands->stages[i];
+        size_t floats = line_floats(stage), kept = fresh[i].begin - wanted[i].begin;
+        float *y = i == last ? d->y + band.begin * floats : d->scratch + stage->offset;
+        if (kept > 0)
+            memmove(y, y + (wanted[i].begin - d->held[i].begin) * floats, kept * floats * sizeof *y);
+        d->held[i] = (Lines){wanted[i].begin, wanted[i].begin + kept};
+        if (fresh[i].begin >= fresh[i].end)
+            continue;
+        d->held[i].end = fresh[i].end;
+        size_t input = lines_read(&stage->down, fresh[i]).begin;
+        const float *x = i > 0  ? d->scratch + stage[-1].offset
+                         : d->x ? d->x + input * bands->input_line_floats
+                                : NULL;
+        run_stage(bands, stage, d->epilogues[i], x, input, y + kept * floats, fresh[i],
+                  d->scratch + bands->kernel_offset);
+    }
+}
+
+typedef struct {
+    const Bands *bands;
+    void *const *operands;
+    size_t tasks;
+} BandJob;
+
+/* A task is an even share of the lines of all images. */
+static void band_task(void *context, size_t index, size_t worker)
+{
+    const BandJob *job = context;
+    const Bands *bands = job->bands;
+    const BandStage *last = &bands->stages[bands->count - 1];
+    size_t lines = last->down.output, total = bands->batch * lines;
+    size_t end = (index + 1) * total / job->tasks;
+    for (size_t next = index * total / job->tasks; next < end;) {
+        size_t image = next / lines, line = next % lines, left = size_min(end - next, lines - line);
+        Descent d = {bands, job->operands[OPERAND_X],
+                     (float *)job->operands[OPERAND_Y] + image * lines * line_floats(last),
+                     (float *)job->operands[OPERAND_SCRATCH] + worker * bands->worker_floats};
+        if (d.x)
+            d.x += image * bands->stages[0].down.input * bands->input_line_floats;
+        BoundTail bound[MAX_BAND_STAGES];
+        for (int i = 0; i < bands->count; i++)
+            d.epilogues[i] = tail_bind(bands->stages[i].tail, job->operands, image, &bound[i]);
+        next += left;
+        for (size_t height; left > 0; left -= height, line += height) {
+            height = even_block(left, bands->height, 1);
+            run_band(&d, (Lines){line, line + height});
+        }
+    }
+}
+
+static void bands_step(const void *params, void *const *operands)
+{
+    BandJob job = {params, operands, pool_available()};
+    parallel_for(job.tasks, band_task, &job);
+}
+
+/* Gives each stage room for bands of this height, and returns the floats that it takes. */
+static size_t lay_out(Bands *bands, size_t height)
+{
+    size_t floats = 0;
+    for (int i = bands->count - 1; i > 0; i--) {
+        height = size_min(lines_under(&bands->stages[i].down, height), bands->stages[i].down.input);
+        bands->stages[i - 1].offset = floats;
+        floats += round_up(height * line_floats(&bands->stages[i - 1]), TENSOR_ALIGNMENT / sizeof(float));
+    }
+    return floats;
+}
+
+static void plan_bands(Bands *bands)
+{
+    const BandStage *last = &bands->stages[bands->count - 1];
+    size_t limit = BAND_FLOATS_PER_LANE * gemm_kernels()->lanes, kernel_bytes = 0;
+    size_t height = size_min(divide_up(LEAST_PIXELS, last->line_pixels), last->down.output);
+    for (size_t step = last->down.output; step > 0; step /= 2)
+        while (height + step <= last->down.output && lay_out(bands, height + step) <= limit)
+            height += step;
+    for (int i = 0; i < bands->count; i++)
+        if (bands->stages[i].kind == STAGE_CONV)
+            kernel_bytes = size_max(kernel_bytes, conv_scratch_bytes(&bands->stages[i].conv, 1));
+    bands->height = height;
+    bands->kernel_offset = lay_out(bands, height);
+    bands->worker_floats = bands->kernel_offset + kernel_bytes / sizeof(float);
+}
+
+/* Lists the element-wise Calls that lead to `e`, and returns the window operator before them. */
+static const Expr *list_tail(Arena *arena, Expr *e, ExprList *tail)
+{
+    if (!e || e->kind != EXPR_CALL)
+        return NULL;
+    if (channels_last_op(e->op))
+        return e;
+    for (int i = 0; i < tail->count; i++)
+        if (tail->items[i] == e)
+            return NULL;
+    const Expr *window = NULL;
+    for (int i = 0; i < e->arg_count; i++) {
+        const Expr *found = list_tail(arena, e->args[i], tail);
+        window = found ? found : window;
+    }
+    vec_push(arena, tail, e);
+    return window;
+}
+
+/* An element-wise stage has its own result for an anchor, which its program never reads. */
+static bool compile_stage(Lowering *l, BandStage *stage, const Group *group, int axis)
+{
+    const Expr *call = group->call;
+    const Shape *shape = &call->type.shape;
+    size_t lines = (size_t)shape->dims[1];
+    *stage = (BandStage){.tail = tail_compile(l, group, 1, shape->rank - 1),
+                         .down = {lines, lines, 1, 1, 1, 0},
+                         .line_pixels = (size_t)shape_span(shape, 2, shape->rank - 1),
+                         .channels = (size_t)shape->dims[shape->rank - 1]};
+    if (call->op == OP(ConvChannelsLast)) {
+        stage->kind = STAGE_CONV;
+        stage->conv = conv_of_call(call, false);
+        stage->down = stage->conv.axes[axis];
+        stage->packed = lower_conv_weights(l, call, &stage->conv);
+    } else if (channels_last_op(call->op)) {
+        stage->kind = STAGE_POOLING;
+        stage->pooling = pooling_of_call(call);
+        stage->down = stage->pooling.axes[axis];
+    }
+    return stage->tail && !tail_needs_own_step(stage->tail);
+}
+
+bool is_band_chain(const Group *group)
+{
+    for (int i = 0; i < group->tail_count; i++)
+        if (group->tail[i] == group->call->args[0] || channels_last_op(group->tail[i]->op))
+            return true;
+    return false;
+}
+
+bool lower_bands(Lowering *l, const Group *chain)
+{
+    Bands *bands = ARENA_NEW(lower_arena(l), Bands, 1);
+    Group groups[MAX_BAND_STAGES]; /* last first */
+    Expr *e = chain->tail[chain->tail_count - 1];
+    if (e == chain->call->args[0])
+        e = (Expr *)chain->call;
+    const Shape *shape = &e->type.shape;
+    bands->batch = (size_t)shape->dims[0];
+    bands->axis = SLIDE_AXES - (shape->rank - 2);
+    while (e && e->kind == EXPR_CALL) {
+        ExprList tail = {0};
+        const Expr *window = list_tail(lower_arena(l), e, &tail);
+        groups[bands->count++] = (Group){window ? window : e, tail.items, tail.count};
+        e = window ? window->args[0] : NULL;
+    }
+    double flops = 0;
+    for (int i = 0; i < bands->count; i++) {
+        BandStage *stage = &bands->stages[i];
+        if (!compile_stage(l, stage, &groups[bands->count - 1 - i], bands->axis))
+            return false;
+        flops += stage->kind == STAGE_CONV ? conv_flops(&stage->conv) : 0;
+    }
+    if (e)
+        bands->input_line_floats = (size_t)shape_span(&e->type.shape, 2, shape->rank);
+    plan_bands(bands);
+
+    Buffer *result = lower_result(l, 0);
+    lower_step(l, "conv_bands", bands_step, bands, flops);
+    step_reads(l, e ? lower_input(l, e) : NULL);
+    step_writes(l, result);
+    step_scratch(l, pool_size() * bands->worker_floats * sizeof(float));
+    for (int i = 0; i < bands->count; i++)
+        tail_attach(l, bands->stages[i].tail, result);
+    return true;
+}
