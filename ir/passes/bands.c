@@ -1,15 +1,12 @@
 /* Joins chains of channels-last convolutions and pools, with the element-wise groups around them,
  * where the images between them would not fit the cache. A chain is then run a band of lines at a
  * time, and those images never exist whole. It comes after `fuse`. */
-#include <stdlib.h>
-
 #include "ir/ops/channels_last.h"
 #include "ir/passes/pass.h"
 
-#define TUNE(n, v) ({ static long c = -1; if (c < 0) c = getenv(#n) ? atol(getenv(#n)) : (v); c; })
-#define LEAST_FLOATS TUNE(LF, 100000)
-#define REPEATED_SHARE TUNE(RS, 8)
 enum {
+    LEAST_FLOATS = 100000, /* of the image between two stages */
+    REPEATED_SHARE = 8,    /* threads may compute one line in this many twice */
     LEAST_PIXELS = 128, /* of one image: fewer would not pay for fetching the weights each time */
     MOST_WINDOWS = MAX_BAND_STAGES - 1,
 };
@@ -45,7 +42,8 @@ static Link link_of(Rewriter *r, Expr *e)
         calls = ir_walk(r->scratch, function_body(e->args[0]), 0).order;
     for (int i = 0; link.is_valid && i < calls.count; i++) {
         const Expr *call = calls.items[i];
-        if (call->kind != EXPR_CALL || (call->op->fusion == FUSE_ELEMENTWISE && context->can_fuse(call)))
+        if (call->kind != EXPR_CALL ||
+            (call->op->fusion == FUSE_ELEMENTWISE && context->can_fuse(call)))
             continue;
         link.is_valid = suits_bands(call);
         link.convolutions += call->op == OP(ConvChannelsLast);

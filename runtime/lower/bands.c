@@ -1,15 +1,15 @@
 /* A chain of window operators as one step, which runs a band of lines at a time. Between two
  * stages, each worker keeps only the lines that the later one still needs, so they stay in L2. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/kernels/gemm.h"
 #include "runtime/lower/images.h"
 #include "runtime/threads/pool.h"
 
-#define TUNE(n, v) ({ static long c = -1; if (c < 0) c = getenv(#n) ? atol(getenv(#n)) : (v); (size_t)c; })
-#define BAND_FLOATS_PER_LANE TUNE(BF, 6000)
-#define LEAST_PIXELS TUNE(LP, 96)
+enum {
+    BAND_FLOATS_PER_LANE = 6000, /* between all stages; wider vectors come with more cache */
+    LEAST_PIXELS = 96,           /* in a band, as each one reads all the weights */
+};
 enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH };
 
 typedef enum { STAGE_ELEMENTWISE, STAGE_CONV, STAGE_POOLING } StageKind;
@@ -68,8 +68,12 @@ static void run_stage(const Bands *bands, const BandStage *stage, const Epilogue
     down.input = lines_read(&down, made).end - first_input;
     down.output = made.end - made.begin;
     down.pad = (ptrdiff_t)first_input - slide_start(&down, made.begin);
-    Block out = {y, stage->channels, made.begin * stage->line_pixels, 0,
-                 down.output * stage->line_pixels, stage->channels};
+    Block out = {y,
+                 stage->channels,
+                 made.begin * stage->line_pixels,
+                 0,
+                 down.output * stage->line_pixels,
+                 stage->channels};
     if (stage->kind == STAGE_CONV) {
         Conv conv = stage->conv;
         conv.batch = 1;
@@ -113,7 +117,8 @@ static void run_band(Descent *d, Lines band)
         size_t floats = line_floats(stage), kept = fresh[i].begin - wanted[i].begin;
         float *y = i == last ? d->y + band.begin * floats : d->scratch + stage->offset;
         if (kept > 0)
-            memmove(y, y + (wanted[i].begin - d->held[i].begin) * floats, kept * floats * sizeof *y);
+            memmove(y, y + (wanted[i].begin - d->held[i].begin) * floats,
+                    kept * floats * sizeof *y);
         d->held[i] = (Lines){wanted[i].begin, wanted[i].begin + kept};
         if (fresh[i].begin >= fresh[i].end)
             continue;
@@ -172,7 +177,8 @@ static size_t lay_out(Bands *bands, size_t height)
     for (int i = bands->count - 1; i > 0; i--) {
         height = size_min(lines_under(&bands->stages[i].down, height), bands->stages[i].down.input);
         bands->stages[i - 1].offset = floats;
-        floats += round_up(height * line_floats(&bands->stages[i - 1]), TENSOR_ALIGNMENT / sizeof(float));
+        floats +=
+            round_up(height * line_floats(&bands->stages[i - 1]), TENSOR_ALIGNMENT / sizeof(float));
     }
     return floats;
 }

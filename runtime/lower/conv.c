@@ -25,8 +25,8 @@ static void conv_step(const void *params, void *const *operands)
                    .epilogue = p->tail ? tail_bind(p->tail, operands, 0, &bound) : NULL,
                    .scratch = operands[OPERAND_SCRATCH],
                    .workers = p->workers,
-.upcoming = p->upcoming->data,
-.upcoming_bytes = p->upcoming->bytes};
+                   .upcoming = p->upcoming->data,
+                   .upcoming_bytes = p->upcoming->bytes};
     if (!run.packed) {
         ConvFilter filter = conv_filter(&p->conv);
         conv_pack(&filter, operands[OPERAND_WEIGHTS], operands[OPERAND_PACKED]);
@@ -90,8 +90,8 @@ static bool lower_conv(Lowering *l, const Group *group)
             return false;
     }
     ConvParams *p = ARENA_NEW(lower_arena(l), ConvParams, 1);
-    *p = (ConvParams){conv_of_call(call, lower_opt_level(l) >= WINOGRAD_LEVEL), NULL, is_last ? tail : NULL,
-                      pool_size()};
+    *p = (ConvParams){conv_of_call(call, lower_opt_level(l) >= WINOGRAD_LEVEL), NULL,
+                      is_last ? tail : NULL, pool_size()};
     if (is_constant(weights))
         p->packed = lower_conv_weights(l, call, &p->conv);
     p->upcoming = lower_upcoming(l);

@@ -9,7 +9,8 @@ typedef struct Lowering Lowering;
 typedef struct Step Step;
 
 /* A Call, or the contents of a Fused one: at most one anchor and element-wise Calls after it.
- * With an anchor, each Call of the tail has the anchor's shape, and only the tail uses it. */
+ * With an anchor, each Call of the tail has the anchor's shape, and only the tail uses it.
+ * The exception is a chain from the bands pass, whose tail has all Calls but its first Conv. */
 typedef struct {
     const Expr *call;  /* the lone Call or the anchor; NULL if all are element-wise */
     Expr *const *tail; /* in post order; the last gives the group's result */

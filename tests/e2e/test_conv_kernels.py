@@ -18,8 +18,8 @@ def conv(g, x, channels, outputs, size=3, group=1, **attributes):
     return g.Conv(x, weights, randn(outputs), group=group, **attributes)
 
 
-def planned(engine, case, stage="optimized"):
-    return run_inferd("graph", engine.save(case), "--stage", stage).stdout
+def planned(engine, case):
+    return run_inferd("graph", engine.save(case), "--stage", "optimized").stdout
 
 
 @pytest.mark.parametrize("constant", [True, False])
@@ -180,7 +180,9 @@ def one_dimensional(g, x):
 def test_chains_run_in_bands(engine, chain):
     g = Graph()
     case = g.build(chain(g, g.input(randn(2, 6, 83, 71))))
-    assert "conv_bands" in planned(engine, case, "plan")
+    assert (
+        "conv_bands" in run_inferd("bench", engine.save(case), "--runs", 1, "--threads", 1).stdout
+    )
     (alone,) = engine.check(case, args=["--threads", 1], **CLOSE)
     for args in (["--threads", 3], ["--disable-pass", "bands"]):
         np.testing.assert_array_equal(engine.run(case, args=args)[0], alone)

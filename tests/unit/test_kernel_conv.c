@@ -163,6 +163,23 @@ static void narrow_groups(void **state)
     }
 }
 
+static void few_output_channels(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 60; i++) {
+        Conv conv = {
+            between(1, 2), 1,        between(1, 20), between(1, 8), {SLIDE_NONE, SLIDE_NONE},
+            i % 2,         CONV_THIN};
+        for (int axis = i % 5 ? SLIDE_HEIGHT : SLIDE_WIDTH; axis < SLIDE_AXES; axis++)
+            conv.axes[axis] = sliding(between(1, i % 5 == 0 ? 4000
+                                                 : i % 7    ? 12
+                                                            : 90),
+                                      between(1, 5), conv.transposed ? between(1, 3) : 1,
+                                      between(1, 2), conv.transposed);
+        check(&conv);
+    }
+}
+
 static void winograd(void **state)
 {
     (void)state;
@@ -264,6 +281,7 @@ int main(void)
         cmocka_unit_test(any_window),
         cmocka_unit_test(windows_and_channels_beyond_one_block),
         cmocka_unit_test(narrow_groups),
+        cmocka_unit_test(few_output_channels),
         cmocka_unit_test(winograd),
         cmocka_unit_test(winograd_is_chosen_by_cost),
         cmocka_unit_test(pooling_and_its_gradient),

@@ -104,6 +104,14 @@ static bool winograd_suits(const Conv *conv)
            (conv->groups == 1 || conv->in_channels % gemm_kernels()->lanes == 0);
 }
 
+static bool thin_suits(const Conv *conv)
+{
+    return conv->groups == 1 && 2 * conv->out_channels <= gemm_kernels()->lanes &&
+           slide_is_identity(&conv->axes[SLIDE_DEPTH]) &&
+           (conv->transposed ||
+            (conv->axes[SLIDE_HEIGHT].stride == 1 && conv->axes[SLIDE_WIDTH].stride == 1));
+}
+
 static size_t winograd_size(ConvMethod method)
 {
     return method == CONV_WINOGRAD_4 ? 4 : 2;
@@ -113,12 +121,15 @@ ConvMethod conv_choose(const Conv *conv, bool allow_winograd)
 {
     if (depthwise_suits(conv))
         return CONV_DEPTHWISE;
+    Phase p = largest_phase(conv, 1);
+    size_t vectors = divide_up(p.out_channels, gemm_kernels()->lanes);
+    double least = (double)phase_pixels(&p) *
+                   (double)(SLIDE_PRODUCT(p.axes, taps) * p.groups * p.in_channels * vectors);
+    if (thin_suits(conv) && thin_cost(&p) < least)
+        return CONV_THIN;
     ConvMethod best = CONV_DIRECT;
     if (!allow_winograd || !winograd_suits(conv))
         return best;
-    Phase p = largest_phase(conv, 1);
-    double least = 9.0 * (double)phase_pixels(&p) * (double)(p.groups * p.in_channels) *
-                   (double)divide_up(p.out_channels, gemm_kernels()->lanes);
     for (ConvMethod method = CONV_WINOGRAD_2; method <= CONV_WINOGRAD_4; method++) {
         double cost = winograd_cost(&p, winograd_size(method));
         if (cost < least) {
@@ -131,8 +142,8 @@ ConvMethod conv_choose(const Conv *conv, bool allow_winograd)
 
 const char *conv_method_name(ConvMethod method)
 {
-    static const char *const names[] = {"conv_direct", "conv_depthwise", "conv_winograd_2x2",
-                                        "conv_winograd_4x4"};
+    static const char *const names[] = {"conv_direct", "conv_depthwise", "conv_thin",
+                                        "conv_winograd_2x2", "conv_winograd_4x4"};
     return names[method];
 }
 
@@ -152,6 +163,8 @@ size_t conv_scratch_bytes(const Conv *conv, size_t workers)
         return direct_scratch_bytes(&p);
     if (conv->method == CONV_DEPTHWISE)
         return 0;
+    if (conv->method == CONV_THIN)
+        return thin_scratch_bytes(&p);
     return winograd_scratch_bytes(&p, winograd_size(conv->method));
 }
 
@@ -161,6 +174,8 @@ static void run_phase(const Phase *p, ConvMethod method)
         direct_run(p);
     else if (method == CONV_DEPTHWISE)
         depthwise_run(p);
+    else if (method == CONV_THIN)
+        thin_run(p);
     else
         winograd_run(p, winograd_size(method));
 }

@@ -7,6 +7,7 @@
 typedef enum ConvMethod {
     CONV_DIRECT,
     CONV_DEPTHWISE, /* also groups narrower than a vector */
+    CONV_THIN,      /* for very few output channels */
     CONV_WINOGRAD_2,
     CONV_WINOGRAD_4,
 } ConvMethod;

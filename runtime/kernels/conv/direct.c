@@ -299,8 +299,8 @@ static void run_product(const Phase *p)
               .c_stride = p->out_channels,
               .epilogue = p->run.epilogue,
               .epilogue_row = p->run.epilogue_row,
-.upcoming = p->run.upcoming,
-.upcoming_bytes = p->run.upcoming_bytes};
+              .upcoming = p->run.upcoming,
+              .upcoming_bytes = p->run.upcoming_bytes};
     if (p->run.workers > 1) {
         gemm(&g);
         return;

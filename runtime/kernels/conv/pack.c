@@ -1,8 +1,8 @@
-/* The packed forms of a convolution's weights, one class of taps after another.
- *
- * For the matrix kernel, a class has a packed matrix [tap][in] by [out] for each group. For
- * Winograd it is [group][strip][in][tap][out]. For the
- * depthwise kernel it is [tap][j][channel]: the weight from that channel to channel ^ j. */
+/* The packed forms of a convolution's weights, one class of taps after another. A class is
+ *   direct:    a packed matrix, [tap][in] by [out], for each group
+ *   thin:      a packed matrix, [in] by [tap][out]
+ *   Winograd:  [group][strip][in][tap][out]
+ *   depthwise: [tap][j][channel], the weight from that channel to channel ^ j */
 #include <string.h>
 
 #include "runtime/kernels/conv/phase.h"
@@ -43,7 +43,7 @@ static size_t column_unit(const ConvFilter *f)
 {
     if (f->method == CONV_DEPTHWISE)
         return 1;
-    return (f->method == CONV_DIRECT ? 1 : WINOGRAD_VECTORS) * gemm_kernels()->lanes;
+    return (f->method == CONV_WINOGRAD_4 ? WINOGRAD_VECTORS : 1) * gemm_kernels()->lanes;
 }
 
 static size_t floats_per_tap(const ConvFilter *f)
@@ -117,6 +117,25 @@ static void move_depthwise(const ConvFilter *f, const float *from, float *to, bo
     }
 }
 
+static void move_thin(const ConvFilter *f, const float *from, float *to, bool packs)
+{
+    size_t panel = gemm_kernels()->panel;
+    if (packs)
+        memset(to, 0, conv_packed_count(f) * sizeof *to);
+    for (size_t tap = 0; tap < tap_count(f->taps); tap++) {
+        TapPlace place = tap_place(f, tap);
+        for (size_t out = 0; out < f->out_channels; out++) {
+            size_t column = place.index * f->out_channels + out, first = column / panel * panel;
+            size_t width = gemm_panel_width(place.count * f->out_channels, first);
+            for (size_t in = 0; in < f->in_channels; in++) {
+                size_t packed = place.offset + first * f->in_channels + in * width + column - first;
+                size_t original = original_index(f, 0, in, out) + tap;
+                to[packs ? packed : original] = from[packs ? original : packed];
+            }
+        }
+    }
+}
+
 static size_t panel_columns(const ConvFilter *f)
 {
     return f->method == CONV_DIRECT ? gemm_kernels()->panel : column_unit(f);
@@ -164,6 +183,10 @@ static void move_weights(const ConvFilter *f, const float *from, float *to, bool
 {
     if (f->method == CONV_DEPTHWISE) {
         move_depthwise(f, from, to, packs);
+        return;
+    }
+    if (f->method == CONV_THIN) {
+        move_thin(f, from, to, packs);
         return;
     }
     size_t taps = tap_count(f->taps);

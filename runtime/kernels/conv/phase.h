@@ -52,7 +52,12 @@ void direct_run(const Phase *p);
 bool depthwise_suits(const Conv *conv);
 void depthwise_run(const Phase *p);
 
-/* `size` is the side of a tile of outputs. Costs are in vector multiplications. */
+/* Costs are in vector multiplications. */
+double thin_cost(const Phase *p);
+size_t thin_scratch_bytes(const Phase *p);
+void thin_run(const Phase *p);
+
+/* `size` is the side of a tile of outputs. */
 double winograd_cost(const Phase *p, size_t size);
 size_t winograd_scratch_bytes(const Phase *p, size_t size);
 void winograd_run(const Phase *p, size_t size);
