@@ -4,21 +4,15 @@
 
 #include "ir/convert.h"
 #include "ir/ops/elementwise.h"
+#include "ir/ops/movement.h"
 #include "ir/ops/reduce.h"
 
-/* A tensor seen as [outer, length, inner]. */
-typedef struct {
-    int64_t outer, length, inner;
-} Lines;
-
-static Lines lines_along(const Shape *shape, int64_t given_axis)
+static AxisSplit lines_along(const Shape *shape, int64_t axis)
 {
-    int axis = axis_in(given_axis, shape->rank);
-    return (Lines){shape_span(shape, 0, axis), shape->dims[axis],
-                   shape_span(shape, axis + 1, shape->rank)};
+    return split_at_axis(shape, axis_in(axis, shape->rank));
 }
 
-static int64_t line_start(const Lines *lines, int64_t line)
+static int64_t line_start(const AxisSplit *lines, int64_t line)
 {
     return line / lines->inner * lines->length * lines->inner + line % lines->inner;
 }
@@ -32,7 +26,7 @@ static void softmax_infer(const Infer *call)
 
 static void softmax_eval(const Eval *call)
 {
-    Lines lines = lines_along(&call->args[0]->shape, attr_int(call->attrs, "axis", -1));
+    AxisSplit lines = lines_along(&call->args[0]->shape, attr_int(call->attrs, "axis", -1));
     int64_t step = lines.inner, end = lines.length * step;
     bool logarithm = call->op == OP(LogSoftmax);
     for (int64_t line = 0; line < lines.outer * lines.inner; line++) {
@@ -66,7 +60,7 @@ SOFTMAX(Softmax, .precision = EVAL_DOUBLE, .eval = softmax_eval, .vjp = Softmax_
 SOFTMAX(LogSoftmax, .precision = EVAL_DOUBLE, .eval = softmax_eval, .vjp = LogSoftmax_vjp);
 
 typedef struct {
-    Lines lines;
+    AxisSplit lines;
     bool smallest, last;
 } Search;
 
@@ -118,7 +112,7 @@ static void find_extremes(const Eval *call, Search search, int64_t *places)
 
 static void hardmax_eval(const Eval *call)
 {
-    Lines lines = lines_along(&call->args[0]->shape, attr_int(call->attrs, "axis", -1));
+    AxisSplit lines = lines_along(&call->args[0]->shape, attr_int(call->attrs, "axis", -1));
     int64_t *places = EVAL_SCRATCH(call, int64_t, lines.outer * lines.inner);
     find_extremes(call, (Search){lines}, places);
     double *y = memset(call->results[0].data, 0, tensor_bytes(&call->results[0]));
@@ -167,7 +161,7 @@ static void running_infer(const Infer *call)
 }
 
 #define DEFINE_RUNNING(name, Element)                                                          \
-    static void name(const Eval *call, Lines lines, const void *from, void *to)                \
+    static void name(const Eval *call, AxisSplit lines, const void *from, void *to)            \
     {                                                                                          \
         typedef Element T;                                                                     \
         bool product = call->op == OP(CumProd), reverse = attr_int(call->attrs, "reverse", 0); \
@@ -193,7 +187,7 @@ DEFINE_RUNNING(running_bits, uint64_t)
 static void running_eval(const Eval *call)
 {
     const Tensor *y = &call->results[0];
-    Lines lines = lines_along(&y->shape, tensor_int(call->args[1], 0));
+    AxisSplit lines = lines_along(&y->shape, tensor_int(call->args[1], 0));
     Tensor x = tensor_as(call->host->scratch, call->args[0], machine_type(y->dtype));
     if (x.dtype == DT_F32) {
         running_f32(call, lines, x.data, y->data);

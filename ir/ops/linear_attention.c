@@ -1,4 +1,5 @@
 /* LinearAttention: a recurrence on one matrix for each head of keys and values. */
+#include <assert.h>
 #include <math.h>
 
 #include "ir/ops/attention.h"
@@ -211,6 +212,7 @@ static void linear_attention_vjp(const Backward *call)
         wide[i] =
             ir_cast(b, params[count++], call->args[KEY]->type.dtype == DT_F64 ? DT_F64 : DT_F32);
     }
+    assert(wide[QUERY] && wide[KEY] && wide[VALUE]);
     unroll(b, call->attrs, wide, results);
     Expr *forward = ir_function(b, params, count, results, call->result_count);
     for (int i = 0; i < call->result_count; i++) {
