@@ -165,8 +165,7 @@ DEFINE_OP(Im2Col, .domain = DOMAIN_INTERNAL, .args = BLOCK_ARGS,
           .attrs = ATTR_SPECS(STEP_ATTRS, RESULT_SHAPE_ATTR), .infer = infer_told_shape,
           .eval = im2col_eval);
 
-/* The smallest shape that pools to `x`. It is what the indices count in, whatever output_shape is.
- */
+/* The smallest shape that pools to `x`. */
 static Shape unpooled_shape(const Attrs *attrs, const Shape *x)
 {
     require(attr_ints(attrs, "kernel_shape").count > 0, "'kernel_shape' is empty");
@@ -183,20 +182,17 @@ static void max_unpool_infer(const Infer *call)
     call->results[0].shape = call->args[2] ? infer_listed_shape(call, 2) : shape;
 }
 
+/* The indices count in the result, as those of the MaxPool that this undoes did in its input. */
 static void max_unpool_expand(const Expansion *call)
 {
     Builder *b = call->b;
     const Type *x = &call->args[0]->type;
     Shape shape = unpooled_shape(call->attrs, &x->shape), flat = SHAPE(shape_count(&x->shape));
+    for (int i = 0; call->args[2] && i < shape.rank; i++)
+        shape.dims[i] = tensor_int(call->args[2]->type.value, i);
     Expr *y = CALL(b, ScatterElements, ir_full(b, x->dtype, &SHAPE(shape_count(&shape)), 0),
                    ir_reshape(b, call->args[1], &flat), ir_reshape(b, call->args[0], &flat));
-    y = ir_reshape(b, y, &shape);
-    if (call->args[2]) {
-        Expr *pads[] = {ir_ints(b, (int64_t[MAX_RANK]){0}, shape.rank),
-                        CALL(b, Sub, call->args[2], ir_ints(b, shape.dims, shape.rank))};
-        y = CALL(b, Pad, y, ir_concat(b, pads, 2, 0));
-    }
-    call->results[0] = y;
+    call->results[0] = ir_reshape(b, y, &shape);
 }
 
 DEFINE_OP(MaxUnpool,

@@ -62,7 +62,8 @@ bool slice_of_call(const Expr *call, SliceBox *box)
     return true;
 }
 
-int64_t slice_strides(const SliceBox *box, const Shape *x, int64_t strides[MAX_RANK])
+/* Where the result's first element is in `x`, and its strides there. */
+static int64_t slice_strides(const SliceBox *box, const Shape *x, int64_t strides[MAX_RANK])
 {
     int64_t first = 0;
     shape_strides(x, strides);

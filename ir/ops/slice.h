@@ -11,6 +11,3 @@ typedef struct {
 
 /* False if the Call's shape or bounds are not known. */
 bool slice_of_call(const Expr *call, SliceBox *box);
-
-/* Where the result's first element is in a dense `x`, and its strides there, in elements. */
-int64_t slice_strides(const SliceBox *box, const Shape *x, int64_t strides[MAX_RANK]);

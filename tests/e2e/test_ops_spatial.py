@@ -199,6 +199,12 @@ def test_images_of_several_bands(engine):
     engine.check_gradients(case, probes=2, levels=[0])
 
 
+def test_unpooling_undoes_the_pooling_of_an_odd_size(engine):
+    g, window = Graph(21), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    x = g.input(randn(2, 2, 5, 7), shape=["n", 2, "h", "w"])
+    engine.check(g.build(g.MaxUnpool(*g.MaxPool(x, outputs=2, **window), g.Shape(x), **window)))
+
+
 def test_old_opsets(engine):
     x, scales = randn(1, 2, 5, 6), [1, 1, 2.0, 1.5]
     modes = ("nearest", "linear")
