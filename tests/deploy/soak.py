@@ -17,7 +17,7 @@ import numpy as np
 from support import ROOT, Client, Graph, Server, assert_same, decode, randn
 from support.oracles import OnnxRuntime
 
-CLIENTS, SAMPLES = 4, 60
+CLIENTS, SAMPLES = 4, 1200
 WIDTH, HEADS = 32, 4
 ALLOWED_GROWTH = 1.05
 WEIGHT = randn(WIDTH, WIDTH) / 6
