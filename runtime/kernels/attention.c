@@ -1,5 +1,5 @@
 /* Keys come a block at a time, and each query keeps the peak and the sum of its softmax so far.
- * A strip of scores is made, exponentiated and used before it leaves L1. */
+ * A strip of scores is made, exponentiated and used while it is in cache. */
 #include "runtime/kernels/attention.h"
 
 #include <math.h>
@@ -8,11 +8,11 @@
 #include "runtime/kernels/rows.h"
 #include "runtime/kernels/sizes.h"
 
-enum { MAX_KEYS = 384, STRIP_FLOATS = 4096, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
+enum { MAX_KEYS = 512, STRIP_FLOATS = 9216, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
 
 typedef struct Scratch {
     size_t keys, strip_rows;
-    size_t k, v, scales, scores, end; /* offsets */
+    size_t k, v, scores, end; /* offsets */
 } Scratch;
 
 static Scratch lay_out_scratch(const Attention *head)
@@ -20,8 +20,7 @@ static Scratch lay_out_scratch(const Attention *head)
     Scratch s = {.keys = even_block(head->keys, MAX_KEYS, head->keys > MAX_KEYS ? 64 : 16)};
     s.strip_rows = size_min(round_up(STRIP_FLOATS / s.keys, GEMM_ROWS), MAX_STRIP_ROWS);
     s.v = s.k + gemm_packed_count(head->depth, s.keys);
-    s.scales = s.v + gemm_packed_count(s.keys, head->value_depth);
-    s.scores = s.scales + s.keys;
+    s.scores = s.v + gemm_packed_count(s.keys, head->value_depth);
     s.end = s.scores + s.strip_rows * s.keys;
     return s;
 }
@@ -57,9 +56,9 @@ static void append_mask(Program *program, const AttentionMask *mask, uint8_t ope
         (Instruction){OPCODE_SELECT, out, {VALUES, keeps ? scores : FILL, keeps ? FILL : scores}};
 }
 
-static void prepare_masking(Masking *m, const Attention *head, const float *scales, size_t key)
+static void prepare_masking(Masking *m, const Attention *head, size_t key)
 {
-    m->epilogue = (Epilogue){.scale = scales, .operands = m->operands};
+    m->epilogue = (Epilogue){.operands = m->operands};
     m->program.count = 0;
     for (size_t i = 0; i < head->mask_count; i++) {
         const AttentionMask *mask = &head->masks[i];
@@ -115,8 +114,6 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
         peaks[r] = -INFINITY;
         sums[r] = 0;
     }
-    for (size_t j = 0; j < s.keys; j++)
-        scratch[s.scales + j] = head->scale;
 
     for (size_t key = 0; key < head->keys; key += s.keys) {
         size_t keys = size_min(s.keys, head->keys - key);
@@ -124,8 +121,9 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
                   k.column_stride, head->depth, keys);
         gemm_pack(scratch + s.v, (const float *)v.data + key * v.row_stride, v.row_stride,
                   v.column_stride, keys, head->value_depth);
+        row_kernels()->scale_row(scratch + s.k, gemm_packed_count(head->depth, keys), head->scale);
         Masking masking;
-        prepare_masking(&masking, head, scratch + s.scales, key);
+        prepare_masking(&masking, head, key);
         for (size_t r = 0; r < rows; r += s.strip_rows) {
             size_t height = size_min(s.strip_rows, rows - r);
             Gemm score = {height,
@@ -136,7 +134,7 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
                           scratch + s.k,
                           scratch + s.scores,
                           s.keys,
-                          &masking.epilogue,
+                          head->mask_count ? &masking.epilogue : NULL,
                           row + r,
                           .cached = true};
             Gemm mix = {height,

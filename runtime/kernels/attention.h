@@ -3,7 +3,7 @@
 
 #include "runtime/kernels/program.h"
 
-enum { ATTENTION_MAX_MASKS = 3, ATTENTION_MAX_ROWS = 384 };
+enum { ATTENTION_MAX_MASKS = 3, ATTENTION_MAX_ROWS = 768 };
 
 typedef enum MaskKind {
     MASK_ADD,  /* floats, added to the scores */

@@ -27,6 +27,8 @@ typedef enum Opcode {
     OPCODE_SQRT,
     OPCODE_EXP,
     OPCODE_LOG,
+    OPCODE_SIN,
+    OPCODE_COS,
     OPCODE_ERF,
     OPCODE_TANH,
     OPCODE_SIGMOID,

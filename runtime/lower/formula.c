@@ -146,21 +146,25 @@ static int write_reciprocal(Writer *w, const Expr *call, Opcode opcode)
 static bool has_simple_exponent(const Expr *pow, double *exponent)
 {
     return is_known_scalar(pow->args[1], exponent) &&
-           (*exponent == 2 || *exponent == 3 || *exponent == 0.5);
+           (fabs(*exponent) == 0.5 ||
+            (*exponent >= 2 && *exponent <= 8 && *exponent == floor(*exponent)));
 }
 
 static int write_pow(Writer *w, const Expr *call, Opcode opcode)
 {
     double exponent = 0;
     has_simple_exponent(call, &exponent);
-    if (exponent == 0.5) {
-        /* Unlike a root, this power of -infinity is infinity. */
-        int root = write_unary(w, call, OPCODE_SQRT);
-        int lowest = with_constant(w, OPCODE_EQUAL, argument(w, call, 0), -INFINITY);
-        return ternary(w, OPCODE_SELECT, lowest, constant(w, INFINITY), root);
+    int x = argument(w, call, 0), power = x;
+    if (fabs(exponent) == 0.5) {
+        /* Unlike a root, this power of -0 is 0, and of -infinity infinity. */
+        int root = unary(w, OPCODE_ABS, unary(w, OPCODE_SQRT, x));
+        int lowest = with_constant(w, OPCODE_EQUAL, x, -INFINITY);
+        power = ternary(w, OPCODE_SELECT, lowest, constant(w, INFINITY), root);
+        return exponent > 0 ? power : binary(w, OPCODE_DIV, constant(w, 1), power);
     }
-    int square = write_against_itself(w, call, opcode);
-    return exponent == 2 ? square : binary(w, opcode, square, argument(w, call, 0));
+    for (int i = 1; i < (int)exponent; i++)
+        power = binary(w, opcode, power, x);
+    return power;
 }
 
 static int write_leaky_relu(Writer *w, const Expr *call, Opcode opcode)
@@ -232,6 +236,8 @@ static const Translation translations[] = {
     {"Pow", write_pow, OPCODE_MUL},
     {"Exp", write_unary, OPCODE_EXP},
     {"Log", write_unary, OPCODE_LOG},
+    {"Sin", write_unary, OPCODE_SIN},
+    {"Cos", write_unary, OPCODE_COS},
     {"Erf", write_unary, OPCODE_ERF},
     {"Tanh", write_unary, OPCODE_TANH},
     {"Sigmoid", write_unary, OPCODE_SIGMOID},

@@ -76,10 +76,11 @@ def test_each_elementwise_operator_agrees_with_its_reference(engine):
     values = np.concatenate([np.float32(special), randn(27) * 3])
     x, y = g.input(values[:, None]), g.input(values)
     unary = "Neg Abs Sign Floor Ceil Round Sqrt Reciprocal Exp Log Erf Tanh Sigmoid Softplus"
-    unary += " Softsign Relu LeakyRelu HardSigmoid HardSwish Gelu Swish Mish Elu"
+    unary += " Softsign Relu LeakyRelu HardSigmoid HardSwish Gelu Swish Mish Elu Sin Cos"
     outputs = [g.node(op, x) for op in unary.split()]
     outputs += [g.node(op, x, y) for op in ["Add", "Sub", "Mul", "Div", "Min", "Max"]]
-    outputs += [g.Pow(x, 2.0), g.Pow(x, 3), g.Pow(x, 0.5), g.PRelu(y, y), g.Clip(x, None, 1.0)]
+    outputs += [g.Pow(x, exponent) for exponent in [2.0, 3, 8.0, 0.5, -0.5]]
+    outputs += [g.PRelu(y, y), g.Clip(x, None, 1.0)]
     outputs += [g.Gelu(x, approximate="tanh"), g.Swish(x, alpha=1.7), g.Elu(x, alpha=0.3)]
     outputs += [g.LeakyRelu(x, alpha=2.0), g.HardSigmoid(x, alpha=0.4, beta=0.1)]
     for op in ["Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"]:

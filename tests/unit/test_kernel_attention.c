@@ -3,7 +3,7 @@
 #include "runtime/kernels/attention.h"
 #include "tests/unit/kernel_check.h"
 
-enum { MOST_KEYS = 900 };
+enum { MOST_KEYS = 1300 };
 
 static Operand random_matrix(size_t rows, size_t columns, bool by_rows)
 {

@@ -32,6 +32,10 @@ static double exact_unary(Opcode opcode, double x)
         return exp(x);
     case OPCODE_LOG:
         return log(x);
+    case OPCODE_SIN:
+        return sin(x);
+    case OPCODE_COS:
+        return cos(x);
     case OPCODE_ERF:
         return erf(x);
     case OPCODE_TANH:

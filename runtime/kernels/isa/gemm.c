@@ -15,6 +15,8 @@
 #define STEPS 4
 #endif
 
+enum { PREFETCH_DEPTH = 64 };
+
 #define EACH_SUM(r, v)                   \
     UNROLL                               \
     for (size_t v = 0; v < vectors; v++) \
@@ -80,6 +82,19 @@ VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GE
     }
 }
 
+/* The output and the residual are far apart in memory, where no hardware prefetcher looks. */
+VEC_INLINE void prefetch_ends(const GemmTile *t, size_t rows, size_t vectors)
+{
+    const Epilogue *e = t->epilogue;
+    for (size_t r = 0; r < rows; r++) {
+        prefetch_span((uintptr_t)(t->out.data + r * t->out.stride), vectors * sizeof(vf));
+        if (e && e->residual)
+            prefetch_span(
+                (uintptr_t)(e->residual + (t->out.row + r) * e->residual_stride + t->out.column),
+                vectors * sizeof(vf));
+    }
+}
+
 VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
 {
     size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
@@ -90,6 +105,9 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
         EACH_SUM(r, v)
         sum[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
     }
+
+    if (t->depth >= PREFETCH_DEPTH && t->prefetch_step)
+        prefetch_ends(t, rows, vectors);
 
     const float *b = t->b;
     uintptr_t prefetch = t->prefetch;

@@ -24,6 +24,8 @@ typedef struct View {
     X(SQRT, vf_sqrt(a))                                                 \
     X(EXP, vf_exp(a))                                                   \
     X(LOG, vf_log(a))                                                   \
+    X(SIN, vf_sin_or_cos(a, false))                                     \
+    X(COS, vf_sin_or_cos(a, true))                                      \
     X(ERF, vf_erf(a))                                                   \
     X(TANH, vf_tanh(a))                                                 \
     X(SIGMOID, vf_sigmoid(a))                                           \

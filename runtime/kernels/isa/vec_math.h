@@ -179,3 +179,32 @@ VEC_INLINE vf vf_gelu_tanh(vf x)
 {
     return x / (1 + vf_exp_normal(x * VF_POLYNOMIAL(x * x, -0.0713548163F, -1.59576912F)));
 }
+
+/* x - turns * pi, rounded once or twice. Without fused multiply-add that takes doubles. */
+VEC_INLINE vf vf_minus_half_turns(vf x, vf turns)
+{
+#if defined(ISA_portable)
+    for (int i = 0; i < VEC_LANES; i++)
+        x[i] = (float)(x[i] - turns[i] * 0x1.921fb6p+1 - turns[i] * -0x1.777a5cf72cecep-24);
+    return x;
+#else
+    x = vf_fma(turns, vf_set(-0x1.921fb6p+1F), x);
+    return vf_fma(turns, vf_set(0x1.ee59dap-49F), vf_fma(turns, vf_set(0x1.777a5cp-24F), x));
+#endif
+}
+
+/* Lanes too large for the quick reduction go to libm. */
+VEC_INLINE vf vf_sin_or_cos(vf x, bool cosine)
+{
+    const float limit = 32768, shift = cosine ? 0.5F : 0;
+    vf rounded = vf_fma(x, vf_set((float)M_1_PI), vf_set(shift)) + 0x1.8p23F;
+    vf r = vf_minus_half_turns(x, rounded - 0x1.8p23F - shift), s = r * r;
+    vf y =
+        r * VF_POLYNOMIAL(s, 2.60277602e-06F, -0.000198083057F, 0.00833304971F, -0.166666582F, 1);
+    y = (vf)((vu)y ^ (vu)rounded << 31);
+    if (vf_largest(vf_max(vf_abs(x), vf_zero())) > limit)
+        for (int i = 0; i < VEC_LANES; i++)
+            if (fabsf(x[i]) > limit)
+                y[i] = cosine ? cosf(x[i]) : sinf(x[i]);
+    return y;
+}
