@@ -43,6 +43,20 @@ VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_ste
     EACH_WALK(i) at[i] = (uint32_t)node[i];
 }
 
+/* Functions of their own, or the compiler spills the walks to hoist sums out of the callers' loops.
+ */
+static __attribute__((noinline)) void walk_rows(const uint32_t *words, const uint32_t *keys,
+                                                uint32_t at[FLAT_WALKS])
+{
+    walk(words, keys, 1, at);
+}
+
+static __attribute__((noinline)) void walk_trees(const uint32_t *words, const uint32_t *keys,
+                                                 uint32_t at[FLAT_WALKS])
+{
+    walk(words, keys, 0, at);
+}
+
 VEC_INLINE void add_votes(const FlatForest *flat, const uint32_t *leaves, size_t count,
                           double *totals, size_t totals_step)
 {
@@ -62,7 +76,7 @@ static void sum_groups(const Forest *forest, const uint32_t *keys, size_t groups
         for (size_t row = 0; row < groups * FLAT_WALKS; row += FLAT_WALKS) {
             uint32_t at[FLAT_WALKS];
             EACH_WALK(i) at[i] = flat.roots[tree];
-            walk(flat.words, keys + row * flat.column_count, 1, at);
+            walk_rows(flat.words, keys + row * flat.column_count, at);
             add_votes(&flat, at, FLAT_WALKS, totals + row * targets, targets);
         }
 }
@@ -75,7 +89,7 @@ static void sum_rows(const Forest *forest, const uint32_t *keys, size_t rows, do
         for (size_t row = 0; row < rows; row++) {
             uint32_t at[FLAT_WALKS];
             EACH_WALK(i) at[i] = flat.roots[size_min(tree + i, trees - 1)];
-            walk(flat.words, keys + row, 0, at);
+            walk_trees(flat.words, keys + row, at);
             add_votes(&flat, at, size_min(trees - tree, FLAT_WALKS),
                       totals + row * (size_t)forest->target_count, 0);
         }

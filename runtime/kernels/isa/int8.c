@@ -283,7 +283,8 @@ static __attribute__((noinline)) vu requantize_exactly(vu sums, vf multipliers, 
     double shift = flip;
     for (size_t lane = 0; lane < VEC_LANES; lane++) {
         double value = (double)(int32_t)sums[lane] * multipliers[lane] + (zero_point - shift);
-        bytes[lane] = (uint32_t)(rint(fmin(fmax(value, -shift), 255 - shift)) + shift);
+        value = value > -shift ? value : -shift;
+        bytes[lane] = (uint32_t)(rint(value < 255 - shift ? value : 255 - shift) + shift);
     }
     return bytes;
 }
@@ -301,14 +302,19 @@ VEC_INLINE bool vi_any(vi mask)
 #endif
 }
 
-/* float32 is within 2^-14 of the true value, so it rounds the same way unless it is near a tie. */
+/* Whether a value within 2^-14 of this one, which is below 256, could round the other way. */
+VEC_INLINE bool is_near_tie(vf value)
+{
+    return __builtin_expect(vi_any(vf_abs(value - (value + ROUNDER - ROUNDER)) > 0.5F - 0x1p-14F),
+                            0);
+}
+
 VEC_INLINE vu requantize(vu sums, vf multipliers, const ByteCode *code)
 {
     vf value = vf_byte_range(vf_fma(vf_of(sums), multipliers, vf_set((float)code->zero_point)));
-    vf shifted = value + ROUNDER;
-    if (__builtin_expect(vi_any(vf_abs(value - (shifted - ROUNDER)) > 0.5F - 0x1p-14F), 0))
+    if (is_near_tie(value))
         return requantize_exactly(sums, multipliers, code->zero_point, code->flip);
-    return (vu)shifted;
+    return (vu)(value + ROUNDER);
 }
 
 VEC_INLINE void store_result(const Int8Output *out, Int8Target target, size_t at, vu sums,
