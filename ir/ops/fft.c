@@ -63,8 +63,9 @@ static Fft *direct_new(Arena *arena, int64_t length)
 }
 
 /* A transform of `radix` points. roots[step] is that of its length. */
-static inline void butterfly(const Complex *in, int64_t stride, Complex *out, int radix,
-                             const Complex *roots, int64_t step)
+static inline __attribute__((always_inline)) void butterfly(const Complex *in, int64_t stride,
+                                                            Complex *out, int radix,
+                                                            const Complex *roots, int64_t step)
 {
     if (radix == 4) {
         Complex even = plus(in[0], in[2 * stride]), odd = plus(in[stride], in[3 * stride]);
@@ -76,11 +77,34 @@ static inline void butterfly(const Complex *in, int64_t stride, Complex *out, in
         out[3] = minus(near, turned);
         return;
     }
+    if (radix == 2) {
+        out[0] = plus(in[0], in[stride]);
+        out[1] = minus(in[0], in[stride]);
+        return;
+    }
     for (int k = 0; k < radix; k++) {
         out[k] = in[0];
         for (int j = 1, power = k; j < radix; j++, power += power + k < radix ? k : k - radix)
             out[k] = plus(out[k], times(in[j * stride], roots[power * step]));
     }
+}
+
+/* Splits each of `done` interleaved transforms into `radix` of length `left`. */
+static inline __attribute__((always_inline)) void stage(const Complex *restrict roots,
+                                                        const Complex *restrict from,
+                                                        Complex *restrict to, int64_t left,
+                                                        int64_t done, int radix)
+{
+    Complex out[MAX_RADIX];
+    out[0] = (Complex){0};
+    for (int64_t p = 0; p < left; p++)
+        for (int64_t q = 0; q < done; q++) {
+            butterfly(from + p * done + q, left * done, out, radix, roots, left * done);
+            to[p * radix * done + q] = out[0];
+#pragma GCC unroll 3
+            for (int k = 1; k < radix; k++)
+                to[(p * radix + k) * done + q] = times(out[k], roots[p * k * done]);
+        }
 }
 
 static void direct_run(const Fft *fft, Complex *x)
@@ -89,13 +113,12 @@ static void direct_run(const Fft *fft, Complex *x)
     for (int64_t left = fft->length, done = 1; left > 1;) {
         int radix = radix_of(left);
         left /= radix;
-        for (int64_t p = 0; p < left; p++)
-            for (int64_t q = 0; q < done; q++) {
-                Complex out[MAX_RADIX];
-                butterfly(from + p * done + q, left * done, out, radix, fft->roots, left * done);
-                for (int k = 0; k < radix; k++)
-                    to[(p * radix + k) * done + q] = times(out[k], fft->roots[p * k * done]);
-            }
+        if (radix == 4)
+            stage(fft->roots, from, to, left, done, 4);
+        else if (radix == 2)
+            stage(fft->roots, from, to, left, done, 2);
+        else
+            stage(fft->roots, from, to, left, done, radix);
         done *= radix;
         Complex *written = to;
         to = from;

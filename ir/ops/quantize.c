@@ -112,8 +112,10 @@ static void store_integers(const Tensor *y, int64_t first, const float *values,
            high = low + span - 1;
     int32_t whole[QUANTIZE_BLOCK];
     for (int64_t i = 0; i < count; i++) {
-        double value = (double)rintf(values[i]) + zero_points[i];
-        whole[i] = (int32_t)(value > high ? high : value > low ? value : low);
+        /* Adding 1.5 * 2^52 rounds, without the call and the branches of rint. */
+        double value = values[i] + 0x1.8p52 - 0x1.8p52 + zero_points[i];
+        value = value > low ? value : low;
+        whole[i] = (int32_t)(value < high ? value : high);
     }
     convert_elements(y->dtype, element_at(y, first), DT_I32, whole, count);
 }

@@ -14,12 +14,20 @@ typedef struct {
     unsigned bits;
 } NBitsPanel;
 
+enum { NBITS_ROWS = 4 };
+
+/* Up to NBITS_ROWS rows of A, and where their products with a panel go. */
+typedef struct {
+    const float *a; /* a row is `blocks` whole blocks, and then the sum of each */
+    size_t rows, blocks;
+    float *y;
+    size_t y_stride, columns;
+} NBitsRows;
+
 typedef struct NBitsKernels {
     /* Writes [rows][width] floats from row `first`. Both are multiples of 16. */
     void (*expand)(const NBitsPanel *panel, size_t first, size_t rows, float *to);
-    /* One row of A, of `blocks` whole blocks, each with its sum, times the panel. */
-    void (*multiply_row)(const NBitsPanel *panel, const float *a, const float *a_sums,
-                         size_t blocks, float *y, size_t columns);
+    void (*multiply)(const NBitsPanel *panel, const NBitsRows *a);
 } NBitsKernels;
 
 KERNEL_FAMILY(NBitsKernels, nbits_kernels)

@@ -10,7 +10,7 @@
 #include "runtime/lower/tail.h"
 #include "runtime/threads/pool.h"
 
-enum { FEW_ROWS = 3, SLAB_DEPTH = 512, TASK_ROWS = 42 * GEMM_ROWS, WORD_BYTES = 4 };
+enum { FEW_ROWS = 2 * NBITS_ROWS, SLAB_DEPTH = 512, TASK_ROWS = 42 * GEMM_ROWS, WORD_BYTES = 4 };
 
 typedef struct {
     size_t m, n, k, block, blocks, height;
@@ -98,10 +98,14 @@ static void few_rows_task(void *context, size_t index, size_t worker)
     NBitsPanel panel = panel_at(p, column);
     Block out = {(float *)job->operands[p->y] + column, p->n, 0, column, p->m,
                  size_min(panel.width, p->n - column)};
-    for (size_t row = 0; row < p->m; row++) {
-        const float *a = (const float *)job->operands[p->scratch] + row * padded_row(p);
-        nbits_kernels()->multiply_row(&panel, a, a + p->blocks * p->block, p->blocks,
-                                      out.data + row * p->n, out.columns);
+    for (size_t row = 0; row < p->m; row += NBITS_ROWS) {
+        NBitsRows rows = {(const float *)job->operands[p->scratch] + row * padded_row(p),
+                          size_min(NBITS_ROWS, p->m - row),
+                          p->blocks,
+                          out.data + row * p->n,
+                          p->n,
+                          out.columns};
+        nbits_kernels()->multiply(&panel, &rows);
     }
     BoundTail bound;
     epilogue_apply(tail_bind(p->tail, job->operands, 0, &bound), &out);

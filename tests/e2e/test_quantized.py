@@ -263,7 +263,8 @@ def test_lstm_with_quantized_weights(engine, shape):
 
 def test_matmul_nbits(engine):
     g, outputs = Graph(), []
-    shapes = [(1, 96, 70, 32), (3, 40, 5, 16), (11, 300, 64, 128), (40, 600, 90, 64)]
+    shapes = [(1, 96, 70, 32), (7, 40, 5, 16), (11, 300, 64, 128), (40, 600, 90, 64)]
+    shapes.append((6, 64, 130, 32))
     for bits in (2, 4, 8):
         for i, (m, k, n, block) in enumerate(shapes):
             blocks = -(-k // block)

@@ -4,8 +4,12 @@
 
 #define VECTORS (VEC_REGISTERS / 8)
 
+/* Codes are read in the order in which they are stored, mostly from beyond the caches. */
 VEC_INLINE vu load_words(const uint32_t *p)
 {
+    enum { AHEAD = 2048 };
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object
+    __builtin_prefetch((const void *)((uintptr_t)p + AHEAD));
     return (vu)vf_load((const float *)p);
 }
 
@@ -50,47 +54,72 @@ static void expand(const NBitsPanel *panel, size_t first, size_t rows, float *to
     WITH_BITS(panel, expand_as, first, rows, to);
 }
 
-/* `vectors` vectors of columns from j. Even and odd rows have their own sums, to hide latency. */
-VEC_INLINE void multiply_columns(NBitsPanel p, const float *a, const float *a_sums, size_t blocks,
-                                 float *y, size_t j, size_t columns, size_t vectors, unsigned bits)
+#define EACH_SUM(r, v)                \
+    UNROLL                            \
+    for (size_t r = 0; r < rows; r++) \
+        UNROLL                        \
+    for (size_t v = 0; v < vectors; v++)
+
+/* `vectors` vectors of columns from j. A lone row has two sums for each, to hide latency. */
+VEC_INLINE void multiply_columns(NBitsPanel p, NBitsRows m, size_t j, size_t rows, size_t vectors,
+                                 unsigned bits)
 {
-    const unsigned per_word = 32 / bits;
+    const unsigned per_word = 32 / bits, ways = rows == 1 ? 2 : 1;
+    const size_t stride = m.blocks * (p.block + 1);
     const uint32_t *words = p.words + j;
-    vf total[VECTORS] = {0};
-    for (size_t block = 0; block < blocks; block++) {
-        vf sum[2][VECTORS] = {0};
+    const float *a = m.a;
+    vf total[NBITS_ROWS][VECTORS] = {0};
+    for (size_t block = 0; block < m.blocks; block++) {
+        vf sum[NBITS_ROWS][VECTORS] = {0};
         for (size_t row = 0; row < p.block; row += per_word, a += per_word, words += p.width) {
+            vu codes[VECTORS];
             UNROLL
-            for (size_t v = 0; v < vectors; v++) {
-                vu codes = load_words(words + v * VEC_LANES);
-                UNROLL
-                for (unsigned i = 0; i < per_word; i++)
-                    sum[i % 2][v] = vf_fma(vf_set(a[i]), code_in(codes, i, bits), sum[i % 2][v]);
+            for (size_t v = 0; v < vectors; v++)
+                codes[v] = load_words(words + v * VEC_LANES);
+            UNROLL
+            for (unsigned i = 0; i < per_word; i++) {
+                EACH_SUM(r, v)
+                {
+                    vf code = code_in(codes[v], i, bits);
+                    sum[r + i % ways][v] =
+                        vf_fma(vf_set(a[r * stride + i]), code, sum[r + i % ways][v]);
+                }
             }
         }
-        UNROLL
-        for (size_t v = 0; v < vectors; v++) {
+        EACH_SUM(r, v)
+        {
             size_t at = block * p.width + j + v * VEC_LANES;
-            vf centred =
-                vf_fma(zero_points_at(&p, at, bits), vf_set(-a_sums[block]), sum[0][v] + sum[1][v]);
-            total[v] = vf_fma(centred, vf_load(p.scales + at), total[v]);
+            vf a_sum = vf_set(m.a[r * stride + m.blocks * p.block + block]);
+            vf centred = vf_fma(-zero_points_at(&p, at, bits), a_sum,
+                                ways == 2 ? sum[0][v] + sum[1][v] : sum[r][v]);
+            total[r][v] = vf_fma(centred, vf_load(p.scales + at), total[r][v]);
         }
     }
-    UNROLL
-    for (size_t v = 0; v < vectors; v++)
-        vf_store_n(y + j + v * VEC_LANES, total[v],
-                   size_min(columns - j - v * VEC_LANES, VEC_LANES));
+    EACH_SUM(r, v)
+    vf_store_n(m.y + r * m.y_stride + j + v * VEC_LANES, total[r][v],
+               size_min(m.columns - j - v * VEC_LANES, VEC_LANES));
 }
 
-static void multiply_row(const NBitsPanel *panel, const float *a, const float *a_sums,
-                         size_t blocks, float *y, size_t columns)
+VEC_INLINE void multiply_rows(const NBitsPanel *panel, const NBitsRows *m, size_t rows)
 {
     if (panel->width == (size_t)VECTORS * VEC_LANES) {
-        WITH_BITS(panel, multiply_columns, a, a_sums, blocks, y, 0, columns, VECTORS);
+        WITH_BITS(panel, multiply_columns, *m, 0, rows, VECTORS);
         return;
     }
-    for (size_t j = 0; j < columns; j += VEC_LANES)
-        WITH_BITS(panel, multiply_columns, a, a_sums, blocks, y, j, columns, 1);
+    for (size_t j = 0; j < m->columns; j += VEC_LANES)
+        WITH_BITS(panel, multiply_columns, *m, j, rows, 1);
 }
 
-const NBitsKernels ISA_NAME(nbits_kernels) = {expand, multiply_row};
+static void multiply(const NBitsPanel *panel, const NBitsRows *m)
+{
+    if (m->rows == 1)
+        multiply_rows(panel, m, 1);
+    else if (m->rows == 2)
+        multiply_rows(panel, m, 2);
+    else if (m->rows == 3)
+        multiply_rows(panel, m, 3);
+    else
+        multiply_rows(panel, m, NBITS_ROWS);
+}
+
+const NBitsKernels ISA_NAME(nbits_kernels) = {expand, multiply};
