@@ -1,5 +1,7 @@
+/* MatMulNBits and GatherBlockQuantized, whose weights are quantized in blocks. */
 #include "ir/ops/nbits.h"
 
+#include "ir/ops/algebra.h"
 #include "ir/ops/movement.h"
 
 NBitsLayout nbits_layout(const Attrs *attrs)
@@ -95,3 +97,72 @@ DEFINE_OP(MatMulNBits, .domain = DOMAIN_MICROSOFT,
                               {"block_size", ATTR_INT, true}, {"accuracy_level", ATTR_INT},
                               {"weight_prepacked", ATTR_INT}),
           .fusion = FUSE_ANCHOR, .infer = nbits_infer, .eval = nbits_eval);
+
+static void gather_infer(const Infer *call)
+{
+    int64_t bits = attr_int(call->attrs, "bits", 4);
+    require(bits == 2 || bits == 4 || bits == 8, "attribute 'bits' must be 2, 4 or 8");
+    require(attr_int(call->attrs, "block_size", 128) > 0,
+            "attribute 'block_size' must be positive");
+    call->results[0].dtype = call->args[2]->dtype;
+    if (infer_ranks_known(call)) {
+        infer_require_min_rank(call, 0, 1);
+        call->results[0].shape =
+            shape_of_rank(call->args[0]->shape.rank + call->args[1]->shape.rank - 1);
+    }
+}
+
+/* One code to an element, where bytes hold several along their last axis. */
+static Expr *unpacked(Builder *b, Expr *bytes, int bits)
+{
+    if (bytes->type.dtype != DT_U8 || bits == 8)
+        return bytes;
+    Shape shape = bytes->type.shape;
+    uint8_t shifts[] = {0, (uint8_t)bits, (uint8_t)(2 * bits), (uint8_t)(3 * bits)};
+    Expr *shifted = CALL_WITH(b, BitShift, ATTRS(b, STRING_ATTR("direction", "RIGHT")),
+                              IR_RESHAPE(b, bytes, shape_count(&shape), 1),
+                              ir_constant(b, &(Tensor){DT_U8, SHAPE(8 / bits), shifts}));
+    shape.dims[shape.rank - 1] *= 8 / bits;
+    return ir_reshape(b, CALL(b, BitwiseAnd, shifted, ir_scalar(b, DT_U8, (1 << bits) - 1)),
+                      &shape);
+}
+
+/* Only the gathered rows are dequantized, unless the blocks lie along the same axis. */
+static void gather_expand(const Expansion *call)
+{
+    Builder *b = call->b;
+    Expr *indices = call->args[1], *parts[] = {call->args[0], call->args[2], call->args[3]};
+    int rank = parts[0]->type.shape.rank, bits = (int)attr_int(call->attrs, "bits", 4);
+    int gathered = axis_in(attr_int(call->attrs, "gather_axis", 0), rank);
+    int blocked = axis_in(attr_int(call->attrs, "quantize_axis", 1), rank);
+    bool is_packed = parts[0]->type.dtype == DT_U8;
+    bool gathers_first = gathered != blocked && !(is_packed && gathered == rank - 1);
+    const Attrs *along = ATTRS(b, INT_ATTR("axis", gathered));
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        require(!parts[i] || parts[i]->type.shape.rank == rank,
+                "scales and zero points need the data's rank");
+        if (parts[i] && gathers_first)
+            parts[i] = CALL_WITH(b, Gather, along, parts[i], indices);
+    }
+    if (gathers_first && gathered < blocked)
+        blocked += indices->type.shape.rank - 1;
+    const Shape *blocks = &parts[1]->type.shape;
+    int last = blocks->rank - 1;
+    Expr *zero_points = parts[2]
+                            ? ir_slice(b, unpacked(b, parts[2], bits), last, 0, blocks->dims[last])
+                        : is_packed ? ir_full(b, DT_U8, blocks, 1 << (bits - 1))
+                                    : NULL;
+    const Attrs *blocking = ATTRS(b, INT_ATTR("axis", blocked),
+                                  INT_ATTR("block_size", attr_int(call->attrs, "block_size", 128)));
+    Expr *y = CALL_WITH(b, DequantizeLinear, blocking, unpacked(b, parts[0], bits), parts[1],
+                        zero_points);
+    call->results[0] = gathers_first ? y : CALL_WITH(b, Gather, along, y, indices);
+}
+
+DEFINE_OP(GatherBlockQuantized, .domain = DOMAIN_MICROSOFT,
+          .args = ARGS({"data", DT_SET(DT_U8) | DT_SET(DT_U4) | DT_SET(DT_I4)},
+                       {"indices", INDEX_TYPES}, {"scales", DT_SET(DT_F32) | HALF_TYPES},
+                       {"zero_points", LIKE_ARG(0), ARG_OPTIONAL}),
+          .attrs = ATTR_SPECS({"bits", ATTR_INT}, {"block_size", ATTR_INT},
+                              {"gather_axis", ATTR_INT}, {"quantize_axis", ATTR_INT}),
+          .infer = gather_infer, .expand = gather_expand);

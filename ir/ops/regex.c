@@ -138,6 +138,7 @@ static int run_backtracking(Matcher *matcher, const Regex *regex, String text, s
 /* Whether a match starts between `from` and `last`. */
 static bool run(Matcher *matcher, const Regex *regex, String text, size_t from, size_t last)
 {
+    eval_poll(matcher->call);
     pcre2_set_offset_limit(matcher->limits, last);
     int code = regex->needs_automaton ? run_automaton(matcher, regex, text, from, last)
                                       : run_backtracking(matcher, regex, text, from, 0);
@@ -150,7 +151,6 @@ static bool run(Matcher *matcher, const Regex *regex, String text, size_t from, 
 
 bool regex_matches(Matcher *matcher, const Regex *regex, String text)
 {
-    eval_poll(matcher->call);
     return run(matcher, regex, text, 0, PCRE2_UNSET);
 }
 
@@ -165,7 +165,6 @@ bool regex_search(Matcher *matcher, const Regex *regex, String text, size_t from
             *match = (String){(const char *)units_of(text) + ends[0], ends[1] - ends[0]};
             return true;
         }
-        eval_poll(matcher->call);
         from = next;
     }
     return false;

@@ -133,7 +133,6 @@ static void tokenizer_eval(const Eval *call)
             pieces_add(&pieces, i, t.tokens.items[j]);
         if (marks)
             pieces_add(&pieces, i, (String){"\x03", 1});
-        eval_poll(call);
     }
     if (!any)
         pieces.most = 0;

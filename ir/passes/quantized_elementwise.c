@@ -23,7 +23,8 @@ static const Tensor *tabulate(Chain *chain, Expr *e)
     if (e->type.value && tensor_count(e->type.value) == 1)
         return arena_copy(chain->arena, &(Tensor){e->type.dtype, SCALAR_SHAPE, e->type.value->data},
                           1, sizeof(Tensor));
-    bool is_source = is_plain_dequantize(e) && (!chain->bytes || chain->bytes == e->args[0]);
+    bool is_source = is_plain_dequantize(e) && has_known_code(e) &&
+                     (!chain->bytes || chain->bytes == e->args[0]);
     bool is_step = e->kind == EXPR_CALL &&
                    (e->op->fusion == FUSE_ELEMENTWISE || (!chain->length && is_plain_quantize(e)));
     if (!is_source && (!is_step || e->op == OP(BiasAdd) || chain->length++ > LONGEST_CHAIN))
@@ -99,7 +100,8 @@ static int moved_args(const Expr *e)
     if (e->op == OP(Concat))
         return e->arg_count;
     return e->op == OP(Reshape) || e->op == OP(Flatten) || e->op == OP(Squeeze) ||
-           e->op == OP(Unsqueeze) || e->op == OP(Transpose) || e->op == OP(Slice);
+           e->op == OP(Unsqueeze) || e->op == OP(Transpose) ||
+           (e->op == OP(Slice) && is_plain_dequantize(e->args[0]));
 }
 
 static Expr *in_bytes(Rewriter *r, Expr *q, int depth);

@@ -3,6 +3,7 @@
 ONNX Runtime saturates on some CPUs, so it is the oracle only where the weights have 7 bits.
 """
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -196,6 +197,11 @@ def test_qdq_products_are_within_a_step_of_the_floats(engine, dtype):
         g.MatMul(x, x),
     ]
     case = g.build(*[g.rounded(y, 0.0625) for y in results])
+    with engine.serve(case) as server:
+        steps = server.get("/graph/plan")["steps"]
+    products = [step["kernel"] for step in steps if step["kernel"].startswith("int8")]
+    assert sorted(set(products) - {"int8-table"}) == ["int8-conv", "int8-depthwise", "int8-gemm"]
+    assert products.count("int8-gemm") == 2
     for got, want in zip(engine.run(case), run_reference(case)):
         assert_same(got, want, 0, 0.0625)
         assert np.mean(got != want) < 0.01
@@ -277,6 +283,24 @@ def test_matmul_nbits(engine):
             outputs.append(g.MatMulNBits(x, *operands, zeros, None, randn(n), domain=MS, **sizes))
     case = g.build(*outputs)
     check_kernels(engine, case, run_onnxruntime(case))
+
+
+def test_gather_block_quantized(engine):
+    g = Graph()
+    ids, units = g.input(np.int64([[4, 0], [-1, 2]])), scales(0.1, 5, 3)
+    nibbles = [(codes(I8, 5, width) // 16).astype(ml_dtypes.int4) for width in (48, 3)]
+    tables = [
+        (codes(U8, 5, 24), None, {}),
+        (codes(U8, 5, 24), codes(U8, 5, 2), {}),
+        (codes(U8, 5, 48), codes(U8, 5, 3), {"bits": 8}),
+        (nibbles[0], None, {}),
+        (*nibbles, {"gather_axis": 1}),
+    ]
+    outputs = [
+        g.GatherBlockQuantized(data, ids, units, zeros, block_size=16, domain=MS, **more)
+        for data, zeros, more in tables
+    ]
+    engine.check(g.build(*outputs))
 
 
 BYTES, SIZES = np.ones((2, 16), U8), {"K": 16, "N": 2, "block_size": 16, "domain": MS}
