@@ -86,11 +86,11 @@ def test_qlinear_matmul(engine):
 
 
 CONVOLUTIONS = [
-    ((1, 3, 17, 19), (20, 3, 5, 5), {"strides": [2, 2], "pads": [2, 1, 2, 3]}),
-    ((2, 24, 6, 7), (70, 24, 1, 1), {}),
-    ((1, 70, 7, 6), (9, 70, 3, 3), {"pads": [1] * 4}),
+    ((1, 3, 9, 19), (17, 3, 5, 5), {"strides": [2, 2], "pads": [2, 1, 2, 3]}),
+    ((2, 4, 1, 4), (70, 4, 1, 1), {}),
+    ((1, 70, 3, 4), (2, 70, 3, 3), {"pads": [1] * 4}),
     ((1, 12, 8, 9), (6, 4, 3, 2), {"group": 3, "dilations": [2, 3], "pads": [3, 0, 1, 4]}),
-    ((2, 37, 5, 13), (37, 1, 3, 3), {"group": 37, "pads": [1] * 4}),
+    ((2, 19, 3, 9), (19, 1, 3, 3), {"group": 19, "pads": [1] * 4}),
     ((1, 16, 9, 12), (16, 1, 5, 5), {"group": 16, "pads": [2] * 4, "strides": [2, 2]}),
     ((1, 10, 4, 4), (4, 5, 1, 1), {"group": 2}),
     ((1, 6, 5, 5), (8, 6, 1, 1), {"strides": [2, 2]}),
@@ -113,6 +113,21 @@ def test_convolutions(engine):
         outputs.append(g.ConvInteger(g.input(x), w, U8(9)))
     case = g.build(*outputs)
     check_kernels(engine, case, run_reference(case))
+
+
+def test_convolutions_divided_among_threads(engine):
+    """Too large for onnx's evaluator, so level 0, which is held to it above, stands in."""
+    g = Graph()
+    x, outputs = (g.input(codes(U8, 2, 32, 29, 31)), 0.01, U8(99)), []
+    for shape, more in (
+        ((80, 32, 3, 3), {}),
+        ((32, 1, 3, 3), {"group": 32}),
+        ((400, 32, 1, 1), {"strides": [4, 4]}),
+    ):
+        w = codes(I8, *shape), scales(0.01, shape[0]), I8(0)
+        outputs.append(g.QLinearConv(*x, *w, 0.2, U8(128), pads=[1] * 4, **more))
+    case = g.build(*outputs)
+    engine.check(case, expected=engine.run(case, 0), levels=[3], args=["--threads", "3"])
 
 
 def test_quantize_and_dequantize(engine):
