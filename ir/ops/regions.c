@@ -56,8 +56,10 @@ static Pooler pooler_of(const Eval *call, const Shape *pooled)
                 attr_float(call->attrs, "spatial_scale", 1),
                 attr_int(call->attrs, "sampling_ratio", 0)};
     for (int i = 0; i < 2; i++)
-        p.axes[i] = (RegionAxis){p.image->shape.dims[i + 2], pooled->dims[i + 2],
-                                 EVAL_SCRATCH(call, Bin, pooled->dims[i + 2])};
+        p.axes[i] = (RegionAxis){p.image->shape.dims[i + 2],
+                                 pooled->dims[i + 2],
+                                 EVAL_SCRATCH(call, Bin, pooled->dims[i + 2]),
+                                 {.items = EVAL_SCRATCH(call, BinTap, 2), .capacity = 2}};
     return p;
 }
 
@@ -81,7 +83,7 @@ static void cut_aligned(Pooler *p, RegionAxis *axis, double begin, double end)
 {
     bool widened = !p->half_pixel && end - begin < 1;
     double length = widened ? 1 : end - begin, bins = (double)axis->bin_count;
-    double wanted = p->samples > 0 ? (double)p->samples : ceil((float)(length / bins));
+    double wanted = p->samples > 0 ? (double)p->samples : ceilf((float)(length / bins));
     require(wanted <= MOST_SAMPLES, "a region of %g pixels needs more than %d samples a bin",
             length, MOST_SAMPLES);
     int samples = wanted > 0 ? (int)wanted : 0;
