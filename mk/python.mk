@@ -22,7 +22,7 @@ venv: $(VENV_READY)
 test: test-unit test-e2e ## run the unit tests and the tests through the socket
 
 test-e2e: $(BUILD)/inferd $(VENV_READY) ## run the tests through the socket
-	$(TEST_ENV) $(PYTHON) -m pytest tests/e2e $(PYTEST_ARGS)
+	$(TEST_ENV) $(PYTHON) -m pytest tests/e2e -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
 
 LEVELS ?= 0 3
 conformance: $(BUILD)/inferd $(VENV_READY) ## run ONNX's backend cases (CASES=regex, LEVELS='0 3')
