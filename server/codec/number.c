@@ -27,18 +27,43 @@ static inline bool is_digit(char c)
     return (unsigned char)(c - '0') < 10;
 }
 
-/* Eight digits at once, as the lanes of a little-endian word. */
-static inline bool read_eight(const char *text, uint64_t *value)
+/* Eight characters at once, as the bytes of a little-endian word, each less '0'. */
+static inline uint64_t load_lanes(const char *text)
 {
     uint64_t word;
     memcpy(&word, text, sizeof word);
-    uint64_t lanes = word - 0x3030303030303030;
-    if ((lanes | (word + 0x4646464646464646)) & 0x8080808080808080)
-        return false;
+    return word ^ 0x3030303030303030;
+}
+
+/* The top bit of each lane that is no digit; only the lowest is to be trusted. */
+static inline uint64_t other_lanes(uint64_t lanes)
+{
+    return (lanes | (lanes + 0x7676767676767676)) & 0x8080808080808080;
+}
+
+static inline uint64_t lanes_value(uint64_t lanes)
+{
     lanes = (lanes * 10 + (lanes >> 8)) & 0x00FF00FF00FF00FF;
     lanes = (lanes * 100 + (lanes >> 16)) & 0x0000FFFF0000FFFF;
-    *value = (lanes * 10000 + (lanes >> 32)) & 0xFFFFFFFF;
-    return true;
+    return (lanes * 10000 + (lanes >> 32)) & 0xFFFFFFFF;
+}
+
+/* Whether a double is within `margin` units of the midpoint of two normal floats. */
+static inline bool is_near_tie(double value, uint64_t margin)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits & 0x1FFFFFFF) - (0x10000000 - margin) <= 2 * margin;
+}
+
+/* Signs are random, so a branch on one would be mispredicted. */
+static inline float with_sign(float magnitude, bool negative)
+{
+    uint32_t bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    bits |= (uint32_t)negative << 31;
+    memcpy(&magnitude, &bits, sizeof bits);
+    return magnitude;
 }
 
 /* Gathers digits while they fit, and counts those that did not. */
@@ -83,7 +108,7 @@ const char *number_scan(const char *text, const char *end, Number *number)
     const char *at = text + number->negative;
     if (!is_digit(*at))
         return scan_word(at, number);
-    uint64_t digits = 0, eight;
+    uint64_t digits = 0;
     int64_t dropped = 0;
     const char *first = at;
     at = gather(at, &digits, &dropped);
@@ -91,8 +116,8 @@ const char *number_scan(const char *text, const char *end, Number *number)
         return NULL;
     if (*at == '.') {
         first = ++at;
-        for (; digits < 100000000000 && end - at >= 8 && read_eight(at, &eight); at += 8)
-            digits = digits * 100000000 + eight;
+        for (; digits < 100000000000 && end - at >= 8 && !other_lanes(load_lanes(at)); at += 8)
+            digits = digits * 100000000 + lanes_value(load_lanes(at));
         at = gather(at, &digits, &dropped);
         if (at == first)
             return NULL;
@@ -114,18 +139,67 @@ float number_to_float(const Number *number)
 {
     if (number->kind != NUMBER_FINITE || abs(number->exponent) >= POWER_LIMIT)
         return strtof(number->text, NULL);
-    /* The double is off by a few units at most. That decides the float unless it is next to the
-     * midpoint of two floats, which a normal float's 29 spare bits show. */
+    /* The double is off by a few units at most. */
     double value = scale((double)number->digits, number->exponent);
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    bool near_tie = (bits & 0x1FFFFFFF) - (0x10000000 - 8) <= 16;
-    if (near_tie || value > FLT_MAX || (value < FLT_MIN && number->digits != 0))
+    if (is_near_tie(value, 8) || value > FLT_MAX || (value < FLT_MIN && number->digits != 0))
         return strtof(number->text, NULL);
-    /* Signs are random, so a branch on one would be mispredicted. */
-    bits |= (uint64_t)number->negative << 63;
-    memcpy(&value, &bits, sizeof value);
-    return (float)value;
+    return with_sign((float)value, number->negative);
+}
+
+enum { FRACTION_DIGITS = 24 };
+
+/* The first 16 of `length` digits, in units of 1e-16, or -1 if one is no digit. Lengths vary at
+ * random, so it masks in place of branching. */
+static inline int64_t read_fraction(const char *text, size_t length)
+{
+    static const uint64_t window[6] = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    uint64_t masks[3];
+    memcpy(masks, (const char *)window + FRACTION_DIGITS - length, sizeof masks);
+    uint64_t high = load_lanes(text) & masks[0], low = load_lanes(text + 8) & masks[1];
+    if (other_lanes(high) | other_lanes(low) | other_lanes(load_lanes(text + 16) & masks[2]))
+        return -1;
+    return (int64_t)(lanes_value(high) * 100000000 + lanes_value(low));
+}
+
+/* From 1e-4 on, the digits that are left out are worth less than this many units of a double. */
+enum { TIE_MARGIN = 1 << 14, WHOLE_DIGITS = 9 };
+
+static inline bool read_plain_float(const char *at, const char *comma, float *out)
+{
+    at += *at == ' ';
+    bool negative = *at == '-';
+    const char *first = at += negative;
+    int64_t whole = 0, fraction = 0;
+    for (; is_digit(*at) && at - first < WHOLE_DIGITS; at++)
+        whole = whole * 10 + (*at - '0');
+    if (at == first || (at - first > 1 && *first == '0'))
+        return false;
+    size_t length = 0;
+    if (at != comma) {
+        length = (size_t)(comma - at) - 1;
+        if (*at != '.' || length - 1 >= FRACTION_DIGITS ||
+            (fraction = read_fraction(at + 1, length)) < 0)
+            return false;
+    }
+    double value = (double)whole + (double)fraction * 1e-16;
+    *out = with_sign((float)value, negative);
+    return !is_near_tie(value, TIE_MARGIN) && (value >= 1e-4 || (value == 0 && length <= 16));
+}
+
+/* Each comma is found apart from the reading, so that the CPU works on several numbers at once. */
+size_t scan_plain_floats(const char **text, const char *end, float *out, size_t room)
+{
+    enum { LONGEST = 2 + WHOLE_DIGITS + 1 + FRACTION_DIGITS + 1 };
+    const char *next = *text;
+    size_t count = 0;
+    for (; count < room && end - next >= LONGEST; count++) {
+        const char *comma = memchr(next, ',', LONGEST);
+        if (!comma || !read_plain_float(next, comma, &out[count]))
+            break;
+        next = comma + 1;
+    }
+    *text = next;
+    return count;
 }
 
 double number_to_double(const Number *number)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef enum { NUMBER_FINITE, NUMBER_NAN, NUMBER_INFINITY } NumberKind;
@@ -23,6 +24,11 @@ float number_to_float(const Number *number);
 double number_to_double(const Number *number);
 /* The magnitude, unless it has a fraction or does not fit. */
 bool number_to_whole(const Number *number, uint64_t *magnitude);
+
+/* The same as number_to_float for a run of numbers that have no exponent and are each followed by
+ * a comma, but several times as fast. It stops at the first that needs care, leaves `*text` there,
+ * and returns how many it read. */
+size_t scan_plain_floats(const char **text, const char *end, float *out, size_t room);
 
 /* A whole text of decimal digits, as in a header or a path. It saturates. */
 bool parse_count(const char *text, int64_t *value);

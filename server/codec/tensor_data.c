@@ -166,6 +166,14 @@ static const char *read_list(Reader *reader, const char *bracket, int depth)
     size_t size = dtype_size(reader->dtype);
     int64_t length = 0;
     for (bool more = *at != ']'; more; length++) {
+        if (innermost && reader->dtype == DT_F32 && reader->count < reader->capacity) {
+            int64_t read = (int64_t)scan_plain_floats(&at, reader->text.end,
+                                                      (float *)reader->data + reader->count,
+                                                      (size_t)(reader->capacity - reader->count));
+            reader->count += read;
+            length += read;
+            at = skip_space(at);
+        }
         if (*at == ']')
             span_fail(&reader->text, at, reader->what, "malformed JSON: a comma before ']'");
         if (innermost == (*at == '['))

@@ -19,8 +19,39 @@ static Number scan(const char *text)
     return number;
 }
 
+/* The quick path may decline a number, but what it takes must be right. */
+static bool check_plain(const char *text)
+{
+    char list[256];
+    const char *at = list, *end = list + snprintf(list, sizeof list, "%s, %64s", text, "");
+    float value, expected = strtof(text, NULL);
+    if (scan_plain_floats(&at, end, &value, 1) == 0)
+        return false;
+    if (value != expected || !signbit(value) != !signbit(expected) || at != list + strlen(text) + 1)
+        fail_msg("%s was read as %a", text, (double)value);
+    return true;
+}
+
+static void plain_floats_round_as_the_library_does(void **state)
+{
+    (void)state;
+    unsigned short seed[3] = {4, 5, 6};
+    int taken = 0, count = 100000;
+    for (int i = 0; i < count; i++) {
+        float low = (float)ldexp(erand48(seed) - 0.5, (int)(nrand48(seed) % 44) - 16);
+        double midpoint = ((double)low + nextafterf(low, 0)) / 2;
+        char text[64];
+        snprintf(text, sizeof text, "%.*f", (int)(nrand48(seed) % 27), i % 2 ? low : midpoint);
+        taken += check_plain(text);
+    }
+    assert_in_range(taken, count / 3, count);
+    assert_true(check_plain("-0.0") && check_plain("255"));
+    assert_false(check_plain("01") || check_plain("1.") || check_plain("-") || check_plain(".5"));
+}
+
 static void check_reading(const char *text)
 {
+    check_plain(text);
     Number number = scan(text);
     float floats[] = {number_to_float(&number), strtof(text, NULL)};
     double doubles[] = {number_to_double(&number), strtod(text, NULL)};
@@ -132,6 +163,7 @@ int main(void)
         cmocka_unit_test(floats_read_back),
         cmocka_unit_test(floats_are_short),
         cmocka_unit_test(reading_rounds_as_the_library_does),
+        cmocka_unit_test(plain_floats_round_as_the_library_does),
         cmocka_unit_test(only_json_is_a_number),
         cmocka_unit_test(whole_numbers_are_exact),
     };
