@@ -1,8 +1,7 @@
 /* Blocking and threading around the micro-kernel. */
 #include "runtime/kernels/gemm.h"
 
-#include <time.h>
-
+#include "ir/support/clock.h"
 #include "runtime/kernels/sizes.h"
 #include "runtime/threads/pool.h"
 
@@ -205,12 +204,8 @@ double kernel_peak_gflops(void)
 {
     double best = 0;
     for (int trial = 0; trial < 200; trial++) {
-        struct timespec start, end;
-        clock_gettime(CLOCK_MONOTONIC, &start);
-        double flops = gemm_kernels()->burn(200000);
-        clock_gettime(CLOCK_MONOTONIC, &end);
-        double nanoseconds =
-            (double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec);
+        int64_t start = clock_ns();
+        double flops = gemm_kernels()->burn(200000), nanoseconds = (double)(clock_ns() - start);
         if (flops > best * nanoseconds)
             best = flops / nanoseconds;
     }

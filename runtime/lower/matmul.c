@@ -1,4 +1,8 @@
 /* MatMul in float32. A constant B is packed once for the model, and any other as it is used. */
+#include <cblas.h>
+#include <limits.h>
+#include <string.h>
+
 #include "runtime/kernels/gemm.h"
 #include "runtime/kernels/sizes.h"
 #include "runtime/lower/matrices.h"
@@ -8,6 +12,7 @@
 
 enum {
     SLAB_FLOATS = 64 * 1024, /* of B, packed by a worker at one time */
+    SMALLEST_GEMV = 2048,    /* elements of its matrix */
     TASKS_PER_WORKER = 4,
     MIN_TASK_ROWS = 16 * GEMM_ROWS,
     TURN_MULTIPLIES = 1 << 18,
@@ -24,6 +29,7 @@ typedef struct {
     Tiling batch;
     Matrices a, b;
     const float *packed; /* NULL unless B is constant */
+    bool a_is_turned;    /* stored as [K,M] */
     const Upcoming *upcoming;
     Tail *tail;
     int result, scratch;
@@ -102,6 +108,30 @@ static void run_task(const Product *p, void *const *operands, size_t task, size_
     gemm_part(&g, row, rows, 0, columns);
 }
 
+/* Where a result is one row or one column and no operand is constant, packing would cost as much
+ * as the product, and OpenBLAS reads the matrix where it lies. */
+static void multiply_vector(void *context, size_t matrix, size_t worker)
+{
+    (void)worker;
+    const ProductJob *job = context;
+    const Product *p = job->product;
+    BoundTail bound;
+    Gemm g = product_at(p, job->operands, matrix, &bound);
+    const float *b = matrix_at(&p->b, &p->batch, job->operands, matrix).data;
+    int k = (int)g.k, outputs = (int)(g.m * g.n);
+    bool by_rows = g.n == 1 ? !p->a_is_turned : p->factor.k_stride == 1;
+    cblas_sgemv(by_rows ? CblasRowMajor : CblasColMajor, CblasNoTrans, outputs, k, 1,
+                g.n == 1 ? g.a : b, by_rows ? k : outputs, g.n == 1 ? b : g.a, 1, 1,
+                memset(g.c, 0, g.m * g.n * sizeof(float)), 1);
+    epilogue_apply(g.epilogue, &(Block){g.c, g.n, 0, 0, g.m, g.n});
+}
+
+static void run_vectors(const void *params, void *const *operands)
+{
+    const Product *p = params;
+    parallel_for(p->matrices, multiply_vector, &(ProductJob){p, operands});
+}
+
 static size_t task_count(const Product *p)
 {
     return p->matrices * p->down * p->across;
@@ -161,6 +191,14 @@ static Matrices batch_of(const Product *p, const Expr *operand, size_t matrix_fl
     return matrices;
 }
 
+static bool is_gemv(const Product *p)
+{
+    if (p->packed || (p->m > 1 && p->factor.n > 1))
+        return false;
+    size_t elements = p->m * p->factor.n * p->factor.k;
+    return elements >= SMALLEST_GEMV && elements <= INT_MAX;
+}
+
 static bool is_float_product(const Expr *call)
 {
     return call->type.dtype == DT_F32 && shape_count(&call->args[0]->type.shape) > 0;
@@ -203,17 +241,23 @@ static bool lower_matmul(Lowering *l, const Group *group)
     p->b = batch_of(p, b, p->packed ? packed_floats : k * n);
     divide_work(p);
 
-    Buffer *rows = turns_a && m > 1 && k > 1 ? transposed_rows(l, a, m, k) : lower_input(l, a);
+    /* A batch of turned matrices has no one stride. */
+    bool vector = is_gemv(p) && (!turns_a || p->m == m);
+    p->a_is_turned = turns_a && m > 1 && k > 1;
+    Buffer *rows = p->a_is_turned && !vector ? transposed_rows(l, a, m, k) : lower_input(l, a);
     Buffer *result = lower_result(l, 0);
-    lower_step(l, p->packed ? "gemm" : "gemm-dynamic",
-               p->packed && p->matrices == 1 ? run_single : run_tasks, p,
-               2.0 * (double)shape_count(shape) * (double)k);
+    double flops = 2.0 * (double)shape_count(shape) * (double)k;
+    if (p->packed)
+        lower_step(l, "gemm", p->matrices == 1 ? run_single : run_tasks, p, flops);
+    else
+        lower_step(l, vector ? "openblas-gemv" : "gemm-dynamic", vector ? run_vectors : run_tasks,
+                   p, flops);
     p->a.slot = step_reads(l, rows);
     p->result = step_writes(l, result);
-    if (!p->packed) {
+    if (!p->packed)
         p->b.slot = step_reads(l, lower_input(l, b));
+    if (!p->packed && !vector)
         p->scratch = step_scratch(l, pool_size() * gemm_packed_count(k, p->width) * sizeof(float));
-    }
     tail_attach(l, p->tail, result);
     return true;
 }

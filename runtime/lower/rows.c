@@ -22,7 +22,8 @@ static AxisShape around_axes(const Shape *shape, int begin, int end)
                        (size_t)shape_span(shape, end, shape->rank)};
 }
 
-/* A step from the Call's first argument, as operand 0, to its result, as operand 1. */
+/* A step from the Call's first argument, as operand 0, to its result of the same shape, as
+ * operand 1. */
 static void add_step(Lowering *l, const Expr *call, const char *kernel, StepFunction function,
                      const void *params, size_t params_size)
 {
@@ -32,8 +33,7 @@ static void add_step(Lowering *l, const Expr *call, const char *kernel, StepFunc
                (double)count);
     step_reads(l, x);
     step_writes(l, y);
-    if (count == shape_count(&call->type.shape))
-        step_may_overwrite(l, x, y);
+    step_may_overwrite(l, x, y);
 }
 
 static void run_softmax(const void *params, void *const *operands)
@@ -122,25 +122,41 @@ static void run_reduction(const void *params, void *const *operands)
     reduce_axis(operands[1], operands[0], s->shape, s->reduction);
 }
 
-/* Takes reductions whose axes are adjacent, those of length 1 aside. */
+/* Takes the last run of adjacent axes out of `shape` and `axes`. */
+static AxisShape take_last_run(Shape *shape, unsigned *axes)
+{
+    int end = shape->rank;
+    while (end > 0 && !(*axes >> (end - 1) & 1))
+        end--;
+    int begin = end;
+    while (begin > 0 && ((*axes >> (begin - 1) & 1) || shape->dims[begin - 1] == 1))
+        begin--;
+    AxisShape run = around_axes(shape, begin, end);
+    for (int axis = begin; axis < end; axis++)
+        shape->dims[axis] = 1;
+    *axes &= (1U << begin) - 1;
+    return run;
+}
+
+/* One step for each run of adjacent axes. */
 static bool lower_reduction(Lowering *l, const Expr *call, Reduction reduction)
 {
-    const Expr *axes = call_arg(call, 1);
-    if (!is_plain_float(call) || (axes && !axes->type.value))
+    const Expr *listed = call_arg(call, 1);
+    if (!is_plain_float(call) || (listed && !listed->type.value))
         return false;
-    const Shape *shape = &call->args[0]->type.shape;
-    unsigned reduced = reduced_axes(call->attrs, axes ? axes->type.value : NULL, shape->rank);
-    int begin = shape->rank, end = 0;
-    for (int axis = 0; axis < shape->rank; axis++) {
-        if ((reduced >> axis & 1) && shape->dims[axis] > 1) {
-            begin = MIN(begin, axis);
-            end = axis + 1;
-        }
-    }
-    AxisStep s = {around_axes(shape, MIN(begin, end), end), .reduction = reduction};
-    if (s.shape.outer * s.shape.inner != (size_t)shape_count(&call->type.shape))
-        return false;
-    add_step(l, call, "reduce", run_reduction, &s, sizeof s);
+    Shape shape = call->args[0]->type.shape;
+    unsigned axes = reduced_axes(call->attrs, listed ? listed->type.value : NULL, shape.rank);
+    Buffer *x = lower_input(l, call->args[0]);
+    do {
+        double flops = (double)shape_count(&shape);
+        AxisStep s = {take_last_run(&shape, &axes), .reduction = reduction};
+        Buffer *y = axes ? lower_temporary(l, (size_t)shape_count(&shape) * sizeof(float))
+                         : lower_result(l, 0);
+        lower_step(l, "reduce", run_reduction, arena_copy(lower_arena(l), &s, 1, sizeof s), flops);
+        step_reads(l, x);
+        step_writes(l, y);
+        x = y;
+    } while (axes);
     return true;
 }
 

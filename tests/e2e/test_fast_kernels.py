@@ -19,6 +19,9 @@ PRODUCTS = [
     ((9,), (3, 9, 17)),
     ((3, 5, 9), (9,)),
     ((9,), (9,)),
+    ((2, 1, 70), (2, 70, 41)),
+    ((41, 70), (70, 1)),
+    ((2, 41, 70), (70,)),
     ((300, 4, 1), (300, 1, 3)),
     ((210, 1100), (1100, 140)),
 ]
@@ -46,7 +49,7 @@ def test_products_of_every_layout(engine, constant):
         outputs.append(g.Tanh(g.Add(g.Add(g.MatMul(left, right), bias), g.input(residual))))
         expected.append(np.tanh(x @ w + bias + residual))
     kernels = checked_kernels(engine, g.build(*outputs), "--threads", 3, expected=expected)
-    assert set(kernels) == {"gemm" if constant else "gemm-dynamic", "move"}
+    assert set(kernels) == {"move", *(["gemm"] if constant else ["gemm-dynamic", "openblas-gemv"])}
 
 
 def test_tails_in_any_order_and_broadcast(engine):
@@ -112,7 +115,9 @@ def test_row_kernels(engine):
         g.GroupNormalization(x, randn(6), randn(6), num_groups=2),
     ]
     for op in ["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"]:
-        outputs += [g.node(op, x, axes, keepdims=0) for axes in [[0], [2, 1], [-1], None]]
+        outputs += [
+            g.node(op, x, axes, keepdims=0) for axes in [[0], [2, 1], [-1], [0, 2, 3], [1, 3], None]
+        ]
     kernels = checked_kernels(engine, g.build(*outputs), atol=1e-4)
     assert set(kernels) == {"softmax", "normalize", "reduce"}
 
