@@ -3,6 +3,7 @@
  * values as the forward operator does. */
 #include "ir/ops/gradient.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "ir/evaluate.h"
@@ -110,6 +111,15 @@ static void expand_gradient(const Expansion *call)
             *result++ = conform(b, forward->op, dx[i], &args[i]->type);
 }
 
+/* The place of an omitted last argument is taken by a result. */
+static unsigned given_shape_args(const Expr *call)
+{
+    unsigned given = 0;
+    for (int i = 0; i < MIN(call->arg_count, (int)sizeof given * CHAR_BIT); i++)
+        given |= ARG_BIT(i);
+    return call->op->shape_args & given;
+}
+
 void ir_gradient(Builder *b, Expr *call, Expr *const *dy, const bool *wanted, Expr **dx)
 {
     Gradient *gradient = ARENA_NEW(b->arena, Gradient, 1);
@@ -121,7 +131,7 @@ void ir_gradient(Builder *b, Expr *call, Expr *const *dy, const bool *wanted, Ex
         .domain = DOMAIN_INTERNAL,
         .args = any_arguments,
         .max_results = ANY_RESULT_COUNT,
-        .shape_args = call->op->shape_args,
+        .shape_args = given_shape_args(call),
         .data = gradient,
         .infer = infer_gradient,
         .expand = expand_gradient,

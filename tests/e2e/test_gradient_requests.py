@@ -127,6 +127,12 @@ def test_shapes_that_depend_on_data(engine):
     engine.check_gradients(g.build(g.Exp(rows), g.Sin(positive), summed))
 
 
+def test_large_results_of_a_node_that_omits_its_shape_argument(engine):
+    g = Graph()
+    halves = g.Split(g.input(randn(2, 5000)), outputs=2, num_outputs=2)
+    engine.check_gradients(g.build(g.Squeeze(g.Mul(*halves))), probes=2)
+
+
 def test_a_long_chain(engine):
     g = Graph()
     x = y = g.input(np.ones(1), "x")
