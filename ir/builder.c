@@ -21,7 +21,7 @@ uint64_t ir_next_serial(void)
 
 Builder builder_in(Arena *arena)
 {
-    return (Builder){.arena = arena, .weights = weight_store_new(arena)};
+    return (Builder){.arena = arena, .expr_arena = arena, .weights = weight_store_new(arena)};
 }
 
 bool builder_attempt(Builder *b, void (*body)(void *context), void *context, Error *err)
@@ -35,12 +35,12 @@ bool builder_attempt(Builder *b, void (*body)(void *context), void *context, Err
 
 static Expr *new_expr(Builder *b, ExprKind kind, Expr *const *args, int arg_count)
 {
-    Expr *e = ARENA_NEW(b->arena, Expr, 1);
+    Expr *e = ARENA_NEW(b->expr_arena, Expr, 1);
     e->kind = kind;
     e->serial = atomic_fetch_add_explicit(&next_serial, 1, memory_order_relaxed);
     e->arg_count = arg_count;
     if (arg_count)
-        e->args = arena_copy(b->arena, args, (size_t)arg_count, sizeof(Expr *));
+        e->args = arena_copy(b->expr_arena, args, (size_t)arg_count, sizeof(Expr *));
     return e;
 }
 
@@ -93,7 +93,7 @@ static Expr *function_of(Builder *b, Expr *const *params_and_body, int count)
 Expr *ir_function(Builder *b, Expr *const *params, int param_count, Expr *const *results,
                   int result_count)
 {
-    Expr **parts = ARENA_NEW(b->arena, Expr *, param_count + 1);
+    Expr **parts = ARENA_NEW(b->expr_arena, Expr *, param_count + 1);
     for (int i = 0; i < param_count; i++)
         parts[i] = params[i];
     parts[param_count] = result_count == 1 ? results[0] : ir_tuple(b, results, result_count);
@@ -135,7 +135,7 @@ static void carry_values(Builder *b, const Infer *call)
             return;
 
     const Tensor **args =
-        ARENA_NEW(b->arena, const Tensor *, op_padded_arg_count(op, call->arg_count));
+        ARENA_NEW(b->expr_arena, const Tensor *, op_padded_arg_count(op, call->arg_count));
     for (int i = 0; i < call->arg_count; i++)
         args[i] = call->args[i] ? call->args[i]->value : NULL;
     Tensor *results = ARENA_NEW(b->arena, Tensor, call->result_count);
@@ -143,7 +143,7 @@ static void carry_values(Builder *b, const Infer *call)
         results[i] = tensor_new(b->arena, call->results[i].dtype, &call->results[i].shape);
         call->results[i].value = &results[i];
     }
-    EvalHost host = reference_host(b->arena, b->arena);
+    EvalHost host = reference_host(b->expr_arena, b->arena);
     op_evaluate(
         &(Eval){op, call->attrs, call->arg_count, args, call->result_count, results, NULL, &host});
 }

@@ -5,6 +5,7 @@
 
 struct Builder {
     Arena *arena;
+    Arena *expr_arena; /* for the expressions themselves; may die sooner, see ir_copy_since */
     WeightStore *weights;
     Names origin; /* given to new expressions, and named in errors */
     bool expands; /* composite operators are expanded as soon as their shapes allow */

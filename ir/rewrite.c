@@ -94,18 +94,18 @@ static void inherit_origins(Builder *b, Expr *replaced, Expr *replacement, uint6
 
 int rewrite_uses(const Rewriter *r, const Expr *e)
 {
-    int uses = map_get_int(&r->uses, e);
-    return uses ? uses : 1;
+    int place = walk_place(r->walk, e);
+    int uses = map_get_int(&r->gained_uses, e) + (place < 0 ? 0 : r->walk->uses.items[place]);
+    return MAX(uses, 1);
 }
 
 static void add_uses(Rewriter *r, const Expr *e, int count)
 {
-    map_put_int(r->scratch, &r->uses, e, map_get_int(&r->uses, e) + count);
+    map_put_int(r->scratch, &r->gained_uses, e, map_get_int(&r->gained_uses, e) + count);
 }
 
 static Expr *apply_rule(Rewriter *r, RewriteRule rule, Expr *e, int uses)
 {
-    add_uses(r, e, uses);
     if (e->kind == EXPR_VAR || e->kind == EXPR_TUPLE || e->kind == EXPR_FUNCTION)
         return e;
     uint64_t first_new = ir_next_serial();
@@ -123,62 +123,88 @@ static Expr *apply_rule(Rewriter *r, RewriteRule rule, Expr *e, int uses)
     return replacement;
 }
 
-static bool is_replaced(const Expr *e, void *replacements)
+static Expr *rebuild(Rewriter *r, const Map *replacements, RewriteRule rule)
 {
-    return replacements && map_get(replacements, e);
-}
-
-static Expr *rebuild(Builder *b, Expr *root, const Map *replacements, RewriteRule rule,
-                     void *context)
-{
-    Rewriter r = {b, arena_child(b->arena), context};
+    Builder *b = r->b;
+    const Walk *walk = r->walk;
     uint64_t first_new = ir_next_serial();
-    Walk walk = ir_walk_until(r.scratch, root, is_replaced, (void *)replacements);
-    const int *uses = rule ? walk_use_counts(r.scratch, &walk) : NULL;
-    Expr **rebuilt = ARENA_NEW(r.scratch, Expr *, walk.order.count);
+    Expr **rebuilt = ARENA_NEW(r->scratch, Expr *, walk->order.count);
     ExprList args = {0};
-
-    for (int i = 0; i < walk.order.count; i++) {
-        Expr *old = walk.order.items[i], *e = old;
-        if (replacements && (rebuilt[i] = map_get(replacements, old)))
+    for (int i = 0; i < walk->order.count; i++) {
+        Expr *old = walk->order.items[i], *e = old;
+        const int *places = walk->arg_places.items[i];
+        if (!places && replacements && (rebuilt[i] = map_get(replacements, old)))
             continue;
-        if (old->kind != EXPR_FUNCTION || old == root) {
-            bool changed = b->expands && old->kind == EXPR_CALL && old->op->expand;
-            args.count = 0;
-            for (int k = 0; k < old->arg_count; k++) {
-                Expr *arg = old->args[k] ? rebuilt[walk_place(&walk, old->args[k])] : NULL;
-                changed |= arg != old->args[k];
-                vec_push(r.scratch, &args, arg);
-            }
-            if (changed)
-                e = ir_with_args(b, old, args.items);
+        bool changed = b->expands && old->kind == EXPR_CALL && old->op->expand;
+        args.count = 0;
+        for (int k = 0; places && k < old->arg_count; k++) {
+            vec_push(r->scratch, &args, places[k] < 0 ? NULL : rebuilt[places[k]]);
+            changed |= args.items[k] != old->args[k];
         }
+        if (changed)
+            e = ir_with_args(b, old, args.items);
+        if (rule && changed)
+            add_uses(r, e, walk->uses.items[i]);
         if (rule)
-            e = apply_rule(&r, rule, e, uses[i]);
+            e = apply_rule(r, rule, e, walk->uses.items[i]);
         /* Older expressions may be shared with other threads, and keep their names. */
-        if (!e->name && e->serial >= first_new)
+        if (e != old && !e->name && e->serial >= first_new)
             e->name = old->name;
         rebuilt[i] = e;
     }
-    Expr *result = rebuilt[walk.order.count - 1];
-    arena_free(r.scratch);
+    Expr *result = rebuilt[walk->order.count - 1];
+    arena_free(r->scratch);
     return result;
 }
 
-Expr *ir_rewrite(Builder *b, Expr *function, RewriteRule rule, void *context)
+Expr *ir_rewrite(Builder *b, const Walk *walk, RewriteRule rule, void *context)
 {
-    return rebuild(b, function, NULL, rule, context);
+    return rebuild(&(Rewriter){b, arena_child(b->arena), context, walk}, NULL, rule);
+}
+
+static bool is_replaced(const Expr *e, void *replacements)
+{
+    return map_get(replacements, e);
 }
 
 Expr *ir_substitute(Builder *b, Expr *root, const Map *replacements)
 {
-    return rebuild(b, root, replacements, NULL, NULL);
+    Arena *scratch = arena_child(b->arena);
+    Walk walk = ir_walk_until(scratch, root, 0, is_replaced, (void *)replacements);
+    return rebuild(&(Rewriter){b, scratch, NULL, &walk}, replacements, NULL);
+}
+
+static bool is_older(const Expr *e, void *first_serial)
+{
+    return e->serial < *(uint64_t *)first_serial;
+}
+
+Expr *ir_copy_since(Builder *b, Expr *root, uint64_t first_serial)
+{
+    Arena *scratch = arena_child(b->arena);
+    Walk walk = ir_walk_until(scratch, root, WALK_FUNCTIONS, is_older, &first_serial);
+    Expr **copies = walk.order.items;
+    for (int i = 0; i < walk.order.count; i++) {
+        if (is_older(copies[i], &first_serial))
+            continue;
+        Expr *copy = copies[i] = arena_copy(b->arena, copies[i], 1, sizeof(Expr));
+        copy->args = ARENA_NEW(b->arena, Expr *, copy->arg_count);
+        for (int k = 0; k < copy->arg_count; k++) {
+            int place = walk.arg_places.items[i][k];
+            copy->args[k] = place < 0 ? NULL : copies[place];
+        }
+        if (copy->kind == EXPR_FUNCTION)
+            copy->type.function = copy;
+    }
+    root = copies[walk.order.count - 1];
+    arena_free(scratch);
+    return root;
 }
 
 Expr *ir_inline(Builder *b, Expr *function, Expr *const *args)
 {
     Map replacements = {0};
     for (int i = 0; i < function_param_count(function); i++)
-        map_put(b->arena, &replacements, function->args[i], args[i]);
+        map_put(b->expr_arena, &replacements, function->args[i], args[i]);
     return ir_substitute(b, function_body(function), &replacements);
 }

@@ -9,15 +9,16 @@ typedef struct {
     Builder *b;
     Arena *scratch; /* freed when the rewrite ends */
     void *context;
-    Map uses;
+    const Walk *walk;
+    Map gained_uses; /* by standing in for others */
 } Rewriter;
 
 /* Returns a replacement of the same type, or `e` to decline. It sees Calls, TupleGetItems and
  * Constants, and never what it returned itself. */
 typedef Expr *(*RewriteRule)(Rewriter *r, Expr *e);
 
-/* Returns `function` itself if nothing changed. Functions inside it are not entered. */
-Expr *ir_rewrite(Builder *b, Expr *function, RewriteRule rule, void *context);
+/* Returns the root of the walk itself if nothing changed. */
+Expr *ir_rewrite(Builder *b, const Walk *walk, RewriteRule rule, void *context);
 
 /* How many users e has, being a result included. 1 for the inner parts of a replacement. */
 int rewrite_uses(const Rewriter *r, const Expr *e);
@@ -30,3 +31,6 @@ Expr *ir_inline(Builder *b, Expr *function, Expr *const *args);
 
 /* Both lists' names, each once. */
 Names origins_join(Arena *arena, Names a, Names b);
+
+/* A copy of `root` that has nothing in common with it from that serial on. */
+Expr *ir_copy_since(Builder *b, Expr *root, uint64_t first_serial);

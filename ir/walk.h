@@ -10,16 +10,17 @@ enum {
 
 typedef struct {
     ExprList order; /* the root is last */
+    /* By place: where each argument is (-1 if omitted), or NULL if the children were not listed. */
+    VEC(const int *) arg_places;
+    /* By place: how many listed expressions have it as an argument or as their body. */
+    VEC(int) uses;
     Map places;
 } Walk;
 
 Walk ir_walk(Arena *arena, Expr *root, unsigned flags);
 
 /* As ir_walk, but an expression for which is_leaf holds is listed without its children. */
-Walk ir_walk_until(Arena *arena, Expr *root, bool (*is_leaf)(const Expr *e, void *context),
-                   void *context);
+Walk ir_walk_until(Arena *arena, Expr *root, unsigned flags,
+                   bool (*is_leaf)(const Expr *e, void *context), void *context);
 
 int walk_place(const Walk *walk, const Expr *e); /* in `order`, or -1 */
-
-/* How often each listed expression is an argument of a listed one, by place. */
-int *walk_use_counts(Arena *arena, const Walk *walk);

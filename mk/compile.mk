@@ -11,6 +11,7 @@ PROJECT_CFLAGS := -std=gnu11 -pthread -fno-math-errno -Wall -Wextra -Wshadow -Wv
 	-Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 ifdef SANITIZE
 PROJECT_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+ISA_CPPFLAGS := -DSANITIZED
 endif
 
 # OpenBLAS is static and the pthread variant: only then can a constructor stop its thread pool
@@ -52,7 +53,7 @@ $(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.c
 	$$(call show,CC)
-	@$$(COMPILE) $$(ISA_FLAGS_$(1)) -DISA_$(1) -DISA=$(1) -c -o $$@ $$<
+	@$$(COMPILE) $$(ISA_CPPFLAGS) $$(ISA_FLAGS_$(1)) -DISA_$(1) -DISA=$(1) -c -o $$@ $$<
 endef
 $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 

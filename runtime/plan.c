@@ -1,7 +1,7 @@
 #include "runtime/plan.h"
 
-#include <string.h>
 #include "runtime/threads/pool.h"
+#include <string.h>
 
 enum { LARGEST_FIXED_ARGUMENT = 8 << 10 };
 
@@ -55,10 +55,19 @@ Plan *plan_optimize(CacheEntry *entry, const Routine *routine, const Type *param
     context->options = *routine->options;
     context->can_fuse = lower_can_fuse;
     context->threads = (int)pool_size();
-    plan->function = bind_shapes(context, routine->function, param_types);
-    plan->staging = stage_function(entry, routine->options, plan->function);
-    if (!plan->staging)
-        plan->function = passes_run(context, PHASE_SHAPE, plan->function);
+    /* Most expressions are superseded by the next pass, and the cache should not keep those. */
+    Builder *b = &entry->b;
+    uint64_t first_serial = ir_next_serial();
+    Arena *drafts = b->expr_arena = arena_child(b->arena);
+    Expr *function = bind_shapes(context, routine->function, param_types);
+    bool is_staged = needs_stages(drafts, function);
+    if (!is_staged)
+        function = passes_run(context, PHASE_SHAPE, function);
+    b->expr_arena = b->arena;
+    plan->function = ir_copy_since(b, function, first_serial);
+    arena_free(drafts);
+    if (is_staged)
+        plan->staging = stage_function(entry, routine->options, plan->function);
     return plan;
 }
 

@@ -90,7 +90,8 @@ Plan *plan_optimize(CacheEntry *entry, const Routine *routine, const Type *param
                     PassContext *context);
 void plan_lower(CacheEntry *entry, const Routine *routine, Plan *plan);
 
-/* runtime/staging.c: NULL if every shape in the bound Function is static. */
+/* runtime/staging.c, for a bound Function. */
+bool needs_stages(Arena *scratch, Expr *function);
 Staging *stage_function(CacheEntry *entry, const PassOptions *options, Expr *function);
 
 /* runtime/lower/driver.c */

@@ -54,9 +54,13 @@ static bool is_always_dynamic(const Expr *call)
     return call->op->flags & OP_DYNAMIC;
 }
 
-/* Binding has expanded every composite operator that it could. */
+/* Binding has expanded every composite operator that it could. Even where a type is static, the
+ * rule has yet to check a shape argument that it has not seen. */
 static bool is_unresolved(const Expr *call)
 {
+    for (int i = 0; call->op->shape_args && i < call->arg_count; i++)
+        if (call->args[i] && is_shape_arg(call->op, i) && !call->args[i]->type.value)
+            return true;
     return !call->op->eval || !type_is_static(&call->type);
 }
 
@@ -108,7 +112,7 @@ static void cut_segment(Stager *s, Level *level)
 {
     Builder *b = &s->entry->b;
     Expr *results = ir_tuple(b, level->exports.items, level->exports.count);
-    Walk walk = ir_walk_until(s->scratch, results, is_outside_segment, s);
+    Walk walk = ir_walk_until(s->scratch, results, 0, is_outside_segment, s);
     Map inside = {0};
     ExprList params = {0};
     for (int i = 0; i < walk.order.count; i++) {
@@ -253,10 +257,11 @@ static void build_stages(Stager *s, Expr *function, int level_count)
     }
 }
 
-static bool has_break(const Walk *walk)
+bool needs_stages(Arena *scratch, Expr *function)
 {
-    for (int i = 0; i < walk->order.count; i++) {
-        const Expr *e = walk->order.items[i];
+    Walk walk = ir_walk(scratch, function, 0);
+    for (int i = 0; i < walk.order.count; i++) {
+        const Expr *e = walk.order.items[i];
         if (e->kind == EXPR_CALL && (is_always_dynamic(e) || is_unresolved(e)))
             return true;
     }
@@ -295,8 +300,7 @@ Staging *stage_function(CacheEntry *entry, const PassOptions *options, Expr *fun
 {
     Stager s = {entry, options, arena_child(&entry->arena)};
     s.walk = ir_walk(s.scratch, function, 0);
-    if (has_break(&s.walk))
-        split(&s, function);
+    split(&s, function);
     arena_free(s.scratch);
     return s.staging;
 }

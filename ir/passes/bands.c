@@ -60,7 +60,7 @@ static Expr *private_image(Rewriter *r, Expr *e, const Expr *window)
     if (!image) {
         Expr *function = e->args[0];
         Walk walk = ir_walk(r->scratch, function_body(function), 0);
-        if (walk_use_counts(r->scratch, &walk)[walk_place(&walk, window->args[0])] > 1)
+        if (walk.uses.items[walk_place(&walk, window->args[0])] > 1)
             return NULL;
         for (int i = 0; i < function_param_count(function); i++)
             if (function->args[i] == window->args[0])
@@ -138,7 +138,8 @@ static Expr *run_bands(PassContext *context, Expr *function)
     for (int i = 0; i < walk.order.count; i++)
         has_convolutions |= is_call(walk.order.items[i], OP(ConvChannelsLast));
     arena_free(scratch);
-    return has_convolutions ? ir_rewrite(context->b, function, join_chains, context) : function;
+    return has_convolutions ? ir_rewrite(context->b, &context->walk, join_chains, context)
+                            : function;
 }
 
 const Pass pass_bands = {.name = "bands", .level = 3, .run = run_bands};

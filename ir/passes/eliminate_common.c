@@ -58,7 +58,8 @@ static Expr *merge(Rewriter *r, Expr *e)
 
 static Expr *eliminate_common(PassContext *context, Expr *function)
 {
-    return ir_rewrite(context->b, function, merge, &(Dict){0});
+    (void)function;
+    return ir_rewrite(context->b, &context->walk, merge, &(Dict){0});
 }
 
 const Pass pass_eliminate_common = {"eliminate-common", 2, .run = eliminate_common};

@@ -123,7 +123,7 @@ static Expr *fold_constants(PassContext *context, Expr *function)
     Builder *b = context->b;
     Folder f = {b, arena_child(b->arena), context->phase == PHASE_LOAD};
     f.allowance = f.at_load ? MOST_CREATED_AT_LOAD : MOST_FOLDED_IN_PLAN;
-    f.walk = ir_walk(f.scratch, function, 0);
+    f.walk = context->walk;
     f.folds = ARENA_NEW(f.scratch, Fold, f.walk.order.count);
     for (int i = 0; i < f.walk.order.count; i++)
         f.folds[i].foldable = can_fold(&f, f.walk.order.items[i]);

@@ -97,7 +97,8 @@ static Expr *fold_scale(Rewriter *r, Expr *e)
 
 static Expr *fold_scales(PassContext *context, Expr *function)
 {
-    return ir_rewrite(context->b, function, fold_scale, &(Scales){0});
+    (void)function;
+    return ir_rewrite(context->b, &context->walk, fold_scale, &(Scales){0});
 }
 
 const Pass pass_fold_scales = {"fold-scales", 2, .run = fold_scales};

@@ -50,7 +50,7 @@ static int best_anchor(const Fuser *f, const Expr *e, const int *uses)
 
 static void classify(Fuser *f, bool (*can_fuse)(const Expr *call))
 {
-    const int *uses = walk_use_counts(f->scratch, &f->walk);
+    const int *uses = f->walk.uses.items;
     for (int i = 0; i < f->walk.order.count; i++) {
         const Expr *e = f->walk.order.items[i];
         Member *member = &f->members[i];
@@ -156,7 +156,7 @@ static Expr *rebuild_alone(Fuser *f, Expr *e)
 static Expr *fuse(PassContext *context, Expr *function)
 {
     Fuser f = {context->b, arena_child(context->b->arena)};
-    f.walk = ir_walk(f.scratch, function, 0);
+    f.walk = context->walk;
     int count = f.walk.order.count;
     f.members = ARENA_NEW(f.scratch, Member, count);
     f.rebuilt = ARENA_NEW(f.scratch, Expr *, count);

@@ -432,15 +432,12 @@ static Expr *rewrite_layout(Rewriter *r, Expr *e)
 
 static Expr *run_layout(PassContext *context, Expr *function)
 {
-    Arena *scratch = arena_child(context->b->arena);
-    Walk walk = ir_walk(scratch, function, 0);
     bool has_images = false;
-    for (int i = 0; i < walk.order.count && !has_images; i++)
-        has_images = has_twin(walk.order.items[i]);
-    arena_free(scratch);
+    for (int i = 0; i < context->walk.order.count && !has_images; i++)
+        has_images = has_twin(context->walk.order.items[i]);
     if (!has_images)
         return function;
-    return ir_rewrite(context->b, function, rewrite_layout, &(Layout){context->b});
+    return ir_rewrite(context->b, &context->walk, rewrite_layout, &(Layout){context->b});
 }
 
 const Pass pass_layout = {.name = "layout", .level = 3, .run = run_layout};

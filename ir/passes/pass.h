@@ -36,6 +36,7 @@ typedef struct {
     int threads;            /* that the target may give one run; 0 means 1 */
     PassRecords *records;   /* in the builder's arena; may be NULL */
     const char *stop_after; /* the last run of this pass ends the phase; may be NULL */
+    Walk walk;              /* of the Function that a pass is given */
 } PassContext;
 
 typedef struct {

@@ -12,10 +12,15 @@ static const Pass *pass_at(PassPhase phase, size_t index)
     // clang-format off
     const Pass *const at_load[] = {
         PASS(quantized_products), /* while biases and quantized weights are as in the file */
-        PASS(simplify_inference), PASS(lower_bias),       PASS(widen_halves),
+        PASS(simplify_inference),
+        PASS(lower_bias),
+        PASS(widen_halves),
         PASS(transpose_matmul), /* before folding, which would copy a transposed weight */
-        PASS(fold_constants),     PASS(eliminate_common), PASS(recompose_activations),
-        PASS(recompose_norms),    PASS(eliminate_dead),
+        PASS(fold_constants),
+        PASS(eliminate_common),
+        PASS(recompose_activations),
+        PASS(recompose_norms),
+        PASS(eliminate_dead),
     };
     const Pass *const for_shapes[] = {
         PASS(simplify_inference),
@@ -121,7 +126,7 @@ static Expr *run_pass(PassContext *context, const Pass *pass, Expr *function)
     if (record.ran) {
         int64_t start = clock_ns();
         result = pass->run ? pass->run(context, function)
-                           : ir_rewrite(b, function, pass->rewrite, context);
+                           : ir_rewrite(b, &context->walk, pass->rewrite, context);
         record.ms = (double)(clock_ns() - start) / 1e6;
         verify_after(context, pass->name, function, result);
     }
@@ -168,15 +173,23 @@ static Expr *optimize_subgraphs(Rewriter *r, Expr *e)
 Expr *passes_run(PassContext *context, PassPhase phase, Expr *function)
 {
     context->phase = phase;
+    Arena *scratch = arena_child(context->b->arena);
+    context->walk = ir_walk(scratch, function, 0);
     bool stopped = false;
     const Pass *pass;
     for (size_t i = 0; !stopped && (pass = pass_at(phase, i)); i++) {
+        Expr *before = function;
         function = run_pass(context, pass, function);
+        if (function != before) {
+            arena_reset(scratch);
+            context->walk = ir_walk(scratch, function, 0);
+        }
         stopped = context->stop_after && strcmp(pass->name, context->stop_after) == 0 &&
                   !appears_from(phase, i + 1, pass->name);
     }
     if (phase == PHASE_LOAD)
-        function = ir_rewrite(context->b, function, optimize_subgraphs, context);
+        function = ir_rewrite(context->b, &context->walk, optimize_subgraphs, context);
+    arena_free(scratch);
     return function;
 }
 

@@ -65,7 +65,8 @@ static Expr *widen(Rewriter *r, Expr *e)
 
 static Expr *widen_halves(PassContext *context, Expr *function)
 {
-    return ir_rewrite(context->b, function, widen, &(Widening){0});
+    (void)function;
+    return ir_rewrite(context->b, &context->walk, widen, &(Widening){0});
 }
 
 const Pass pass_widen_halves = {"widen-halves", 2, .run = widen_halves};

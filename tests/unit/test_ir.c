@@ -67,9 +67,15 @@ static void walk_lists_each_once_with_ops_first(Builder *b)
     for (int i = 0; i < walk.order.count; i++)
         assert_int_equal(walk.order.items[i]->kind, kinds[i]);
     assert_ptr_equal(walk.order.items[1]->op, OP(Add));
-    assert_int_equal(walk_use_counts(b->arena, &walk)[walk_place(&walk, shared)], 2);
+    assert_int_equal(walk.uses.items[walk_place(&walk, shared)], 2);
 }
 PASSES(walk_lists_each_once_with_ops_first)
+
+static Expr *rewritten(Builder *b, Expr *x, Expr *y, RewriteRule rule)
+{
+    Walk walk = ir_walk(b->arena, ir_function(b, &x, 1, &y, 1), 0);
+    return ir_rewrite(b, &walk, rule, NULL);
+}
 
 static Expr *cancel_negations(Rewriter *r, Expr *e)
 {
@@ -82,7 +88,7 @@ static void a_deep_chain_needs_no_stack(Builder *b)
     Expr *x = float_var(b, "x", SHAPE(2)), *y = x;
     for (int i = 0; i < 100001; i++)
         y = CALL(b, Neg, y);
-    Expr *function = ir_rewrite(b, ir_function(b, &x, 1, &y, 1), cancel_negations, NULL);
+    Expr *function = rewritten(b, x, y, cancel_negations);
     ir_verify(b->arena, function);
     assert_ptr_equal(function_body(function)->args[0], x);
 }
@@ -106,7 +112,7 @@ static void a_replacement_keeps_name_and_origins(Builder *b)
     b->origin = (Names){nodes + 2, 1};
     Expr *y = CALL(b, Add, x, negated);
     y->name = "y";
-    y = function_body(ir_rewrite(b, ir_function(b, &x, 1, &y, 1), subtract_negation, NULL));
+    y = function_body(rewritten(b, x, y, subtract_negation));
     assert_ptr_equal(y->op, OP(Sub));
     assert_string_equal(y->name, "y");
     assert_int_equal(y->origin.count, 2);

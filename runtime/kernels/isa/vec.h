@@ -34,12 +34,17 @@
 #define VEC_REGISTERS 16
 #endif
 
+/* UNROLL goes before a loop with a constant count, so that the arrays it indexes become registers.
+ * With a sanitizer's checks in every copy, that would take minutes to compile. */
+#ifdef SANITIZED
+#define VEC_INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
 #define VEC_INLINE static inline __attribute__((always_inline))
-/* Before a loop with a constant count, so that the arrays it indexes become registers. */
-#ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else
+#define VEC_INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 
