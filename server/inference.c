@@ -84,19 +84,12 @@ static void check_queue(const ServedModel *served)
                     limit);
 }
 
-static void give_way(Run *run)
-{
-    /* A copy of the Run has the same flag. */
-    request_give_way((Request *)((char *)run->cancelled - offsetof(Request, cancelled)));
-}
-
 Inference *inference_new(Request *request, ServedModel *served)
 {
     Inference *inference = ARENA_NEW(&request->arena, Inference, 1);
     inference->request = request;
     inference->served = served;
-    inference->run =
-        (Run){&request->arena, request->deadline_ns, &request->cancelled, .give_way = give_way};
+    inference->run = (Run){&request->arena, request->deadline_ns, &request->cancelled};
     request->state = request->finished_context = inference;
     request->finished = record_stats;
     check_queue(served); /* before the work of reading its tensors */

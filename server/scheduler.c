@@ -20,6 +20,9 @@ typedef struct Worker {
     pthread_t thread;
     pthread_cond_t has_work;
     Request *request;
+    Lane *lane; /* whose place it has, or had if it is overlooked */
+    int64_t started_ns;
+    bool overlooked;
     struct Worker *next_idle;
 } Worker;
 
@@ -31,7 +34,7 @@ static struct {
     Worker *idle; /* last in, first out, to keep caches warm */
     int worker_count, worker_limit, running;
     Request *finished;
-    int64_t next_due_ns;
+    int64_t next_due_ns, next_look_ns;
     void (*notify)(void);
     bool has_news; /* for the I/O thread, told once the lock is free */
     bool stopping;
@@ -150,12 +153,13 @@ static void start_step(Lane *lane)
 {
     Request *request = lane->first;
     leave(request);
-    request->ticket.holding = lane;
     lane->running++;
     scheduler.running++;
     Worker *worker = scheduler.idle;
     scheduler.idle = worker->next_idle;
     worker->request = request;
+    worker->lane = lane;
+    worker->started_ns = clock_ns();
     pthread_cond_signal(&worker->has_work);
 }
 
@@ -211,14 +215,12 @@ static void *work(void *context)
         unlock();
         if (!request)
             return NULL;
-        Ticket *ticket = &request->ticket;
-        ticket->started_ns = clock_ns();
         run_next_step(request, false);
 
         lock();
-        *(ticket->gave_way ? &ticket->holding->gave_way : &ticket->holding->running) -= 1;
-        ticket->holding = NULL;
-        ticket->gave_way = false;
+        *(worker->overlooked ? &worker->lane->overlooked : &worker->lane->running) -= 1;
+        worker->lane = NULL;
+        worker->overlooked = false;
         scheduler.running--;
         worker->request = NULL;
         worker->next_idle = scheduler.idle;
@@ -256,22 +258,25 @@ void request_wake(Request *request)
     unlock();
 }
 
+/* Steps that have run for long stop counting against their lanes. */
+static void overlook_long_steps(int64_t now_ns)
+{
+    for (int i = 0; i < scheduler.worker_count; i++) {
+        Worker *worker = &scheduler.workers[i];
+        Lane *lane = worker->lane;
+        if (!lane || worker->overlooked || lane->strict ||
+            now_ns - worker->started_ns < LONG_STEP_NS ||
+            lane->overlooked == LONG_STEPS_PER_PLACE * lane->width)
+            continue;
+        worker->overlooked = true;
+        lane->overlooked++;
+        lane->running--;
+    }
+}
+
 void request_give_way(Request *request)
 {
-    Ticket *ticket = &request->ticket;
-    if (request->on_io_thread || ticket->gave_way || clock_ns() - ticket->started_ns < LONG_STEP_NS)
-        return;
-    lock();
-    Lane *lane = ticket->holding;
-    if (lane->gave_way < LONG_STEPS_PER_PLACE * lane->width) {
-        ticket->gave_way = true;
-        lane->gave_way++;
-        lane->running--;
-        dispatch();
-    } else {
-        ticket->started_ns = clock_ns();
-    }
-    unlock();
+    (void)request;
 }
 
 bool scheduler_start(void (*notify)(void), Error *err)
@@ -349,10 +354,15 @@ Request *scheduler_collect(int64_t now_ns, int64_t *next_due_ns)
             end_due_waits(lane, now_ns);
         dispatch();
     }
+    if (scheduler.busy && now_ns >= scheduler.next_look_ns) {
+        scheduler.next_look_ns = now_ns + LONG_STEP_NS / 10;
+        overlook_long_steps(now_ns);
+        dispatch();
+    }
     Request *finished = scheduler.finished;
     scheduler.finished = NULL;
     scheduler.has_news = false;
-    *next_due_ns = scheduler.next_due_ns;
+    *next_due_ns = MIN(scheduler.next_due_ns, scheduler.busy ? scheduler.next_look_ns : INT64_MAX);
     unlock();
     return finished;
 }

@@ -10,10 +10,11 @@ struct Lane {
     const char *name; /* for messages: "model 'm'" */
     int width;        /* steps at a time */
     int capacity;     /* steps waiting; past it a request gets a 503 */
+    bool strict;      /* even a step that has run for long keeps its place */
 
     /* The scheduler's own. */
     Request *first, *last;
-    int waiting, running, gave_way;
+    int waiting, running, overlooked;
     Lane *next_busy;
     bool busy;
 };
@@ -33,7 +34,7 @@ void request_park(Request *request, int64_t until_ns, Step step);
  * with arena_defer. A wake that comes before the park is kept. */
 void request_wake(Request *request);
 
-/* For a long step to call now and then: after a while it stops counting against its lane. */
+/* Does nothing: the scheduler notices long steps by itself. */
 void request_give_way(Request *request);
 
 /* The rest is for the transport, which calls it on the I/O thread. */

@@ -34,10 +34,9 @@ typedef struct {
     Step next;
     Lane *lane;       /* where `next` runs; NULL if it is to park first */
     Lane *waiting_in; /* whose list it is on */
-    Lane *holding;    /* whose place the running step has */
-    int64_t wake_ns, started_ns;
+    int64_t wake_ns;
     Request *before, *after;
-    bool woken, gave_way;
+    bool woken;
 } Ticket;
 
 struct Request {

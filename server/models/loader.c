@@ -172,7 +172,6 @@ static void unload_model(const char *name, ModelState state)
     registry_publish(entry, (ServedModels){0}, state);
     if (was_serving)
         log_line(LOG_INFO, "unloaded model '%s'", name);
-    mem_trim();
 }
 
 static const ModelSource *source_named(ModelSources sources, const char *name)

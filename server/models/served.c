@@ -17,6 +17,7 @@ void served_release(ServedModel *served)
         return;
     arena_free(&served->arena);
     mem_free(served);
+    mem_trim();
 }
 
 static void release_served(void *served)

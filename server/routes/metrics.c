@@ -10,7 +10,7 @@
 #include "server/version.h"
 
 /* A scrape must get through when the general lane is full. */
-static Lane scrapes = {"/metrics", 1, 64};
+static Lane scrapes = {"/metrics", 1, 64, .strict = true};
 
 typedef struct {
     const char *labels;

@@ -7,7 +7,7 @@
 #include "server/models/sources.h"
 
 /* Loads go one at a time, and must not take the general lane's places while they wait. */
-static Lane changes = {"model loads", 1, 256};
+static Lane changes = {"model loads", 1, 256, .strict = true};
 
 static json_t *index_entry(const char *name, const char *state, const char *reason)
 {
