@@ -61,6 +61,10 @@ static void copy_tile(char *to, const char *from, MoveAxis down, MoveAxis across
     } else if (element == 4 && transposes(down, across)) {
         move_kernels()->transpose((float *)to, (size_t)down.to, (const float *)from,
                                   (size_t)across.from, across.length, down.length);
+    } else if (element == 4 && across.from == 0 && across.to == 1 && row_bytes >= SHORT_ROW_BYTES) {
+        for (ptrdiff_t i = 0; i < (ptrdiff_t)down.length; i++)
+            move_kernels()->fill((float *)to + i * down.to, (const float *)from + i * down.from,
+                                 across.length);
     } else if (element == 4) {
         copy_elements(to, from, down, across, 4);
     } else if (element == 8) {

@@ -29,6 +29,7 @@ typedef struct MoveKernels {
     /* to[j * to_stride + i] = from[i * from_stride + j], for any elements of four bytes. */
     void (*transpose)(float *to, size_t to_stride, const float *from, size_t from_stride,
                       size_t rows, size_t columns);
+    void (*fill)(float *to, const float *value, size_t count); /* likewise of any four bytes */
 } MoveKernels;
 
 KERNEL_FAMILY(MoveKernels, move_kernels)

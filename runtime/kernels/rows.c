@@ -29,11 +29,10 @@ static void softmax_range(void *context, size_t begin, size_t end)
     size_t length = job->shape.length, inner = job->shape.inner;
     size_t strips = divide_up(inner, job->strip);
     FloatMode saved = cpu_set_flush(true);
-    for (size_t i = begin; i < end; i++) {
-        if (inner == 1) {
-            kernels->softmax_row(job->y + i * length, job->x + i * length, length, job->logarithm);
-            continue;
-        }
+    if (inner == 1)
+        kernels->softmax_rows(job->y + begin * length, job->x + begin * length, end - begin, length,
+                              job->logarithm);
+    for (size_t i = begin; inner > 1 && i < end; i++) {
         size_t column = i % strips * job->strip, at = i / strips * length * inner + column;
         kernels->softmax_columns(job->y + at, job->x + at, length, inner,
                                  size_min(job->strip, inner - column), job->logarithm);
@@ -64,11 +63,10 @@ static void reduce_range(void *context, size_t begin, size_t end)
     const RowKernels *kernels = row_kernels();
     size_t length = job->shape.length, inner = job->shape.inner;
     size_t strips = divide_up(inner, job->strip);
-    for (size_t i = begin; i < end; i++) {
-        if (inner == 1) {
-            job->y[i] = kernels->reduce_row(job->x + i * length, length, job->reduction);
-            continue;
-        }
+    if (inner == 1)
+        kernels->reduce_rows(job->y + begin, job->x + begin * length, end - begin, length,
+                             job->reduction);
+    for (size_t i = begin; inner > 1 && i < end; i++) {
         size_t column = i % strips * job->strip, first = i / strips * inner;
         kernels->reduce_columns(job->y + first + column, job->x + first * length + column, length,
                                 inner, size_min(job->strip, inner - column), job->reduction);

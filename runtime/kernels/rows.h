@@ -36,7 +36,7 @@ void reduce_axis(float *y, const float *x, AxisShape shape, Reduction reduction)
 
 typedef struct RowKernels {
     size_t lanes;
-    void (*softmax_row)(float *y, const float *x, size_t length, bool logarithm);
+    void (*softmax_rows)(float *y, const float *x, size_t rows, size_t length, bool logarithm);
     /* Along the rows of at most `lanes` adjacent columns. */
     void (*softmax_columns)(float *y, const float *x, size_t length, size_t stride, size_t columns,
                             bool logarithm);
@@ -47,7 +47,7 @@ typedef struct RowKernels {
     void (*scale_row)(float *x, size_t length, float factor);
     void (*normalize_rows)(float *y, const float *x, const Normalization *norm, size_t begin,
                            size_t end);
-    float (*reduce_row)(const float *x, size_t length, Reduction reduction);
+    void (*reduce_rows)(float *y, const float *x, size_t rows, size_t length, Reduction reduction);
     /* Along the rows of at most REDUCE_COLUMNS adjacent columns. */
     void (*reduce_columns)(float *y, const float *x, size_t length, size_t stride, size_t columns,
                            Reduction reduction);

@@ -112,7 +112,8 @@ static bool lower_attention(Lowering *l, const Group *group)
     }
     s->result = heads_of(&result, DT_F32, step_writes(l, lower_result(l, 0)));
     head->out_stride = s->result.matrices.row_stride;
-    s->scratch = step_scratch(l, pool_size() * attention_scratch_floats(head) * sizeof(float));
+    s->scratch = step_scratch(l, size_min(pool_size(), s->heads * s->blocks) *
+                                     attention_scratch_floats(head) * sizeof(float));
     return true;
 }
 

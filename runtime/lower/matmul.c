@@ -108,8 +108,8 @@ static void run_task(const Product *p, void *const *operands, size_t task, size_
     gemm_part(&g, row, rows, 0, columns);
 }
 
-/* Where a result is one row or one column and no operand is constant, packing would cost as much
- * as the product, and OpenBLAS reads the matrix where it lies. */
+/* For a result of one row or one column, packing would cost as much as the product. OpenBLAS
+ * reads the matrix where it lies. */
 static void multiply_vector(void *context, size_t matrix, size_t worker)
 {
     (void)worker;
@@ -191,9 +191,10 @@ static Matrices batch_of(const Product *p, const Expr *operand, size_t matrix_fl
     return matrices;
 }
 
-static bool is_gemv(const Product *p)
+/* A constant that is one column would be packed with a whole vector's width of zeros. */
+static bool is_gemv(const Product *p, const Expr *b)
 {
-    if (p->packed || (p->m > 1 && p->factor.n > 1))
+    if (p->factor.n > 1 && (p->m > 1 || is_constant(b)))
         return false;
     size_t elements = p->m * p->factor.n * p->factor.k;
     return elements >= SMALLEST_GEMV && elements <= INT_MAX;
@@ -232,7 +233,9 @@ static bool lower_matmul(Lowering *l, const Group *group)
     p->batch = (Tiling){*shape, row_axis, row_axis};
     p->batch.shape.rank = row_axis;
     size_t packed_floats = gemm_packed_count(k, n);
-    if (is_constant(b))
+    /* The rows of a batch of turned matrices have no one stride. */
+    bool vector = is_gemv(p, b) && (!turns_a || p->m == m);
+    if (is_constant(b) && !vector)
         p->packed = lower_packed(l, b,
                                  &(Packing){pack_factor, unpack_factor, &factor, sizeof factor,
                                             factor.count * packed_floats * sizeof(float)});
@@ -241,8 +244,6 @@ static bool lower_matmul(Lowering *l, const Group *group)
     p->b = batch_of(p, b, p->packed ? packed_floats : k * n);
     divide_work(p);
 
-    /* A batch of turned matrices has no one stride. */
-    bool vector = is_gemv(p) && (!turns_a || p->m == m);
     p->a_is_turned = turns_a && m > 1 && k > 1;
     Buffer *rows = p->a_is_turned && !vector ? transposed_rows(l, a, m, k) : lower_input(l, a);
     Buffer *result = lower_result(l, 0);
@@ -257,7 +258,8 @@ static bool lower_matmul(Lowering *l, const Group *group)
     if (!p->packed)
         p->b.slot = step_reads(l, lower_input(l, b));
     if (!p->packed && !vector)
-        p->scratch = step_scratch(l, pool_size() * gemm_packed_count(k, p->width) * sizeof(float));
+        p->scratch = step_scratch(l, size_min(pool_size(), task_count(p)) *
+                                         gemm_packed_count(k, p->width) * sizeof(float));
     tail_attach(l, p->tail, result);
     return true;
 }

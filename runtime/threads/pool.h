@@ -29,8 +29,9 @@ size_t pool_available(void);
 typedef void (*ParallelTask)(void *context, size_t index, size_t worker);
 
 /* Runs task(context, index, worker) for each index below `count`, with denormals flushed to
- * zero. The caller is worker 0. Each worker starts on a contiguous share, the same one from loop
- * to loop, and then takes what others have left. A nested loop runs inline, as worker 0. */
+ * zero. The caller is worker 0, and no worker's number reaches `count`. Each worker starts on a
+ * contiguous share, the same one from loop to loop, and then takes what others have left. A nested
+ * loop runs inline, as worker 0. */
 void parallel_for(size_t count, ParallelTask task, void *context);
 
 /* The same, with denormals kept. */

@@ -49,7 +49,7 @@ def test_products_of_every_layout(engine, constant):
         outputs.append(g.Tanh(g.Add(g.Add(g.MatMul(left, right), bias), g.input(residual))))
         expected.append(np.tanh(x @ w + bias + residual))
     kernels = checked_kernels(engine, g.build(*outputs), "--threads", 3, expected=expected)
-    assert set(kernels) == {"move", *(["gemm"] if constant else ["gemm-dynamic", "openblas-gemv"])}
+    assert set(kernels) == {"gemm" if constant else "gemm-dynamic", "openblas-gemv", "move"}
 
 
 def test_tails_in_any_order_and_broadcast(engine):

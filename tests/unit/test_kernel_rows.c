@@ -4,8 +4,9 @@
 #include "runtime/threads/pool.h"
 #include "tests/unit/kernel_check.h"
 
-static const AxisShape shapes[] = {{1, 1, 1},    {9, 3, 1}, {7, 16, 1},   {150, 129, 1},
-                                   {2, 9001, 1}, {3, 5, 7}, {2, 300, 37}, {2, 9, 531}};
+static const AxisShape shapes[] = {{1, 1, 1},  {39, 3, 1},    {21, 7, 1},
+                                   {7, 16, 1}, {150, 129, 1}, {2, 9001, 1},
+                                   {3, 5, 7},  {2, 300, 37},  {2, 9, 531}};
 enum { SHAPES = sizeof shapes / sizeof shapes[0] };
 
 /* Some lines along the axis get an infinity or a NaN. */

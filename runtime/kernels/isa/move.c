@@ -43,10 +43,29 @@ static size_t interleave_three(float *to, const float *from, size_t from_stride,
     return j;
 }
 
+/* With so few rows or columns most of a square would be shuffled for nothing. */
+static void transpose_narrow(float *to, size_t to_stride, const float *from, size_t from_stride,
+                             size_t rows, size_t columns)
+{
+    if (rows < columns) {
+        for (size_t i = 0; i < rows; i++)
+            for (size_t j = 0; j < columns; j++)
+                memcpy(to + j * to_stride + i, from + i * from_stride + j, sizeof *to);
+    } else {
+        for (size_t j = 0; j < columns; j++)
+            for (size_t i = 0; i < rows; i++)
+                memcpy(to + j * to_stride + i, from + i * from_stride + j, sizeof *to);
+    }
+}
+
 static void transpose(float *to, size_t to_stride, const float *from, size_t from_stride,
                       size_t rows, size_t columns)
 {
     size_t j = rows == 3 && to_stride == 3 ? interleave_three(to, from, from_stride, columns) : 0;
+    if (j == 0 && size_min(rows, columns) <= VEC_LANES / 4) {
+        transpose_narrow(to, to_stride, from, from_stride, rows, columns);
+        return;
+    }
     for (; j < columns; j += VEC_LANES) {
         for (size_t i = 0; i < rows; i += VEC_LANES) {
             float *y = to + j * to_stride + i;
@@ -60,4 +79,12 @@ static void transpose(float *to, size_t to_stride, const float *from, size_t fro
     }
 }
 
-const MoveKernels ISA_NAME(move_kernels) = {transpose};
+static void fill(float *to, const float *value, size_t count)
+{
+    int32_t bits;
+    memcpy(&bits, value, sizeof bits);
+    for (size_t i = 0; i < count; i += VEC_LANES)
+        vf_store_n(to + i, (vf)((vi){0} | bits), size_min(VEC_LANES, count - i));
+}
+
+const MoveKernels ISA_NAME(move_kernels) = {transpose, fill};

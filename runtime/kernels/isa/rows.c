@@ -1,6 +1,7 @@
 #include "runtime/kernels/rows.h"
 
 #include "runtime/kernels/isa/vec_math.h"
+#include "runtime/kernels/move.h"
 
 /* Sums are gathered in runs this long, so that rounding error grows slowly with the length. */
 enum { CHAINS = 4, ROW_RUN = 256 * VEC_LANES, COLUMN_RUN = 256 };
@@ -102,13 +103,29 @@ VEC_INLINE void rescale(float *y, const float *x, size_t length, float centre, f
                    length - i);
 }
 
-static void softmax_row(float *y, const float *x, size_t length, bool logarithm)
+/* A row that fits in one vector never leaves it. */
+VEC_INLINE void softmax_short_row(float *y, const float *x, size_t length, bool logarithm)
 {
-    float peak = fold_row(FOLD_PEAK, x, length, 0);
-    if (logarithm)
-        rescale(y, x, length, peak, 1, -logf(sum_exponentials(y, x, length, peak, false)));
-    else
-        rescale(y, y, length, 0, 1 / sum_exponentials(y, x, length, peak, true), 0);
+    vf row = vf_select(vi_first(length), vf_load_n(x, length), fold_start(FOLD_PEAK));
+    row -= vf_largest(fold(FOLD_PEAK, fold_start(FOLD_PEAK), row));
+    vf terms = vf_exp_term(row);
+    float sum = vf_sum(terms);
+    vf_store_n(y, logarithm ? row - logf(sum) : terms / sum, length);
+}
+
+static void softmax_rows(float *y, const float *x, size_t rows, size_t length, bool logarithm)
+{
+    for (size_t r = 0; r < rows; r++, x += length, y += length) {
+        if (length <= VEC_LANES) {
+            softmax_short_row(y, x, length, logarithm);
+            continue;
+        }
+        float peak = fold_row(FOLD_PEAK, x, length, 0);
+        if (logarithm)
+            rescale(y, x, length, peak, 1, -logf(sum_exponentials(y, x, length, peak, false)));
+        else
+            rescale(y, y, length, 0, 1 / sum_exponentials(y, x, length, peak, true), 0);
+    }
 }
 
 static void exponentiate(float *x, size_t stride, size_t rows, size_t length, float *peaks,
@@ -210,9 +227,31 @@ VEC_INLINE vf conclude(vf total, size_t length, Reduction reduction)
     return reduction == REDUCTION_MEAN ? total / (float)length : total;
 }
 
-static float reduce_row(const float *x, size_t length, Reduction reduction)
+/* Short rows are folded side by side, one to a lane. */
+VEC_INLINE vf fold_rows(Fold how, const float *x, size_t rows, size_t length)
 {
-    return conclude(vf_set(WITH_FOLD(reduction, fold_row, x, length, 0)), length, reduction)[0];
+    _Alignas(64) float lanes[VEC_LANES][VEC_LANES];
+    if (length > VEC_LANES) {
+        for (size_t r = 0; r < rows; r++)
+            lanes[0][r] = fold_row(how, x + r * length, length, 0);
+        return vf_load_n(lanes[0], rows);
+    }
+    move_kernels()->transpose(lanes[0], VEC_LANES, x, length, rows, length);
+    vf total = vf_load_n(lanes[0], rows);
+    for (size_t i = 1; i < length; i++)
+        total = fold(how, total, vf_load_n(lanes[i], rows));
+    return total;
+}
+
+static void reduce_rows(float *y, const float *x, size_t rows, size_t length, Reduction reduction)
+{
+    for (size_t r = 0; r < rows; r += VEC_LANES) {
+        size_t n = size_min(VEC_LANES, rows - r);
+        vf_store_n(
+            y + r,
+            conclude(WITH_FOLD(reduction, fold_rows, x + r * length, n, length), length, reduction),
+            n);
+    }
 }
 
 VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length, size_t stride,
@@ -247,6 +286,6 @@ static void reduce_columns(float *y, const float *x, size_t length, size_t strid
                    size_min(VEC_LANES, columns - j));
 }
 
-const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_row,   softmax_columns,
+const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_rows,  softmax_columns,
                                           exponentiate, scale_row,     normalize_rows,
-                                          reduce_row,   reduce_columns};
+                                          reduce_rows,  reduce_columns};
