@@ -5,6 +5,7 @@
 VENV ?= $(BUILD)/venv
 PYTHON := $(VENV)/bin/python
 TEST_ENV = INFERD=$(abspath $(BUILD)/inferd) PYTHONPATH=$(CURDIR)/tests
+PYTEST = $(TEST_ENV) $(PYTHON) -m pytest
 
 # A stamp is named after the content of its inputs, so a fresh checkout reinstalls nothing.
 digest_of = $(shell cat $(1) | cksum | cut -d' ' -f1)
@@ -22,7 +23,7 @@ venv: $(VENV_READY)
 test: test-unit test-e2e ## run the unit tests and the tests through the socket
 
 test-e2e: $(BUILD)/inferd $(VENV_READY) ## run the tests through the socket
-	$(TEST_ENV) $(PYTHON) -m pytest tests/e2e -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) tests/e2e -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
 
 LEVELS ?= 0 3
 conformance: $(BUILD)/inferd $(VENV_READY) ## run ONNX's backend cases (CASES=regex, LEVELS='0 3')

@@ -9,7 +9,7 @@ $(DEPLOY_READY): $(VENV_READY)
 
 .PHONY: test-deploy test-image test-bare soak
 test-deploy: $(BUILD)/inferd deb $(DEPLOY_READY) ## test the package, the manifests and replicas behind nginx
-	$(TEST_ENV) $(PYTHON) -m pytest tests/deploy $(PYTEST_ARGS)
+	$(PYTEST) tests/deploy $(PYTEST_ARGS)
 
 test-image: ## build the Dockerfile, run it and call it
 	@tests/deploy/image.sh $(BUILD)/image
