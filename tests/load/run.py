@@ -24,11 +24,13 @@ def report_throughput(quick):
     print("| server | requests/s | p50 ms | p99 ms |\n|---|--:|--:|--:|")
     for name, run in results.items():
         print(f"| {name} | {run['rate']:,.0f} | {run['p50']:.2f} | {run['p99']:.2f} |")
-    rival = max(run["rate"] for name, run in results.items() if name.startswith("FastAPI"))
-    speedup = results["inferd"]["rate"] / rival
-    print(
-        f"\n{speedup:.1f}x FastAPI; target {LEAST_SPEEDUP}x {verdict(speedup >= LEAST_SPEEDUP)}\n"
-    )
+    print()
+    for style in ("usual", "tuned"):
+        rival = max(run["rate"] for name, run in results.items() if style in name)
+        speedup = results["inferd"]["rate"] / rival
+        met = verdict(speedup >= LEAST_SPEEDUP)
+        print(f"{speedup:.1f}x the best {style} FastAPI; target {LEAST_SPEEDUP}x {met}")
+    print()
 
 
 def report_overhead(quick):

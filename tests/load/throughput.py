@@ -16,6 +16,7 @@ CONNECTIONS = 16
 IDLE_CONNECTIONS = 1000
 SCRIPT = """
 wrk.method = "POST"
+wrk.headers["Content-Type"] = "application/json"
 wrk.body = [==[%s]==]
 function done(summary, latency)
     local e = summary.errors
@@ -49,16 +50,8 @@ def fastapi(model, workers):
             process.terminate()
 
 
-def wrk(client, script, seconds):
-    command = [
-        "wrk",
-        "-t1",
-        f"-c{CONNECTIONS}",
-        f"-d{seconds}s",
-        "-s",
-        script,
-        f"{client.url}/infer",
-    ]
+def wrk(url, script, seconds):
+    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", script, url]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stderr)
     assert result["errors"] == 0, result
     return result
@@ -77,14 +70,19 @@ def measure(folder, seconds, rounds=3):
         request = b"POST /infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{"
         for i in range(IDLE_CONNECTIONS):
             stack.enter_context(send(crowded, request if i % 2 else b""))
-        servers = {"inferd": ours, f"inferd, with {IDLE_CONNECTIONS} idle or stalled": crowded}
+        urls = {
+            "inferd": f"{ours.url}/infer",
+            f"inferd, {IDLE_CONNECTIONS:,} more connections idle or stalled": f"{crowded.url}/infer",
+        }
         for workers in sorted({1, cores}):
-            name = f"FastAPI, {workers} worker{'s' * (workers > 1)}"
-            servers[name] = stack.enter_context(fastapi(model, workers))
-        results = {name: [] for name in servers}
+            rival = stack.enter_context(fastapi(model, workers))
+            for style in ("usual", "tuned"):
+                name = f"FastAPI, {style}, {workers} worker{'s' * (workers > 1)}"
+                urls[name] = f"{rival.url}/{style}"
+        results = {name: [] for name in urls}
         for _ in range(rounds):
-            for name, client in servers.items():
-                results[name].append(wrk(client, script, seconds))
-        theirs = client.post("/infer", body)["outputs"]["y"]
+            for name, url in urls.items():
+                results[name].append(wrk(url, script, seconds))
+        theirs = rival.post("/tuned", body)["outputs"]["y"]
         np.testing.assert_allclose(ours.infer(case.inputs)["y"], theirs, rtol=1e-4, atol=1e-4)
     return {name: max(runs, key=lambda run: run["rate"]) for name, runs in results.items()}
