@@ -64,7 +64,7 @@ static bool same_but_for_rows(const Query *a, const Query *b)
             !shape_equal(&first->shape, &shape))
             return false;
     }
-    for (int i = 0; i < a->outputs.count; i++)
+    for (int i = 0; a->outputs.items && i < a->outputs.count; i++)
         if (strcmp(a->outputs.items[i], b->outputs.items[i]) != 0)
             return false;
     return true;

@@ -288,7 +288,7 @@ static char *write_not_finite(char *out, double value)
 /* digits * 10^exponent, for at most ten digits. */
 static char *write_decimal(char *out, uint64_t digits, int exponent)
 {
-    char text[INTEGER_TEXT_MAX];
+    char text[INTEGER_TEXT_MAX] = "";
     int length = (int)(write_unsigned(text, digits) - text), point = length + exponent;
     bool scientific = point < -2 || point > 10;
     int before = scientific ? 1 : point;

@@ -37,15 +37,18 @@ static double time_run(Bench *bench, const Query *query)
     return (double)(clock_ns() - start_ns) / 1e3;
 }
 
+static bool wants_more(int runs, double total_us)
+{
+    if (settings.runs > 0)
+        return runs < settings.runs;
+    return runs < LEAST_RUNS || (total_us < settings.seconds * 1e6 && runs < MAX_RUNS);
+}
+
 static void measure_latency(Bench *bench)
 {
     VEC(double) times = {0};
     double total_us = 0;
-    for (int64_t i = 0;
-         settings.runs ? times.count < settings.runs
-                       : times.count < LEAST_RUNS ||
-                             (total_us < settings.seconds * 1e6 && times.count < MAX_RUNS);
-         i++) {
+    for (int64_t i = 0; times.count == 0 || wants_more(times.count, total_us); i++) {
         double us = time_run(bench, &bench->queries.items[i % bench->queries.count]);
         if (i == 0)
             bench->first_run_us = us;
@@ -97,7 +100,8 @@ static Layers totals_by_kernel(const Bench *bench)
         total->step.flops += layer->step.flops;
         total->us += layer->us;
     }
-    qsort(totals.items, (size_t)totals.count, sizeof(Layer *), slowest_first);
+    if (totals.count > 1)
+        qsort(totals.items, (size_t)totals.count, sizeof(Layer *), slowest_first);
     return totals;
 }
 

@@ -136,9 +136,10 @@ static void read_query(Request *request)
 }
 
 /* All that the headers can decide. */
-static void admit(Request *request)
+static void admit(void *context)
 {
-    Exchange *exchange = (Exchange *)request;
+    Exchange *exchange = context;
+    Request *request = &exchange->request;
     check_framing(exchange);
     exchange->preflight = strcmp(request->method, "OPTIONS") == 0 && access_allowed_origin(request);
     if (exchange->preflight)
@@ -160,14 +161,6 @@ static void admit(Request *request)
     int64_t offset;
     if (header_length && parse_count(header_length, &offset))
         exchange->body.aligned_from = (size_t)offset;
-}
-
-static void admit_or_refuse(Request *request)
-{
-    Exchange *exchange = (Exchange *)request;
-    exchange->refused = true;
-    admit(request);
-    exchange->refused = false;
 }
 
 static void answer_preflight(Request *request)
@@ -280,7 +273,10 @@ static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const 
     request->arena.budget = &request->budget;
     request->budget = (Budget){"one request (--max-run-memory)", SIZE_MAX, ERR_TOO_LARGE};
     choose_id(request);
-    scheduler_run_here(request, admit_or_refuse);
+    JsonScope *outer = json_scope();
+    json_scope_enter(&request->json);
+    exchange->refused = !attempt(admit, exchange, &request->error);
+    json_scope_enter(outer);
 
     /* A reply from this first call closes the connection, so it is only for what cannot wait. */
     bool hopeless = exchange->must_close || exchange->body.expected > drain_limit();

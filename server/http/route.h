@@ -19,8 +19,10 @@ struct Route {
     Step handler;
     RouteStart start;
     Feature feature;
-    bool open;    /* needs no key */
-    bool lenient; /* unknown keys and query parameters are ignored */
+    bool open;         /* needs no key */
+    bool lenient;      /* unknown keys and query parameters are ignored */
+    bool empty_reply;  /* it has no body at all */
+    bool takes_binary; /* tensors may follow the JSON of its body */
 
     /* These make /openapi.json, and `query` and `body` also decide what a request may hold. Each
      * is like "model?:string inputs:{Tensor} outputs?:[string]", where ? marks what is optional.
@@ -29,8 +31,6 @@ struct Route {
     const char *query, *body, *reply;
     const char *reply_type; /* if it is not JSON */
     const char *summary;
-    bool empty_reply;  /* it has no body at all */
-    bool takes_binary; /* tensors may follow the JSON of its body */
 };
 
 typedef struct RouteGroup {

@@ -90,10 +90,11 @@ static int listen_on(const struct addrinfo *address)
 
 struct addrinfo *transport_resolve(Arena *arena)
 {
-    struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM}, *found;
+    struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *found = NULL;
     int status =
         getaddrinfo(settings.host, arena_printf(arena, "%d", (int)settings.port), &hints, &found);
-    require(status == 0, "--host %s: %s", settings.host, gai_strerror(status));
+    require(status == 0 && found, "--host %s: %s", settings.host, gai_strerror(status));
     /* For a name with both kinds of address, more clients can reach the IPv4 one. */
     const struct addrinfo *chosen = found;
     for (const struct addrinfo *other = found; other; other = other->ai_next)

@@ -1,5 +1,6 @@
 """Sources, Triton's layout and config.pbtxt, and reloading."""
 
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -143,6 +144,21 @@ def test_startup_failures(tmp_path):
     ]:
         with pytest.raises(StartupError, match=words):
             Server(*sources)
+
+
+def test_the_port_opens_before_the_models_load(serve, tmp_path):
+    config = add_model(tmp_path, "m", scaler()) / "m" / "config.pbtxt"
+    os.mkfifo(config)
+    with config.open("r+b", buffering=0):  # the load waits for as long as this is open
+        server = serve(tmp_path, wait=False)
+        assert server.get("/v2/health/live") == {"live": True}
+        for path in ("/v2/health/ready", "/v2/models/m/ready"):
+            reply = server.request("GET", path)
+            assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+        assert refused(factor, server).code == "not_ready"
+        assert server.post("/v2/repository/index")[0]["state"] == "LOADING"
+    server.wait_ready()
+    assert factor(server) == ("1", 2)
 
 
 def test_poll_follows_the_repository(serve, tmp_path):

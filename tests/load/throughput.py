@@ -72,7 +72,7 @@ def measure(folder, seconds, rounds=3):
             stack.enter_context(send(crowded, request if i % 2 else b""))
         urls = {
             "inferd": f"{ours.url}/infer",
-            f"inferd, {IDLE_CONNECTIONS:,} more connections idle or stalled": f"{crowded.url}/infer",
+            f"inferd, {IDLE_CONNECTIONS:,} more connections stalled": f"{crowded.url}/infer",
         }
         for workers in sorted({1, cores}):
             rival = stack.enter_context(fastapi(model, workers))
