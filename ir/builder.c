@@ -165,9 +165,15 @@ static Expr *expand(Builder *b, const Expr *call)
     op->expand(&(Expansion){b, op, call->attrs, call->arg_count, args, count, results});
     if (!results[0] && op->eval)
         return NULL;
-    for (int i = 0; i < count; i++)
-        if (!results[i] || results[i]->type.dtype != result_type(call, i)->dtype)
+    for (int i = 0; i < count; i++) {
+        const Type *promised = result_type(call, i);
+        if (!results[i] || results[i]->type.dtype != promised->dtype)
             raise_error(ERR_INTERNAL, "%s expanded to a wrong result %d", op->name, i);
+        /* A composite's type rule may leave checks to its parts, which can be more lenient. */
+        require(shape_compatible(&results[i]->type.shape, &promised->shape),
+                "%s: its inputs do not fit together: output %d has shape %s, expected %s", op->name,
+                i, SHAPE_TEXT(&results[i]->type.shape), SHAPE_TEXT(&promised->shape));
+    }
     return count == 1 ? results[0] : ir_tuple(b, results, count);
 }
 

@@ -32,7 +32,7 @@ typedef struct EvalHost {
 } EvalHost;
 
 /* Results have their type and uncleared data, apart from every argument's, and are not all empty:
- * such a call is skipped. With OP_DYNAMIC they have only a dtype, and eval_result does the rest. */
+ * such a call is skipped. With OP_DYNAMIC they have no data yet, and eval_result does the rest. */
 typedef struct {
     const Op *op;
     const Attrs *attrs;

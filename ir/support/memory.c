@@ -1,12 +1,29 @@
 #include "ir/support/memory.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 enum { HUGE_PAGE = 2 << 20, LARGEST_SMALL_PAGE = 64 << 10 };
+
+enum { MOST_SPARE_MAPPINGS = 16, MOST_SPARE_BYTES = 64 << 20 };
+
+typedef struct {
+    void *start;
+    size_t length;
+} Mapping;
+
+/* The last ones freed, oldest first. The next request likely has tensors of the same sizes, and
+ * faulting those in takes longer than most operators do. */
+static struct {
+    pthread_mutex_t lock;
+    Mapping items[MOST_SPARE_MAPPINGS];
+    int count;
+    size_t bytes;
+} spares = {PTHREAD_MUTEX_INITIALIZER};
 
 static atomic_long allocations_until_failure = -1;
 
@@ -53,8 +70,52 @@ void mem_free(void *memory)
     free(memory);
 }
 
+static Mapping remove_spare(int index)
+{
+    Mapping mapping = spares.items[index];
+    memmove(&spares.items[index], &spares.items[index + 1],
+            (size_t)(--spares.count - index) * sizeof mapping);
+    spares.bytes -= mapping.length;
+    return mapping;
+}
+
+static void unmap_oldest_spare(void)
+{
+    Mapping oldest = remove_spare(0);
+    munmap(oldest.start, oldest.length);
+}
+
+static void *take_spare(size_t length)
+{
+    void *start = NULL;
+    pthread_mutex_lock(&spares.lock);
+    for (int i = spares.count - 1; i >= 0 && !start; i--)
+        if (spares.items[i].length == length)
+            start = remove_spare(i).start;
+    pthread_mutex_unlock(&spares.lock);
+    return start;
+}
+
+static void give_spare(Mapping mapping)
+{
+    if (mapping.length > MOST_SPARE_BYTES / 2) {
+        munmap(mapping.start, mapping.length);
+        return;
+    }
+    pthread_mutex_lock(&spares.lock);
+    while (spares.count == MOST_SPARE_MAPPINGS || spares.bytes + mapping.length > MOST_SPARE_BYTES)
+        unmap_oldest_spare();
+    spares.items[spares.count++] = mapping;
+    spares.bytes += mapping.length;
+    pthread_mutex_unlock(&spares.lock);
+}
+
 void mem_trim(void)
 {
+    pthread_mutex_lock(&spares.lock);
+    while (spares.count)
+        unmap_oldest_spare();
+    pthread_mutex_unlock(&spares.lock);
     malloc_trim(0);
 }
 
@@ -63,9 +124,8 @@ static bool is_mapped(size_t bytes)
     return !CHECKS_ADDRESSES && bytes >= HUGE_PAGE;
 }
 
-static void *map_aligned(size_t bytes)
+static void *map_aligned(size_t length)
 {
-    size_t length = align_up(bytes, LARGEST_SMALL_PAGE);
     char *start =
         mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
@@ -78,29 +138,36 @@ static void *map_aligned(size_t bytes)
     return start + lead;
 }
 
-void *block_alloc(size_t bytes)
+static void *new_block(size_t bytes, bool zeroed)
 {
     const size_t beyond_any_machine = (size_t)1 << 39;
     if (bytes > beyond_any_machine || must_fail())
         return NULL;
-    if (is_mapped(bytes))
-        return map_aligned(bytes);
     void *block;
-    return posix_memalign(&block, TENSOR_ALIGNMENT, MAX(bytes, 1)) == 0 ? block : NULL;
+    if (is_mapped(bytes)) {
+        size_t length = align_up(bytes, LARGEST_SMALL_PAGE);
+        block = zeroed ? NULL : take_spare(length);
+        return block ? block : map_aligned(length);
+    }
+    if (posix_memalign(&block, TENSOR_ALIGNMENT, MAX(bytes, 1)) != 0)
+        return NULL;
+    return zeroed ? memset(block, 0, bytes) : block;
+}
+
+void *block_alloc(size_t bytes)
+{
+    return new_block(bytes, false);
 }
 
 void *block_zeroed(size_t bytes)
 {
-    void *block = block_alloc(bytes);
-    if (block && !is_mapped(bytes))
-        memset(block, 0, bytes);
-    return block;
+    return new_block(bytes, true);
 }
 
 void block_free(void *block, size_t bytes)
 {
     if (block && is_mapped(bytes))
-        munmap(block, align_up(bytes, LARGEST_SMALL_PAGE));
+        give_spare((Mapping){block, align_up(bytes, LARGEST_SMALL_PAGE)});
     else
         free(block);
 }

@@ -26,8 +26,8 @@ void *mem_resize(void *memory, size_t bytes);
 char *mem_strdup(const char *text);
 void mem_free(void *memory);
 
-/* Aligned for tensors. Large blocks are mapped, on huge pages where the kernel allows it, and go
- * back to the system when freed. NULL on failure. */
+/* Aligned for tensors. Large blocks are mapped, on huge pages where the kernel allows it, and all
+ * but the last few go back to the system when freed. NULL on failure. */
 void *block_alloc(size_t bytes);
 void *block_zeroed(size_t bytes);
 void block_free(void *block, size_t bytes);

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from support import ROOT, ApiError, Graph, Server, assert_same, randn, run_inferd
+from support import ROOT, ApiError, Graph, Server, assert_same, node_case, randn, run_inferd
 
 DIGITS = (ROOT / "examples/digits/digits.onnx").read_bytes()
 
@@ -277,3 +277,10 @@ def test_an_index_out_of_range_names_its_node(engine):
             server.infer({"ids": np.int64([0, 5])})
         assert caught.value.status == 400
         assert server.infer(case.inputs)[picked].shape == (2, 3)
+
+
+def test_a_composite_must_give_the_shape_that_it_promised(engine):
+    case = node_case(
+        "CausalConvWithState", randn(1, 2, 6), randn(4, 1, 3), opset=27, annotate=False
+    )
+    assert "do not fit together" in engine.refusal(case)
