@@ -313,11 +313,19 @@ static Expr *sink_shuffle(Layout *layout, Expr *e)
                       &x->type.shape);
 }
 
+/* A large image is averaged line by line first, so that threads can share it as they made it. */
 static Expr *spatial_mean(Builder *b, Expr *x)
 {
-    const int64_t *sizes = x->type.shape.dims + 1;
+    int rank = rank_of(x);
+    const Shape *shape = &x->type.shape;
+    if (rank > MIN_IMAGE_RANK && shape_span(shape, 1, rank - 1) > shape->dims[rank - 1]) {
+        Shape line = *shape;
+        line.dims[1] = 1;
+        x = CALL_WITH(b, AveragePoolChannelsLast,
+                      ATTRS(b, INTS_ATTR("kernel_shape", line.dims + 1, rank - 2)), x);
+    }
     return CALL_WITH(b, AveragePoolChannelsLast,
-                     ATTRS(b, INTS_ATTR("kernel_shape", sizes, rank_of(x) - 2)), x);
+                     ATTRS(b, INTS_ATTR("kernel_shape", x->type.shape.dims + 1, rank - 2)), x);
 }
 
 static bool is_reduction(const Op *op)

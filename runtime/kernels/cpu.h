@@ -1,4 +1,4 @@
-/* The few CPU controls that the thread pool needs. */
+/* The few CPU controls that code outside isa/ needs. */
 #pragma once
 
 #include <stdbool.h>
@@ -73,4 +73,14 @@ static inline FloatMode cpu_set_flush(bool flush)
 static inline void cpu_restore(FloatMode saved)
 {
     cpu_set_flush((saved & FLOAT_MODE_FLUSH) != 0);
+}
+
+/* Also takes the line from any other core's cache. */
+static inline void cpu_prefetch_for_write(const float *address)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
 }

@@ -8,7 +8,7 @@
 
 typedef struct Epilogue {
     const float *scale, *bias;
-    const float *residual; /* must not overlap the output */
+    const float *residual; /* apart from the output, unless the kernel allows it */
     size_t residual_stride;
     bool clamps;
     float low, high;

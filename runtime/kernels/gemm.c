@@ -10,7 +10,6 @@ enum {
     PANEL_FLOATS = 48 * 1024,
     MAX_DEPTH = 1024,
     STREAM_LEAD_BYTES = 4096,
-    SHALLOW = 512,                      /* no instruction set needs to cut this depth */
     A_BLOCK_FLOATS_PER_LANE = 6 * 1024, /* CPUs with wider vectors have larger caches */
     PROGRAM_ROWS = 4 * GEMM_ROWS,
     PARALLEL_MULTIPLIES = 1 << 18,
@@ -125,7 +124,7 @@ static void multiply_area(const Gemm *g, Block area, uintptr_t then)
 {
     /* A single tile uses each weight once, and is fastest reading them in one stream. */
     size_t depth =
-        area.rows <= GEMM_ROWS || g->k <= SHALLOW ? size_max(g->k, 1) : depth_block(g->k);
+        area.rows <= GEMM_ROWS || g->k <= GEMM_SHALLOW ? size_max(g->k, 1) : depth_block(g->k);
     size_t height = area.rows <= PROGRAM_ROWS ? area.rows : row_block(area.rows, depth);
     for (size_t end = area.row + area.rows; area.row < end; area.row += height) {
         area.rows = size_min(height, end - area.row);

@@ -7,7 +7,10 @@
 
 #include "runtime/kernels/epilogue.h"
 
-enum { GEMM_ROWS = 6 };
+enum {
+    GEMM_ROWS = 6,
+    GEMM_SHALLOW = 512, /* up to this k, each output is written once, so C may be the residual */
+};
 
 /* One call of the micro-kernel: up to GEMM_ROWS rows of one panel.
  *

@@ -32,6 +32,7 @@ typedef struct {
     size_t batch, input_line_floats;
     size_t height; /* of a band, in lines of the result */
     size_t kernel_offset, worker_floats;
+    const size_t *scratch_stride;
 } Bands;
 
 typedef struct {
@@ -78,7 +79,7 @@ static void run_stage(const Bands *bands, const BandStage *stage, const Epilogue
         Conv conv = stage->conv;
         conv.batch = 1;
         conv.axes[bands->axis] = down;
-        conv_run(&conv, &(ConvRun){x, stage->packed, y, epilogue, out.row, scratch, 1});
+        conv_run(&conv, &(ConvRun){x, stage->packed, y, epilogue, out.row, scratch});
         return;
     }
     if (stage->kind == STAGE_POOLING) {
@@ -150,7 +151,8 @@ static void band_task(void *context, size_t index, size_t worker)
         size_t image = next / lines, line = next % lines, left = size_min(end - next, lines - line);
         Descent d = {bands, job->operands[OPERAND_X],
                      (float *)job->operands[OPERAND_Y] + image * lines * line_floats(last),
-                     (float *)job->operands[OPERAND_SCRATCH] + worker * bands->worker_floats};
+                     (float *)job->operands[OPERAND_SCRATCH] +
+                         worker * *bands->scratch_stride / sizeof(float)};
         if (d.x)
             d.x += image * bands->stages[0].down.input * bands->input_line_floats;
         BoundTail bound[MAX_BAND_STAGES];
@@ -193,7 +195,7 @@ static void plan_bands(Bands *bands)
             height += step;
     for (int i = 0; i < bands->count; i++)
         if (bands->stages[i].kind == STAGE_CONV)
-            kernel_bytes = size_max(kernel_bytes, conv_scratch_bytes(&bands->stages[i].conv, 1));
+            kernel_bytes = size_max(kernel_bytes, conv_scratch_bytes(&bands->stages[i].conv));
     bands->height = height;
     bands->kernel_offset = lay_out(bands, height);
     bands->worker_floats = bands->kernel_offset + kernel_bytes / sizeof(float);
@@ -280,7 +282,7 @@ bool lower_bands(Lowering *l, const Group *chain)
     lower_step(l, "conv_bands", bands_step, bands, flops);
     step_reads(l, e ? lower_input(l, e) : NULL);
     step_writes(l, result);
-    step_scratch(l, pool_size() * bands->worker_floats * sizeof(float));
+    step_workspace(l, bands->worker_floats * sizeof(float), &bands->scratch_stride);
     for (int i = 0; i < bands->count; i++)
         tail_attach(l, bands->stages[i].tail, result);
     return true;

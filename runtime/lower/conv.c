@@ -2,7 +2,6 @@
 #include "runtime/kernels/conv/conv.h"
 
 #include "runtime/lower/images.h"
-#include "runtime/threads/pool.h"
 
 enum { WINOGRAD_LEVEL = 3 };
 enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH, OPERAND_WEIGHTS, OPERAND_PACKED };
@@ -11,7 +10,7 @@ typedef struct {
     Conv conv;
     const float *packed; /* NULL if the weights come with each run */
     const Tail *tail;    /* or NULL */
-    size_t workers;
+    const size_t *scratch_stride;
     const Upcoming *upcoming;
 } ConvParams;
 
@@ -24,7 +23,7 @@ static void conv_step(const void *params, void *const *operands)
                    .y = operands[OPERAND_Y],
                    .epilogue = p->tail ? tail_bind(p->tail, operands, 0, &bound) : NULL,
                    .scratch = operands[OPERAND_SCRATCH],
-                   .workers = p->workers,
+                   .scratch_stride = *p->scratch_stride,
                    .upcoming = p->upcoming->data,
                    .upcoming_bytes = p->upcoming->bytes};
     if (!run.packed) {
@@ -91,7 +90,7 @@ static bool lower_conv(Lowering *l, const Group *group)
     }
     ConvParams *p = ARENA_NEW(lower_arena(l), ConvParams, 1);
     *p = (ConvParams){conv_of_call(call, lower_opt_level(l) >= WINOGRAD_LEVEL), NULL,
-                      is_last ? tail : NULL, pool_size()};
+                      is_last ? tail : NULL};
     if (is_constant(weights))
         p->packed = lower_conv_weights(l, call, &p->conv);
     p->upcoming = lower_upcoming(l);
@@ -100,7 +99,7 @@ static bool lower_conv(Lowering *l, const Group *group)
     lower_step(l, conv_method_name(p->conv.method), conv_step, p, conv_flops(&p->conv));
     step_reads(l, x);
     step_writes(l, y);
-    step_scratch(l, conv_scratch_bytes(&p->conv, p->workers));
+    step_workspace(l, conv_scratch_bytes(&p->conv), &p->scratch_stride);
     if (!p->packed) {
         ConvFilter filter = conv_filter(&p->conv);
         step_reads(l, lower_input(l, weights));
@@ -108,6 +107,8 @@ static bool lower_conv(Lowering *l, const Group *group)
     }
     if (p->tail)
         tail_attach(l, tail, y);
+    if (p->tail && conv_may_overwrite_residual(&p->conv))
+        tail_may_overwrite_residual(l, tail, y);
     image_finish(l, call, y, tail);
     return true;
 }

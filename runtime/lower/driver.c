@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/lower/memory_plan.h"
+#include "runtime/threads/pool.h"
 
 extern const LoweringRule *const first_lowering[] __asm__("__start_inferd_lowerings");
 extern const LoweringRule *const past_last_lowering[] __asm__("__stop_inferd_lowerings");
@@ -15,6 +16,8 @@ struct Lowering {
     Arena *peeked;  /* until the rule returns */
     Schedule *schedule;
     Upcoming *upcoming;
+    Buffer *workspace;
+    size_t *workspace_stride;
     Map buffers;               /* from an expression to an array with one for each result */
     const Expr *current;       /* whose results are being made */
     Buffer **results;          /* of `current`; NULL until asked for */
@@ -162,6 +165,19 @@ int step_writes(Lowering *l, Buffer *buffer)
 int step_scratch(Lowering *l, size_t bytes)
 {
     return step_writes(l, lower_temporary(l, bytes));
+}
+
+int step_workspace(Lowering *l, size_t bytes, const size_t **stride)
+{
+    enum { PAGE = 4096 }; /* which hardware prefetchers stay within */
+    if (!l->workspace) {
+        l->workspace = lower_temporary(l, 0);
+        l->workspace_stride = ARENA_NEW(l->b->arena, size_t, 1);
+    }
+    *l->workspace_stride = MAX(*l->workspace_stride, align_up(bytes, PAGE));
+    l->workspace->bytes = *l->workspace_stride * pool_size();
+    *stride = l->workspace_stride;
+    return step_writes(l, l->workspace);
 }
 
 void step_may_overwrite(Lowering *l, Buffer *input, Buffer *result)

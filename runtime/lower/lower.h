@@ -79,6 +79,10 @@ int step_reads(Lowering *l, Buffer *buffer);
 int step_writes(Lowering *l, Buffer *buffer);
 int step_scratch(Lowering *l, size_t bytes);
 
+/* Scratch of `bytes` for each worker, at the same place in every step that asks for it, so that
+ * it never moves between cores' caches. **stride, in bytes, is right once the plan is made. */
+int step_workspace(Lowering *l, size_t bytes, const size_t **stride);
+
 /* The newest step works if `result` is `input`, which the planner grants when nothing else needs
  * the input any more. Both are already its operands. */
 void step_may_overwrite(Lowering *l, Buffer *input, Buffer *result);

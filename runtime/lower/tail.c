@@ -224,6 +224,12 @@ void tail_attach(Lowering *l, Tail *tail, Buffer *result)
     }
 }
 
+void tail_may_overwrite_residual(Lowering *l, const Tail *tail, Buffer *result)
+{
+    if (tail->residual && !tail->rest)
+        step_may_overwrite(l, lower_input(l, tail->residual->expr), result);
+}
+
 static bool lower_elementwise(Lowering *l, const Group *group)
 {
     Tail *tail = ARENA_NEW(lower_arena(l), Tail, 1);

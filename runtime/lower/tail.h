@@ -29,6 +29,9 @@ bool tail_needs_own_step(const Tail *tail); /* see tail_attach */
  * addressed by row and column, it appends a step that finishes `result` in place. */
 void tail_attach(Lowering *l, Tail *tail, Buffer *result);
 
+/* After tail_attach, for a step that writes each result once, having read its residual. */
+void tail_may_overwrite_residual(Lowering *l, const Tail *tail, Buffer *result);
+
 typedef struct {
     Epilogue epilogue;
     Operand operands[PROGRAM_MAX_OPERANDS];

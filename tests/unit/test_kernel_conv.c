@@ -65,10 +65,17 @@ static double finished(const Epilogue *e, double sum, size_t row, size_t column)
     return sum;
 }
 
-static float *convolved(const Conv *conv, ConvRun run, size_t count)
+static float *convolved(const Conv *conv, ConvRun run, size_t count, size_t workers)
 {
     run.y = guarded_floats(count);
-    run.scratch = guarded_floats(conv_scratch_bytes(conv, run.workers) / sizeof(float));
+    size_t bytes = conv_scratch_bytes(conv);
+    run.scratch = guarded_floats(workers * bytes / sizeof(float));
+    run.scratch_stride = workers > 1 ? bytes : 0;
+    Epilogue in_place = *run.epilogue;
+    if (workers > 1 && in_place.residual && conv_may_overwrite_residual(conv)) {
+        in_place.residual = memcpy(run.y, in_place.residual, count * sizeof(float));
+        run.epilogue = &in_place;
+    }
     conv_run(conv, &run);
     return run.y;
 }
@@ -98,10 +105,9 @@ static void check(const Conv *conv)
                   .high = 3,
                   .program = random_below(3) ? NULL : &subtract,
                   .operands = &(Operand){extra, channels, 1}};
-    ConvRun run = {x, packed, .epilogue = &e, .workers = 1};
-    float *alone = convolved(conv, run, count);
-    run.workers = pool_size();
-    float *shared = convolved(conv, run, count);
+    ConvRun run = {x, packed, .epilogue = &e};
+    float *alone = convolved(conv, run, count, 1);
+    float *shared = convolved(conv, run, count, pool_size());
     assert_memory_equal(alone, shared, count * sizeof(float));
 
     double *sums = guarded_bytes(channels * sizeof *sums);

@@ -7,7 +7,7 @@ enum { PARALLEL_MULTIPLIES = 1 << 14 };
 
 size_t phase_workers(const Phase *p, double multiplies)
 {
-    return multiplies < PARALLEL_MULTIPLIES ? 1 : size_min(p->run.workers, pool_available());
+    return multiplies < PARALLEL_MULTIPLIES || !p->run.scratch_stride ? 1 : pool_available();
 }
 
 void phase_for(size_t workers, size_t count, ParallelTask task, void *context)
@@ -25,6 +25,11 @@ void phase_for(size_t workers, size_t count, ParallelTask task, void *context)
 static size_t phases_along(const Conv *conv, int axis)
 {
     return conv->transposed ? size_min(conv->axes[axis].stride, conv->axes[axis].output) : 1;
+}
+
+static size_t phase_count(const Conv *conv)
+{
+    return phases_along(conv, 0) * phases_along(conv, 1) * phases_along(conv, 2);
 }
 
 /* Turns a transposed axis into the ordinary one that gives outputs first, first + stride and so
@@ -84,9 +89,9 @@ static Phase transposed_phase(const Conv *conv, const ConvRun *run, size_t index
 }
 
 /* For sizing and costing: no phase has more taps or outputs than this one. */
-static Phase largest_phase(const Conv *conv, size_t workers)
+static Phase largest_phase(const Conv *conv)
 {
-    Phase p = whole_phase(conv, &(ConvRun){.workers = workers});
+    Phase p = whole_phase(conv, &(ConvRun){0});
     ConvFilter filter = conv_filter(conv);
     for (int i = 0; conv->transposed && i < SLIDE_AXES; i++) {
         p.axes[i].pad = 0;
@@ -121,7 +126,7 @@ ConvMethod conv_choose(const Conv *conv, bool allow_winograd)
 {
     if (depthwise_suits(conv))
         return CONV_DEPTHWISE;
-    Phase p = largest_phase(conv, 1);
+    Phase p = largest_phase(conv);
     size_t vectors = divide_up(p.out_channels, gemm_kernels()->lanes);
     double least = (double)phase_pixels(&p) *
                    (double)(SLIDE_PRODUCT(p.axes, taps) * p.groups * p.in_channels * vectors);
@@ -156,13 +161,22 @@ double conv_flops(const Conv *conv)
     return 2.0 * (double)(conv->batch * pixels) * (double)weights;
 }
 
-size_t conv_scratch_bytes(const Conv *conv, size_t workers)
+bool conv_may_overwrite_residual(const Conv *conv)
 {
-    Phase p = largest_phase(conv, workers);
+    if (phase_count(conv) > 1)
+        return false;
+    Phase p = largest_phase(conv);
+    return conv->method >= CONV_WINOGRAD_2 ||
+           (conv->method == CONV_DIRECT && direct_writes_once(&p));
+}
+
+size_t conv_scratch_bytes(const Conv *conv)
+{
+    Phase p = largest_phase(conv);
     if (conv->method == CONV_DIRECT)
         return direct_scratch_bytes(&p);
     if (conv->method == CONV_DEPTHWISE)
-        return 0;
+        return 64;
     if (conv->method == CONV_THIN)
         return thin_scratch_bytes(&p);
     return winograd_scratch_bytes(&p, winograd_size(conv->method));
@@ -196,7 +210,7 @@ void conv_run(const Conv *conv, const ConvRun *run)
         return;
     }
     /* Residuals and programs take rows that are adjacent, so they wait for the last phase. */
-    size_t phases = phases_along(conv, 0) * phases_along(conv, 1) * phases_along(conv, 2);
+    size_t phases = phase_count(conv);
     bool waits = phases > 1 && run->epilogue && (run->epilogue->residual || run->epilogue->program);
     for (size_t i = 0; i < phases; i++) {
         Phase p = transposed_phase(conv, run, i);
@@ -204,7 +218,7 @@ void conv_run(const Conv *conv, const ConvRun *run)
             p.run.epilogue = NULL;
         run_phase(&p, conv->method);
     }
-    if (waits && run->workers == 1)
+    if (waits && !run->scratch_stride)
         finish_pixels(&whole, 0, phase_pixels(&whole));
     else if (waits)
         parallel_ranges(phase_pixels(&whole), conv->groups * conv->out_channels, finish_pixels,

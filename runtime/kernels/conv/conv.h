@@ -48,11 +48,14 @@ typedef struct ConvRun {
     float *y;
     const Epilogue *epilogue; /* or NULL */
     size_t epilogue_row;      /* of y's first pixel */
-    void *scratch;            /* 64-byte aligned */
-    size_t workers;           /* pool_size(), or 1 to stay on this thread */
+    void *scratch;            /* for the first worker; 64-byte aligned */
+    size_t scratch_stride;    /* bytes to that of the next, or 0 to stay on this thread */
     const void *upcoming;     /* the weights to prefetch at the end, or NULL */
     size_t upcoming_bytes;
 } ConvRun;
 
-size_t conv_scratch_bytes(const Conv *conv, size_t workers);
+/* Whether y may be the epilogue's residual. */
+bool conv_may_overwrite_residual(const Conv *conv);
+
+size_t conv_scratch_bytes(const Conv *conv); /* for each worker; never 0 */
 void conv_run(const Conv *conv, const ConvRun *run);

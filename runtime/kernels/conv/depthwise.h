@@ -17,12 +17,13 @@ typedef struct DepthwiseLine {
 typedef struct DepthwiseArea {
     DepthwiseLine lines[DEPTHWISE_LINES];
     size_t line_count;
+    size_t channels;
     size_t x_step;      /* floats between the lines under a window */
     size_t line_pixels; /* between lines of outputs */
     size_t group_width; /* a power of two */
     Slide across;
     size_t first;             /* output of each line */
-    Block first_line;         /* pixels by all channels */
+    Block first_line;         /* whole groups of channels */
     const Epilogue *epilogue; /* or NULL */
 } DepthwiseArea;
 

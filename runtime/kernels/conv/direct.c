@@ -32,7 +32,8 @@ typedef struct Tiles {
     Block out[BLOCK_TILES];
     const float **table;   /* [tile][tap][GEMM_ROWS] */
     const float **shifted; /* one tile's part of it, moved on to other channels */
-    float *padded;         /* free space for lines */
+    const float *zeros;
+    float *padded; /* free space for lines */
 } Tiles;
 
 /* One panel of the packed weights: [tap][in channel][width]. */
@@ -81,6 +82,13 @@ static bool is_product(const Phase *p)
            slide_is_identity(&p->axes[1]) && slide_is_identity(&p->axes[2]);
 }
 
+/* No partial sums pass through the output. */
+bool direct_writes_once(const Phase *p)
+{
+    size_t depth = SLIDE_PRODUCT(p->axes, taps) * p->in_channels;
+    return depth <= size_min(GEMM_SHALLOW, PANEL_FLOATS / gemm_kernels()->panel);
+}
+
 /* Sizes only grow with the taps, so the largest phase's scratch memory serves the others. */
 static void size_scratch(Direct *d)
 {
@@ -99,7 +107,7 @@ size_t direct_scratch_bytes(const Phase *p)
 {
     Direct d = direct_layout(p);
     size_scratch(&d);
-    return d.zero_bytes + p->run.workers * d.worker_bytes;
+    return d.zero_bytes + d.worker_bytes;
 }
 
 static const float *padded_line(const Direct *d, Tiles *tiles, const float *line, size_t output)
@@ -119,7 +127,7 @@ static const float **point_along(const Direct *d, Tiles *tiles, const float **en
                                  const float *line, size_t output, size_t count)
 {
     const Slide s = d->p->axes[SLIDE_WIDTH];
-    const float *zeros = d->p->run.scratch;
+    const float *zeros = tiles->zeros;
     size_t channels = d->p->groups * d->p->in_channels;
     size_t taps = d->by_lines ? 1 : s.taps, reach = s.taps - taps;
     size_t limit = line && s.input > reach ? s.input - reach : 0;
@@ -273,8 +281,10 @@ static void direct_task(void *context, size_t index, size_t worker)
     size_t left = size_min(d->task_pixels, phase_pixels(p) - first);
     size_t first_panel = index % d->across * d->task_panels;
     size_t end_panel = size_min(first_panel + d->task_panels, panel_count(p));
-    char *scratch = (char *)p->run.scratch + d->zero_bytes + worker * d->worker_bytes;
+    char *scratch = phase_scratch(p, worker);
     Tiles tiles;
+    tiles.zeros = memset(scratch, 0, d->zero_bytes);
+    scratch += d->zero_bytes;
     tiles.shifted = (const float **)scratch;
     tiles.table = (const float **)(scratch + d->table_bytes);
     for (Pixel next = output_pixel(p->axes, first); left > 0;) {
@@ -301,7 +311,7 @@ static void run_product(const Phase *p)
               .epilogue_row = p->run.epilogue_row,
               .upcoming = p->run.upcoming,
               .upcoming_bytes = p->run.upcoming_bytes};
-    if (p->run.workers > 1) {
+    if (p->run.scratch_stride) {
         gemm(&g);
         return;
     }
@@ -318,7 +328,6 @@ void direct_run(const Phase *p)
     }
     Direct d = direct_layout(p);
     size_scratch(&d);
-    memset(p->run.scratch, 0, d.zero_bytes);
     size_t pixels = phase_pixels(p), panels = panel_count(p);
     size_t vectors = p->groups * divide_up(p->out_channels, gemm_kernels()->lanes);
     size_t workers = phase_workers(p, (double)pixels * (double)(d.taps * d.depth * vectors));

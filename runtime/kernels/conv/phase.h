@@ -34,6 +34,11 @@ static inline Block phase_outputs(const Phase *p, const Pixel *first, size_t cou
                    .columns = channels};
 }
 
+static inline void *phase_scratch(const Phase *p, size_t worker)
+{
+    return (char *)p->run.scratch + worker * p->run.scratch_stride;
+}
+
 /* How many workers to divide this many vector multiplications among. */
 size_t phase_workers(const Phase *p, double multiplies);
 void phase_for(size_t workers, size_t count, ParallelTask task, void *context);
@@ -46,6 +51,7 @@ typedef struct TapClass {
 
 TapClass conv_tap_class(const ConvFilter *filter, const size_t lowest[SLIDE_AXES]);
 
+bool direct_writes_once(const Phase *p);
 size_t direct_scratch_bytes(const Phase *p);
 void direct_run(const Phase *p);
 

@@ -5,7 +5,7 @@
 
 #include "runtime/threads/pool.h"
 
-enum { PARALLEL_FLOATS = 1 << 16, TASKS_PER_WORKER = 4, SHARED_CHANNELS = 16 /* a cache line */ };
+enum { PARALLEL_FLOATS = 1 << 15, TASKS_PER_WORKER = 4, SHARED_CHANNELS = 16 /* a cache line */ };
 
 typedef struct PoolingJob {
     const Pooling *pooling;

@@ -14,7 +14,7 @@ typedef struct Thin {
     size_t columns;       /* of the products: [tap][channel] */
     size_t height, width; /* of the outputs that a task takes */
     size_t down, across;
-    size_t line_floats, worker_floats;
+    size_t line_floats, area_pixels;
 } Thin;
 
 static size_t reach(const Slide *s)
@@ -32,18 +32,15 @@ static Thin thin_layout(const Phase *p)
     t.down = divide_up(down->output, t.height);
     t.across = divide_up(across->output, t.width);
     t.line_floats = size_min(t.width + reach(across), across->input) * t.columns;
-    t.worker_floats = round_up(lines * t.line_floats + QUAD, 16);
+    t.area_pixels = lines * size_min(t.width + reach(across), across->input);
     return t;
 }
 
 double thin_cost(const Phase *p)
 {
     Thin t = thin_layout(p);
-    if (t.columns == 0)
-        return 0;
     double images = (double)(p->batch * p->axes[SLIDE_DEPTH].output);
-    double products =
-        images * (double)(t.down * t.across) * (double)t.worker_floats / (double)t.columns;
+    double products = images * (double)(t.down * t.across) * (double)t.area_pixels;
     size_t sums = SLIDE_PRODUCT(p->axes, taps) * divide_up(p->out_channels, QUAD);
     return products * (double)(p->in_channels * divide_up(t.columns, gemm_kernels()->lanes)) +
            (double)phase_pixels(p) * (double)(4 * sums + 20);
@@ -55,7 +52,7 @@ size_t thin_scratch_bytes(const Phase *p)
     const Slide *down = &p->axes[SLIDE_HEIGHT], *across = &p->axes[SLIDE_WIDTH];
     size_t lines = size_min(AREA_HEIGHT + reach(down), down->input);
     size_t margin = lines * size_min(reach(across) + 1, across->input) * thin_layout(p).columns;
-    return p->run.workers * round_up(AREA_FLOATS + margin + QUAD, 16) * sizeof(float);
+    return round_up(AREA_FLOATS + margin + QUAD, 16) * sizeof(float);
 }
 
 /* The inputs under `count` outputs, as if they were one window. */
@@ -103,7 +100,7 @@ static void thin_task(void *context, size_t index, size_t worker)
     size_t width = size_min(t->width, across->output - left);
     Pixel first = {plane / depth, {plane % depth, top, left}};
     TapRange rows = inputs_under(down, top, height), columns = inputs_under(across, left, width);
-    float *products = (float *)p->run.scratch + worker * t->worker_floats;
+    float *products = phase_scratch(p, worker);
     for (size_t i = 0; i < rows.count && columns.count * t->columns > 0; i++) {
         size_t pixel = input_line(p->axes, first.image, plane % depth, rows.input + i);
         Gemm g = {.m = columns.count,

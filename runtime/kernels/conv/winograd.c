@@ -3,13 +3,14 @@
 #include "runtime/kernels/conv/winograd.h"
 
 #include "runtime/kernels/conv/phase.h"
+#include "runtime/kernels/cpu.h"
 
 enum {
     BLOCK_FLOATS_PER_LANE = 10000, /* of transformed inputs; wider vectors come with more cache */
     MIN_TILES = 16,                /* in a block, as each block transforms all the weights */
     MAX_TILES = 36,
     PROGRAM_PIXELS = 24,
-    SKEW = 16, /* floats, which keep strides off multiples of the cache's way size */
+    CACHE_LINE_FLOATS = 16,
 };
 
 typedef struct Winograd {
@@ -19,7 +20,7 @@ typedef struct Winograd {
     size_t down, across, tiles;
     size_t block_packs;
     size_t strip, group_strips; /* of output channels */
-    size_t point_step, pack_step, pack_products, worker_floats;
+    size_t pack_step, pack_products, worker_floats;
     size_t blocks, parts; /* of the tiles and of the output channels, one task for each pair */
 } Winograd;
 
@@ -39,8 +40,7 @@ static Winograd winograd_layout(const Phase *p, size_t size)
     w.tiles = p->batch * p->axes[SLIDE_DEPTH].output * w.down * w.across;
     w.strip = WINOGRAD_VECTORS * w.lanes;
     w.group_strips = divide_up(p->out_channels, w.strip);
-    w.point_step = channels * w.pack_tiles + SKEW;
-    w.pack_step = side * side * w.point_step;
+    w.pack_step = side * side * channels * w.pack_tiles;
     w.block_packs =
         size_min(BLOCK_FLOATS_PER_LANE * w.lanes / w.pack_step, MAX_TILES / w.pack_tiles);
     w.block_packs = size_min(size_max(w.block_packs, divide_up(MIN_TILES, w.pack_tiles)),
@@ -65,7 +65,7 @@ double winograd_cost(const Phase *p, size_t size)
 
 size_t winograd_scratch_bytes(const Phase *p, size_t size)
 {
-    return p->run.workers * winograd_layout(p, size).worker_floats * sizeof(float);
+    return winograd_layout(p, size).worker_floats * sizeof(float);
 }
 
 /* Transforms one tile's inputs, and returns where its outputs go. */
@@ -87,7 +87,7 @@ static WinogradOutputs take_tile(const Winograd *w, size_t tile, float *inputs)
                            .rows = rows.count,
                            .left = columns.first,
                            .columns = columns.count};
-    w->steps->input(&patch, inputs, w->point_step);
+    w->steps->input(&patch, inputs);
     return (WinogradOutputs){phase_outputs(p, &corner, size_min(w->size, across.output - left)),
                              size_min(w->size, down.output - top), across.output, p->run.epilogue};
 }
@@ -102,12 +102,28 @@ static void run_program(const WinogradOutputs *outputs)
     }
 }
 
+/* A strip of a tile is too scattered for the hardware to foresee. */
+static void prefetch_outputs(const WinogradOutputs *tile, size_t column, size_t columns)
+{
+    const Block *line = &tile->first_line;
+    const Epilogue *e = tile->epilogue;
+    for (size_t i = 0; i < tile->lines; i++)
+        for (size_t j = 0, pixel = i * tile->line_pixels; j < line->rows; j++, pixel++)
+            for (size_t c = column; c < column + columns; c += CACHE_LINE_FLOATS) {
+                cpu_prefetch_for_write(line->data + pixel * line->stride + c);
+                if (e && e->residual)
+                    __builtin_prefetch(e->residual + (line->row + pixel) * e->residual_stride + c);
+            }
+}
+
 /* Turns the products of a strip of channels into outputs. Adjacent tiles share a program's run. */
 static void finish_strip(const Winograd *w, const Tile *tiles, size_t count, size_t column,
                          size_t columns)
 {
     WinogradOutputs pending = {0};
     for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count)
+            prefetch_outputs(&tiles[i + 1].outputs, column, columns);
         WinogradOutputs tile = tiles[i].outputs;
         tile.first_line.data += column;
         tile.first_line.column = column;
@@ -133,7 +149,7 @@ static void winograd_task(void *context, size_t index, size_t worker)
     const Phase *p = w->p;
     size_t block = index / w->parts, part = index % w->parts;
     size_t first = block * w->tiles / w->blocks;
-    float *inputs = (float *)p->run.scratch + worker * w->worker_floats;
+    float *inputs = phase_scratch(p, worker);
     float *products = inputs + w->block_packs * w->pack_step;
     size_t count = (block + 1) * w->tiles / w->blocks - first,
            packs = divide_up(count, w->pack_tiles);
@@ -149,8 +165,8 @@ static void winograd_task(void *context, size_t index, size_t worker)
         size_t group = strip / w->group_strips, column = strip % w->group_strips * w->strip;
         WinogradProduct product = {.weights = p->run.packed + strip * p->in_channels * 9 * w->strip,
                                    .channels = p->in_channels,
-                                   .inputs = inputs + group * p->in_channels * w->pack_tiles,
-                                   .point_step = w->point_step,
+                                   .inputs = inputs + group * (w->pack_step / p->groups),
+                                   .pack_step = w->pack_step,
                                    .tiles = count,
                                    .packs = packs,
                                    .products = products};

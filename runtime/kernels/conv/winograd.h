@@ -5,7 +5,7 @@
  * more than the transform. So the product transforms them as it goes, a row of points and a few
  * channels at a time, into L1. That is why it has a kernel of its own, narrower than a GemmTile.
  *
- * Tiles go in packs. A pack's transformed inputs are [point][vector of channels][tile][lane], and
+ * Tiles go in packs. A pack's transformed inputs are [vector of channels][point][tile][lane], and
  * its products for one strip of output channels are [point][tile][channel]. */
 #pragma once
 
@@ -25,7 +25,7 @@ typedef struct WinogradProduct {
     const float *weights; /* [channel][tap][strip]; what follows them is prefetched */
     size_t channels;
     const float *inputs;
-    size_t point_step;
+    size_t pack_step;
     size_t tiles, packs;
     float *products;
 } WinogradProduct;
@@ -38,7 +38,7 @@ typedef struct WinogradOutputs {
 } WinogradOutputs;
 
 typedef struct WinogradSteps {
-    void (*input)(const WinogradPatch *patch, float *inputs, size_t point_step);
+    void (*input)(const WinogradPatch *patch, float *inputs);
     void (*multiply)(const WinogradProduct *product);
     void (*output)(const float *products, const WinogradOutputs *outputs);
 } WinogradSteps;

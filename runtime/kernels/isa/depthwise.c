@@ -11,7 +11,7 @@
 VEC_INLINE Block line_of(const DepthwiseArea *area, const Block *first_line, size_t line)
 {
     Block out = *first_line;
-    out.data += line * area->line_pixels * out.columns;
+    out.data += line * area->line_pixels * area->channels;
     out.row += line * area->line_pixels;
     return out;
 }
@@ -21,14 +21,14 @@ VEC_INLINE void slide_over(const DepthwiseArea *area, const Epilogue *epilogue, 
                            ptrdiff_t start, size_t taps, size_t stride, size_t pixels)
 {
     const Block first_line = *block;
-    const size_t channels = first_line.columns, span = (pixels - 1) * stride + taps;
+    const size_t channels = area->channels, span = (pixels - 1) * stride + taps;
     const size_t x_step = area->x_step;
     unsigned inside = 0;
     for (size_t i = 0; i < span; i++)
         inside |= (unsigned)((size_t)start + i < area->across.input) << i;
     const size_t first = start > 0 && inside ? (size_t)start * channels : 0;
-    for (size_t next = 0; next < channels; next += VEC_LANES) {
-        size_t channel = size_min(next, channels - VEC_LANES); /* the last may overlap */
+    for (size_t next = 0; next < first_line.columns; next += VEC_LANES) {
+        size_t channel = size_min(next, first_line.columns - VEC_LANES); /* the last may overlap */
         for (size_t index = 0; index < area->line_count; index++) {
             const DepthwiseLine line = area->lines[index];
             const float *w = line.weights + channel;
@@ -77,9 +77,9 @@ VEC_INLINE void tap_by_tap(const DepthwiseArea *area, const Epilogue *epilogue, 
 {
     const Block first_line = *block;
     const Slide s = area->across;
-    const size_t channels = first_line.columns;
-    for (size_t channel = 0; channel < channels; channel += VEC_LANES) {
-        size_t n = size_min(VEC_LANES, channels - channel);
+    const size_t channels = area->channels;
+    for (size_t channel = 0; channel < first_line.columns; channel += VEC_LANES) {
+        size_t n = size_min(VEC_LANES, first_line.columns - channel);
         for (size_t index = 0; index < area->line_count; index++) {
             const DepthwiseLine line = area->lines[index];
             const float *w = line.weights + channel;

@@ -72,10 +72,10 @@ VEC_INLINE void gather_outputs(const vf *m, vf *y, size_t size)
 }
 
 VEC_INLINE void input_vector(const WinogradPatch *p, size_t channel, size_t n, bool whole,
-                             float *inputs, size_t point_step, size_t size)
+                             float *inputs, size_t size)
 {
     const size_t side = size + 2;
-    float *to = inputs + channel * PACK_TILES;
+    float *to = inputs + channel * side * side * PACK_TILES;
     vf half[MAX_SIDE][MAX_SIDE];
     EACH(i, side)
     {
@@ -99,21 +99,19 @@ VEC_INLINE void input_vector(const WinogradPatch *p, size_t channel, size_t n, b
         d[i] = half[i][j];
         spread_inputs(d, v, size);
         EACH(i, side)
-        vf_store(to + (i * side + j) * point_step, v[i]);
+        vf_store(to + (i * side + j) * POINT_FLOATS, v[i]);
     }
 }
 
-VEC_INLINE void transform_input(const WinogradPatch *patch, float *inputs, size_t point_step,
-                                size_t size)
+VEC_INLINE void transform_input(const WinogradPatch *patch, float *inputs, size_t size)
 {
     const WinogradPatch p = *patch;
     size_t channel = 0;
     if (p.rows == size + 2 && p.columns == size + 2)
         for (; channel + VEC_LANES <= p.channels; channel += VEC_LANES)
-            input_vector(&p, channel, VEC_LANES, true, inputs, point_step, size);
+            input_vector(&p, channel, VEC_LANES, true, inputs, size);
     for (; channel < p.channels; channel += VEC_LANES)
-        input_vector(&p, channel, size_min(VEC_LANES, p.channels - channel), false, inputs,
-                     point_step, size);
+        input_vector(&p, channel, size_min(VEC_LANES, p.channels - channel), false, inputs, size);
 }
 
 /* A row of points for one pack, over a piece of the channels. */
@@ -121,11 +119,10 @@ typedef struct PointRow {
     const vf *weights; /* [point][channel][vector] */
     size_t points, channels;
     const float *inputs;
-    size_t point_step;
     float *products;
     bool accumulate;
     uintptr_t prefetch;
-    size_t prefetch_lines; /* for each vector of channels */
+    size_t prefetch_bytes; /* for each vector of channels */
 } PointRow;
 
 #define EACH_SUM(r, v) EACH(r, tiles) EACH(v, WINOGRAD_VECTORS)
@@ -137,14 +134,13 @@ VEC_INLINE void multiply_row(PointRow *row, size_t tiles)
     uintptr_t prefetch = p.prefetch;
     for (size_t point = 0; point < p.points; point++) {
         float *products = p.products + point * PACK_TILES * STRIP;
-        const float *inputs = p.inputs + point * p.point_step;
+        const float *inputs = p.inputs + point * POINT_FLOATS;
         vf sum[PACK_TILES][WINOGRAD_VECTORS];
         EACH_SUM(r, v)
         sum[r][v] = p.accumulate ? vf_load(products + r * STRIP + v * VEC_LANES) : vf_zero();
-        for (size_t left = p.channels; left > 0; inputs += POINT_FLOATS) {
-            for (size_t i = 0; i < p.prefetch_lines; i++, prefetch += 64)
-                // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside any object
-                __builtin_prefetch((const void *)prefetch, 0, 2);
+        for (size_t left = p.channels; left > 0; inputs += p.points * p.points * POINT_FLOATS) {
+            prefetch_span(prefetch, p.prefetch_bytes);
+            prefetch += p.prefetch_bytes;
             size_t count = size_min(left, VEC_LANES);
             left -= count;
             for (const float *x = inputs; x < inputs + count; x++, w += WINOGRAD_VECTORS) {
@@ -199,9 +195,9 @@ VEC_INLINE void multiply(const WinogradProduct *p, size_t size)
     const size_t side = size + 2, pack_products = side * side * PACK_TILES * STRIP;
     const size_t height = p->tiles / p->packs, taller = p->tiles % p->packs;
     vf weights[MAX_SIDE * PIECE_CHANNELS * WINOGRAD_VECTORS];
-    PointRow row = {weights, side, .point_step = p->point_step,
-                    .prefetch_lines =
-                        divide_up(9 * STRIP * sizeof(vf) / 64, side * side * p->packs)};
+    PointRow row = {weights, side,
+                    .prefetch_bytes =
+                        64 * divide_up(9 * STRIP * sizeof(vf) / 64, side * side * p->packs)};
     for (size_t first = 0; first < p->channels; first += PIECE_CHANNELS) {
         const float *taps = p->weights + first * 9 * STRIP;
         row.channels = size_min(PIECE_CHANNELS, p->channels - first);
@@ -211,8 +207,8 @@ VEC_INLINE void multiply(const WinogradProduct *p, size_t size)
         {
             transform_weights(taps, row.channels, i, size, weights);
             for (size_t pack = 0; pack < p->packs; pack++) {
-                row.inputs =
-                    p->inputs + (pack * side + i) * side * p->point_step + first * PACK_TILES;
+                row.inputs = p->inputs + pack * p->pack_step +
+                             (first * side + i * VEC_LANES) * side * PACK_TILES;
                 row.products = p->products + pack * pack_products + i * side * PACK_TILES * STRIP;
                 rows_of[height + (pack < taller) - 1](&row);
             }
@@ -251,18 +247,18 @@ VEC_INLINE void transform_output(const float *products, const WinogradOutputs *o
     }
 }
 
-#define DEFINE_STEPS(size)                                                                 \
-    static void input_##size(const WinogradPatch *patch, float *inputs, size_t point_step) \
-    {                                                                                      \
-        transform_input(patch, inputs, point_step, size);                                  \
-    }                                                                                      \
-    static void multiply_##size(const WinogradProduct *product)                            \
-    {                                                                                      \
-        multiply(product, size);                                                           \
-    }                                                                                      \
-    static void output_##size(const float *products, const WinogradOutputs *outputs)       \
-    {                                                                                      \
-        transform_output(products, outputs, size);                                         \
+#define DEFINE_STEPS(size)                                                           \
+    static void input_##size(const WinogradPatch *patch, float *inputs)              \
+    {                                                                                \
+        transform_input(patch, inputs, size);                                        \
+    }                                                                                \
+    static void multiply_##size(const WinogradProduct *product)                      \
+    {                                                                                \
+        multiply(product, size);                                                     \
+    }                                                                                \
+    static void output_##size(const float *products, const WinogradOutputs *outputs) \
+    {                                                                                \
+        transform_output(products, outputs, size);                                   \
     }
 
 DEFINE_STEPS(2)
