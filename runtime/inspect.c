@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/preview.h"
 #include "runtime/variant.h"
 
 typedef struct {
@@ -63,30 +64,10 @@ static Expr *retyped(Inspector *in, Expr *function)
     return params.count ? ir_substitute(b, function, &params) : function;
 }
 
-static void list_steps(Inspector *in, const Plan *plan)
+static void add_passes(Inspector *in, PassRecords records)
 {
-    Inspection *result = in->result;
-    if (plan->schedule) {
-        for (int i = 0; i < plan->schedule->steps.count; i++)
-            vec_push(in->arena, &result->steps, plan->schedule->steps.items[i]->info);
-        result->arena_bytes = MAX(result->arena_bytes, plan->schedule->activation_bytes);
-        return;
-    }
-    for (int i = 0; i < plan->staging->stages.count; i++) {
-        const Stage *stage = &plan->staging->stages.items[i];
-        const Plan *ahead = plan_ahead(&in->model->engine, stage, in->arena);
-        if (ahead) {
-            list_steps(in, ahead);
-        } else if (stage->call) {
-            vec_push(in->arena, &result->steps, stage->info);
-        } else {
-            Walk walk = ir_walk(in->arena, stage->segment.function, 0);
-            for (int k = 0; k < walk.order.count; k++)
-                if (walk.order.items[k]->kind == EXPR_CALL)
-                    vec_push(in->arena, &result->steps,
-                             describe_call(walk.order.items[k], "planned at run time"));
-        }
-    }
+    for (int i = 0; i < records.count; i++)
+        vec_push(in->arena, &in->result->passes, records.items[i]);
 }
 
 static void inspect(void *context)
@@ -120,15 +101,14 @@ static void inspect(void *context)
         result->function = passes_run(&passes, PHASE_LOAD, retyped(in, model->module->main));
         return;
     }
-    for (int i = 0; i < model->main->load_passes.count; i++)
-        vec_push(&in->entry->arena, &result->passes, model->main->load_passes.items[i]);
-    Plan *plan = plan_optimize(in->entry, main, param_types(in, main->function, true), &passes);
-    result->function = plan->function;
-    if (wants_plan) {
-        plan_lower(in->entry, main, plan);
-        list_steps(in, plan);
-        result->weight_bytes = model_stats(model).weight_bytes;
-    }
+    Preview preview = {in->entry, main->options, passes.stop_after, wants_plan};
+    result->function =
+        preview_function(&preview, main->function, param_types(in, main->function, true));
+    add_passes(in, model->main->load_passes);
+    add_passes(in, preview.passes);
+    result->steps = preview.steps;
+    result->arena_bytes = preview.arena_bytes;
+    result->weight_bytes = model_stats(model).weight_bytes;
 }
 
 bool model_inspect(Model *model, const InspectRequest *request, Arena *arena, Inspection *result,

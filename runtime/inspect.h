@@ -17,8 +17,8 @@ typedef struct {
 
 typedef struct {
     Expr *function;
-    PassRecords passes;  /* those up to the stage */
-    VEC(StepInfo) steps; /* this and the rest only for "plan" */
+    PassRecords passes; /* those up to the stage */
+    StepInfos steps;    /* this and the rest only for "plan" */
     size_t arena_bytes, weight_bytes;
 } Inspection;
 

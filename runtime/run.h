@@ -15,6 +15,8 @@ typedef struct {
     Shape shape;
 } StepInfo;
 
+typedef VEC(StepInfo) StepInfos;
+
 typedef struct Run {
     Arena *arena; /* holds the results; its budget bounds all of the run's memory */
 
