@@ -29,6 +29,9 @@ fuzz     clang                    has clang
 fuzz     libclang-rt-dev          test -f "$(clang -print-runtime-dir)/libclang_rt.fuzzer-$(uname -m).a"
 load     wrk                      has wrk
 test     openssl                  has openssl
+test     graphviz                 has dot
+ui       chromium                 has chromium
+ui       fonts-dejavu-core        test -d /usr/share/fonts/truetype/dejavu
 lint     clang-format             has clang-format
 lint     clang-tidy               has clang-tidy
 neon     gcc-aarch64-linux-gnu    has aarch64-linux-gnu-gcc

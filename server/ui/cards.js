@@ -1,0 +1,123 @@
+// Turns one Function of a /graph/nodes listing into the cards and edges that are drawn.
+// Constants become rows of the cards that use them, and a bias joins its operator.
+import { shapeText, typeText, valueText } from "./format.js";
+import { familyOf, operandName } from "./operators.js";
+
+// What the Function computes, in post order, without entering the Functions inside it.
+function callsOf(nodes, fn) {
+  const seen = new Set([fn.body]);
+  for (const id of seen) {
+    for (const arg of nodes[id].args ?? []) if (arg !== null) seen.add(arg);
+  }
+  return [...seen]
+    .sort((a, b) => a - b)
+    .map((id) => nodes[id])
+    .filter((node) => node.kind === "Call");
+}
+
+const membersOf = (nodes, call) =>
+  call.op === "Fused"
+    ? callsOf(nodes, nodes[call.args[0]]).flatMap((member) => membersOf(nodes, member))
+    : [call];
+
+export const operandsOf = (nodes, call) =>
+  call.args.flatMap((id, index) =>
+    id === null ? [] : [{ role: operandName(call.op, index), node: nodes[id] }],
+  );
+
+function titleOf(ops) {
+  if (ops.length <= 4) return ops.join(" + ");
+  return `${ops.slice(0, 3).join(" + ")} + ${ops.length - 3} more`;
+}
+
+function rowsOf(nodes, call) {
+  return operandsOf(nodes, call).flatMap(({ role, node }) => {
+    if (node.kind === "Function") return [[role, "subgraph"]];
+    if (node.kind !== "Constant") return [];
+    const isShort = node.value?.length > 0 && node.value.length <= 5;
+    return [[role, isShort ? `= ${valueText(node.value)}` : shapeText(node.shape)]];
+  });
+}
+
+function labelOf(value) {
+  if (value.shape === undefined) return typeText(value);
+  return value.shape?.some((dim) => dim !== null) ? shapeText(value.shape) : "";
+}
+
+// A card has `node`, the value that it makes, and `calls`, the operators that it stands for.
+export function buildCards(nodes, fn, resultNames = []) {
+  const cards = [];
+  const edges = [];
+  const cardOf = new Map();
+
+  function add(node, fields) {
+    const card = { index: cards.length, node, calls: [], origin: [], rows: [], ...fields };
+    cards.push(card);
+    return card;
+  }
+
+  function connect(ids, to) {
+    const sources = new Set();
+    for (const id of ids) {
+      const value = nodes[id];
+      const from = cardOf.get(value?.kind === "TupleGetItem" ? value.args[0] : id);
+      if (!from || sources.has(from)) continue;
+      sources.add(from);
+      from.label ??= labelOf(value);
+      edges.push({ from, to });
+    }
+  }
+
+  function biasedCard(call) {
+    const card = call.op === "BiasAdd" && cardOf.get(call.args[0]);
+    const joins = card && nodes[call.args[1]].kind === "Constant" && card.label === undefined;
+    return joins && card.origin[0] === call.origin[0] && card;
+  }
+
+  fn.params.forEach((id, index) => {
+    const title = nodes[id].name ?? `parameter ${index}`;
+    cardOf.set(id, add(nodes[id], { title, family: "port", kind: "Input" }));
+  });
+  for (const call of callsOf(nodes, fn)) {
+    const calls = membersOf(nodes, call);
+    const ops = calls.map((member) => member.op);
+    let card = biasedCard(call);
+    if (!card) {
+      card = add(call, { title: titleOf(ops), family: familyOf(ops), origin: call.origin });
+      connect(call.args, card);
+    }
+    card.node = call;
+    card.calls.push(...calls);
+    card.rows = card.rows.concat(calls.flatMap((member) => rowsOf(nodes, member)));
+    cardOf.set(call.id, card);
+  }
+  const body = nodes[fn.body];
+  (body.kind === "Tuple" ? body.args : [fn.body]).forEach((id, index) => {
+    const title = resultNames[index] ?? nodes[id].name ?? `result ${index}`;
+    connect([id], add(nodes[id], { title, family: "port", kind: "Output" }));
+  });
+  for (const node of nodes) {
+    const card = node.kind === "TupleGetItem" && cardOf.get(node.args[0]);
+    if (card) (card.results ??= []).push(node);
+  }
+  return { nodes, cards, edges };
+}
+
+// Whether a card's operators, names or weights hold the text, which is in lower case.
+export function cardMatches(nodes, card, text) {
+  card.words ??= [
+    card.title,
+    card.node.name,
+    card.origin,
+    card.results?.map((result) => result.name),
+    card.calls.map((call) => [
+      call.op,
+      call.name,
+      call.args.map((id) => (nodes[id]?.kind === "Constant" ? nodes[id].name : "")),
+    ]),
+  ]
+    .flat(3)
+    .join("\n")
+    .toLowerCase();
+  return card.words.includes(text);
+}
