@@ -5,9 +5,11 @@
 #include "ir/passes/pass.h"
 
 enum {
-    LEAST_FLOATS = 100000, /* of the image between two stages */
-    REPEATED_SHARE = 8,    /* threads may compute one line in this many twice */
+    LEAST_FLOATS = 100000,       /* of the image between two stages */
+    LEAST_SHARED_FLOATS = 20000, /* if threads share it, as bands also keep it on one core */
+    REPEATED_SHARE = 3,          /* threads may compute one line in this many twice */
     LEAST_PIXELS = 128, /* of one image: fewer would not pay for fetching the weights each time */
+    MOST_WEIGHTS = 1 << 17, /* of one stage: they are read for every band */
     MOST_WINDOWS = MAX_BAND_STAGES - 1,
 };
 
@@ -22,7 +24,8 @@ static bool suits_bands(const Expr *call)
 {
     if (call->op == OP(MaxPoolChannelsLast) || call->op == OP(AveragePoolChannelsLast))
         return true;
-    if (call->op != OP(ConvChannelsLast) || !is_constant(call->args[1]))
+    if (call->op != OP(ConvChannelsLast) || !is_constant(call->args[1]) ||
+        shape_count(&call->args[1]->type.shape) > MOST_WEIGHTS)
         return false;
     /* Winograd has blocks of its own. */
     Window w = window_in_any_layout(call);
@@ -75,7 +78,7 @@ static bool pays(const Expr *image, const Expr *window_call, int64_t threads)
     Window window = window_in_any_layout(window_call);
     const WindowAxis *down = &window.axes[0];
     int64_t cuts = (threads - 1) / MAX(window.batch, 1);
-    return shape_count(&image->type.shape) >= LEAST_FLOATS &&
+    return shape_count(&image->type.shape) >= (cuts > 0 ? LEAST_SHARED_FLOATS : LEAST_FLOATS) &&
            window_output_size(&window) >= LEAST_PIXELS && down->output > 2 * cuts &&
            cuts * (window_extent(down) - down->stride) <= down->input / REPEATED_SHARE;
 }
