@@ -48,11 +48,6 @@ static void read_wrt(BackwardRequest *b)
     }
 }
 
-static void give_way(Run *run)
-{
-    request_give_way(run->context);
-}
-
 static void answer(const BackwardPass *pass, void *context)
 {
     const BackwardRequest *b = context;
@@ -73,8 +68,7 @@ static void go_backward(Request *request)
     BackwardRequest *b = request->state;
     if (!flows_reached(&b->s, go_backward))
         return;
-    Run run = {&request->arena, request->deadline_ns, &request->cancelled, .give_way = give_way,
-               .context = request};
+    Run run = {&request->arena, request->deadline_ns, &request->cancelled};
     session_backward(b->s.session, &b->pass, &run);
 }
 
