@@ -8,7 +8,7 @@
 #include "runtime/kernels/rows.h"
 #include "runtime/kernels/sizes.h"
 
-enum { MAX_KEYS = 512, STRIP_FLOATS = 9216, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
+enum { LINE_FLOATS = 16, MAX_KEYS = 512, STRIP_FLOATS = 9216, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
 
 typedef struct Scratch {
     size_t keys, strip_rows;
@@ -105,6 +105,15 @@ static void conclude(const Attention *head, float *out, float sum)
         out[j] = head->zeroes_nan ? 0 : NAN;
 }
 
+/* A head's rows are short and far apart, so no hardware prefetcher follows them. */
+static void prefetch_rows(const float *matrix, size_t stride, size_t begin, size_t end,
+                          size_t length)
+{
+    for (size_t r = begin; r < end; r++)
+        for (size_t j = 0; j < length; j += LINE_FLOATS)
+            __builtin_prefetch(matrix + r * stride + j, 0, 2);
+}
+
 void attention_rows(const Attention *head, size_t row, size_t rows, float *scratch)
 {
     const Scratch s = lay_out_scratch(head);
@@ -147,7 +156,10 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
                         head->out_stride,
                         .accumulate = key > 0,
                         .cached = true};
+            prefetch_rows(mix.c, mix.c_stride, 0, height, mix.n);
             gemm_part(&score, 0, height, 0, keys);
+            prefetch_rows(score.a, q.row_stride, height, size_min(2 * height, rows - r),
+                          head->depth);
             weigh(&mix, scratch + s.scores, peaks + r, sums + r);
             gemm_part(&mix, 0, height, 0, head->value_depth);
             for (size_t i = 0; key + keys == head->keys && i < height; i++)

@@ -25,6 +25,7 @@ typedef struct {
     size_t heads, queries, height, blocks;
     size_t tasks_per_turn; /* all of them, if they are too small to share */
     int scratch;
+    const size_t *scratch_stride;
 } AttentionStep;
 
 typedef struct {
@@ -42,7 +43,7 @@ static void attention_turn(void *context, size_t turn, size_t worker)
     const AttentionJob *job = context;
     const AttentionStep *s = job->step;
     Attention head = s->head;
-    float *scratch = (float *)job->operands[s->scratch] + worker * attention_scratch_floats(&head);
+    float *scratch = (float *)((char *)job->operands[s->scratch] + worker * *s->scratch_stride);
     for (size_t task = turn * s->tasks_per_turn; task < (turn + 1) * s->tasks_per_turn; task++) {
         size_t index = task / s->blocks, row = task % s->blocks * s->height;
         head.q = head_of(job, &s->args[FUSED_Q], index);
@@ -112,8 +113,8 @@ static bool lower_attention(Lowering *l, const Group *group)
     }
     s->result = heads_of(&result, DT_F32, step_writes(l, lower_result(l, 0)));
     head->out_stride = s->result.matrices.row_stride;
-    s->scratch = step_scratch(l, size_min(pool_size(), s->heads * s->blocks) *
-                                     attention_scratch_floats(head) * sizeof(float));
+    s->scratch =
+        step_workspace(l, attention_scratch_floats(head) * sizeof(float), &s->scratch_stride);
     return true;
 }
 

@@ -8,9 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "ir/support/clock.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/kernels/sizes.h"
 
@@ -44,6 +44,7 @@ static atomic_size_t budget = 1;
 static _Alignas(64) Loop loop;
 static _Alignas(64) atomic_bool taken;
 static _Alignas(64) atomic_size_t running;
+static _Alignas(64) atomic_int owner_cpu = -1;
 
 static void work(size_t self)
 {
@@ -59,13 +60,6 @@ static void work(size_t self)
     cpu_restore(saved);
 }
 
-static int64_t now_nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static size_t free_width(void)
 {
     size_t runs = size_max(atomic_load_explicit(&running, memory_order_relaxed), 1);
@@ -77,14 +71,18 @@ static void await_invitation(size_t self)
     atomic_uint *state = &workers[self].state;
     while (atomic_load(state) == ASLEEP)
         syscall(SYS_futex, state, FUTEX_WAIT_PRIVATE, ASLEEP, NULL, NULL, 0);
-    int64_t deadline = now_nanoseconds() + SPIN_NANOSECONDS;
+    int64_t deadline = clock_ns() + SPIN_NANOSECONDS;
     do {
         for (int spin = 0; spin < SPINS_PER_CHECK; spin++) {
             if (atomic_load_explicit(state, memory_order_relaxed) != IDLE)
                 return;
             cpu_relax();
         }
-    } while (self < free_width() && now_nanoseconds() < deadline);
+        /* A busy host may put a helper on its owner's CPU, where spinning takes the owner's time.
+         */
+        if (sched_getcpu() == atomic_load_explicit(&owner_cpu, memory_order_relaxed))
+            sched_yield();
+    } while (self < free_width() && clock_ns() < deadline);
     atomic_compare_exchange_strong(state, &(unsigned){IDLE}, ASLEEP);
 }
 
@@ -182,6 +180,9 @@ static void run_loop(size_t count, ParallelTask task, void *context, bool flush)
         return;
     }
     loop = (Loop){task, context, width, flush};
+    int cpu = sched_getcpu();
+    if (cpu != atomic_load_explicit(&owner_cpu, memory_order_relaxed))
+        atomic_store_explicit(&owner_cpu, cpu, memory_order_relaxed);
     for (size_t i = 0, begin = 0; i < width; i++) {
         atomic_store_explicit(&workers[i].next, begin, memory_order_relaxed);
         begin = divide_up((i + 1) * count, width);
