@@ -28,6 +28,9 @@ static int place_of(const Op *op, int arg_count, ProductRole role)
          ? NULL                                        \
          : (call)->args[place_of((call)->op, (call)->arg_count, role)])
 
+/* For a role that the signature, or another argument's presence, guarantees. */
+#define GIVEN(call, role) ((call)->args[place_of((call)->op, (call)->arg_count, role)])
+
 Expr *product_arg(const Expr *call, ProductRole role)
 {
     return ARG_AS(call, role);
@@ -49,8 +52,8 @@ static Shape moved_channels(const Attrs *attrs, const Shape *shape, bool to_last
 
 Window product_window(const Expr *call)
 {
-    Shape x = moved_channels(call->attrs, &product_arg(call, PRODUCT_A)->type.shape, false);
-    return window_of_conv(call->attrs, &x, &product_arg(call, PRODUCT_B)->type.shape);
+    Shape x = moved_channels(call->attrs, &GIVEN(call, PRODUCT_A)->type.shape, false);
+    return window_of_conv(call->attrs, &x, &GIVEN(call, PRODUCT_B)->type.shape);
 }
 
 static bool of_a(ProductRole role)
@@ -78,7 +81,7 @@ static void check_parameter(const Infer *call, int arg, const Shape *product)
         infer_require_single(call, arg);
         return;
     }
-    const Shape *operand = &ARG_AS(call, of_a(role) ? PRODUCT_A : PRODUCT_B)->shape;
+    const Shape *operand = &GIVEN(call, of_a(role) ? PRODUCT_A : PRODUCT_B)->shape;
     if (!shape_is_static(given) || product->rank == UNKNOWN_RANK || operand->rank == UNKNOWN_RANK)
         return;
     Shape shape = spread(call->op, role, given, 1, product->rank);
@@ -110,8 +113,8 @@ static const Attrs *float_attrs(const Op *op, const Attrs *attrs)
 static void product_infer(const Infer *call)
 {
     Type a =
-        tensor_type(DT_F64, moved_channels(call->attrs, &ARG_AS(call, PRODUCT_A)->shape, false));
-    Type b = tensor_type(DT_F64, ARG_AS(call, PRODUCT_B)->shape);
+        tensor_type(DT_F64, moved_channels(call->attrs, &GIVEN(call, PRODUCT_A)->shape, false));
+    Type b = tensor_type(DT_F64, GIVEN(call, PRODUCT_B)->shape);
     Type product = tensor_type(DT_F64, UNKNOWN_SHAPE);
     const Op *op = float_op(call->op);
     op->infer(&(Infer){call->arena, op, float_attrs(call->op, call->attrs), 2,
@@ -140,7 +143,7 @@ static void move_channels(const Tensor *to, const Tensor *from, bool to_last)
 
 static Tensor parameter(const Eval *call, ProductRole role, DType dtype, int channel_axis, int rank)
 {
-    Tensor values = tensor_as(call->host->scratch, ARG_AS(call, role), dtype);
+    Tensor values = tensor_as(call->host->scratch, GIVEN(call, role), dtype);
     values.shape = spread(call->op, role, &values.shape, channel_axis, rank);
     return values;
 }
@@ -164,14 +167,14 @@ static Tensor centred(const Eval *call, const Tensor *operand, ProductRole zero)
 static Tensor exact_sums(const Eval *call, const Shape *shape)
 {
     Arena *scratch = call->host->scratch;
-    Tensor a = *ARG_AS(call, PRODUCT_A);
+    Tensor a = *GIVEN(call, PRODUCT_A);
     if (attr_int(call->attrs, "channels_last", 0)) {
         Shape first = moved_channels(call->attrs, &a.shape, false);
         a = tensor_new(scratch, a.dtype, &first);
-        move_channels(&a, ARG_AS(call, PRODUCT_A), false);
+        move_channels(&a, GIVEN(call, PRODUCT_A), false);
     }
     a = centred(call, &a, PRODUCT_A_ZERO);
-    Tensor b = centred(call, ARG_AS(call, PRODUCT_B), PRODUCT_B_ZERO);
+    Tensor b = centred(call, GIVEN(call, PRODUCT_B), PRODUCT_B_ZERO);
     Tensor sums = tensor_new(scratch, DT_F64, shape);
     const Op *op = float_op(call->op);
     op->eval(&(Eval){op, float_attrs(call->op, call->attrs), 2, (const Tensor *[]){&a, &b}, 1,
@@ -189,7 +192,7 @@ static Tensor exact_sums(const Eval *call, const Shape *shape)
 
 static Tensor multipliers(const Eval *call, int rank)
 {
-    DType precision = ARG_AS(call, PRODUCT_A_SCALE)->dtype;
+    DType precision = GIVEN(call, PRODUCT_A_SCALE)->dtype;
     Tensor a = parameter(call, PRODUCT_A_SCALE, DT_F32, 1, rank);
     Tensor b = parameter(call, PRODUCT_B_SCALE, DT_F32, 1, rank);
     Shape shape = shape_broadcast(&a.shape, &b.shape);
@@ -206,7 +209,7 @@ static Tensor multipliers(const Eval *call, int rank)
 
 static Tensor requantized(const Eval *call, const Tensor *sums, const Tensor *scales)
 {
-    const Tensor *zero = ARG_AS(call, PRODUCT_Y_ZERO);
+    const Tensor *zero = GIVEN(call, PRODUCT_Y_ZERO);
     Tensor y = tensor_new(call->host->scratch, zero->dtype, &sums->shape);
     Tensor scaled = tensor_as(call->host->scratch, sums, DT_F64);
     Tensor wide_scales = tensor_as(call->host->scratch, scales, DT_F64);
