@@ -22,3 +22,6 @@ Shape shape_channels_first(const Shape *shape);
 
 /* For a Call of either operator of a pair, with static shapes. */
 Window window_in_any_layout(const Expr *call);
+
+/* Such a convolution may run in tiles of its own, and so never in bands. */
+bool window_suits_winograd(const Window *window);

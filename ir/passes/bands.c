@@ -27,12 +27,8 @@ static bool suits_bands(const Expr *call)
     if (call->op != OP(ConvChannelsLast) || !is_constant(call->args[1]) ||
         shape_count(&call->args[1]->type.shape) > MOST_WEIGHTS)
         return false;
-    /* Winograd has blocks of its own. */
-    Window w = window_in_any_layout(call);
-    bool suits_winograd = w.rank == 2 && w.in_channels / w.groups >= 16;
-    for (int i = 0; i < w.rank; i++)
-        suits_winograd &= w.axes[i].kernel == 3 && w.axes[i].stride == 1 && w.axes[i].dilation == 1;
-    return !suits_winograd;
+    Window window = window_in_any_layout(call);
+    return !window_suits_winograd(&window);
 }
 
 static Link link_of(Rewriter *r, Expr *e)

@@ -42,6 +42,13 @@ static inline TapRange slide_taps(const Slide *s, size_t output)
     return (TapRange){first, end - first, (size_t)(start + (ptrdiff_t)(first * s->dilation))};
 }
 
+/* How many outputs have windows that miss the padding, from one that does. */
+static inline size_t slide_whole_windows(const Slide *s, size_t output)
+{
+    size_t room = s->input - 1 - (size_t)slide_start(s, output) - (s->taps - 1) * s->dilation;
+    return size_min(room / s->stride + 1, s->output - output);
+}
+
 static inline bool slide_is_identity(const Slide *s)
 {
     return s->taps == 1 && s->stride == 1 && s->pad == 0 && s->input == s->output;

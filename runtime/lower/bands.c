@@ -232,7 +232,7 @@ static bool compile_stage(Lowering *l, BandStage *stage, const Group *group, int
                          .channels = (size_t)shape->dims[shape->rank - 1]};
     if (call->op == OP(ConvChannelsLast)) {
         stage->kind = STAGE_CONV;
-        stage->conv = conv_of_call(call, false);
+        stage->conv = conv_of_call(call, lower_opt_level(l));
         stage->down = stage->conv.axes[axis];
         stage->packed = lower_conv_weights(l, call, &stage->conv);
     } else if (channels_last_op(call->op)) {

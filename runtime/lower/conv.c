@@ -3,7 +3,7 @@
 
 #include "runtime/lower/images.h"
 
-enum { WINOGRAD_LEVEL = 3 };
+enum { MIXING_LEVEL = 3 };
 enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH, OPERAND_WEIGHTS, OPERAND_PACKED };
 
 typedef struct {
@@ -52,7 +52,7 @@ const float *lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv)
     return lower_packed(l, call->args[1], &packing);
 }
 
-Conv conv_of_call(const Expr *call, bool allow_winograd)
+Conv conv_of_call(const Expr *call, int level)
 {
     Window window = window_in_any_layout(call);
     size_t inputs = (size_t)(window.in_channels / window.groups);
@@ -69,7 +69,9 @@ Conv conv_of_call(const Expr *call, bool allow_winograd)
             conv.axes[i].output = forward.input;
         }
     }
-    conv.method = conv_choose(&conv, allow_winograd);
+    conv.method = conv_choose(&conv, level < MIXING_LEVEL             ? CONV_THIN
+                                     : window_suits_winograd(&window) ? CONV_WINOGRAD_4
+                                                                      : CONV_MERGED);
     return conv;
 }
 
@@ -89,8 +91,7 @@ static bool lower_conv(Lowering *l, const Group *group)
             return false;
     }
     ConvParams *p = ARENA_NEW(lower_arena(l), ConvParams, 1);
-    *p = (ConvParams){conv_of_call(call, lower_opt_level(l) >= WINOGRAD_LEVEL), NULL,
-                      is_last ? tail : NULL};
+    *p = (ConvParams){conv_of_call(call, lower_opt_level(l)), NULL, is_last ? tail : NULL};
     if (is_constant(weights))
         p->packed = lower_conv_weights(l, call, &p->conv);
     p->upcoming = lower_upcoming(l);

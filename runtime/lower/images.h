@@ -22,7 +22,7 @@ Buffer *image_input(Lowering *l, const Expr *call, int index);
 Buffer *image_output(Lowering *l, const Expr *call);
 void image_finish(Lowering *l, const Expr *call, Buffer *output, Tail *tail);
 
-Conv conv_of_call(const Expr *call, bool allow_winograd);
+Conv conv_of_call(const Expr *call, int level);
 const float *lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv); /* a Constant */
 Pooling pooling_of_call(const Expr *call);
 

@@ -139,6 +139,21 @@ static void any_window(void **state)
     }
 }
 
+static void merged_groups(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 60; i++) {
+        Conv conv = {between(1, 2), 2 * between(1, 9), between(3, 5), between(1, 2),
+                     .transposed = i % 2};
+        for (int axis = 0; axis < SLIDE_AXES; axis++)
+            conv.axes[axis] =
+                sliding(between(1, 5), between(1, 3), between(1, 2), 1, conv.transposed);
+        conv.method = conv_choose(&conv, CONV_WINOGRAD_4);
+        assert_int_equal(conv.method, CONV_MERGED);
+        check(&conv);
+    }
+}
+
 static void windows_and_channels_beyond_one_block(void **state)
 {
     (void)state;
@@ -163,7 +178,7 @@ static void narrow_groups(void **state)
             sliding(between(1, 4), between(1, 3), between(1, 2), between(1, 2), conv.transposed);
         conv.axes[2] = sliding(between(1, 25), i % 4 ? 1 + 2 * between(1, 3) : between(1, 4),
                                i % 7 ? between(1, 2) : 3, i % 11 ? 1 : 2, conv.transposed);
-        conv.method = conv_choose(&conv, true);
+        conv.method = conv_choose(&conv, CONV_WINOGRAD_4);
         assert_true(width > 2 || conv.method == CONV_DEPTHWISE);
         check(&conv);
     }
@@ -176,12 +191,14 @@ static void few_output_channels(void **state)
         Conv conv = {
             between(1, 2), 1,        between(1, 20), between(1, 8), {SLIDE_NONE, SLIDE_NONE},
             i % 2,         CONV_THIN};
-        for (int axis = i % 5 ? SLIDE_HEIGHT : SLIDE_WIDTH; axis < SLIDE_AXES; axis++)
-            conv.axes[axis] = sliding(between(1, i % 5 == 0 ? 4000
-                                                 : i % 7    ? 12
-                                                            : 90),
-                                      between(1, 5), conv.transposed ? between(1, 3) : 1,
-                                      between(1, 2), conv.transposed);
+        for (int axis = i % 5 ? SLIDE_HEIGHT : SLIDE_WIDTH; axis < SLIDE_AXES; axis++) {
+            size_t stride = conv.transposed ? between(1, 3) : 1;
+            conv.axes[axis] =
+                sliding(between(1, i % 5 == 0 ? 4000
+                                   : i % 7    ? 12
+                                              : 90),
+                        between(1, 5), stride, stride > 1 ? 1 : between(1, 2), conv.transposed);
+        }
         check(&conv);
     }
 }
@@ -211,10 +228,10 @@ static void winograd_is_chosen_by_cost(void **state)
     (void)state;
     Slide same = {28, 28, 3, 1, 1, 1};
     Conv conv = {1, 1, 128, 128, {SLIDE_NONE, same, same}};
-    assert_int_equal(conv_choose(&conv, true), CONV_WINOGRAD_4);
-    assert_int_equal(conv_choose(&conv, false), CONV_DIRECT);
+    assert_int_equal(conv_choose(&conv, CONV_WINOGRAD_4), CONV_WINOGRAD_4);
+    assert_int_equal(conv_choose(&conv, CONV_MERGED), CONV_DIRECT);
     conv.in_channels = 3;
-    assert_int_equal(conv_choose(&conv, true), CONV_DIRECT);
+    assert_int_equal(conv_choose(&conv, CONV_WINOGRAD_4), CONV_DIRECT);
 }
 
 /* Pools one channel of one output, and adds its gradient to dx. */
@@ -287,6 +304,7 @@ int main(void)
         cmocka_unit_test(any_window),
         cmocka_unit_test(windows_and_channels_beyond_one_block),
         cmocka_unit_test(narrow_groups),
+        cmocka_unit_test(merged_groups),
         cmocka_unit_test(few_output_channels),
         cmocka_unit_test(winograd),
         cmocka_unit_test(winograd_is_chosen_by_cost),

@@ -54,14 +54,24 @@ static size_t untranspose(Slide *s, size_t period, size_t first)
     return lowest;
 }
 
+size_t merged_groups(size_t groups, size_t out_channels)
+{
+    size_t count = size_max(gemm_kernels()->lanes / out_channels, 1);
+    while (groups % count != 0)
+        count--;
+    return count;
+}
+
 static Phase whole_phase(const Conv *conv, const ConvRun *run)
 {
     const Slide *axes = conv->axes;
     size_t width = axes[SLIDE_WIDTH].output;
+    size_t merged =
+        conv->method == CONV_MERGED ? merged_groups(conv->groups, conv->out_channels) : 1;
     return (Phase){conv->batch,
-                   conv->groups,
-                   conv->in_channels,
-                   conv->out_channels,
+                   conv->groups / merged,
+                   conv->in_channels * merged,
+                   conv->out_channels * merged,
                    {axes[0], axes[1], axes[2]},
                    *run,
                    SLIDE_PRODUCT(axes, output),
@@ -109,33 +119,27 @@ static bool winograd_suits(const Conv *conv)
            (conv->groups == 1 || conv->in_channels % gemm_kernels()->lanes == 0);
 }
 
-static bool thin_suits(const Conv *conv)
-{
-    return conv->groups == 1 && 2 * conv->out_channels <= gemm_kernels()->lanes &&
-           slide_is_identity(&conv->axes[SLIDE_DEPTH]) &&
-           (conv->transposed ||
-            (conv->axes[SLIDE_HEIGHT].stride == 1 && conv->axes[SLIDE_WIDTH].stride == 1));
-}
-
 static size_t winograd_size(ConvMethod method)
 {
     return method == CONV_WINOGRAD_4 ? 4 : 2;
 }
 
-ConvMethod conv_choose(const Conv *conv, bool allow_winograd)
+ConvMethod conv_choose(const Conv *conv, ConvMethod last)
 {
     if (depthwise_suits(conv))
         return CONV_DEPTHWISE;
-    Phase p = largest_phase(conv);
-    size_t vectors = divide_up(p.out_channels, gemm_kernels()->lanes);
-    double least = (double)phase_pixels(&p) *
-                   (double)(SLIDE_PRODUCT(p.axes, taps) * p.groups * p.in_channels * vectors);
-    if (thin_suits(conv) && thin_cost(&p) < least)
+    if (last >= CONV_MERGED && merged_groups(conv->groups, conv->out_channels) > 1)
+        return CONV_MERGED;
+    Phase whole = whole_phase(conv, &(ConvRun){0});
+    size_t vectors = divide_up(conv->out_channels, gemm_kernels()->lanes);
+    double least = conv_flops(conv) / 2 / (double)conv->out_channels * (double)vectors;
+    if (thin_suits(conv) && thin_cost(&whole) < least)
         return CONV_THIN;
     ConvMethod best = CONV_DIRECT;
-    if (!allow_winograd || !winograd_suits(conv))
+    if (!winograd_suits(conv))
         return best;
-    for (ConvMethod method = CONV_WINOGRAD_2; method <= CONV_WINOGRAD_4; method++) {
+    Phase p = largest_phase(conv);
+    for (ConvMethod method = CONV_WINOGRAD_2; method <= last; method++) {
         double cost = winograd_cost(&p, winograd_size(method));
         if (cost < least) {
             least = cost;
@@ -147,8 +151,8 @@ ConvMethod conv_choose(const Conv *conv, bool allow_winograd)
 
 const char *conv_method_name(ConvMethod method)
 {
-    static const char *const names[] = {"conv_direct", "conv_depthwise", "conv_thin",
-                                        "conv_winograd_2x2", "conv_winograd_4x4"};
+    static const char *const names[] = {"conv_direct", "conv_depthwise",    "conv_thin",
+                                        "conv_merged", "conv_winograd_2x2", "conv_winograd_4x4"};
     return names[method];
 }
 
@@ -172,26 +176,24 @@ bool conv_may_overwrite_residual(const Conv *conv)
 
 size_t conv_scratch_bytes(const Conv *conv)
 {
-    Phase p = largest_phase(conv);
-    if (conv->method == CONV_DIRECT)
-        return direct_scratch_bytes(&p);
     if (conv->method == CONV_DEPTHWISE)
         return 64;
+    Phase p = conv->method == CONV_THIN ? whole_phase(conv, &(ConvRun){0}) : largest_phase(conv);
     if (conv->method == CONV_THIN)
         return thin_scratch_bytes(&p);
-    return winograd_scratch_bytes(&p, winograd_size(conv->method));
+    if (conv->method >= CONV_WINOGRAD_2)
+        return winograd_scratch_bytes(&p, winograd_size(conv->method));
+    return direct_scratch_bytes(&p);
 }
 
 static void run_phase(const Phase *p, ConvMethod method)
 {
-    if (method == CONV_DIRECT)
-        direct_run(p);
-    else if (method == CONV_DEPTHWISE)
+    if (method == CONV_DEPTHWISE)
         depthwise_run(p);
-    else if (method == CONV_THIN)
-        thin_run(p);
-    else
+    else if (method >= CONV_WINOGRAD_2)
         winograd_run(p, winograd_size(method));
+    else
+        direct_run(p);
 }
 
 static void finish_pixels(void *context, size_t begin, size_t end)
@@ -205,6 +207,10 @@ static void finish_pixels(void *context, size_t begin, size_t end)
 void conv_run(const Conv *conv, const ConvRun *run)
 {
     Phase whole = whole_phase(conv, run);
+    if (conv->method == CONV_THIN) {
+        thin_run(&whole, conv->transposed);
+        return;
+    }
     if (!conv->transposed) {
         run_phase(&whole, conv->method);
         return;

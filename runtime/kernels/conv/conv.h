@@ -8,6 +8,9 @@ typedef enum ConvMethod {
     CONV_DIRECT,
     CONV_DEPTHWISE, /* also groups narrower than a vector */
     CONV_THIN,      /* for very few output channels */
+    /* From here on, an infinity or a NaN in the input may spoil nearby outputs too. */
+    CONV_MERGED, /* direct, with small groups joined by weights of zero to fill a vector */
+    /* From here on, rounding errors are a few times larger, and depend on where tiles fall. */
     CONV_WINOGRAD_2,
     CONV_WINOGRAD_4,
 } ConvMethod;
@@ -22,13 +25,13 @@ typedef struct Conv {
     ConvMethod method;
 } Conv;
 
-/* The cheapest method. Winograd's rounding errors are a few times those of the others. */
-ConvMethod conv_choose(const Conv *conv, bool allow_winograd);
+/* The cheapest method up to `last`, which is CONV_THIN or later. */
+ConvMethod conv_choose(const Conv *conv, ConvMethod last);
 const char *conv_method_name(ConvMethod method);
 double conv_flops(const Conv *conv); /* of the direct method */
 
 /* All that the packed form of the weights depends on. It has no padding bytes. Every form is a
- * permutation of the weights. */
+ * permutation of the weights, with zeros. */
 typedef struct ConvFilter {
     size_t groups, in_channels, out_channels;
     size_t taps[SLIDE_AXES];

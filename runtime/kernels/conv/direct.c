@@ -167,10 +167,7 @@ static size_t inner_outputs(const Phase *p, const Pixel *first)
     for (int i = 0; i < SLIDE_AXES; i++)
         if (p->axes[i].taps == 0 || slide_taps(&p->axes[i], first->at[i]).count < p->axes[i].taps)
             return 0;
-    const Slide *s = &p->axes[SLIDE_WIDTH];
-    size_t output = first->at[SLIDE_WIDTH];
-    size_t room = s->input - 1 - (size_t)slide_start(s, output) - (s->taps - 1) * s->dilation;
-    return size_min(room / s->stride + 1, s->output - output);
+    return slide_whole_windows(&p->axes[SLIDE_WIDTH], first->at[SLIDE_WIDTH]);
 }
 
 /* Adds the last tile again, moved along its line. */

@@ -1,6 +1,7 @@
 /* The packed forms of a convolution's weights, one class of taps after another. A class is
  *   direct:    a packed matrix, [tap][in] by [out], for each group
- *   thin:      a packed matrix, [in] by [tap][out]
+ *   merged:    the same for each set of groups, with zeros off its diagonal
+ *   thin:      a packed matrix, [in] by [tap][out]; there are no classes
  *   Winograd:  [group][strip][in][tap][out]
  *   depthwise: [tap][j][channel], the weight from that channel to channel ^ j */
 #include <string.h>
@@ -53,6 +54,9 @@ static size_t floats_per_tap(const ConvFilter *f)
 
 size_t conv_packed_count(const ConvFilter *filter)
 {
+    if (filter->method == CONV_THIN)
+        return gemm_packed_count(filter->in_channels,
+                                 tap_count(filter->taps) * filter->out_channels);
     return tap_count(filter->taps) * floats_per_tap(filter);
 }
 
@@ -98,39 +102,40 @@ static size_t original_index(const ConvFilter *f, size_t group, size_t in, size_
     return (group * f->in_channels * f->out_channels + pair) * tap_count(f->taps);
 }
 
-/* Copies from `from` to `to`, one of which is packed. */
-static void move_depthwise(const ConvFilter *f, const float *from, float *to, bool packs)
+/* Where a weight is in the forms that are made one weight at a time. */
+static size_t packed_index(const ConvFilter *f, size_t tap, const TapPlace *place, size_t group,
+                           size_t in, size_t out)
 {
-    size_t width = f->in_channels, channels = f->groups * width;
-    for (size_t tap = 0; tap < tap_count(f->taps); tap++) {
-        TapPlace place = tap_place(f, tap);
-        size_t row = place.offset + place.index * width * channels;
-        for (size_t group = 0; group < f->groups; group++) {
-            for (size_t in = 0; in < width; in++) {
-                for (size_t j = 0; j < width; j++) {
-                    size_t packed = row + j * channels + group * width + in;
-                    size_t original = original_index(f, group, in, in ^ j) + tap;
-                    to[packs ? packed : original] = from[packs ? original : packed];
-                }
-            }
-        }
+    size_t channels = f->groups * f->in_channels;
+    if (f->method == CONV_DEPTHWISE)
+        return place->offset + (place->index * f->in_channels + (in ^ out)) * channels +
+               group * f->in_channels + in;
+    if (f->method == CONV_MERGED) {
+        size_t merged = merged_groups(f->groups, f->out_channels), member = group % merged;
+        size_t row =
+            ((group / merged * place->count + place->index) * merged + member) * f->in_channels +
+            in;
+        return place->offset + row * gemm_kernels()->lanes + member * f->out_channels + out;
     }
+    size_t column = tap * f->out_channels + out, first = column & ~(gemm_kernels()->panel - 1);
+    size_t width = gemm_panel_width(tap_count(f->taps) * f->out_channels, first);
+    return first * channels + in * width + column - first;
 }
 
-static void move_thin(const ConvFilter *f, const float *from, float *to, bool packs)
+/* Copies from `from` to `to`, one of which is packed. */
+static void move_singly(const ConvFilter *f, const float *from, float *to, bool packs)
 {
-    size_t panel = gemm_kernels()->panel;
     if (packs)
         memset(to, 0, conv_packed_count(f) * sizeof *to);
     for (size_t tap = 0; tap < tap_count(f->taps); tap++) {
         TapPlace place = tap_place(f, tap);
-        for (size_t out = 0; out < f->out_channels; out++) {
-            size_t column = place.index * f->out_channels + out, first = column / panel * panel;
-            size_t width = gemm_panel_width(place.count * f->out_channels, first);
+        for (size_t group = 0; group < f->groups; group++) {
             for (size_t in = 0; in < f->in_channels; in++) {
-                size_t packed = place.offset + first * f->in_channels + in * width + column - first;
-                size_t original = original_index(f, 0, in, out) + tap;
-                to[packs ? packed : original] = from[packs ? original : packed];
+                for (size_t out = 0; out < f->out_channels; out++) {
+                    size_t packed = packed_index(f, tap, &place, group, in, out);
+                    size_t original = original_index(f, group, in, out) + tap;
+                    to[packs ? packed : original] = from[packs ? original : packed];
+                }
             }
         }
     }
@@ -181,12 +186,8 @@ static void move_taps(const ConvFilter *f, const float *from, float *to, bool pa
 
 static void move_weights(const ConvFilter *f, const float *from, float *to, bool packs)
 {
-    if (f->method == CONV_DEPTHWISE) {
-        move_depthwise(f, from, to, packs);
-        return;
-    }
-    if (f->method == CONV_THIN) {
-        move_thin(f, from, to, packs);
+    if (f->method != CONV_DIRECT && f->method != CONV_WINOGRAD_4) {
+        move_singly(f, from, to, packs);
         return;
     }
     size_t taps = tap_count(f->taps);

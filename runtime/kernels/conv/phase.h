@@ -51,6 +51,9 @@ typedef struct TapClass {
 
 TapClass conv_tap_class(const ConvFilter *filter, const size_t lowest[SLIDE_AXES]);
 
+/* How many groups CONV_MERGED takes as one. */
+size_t merged_groups(size_t groups, size_t out_channels);
+
 bool direct_writes_once(const Phase *p);
 size_t direct_scratch_bytes(const Phase *p);
 void direct_run(const Phase *p);
@@ -58,10 +61,11 @@ void direct_run(const Phase *p);
 bool depthwise_suits(const Conv *conv);
 void depthwise_run(const Phase *p);
 
-/* Costs are in vector multiplications. */
+/* These take the whole convolution as one phase. Costs are in vector multiplications. */
+bool thin_suits(const Conv *conv);
 double thin_cost(const Phase *p);
 size_t thin_scratch_bytes(const Phase *p);
-void thin_run(const Phase *p);
+void thin_run(const Phase *whole, bool transposed);
 
 /* `size` is the side of a tile of outputs. */
 double winograd_cost(const Phase *p, size_t size);

@@ -87,13 +87,26 @@ VEC_INLINE void mean(const Cover *cover, const float *x, float *out, size_t vect
     vf_store_n(out + v * VEC_LANES, (total[v] + partial[v]) / cover->divisor, n);
 }
 
+/* How many outputs from `pixel` can be taken as one with more channels, their windows being
+ * adjacent and whole. */
+static size_t adjacent_outputs(const PoolingPart *part, const Pixel *pixel, const Cover *cover)
+{
+    const Pooling *p = part->pooling;
+    const Slide *s = &p->axes[SLIDE_WIDTH];
+    if (s->stride > 1 || part->channels < p->channels || cover->count[SLIDE_WIDTH] < s->taps)
+        return 1;
+    return slide_whole_windows(s, pixel->at[SLIDE_WIDTH]);
+}
+
 static void forward(const PoolingPart *part, const float *x, float *y)
 {
     const Pooling p = *part->pooling;
-    const size_t end = part->channel + part->channels, wide = (size_t)MAX_VECTORS * VEC_LANES;
+    const size_t wide = (size_t)MAX_VECTORS * VEC_LANES;
     Pixel pixel = output_pixel(p.axes, part->first);
-    for (size_t i = 0; i < part->count; i++, pixel_advance(&pixel, p.axes, 1)) {
+    for (size_t i = 0, run; i < part->count; i += run, pixel_advance(&pixel, p.axes, run)) {
         Cover cover = cover_of(&p, &pixel);
+        run = size_min(adjacent_outputs(part, &pixel, &cover), part->count - i);
+        const size_t end = part->channel + run * part->channels;
         float *out = y + (part->first + i) * p.channels;
         size_t c = part->channel;
         for (; c + wide <= end; c += wide) {
