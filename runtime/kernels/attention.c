@@ -114,6 +114,16 @@ static void prefetch_rows(const float *matrix, size_t stride, size_t begin, size
             __builtin_prefetch(matrix + r * stride + j, 0, 2);
 }
 
+/* The keys and values from `begin` to `end`, if each is a row of its own. */
+static void prefetch_keys(const Attention *head, size_t begin, size_t end)
+{
+    end = size_min(end, head->keys);
+    if (head->k.row_stride == 1)
+        prefetch_rows(head->k.data, head->k.column_stride, begin, end, head->depth);
+    if (head->v.column_stride == 1)
+        prefetch_rows(head->v.data, head->v.row_stride, begin, end, head->value_depth);
+}
+
 void attention_rows(const Attention *head, size_t row, size_t rows, float *scratch)
 {
     const Scratch s = lay_out_scratch(head);
@@ -161,6 +171,10 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
             prefetch_rows(score.a, q.row_stride, height, size_min(2 * height, rows - r),
                           head->depth);
             weigh(&mix, scratch + s.scores, peaks + r, sums + r);
+            /* Each strip fetches its share of the next block. */
+            size_t next = key + keys + r * s.keys / rows;
+            prefetch_keys(head, next,
+                          next + size_min(divide_up(height * s.keys, rows), 2 * height));
             gemm_part(&mix, 0, height, 0, head->value_depth);
             for (size_t i = 0; key + keys == head->keys && i < height; i++)
                 conclude(head, mix.c + i * mix.c_stride, sums[r + i]);

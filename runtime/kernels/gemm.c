@@ -59,21 +59,26 @@ static void sweep_panel(GemmTile *tile, const float *a, size_t a_stride, size_t 
     if (tiles == 1)
         tile->prefetch = (uintptr_t)tile->b + STREAM_LEAD_BYTES;
     tile->prefetch_step = divide_up(tile->prefetch_step, tiles);
-    Block pending = tile->out;
-    pending.rows = 0;
-    for (size_t t = 0; t < tiles; t++) {
-        tile->out.rows = height + (t < taller);
-        for (size_t r = 0; r < tile->out.rows; r++, a += a_stride)
+    Block *out = &tile->out;
+    bool has_program = tile->epilogue && tile->epilogue->program;
+    for (size_t t = 0, pending = 0; t < tiles; t++) {
+        out->rows = height + (t < taller);
+        for (size_t r = 0; r < out->rows; r++, a += a_stride)
             pointers[r] = a;
         run(tile);
         tile->prefetch += tile->prefetch_step * tile->depth;
-        tile->out.data += tile->out.rows * tile->out.stride;
-        tile->out.row += tile->out.rows;
-        pending.rows += tile->out.rows;
-        if (tile->epilogue && (pending.rows >= PROGRAM_ROWS || t + 1 == tiles)) {
-            epilogue_run_program(tile->epilogue, &pending);
-            pending = tile->out;
-            pending.rows = 0;
+        out->data += out->rows * out->stride;
+        out->row += out->rows;
+        pending += out->rows;
+        if (has_program && (pending >= PROGRAM_ROWS || t + 1 == tiles)) {
+            Block done = {out->data - pending * out->stride,
+                          out->stride,
+                          out->row - pending,
+                          out->column,
+                          pending,
+                          out->columns};
+            epilogue_run_program(tile->epilogue, &done);
+            pending = 0;
         }
     }
     tile->a = NULL;
