@@ -27,8 +27,7 @@ typedef struct {
 
 static void check_in(Run *run)
 {
-    if (run->give_way)
-        run->give_way(run);
+
     if (run->cancelled && atomic_load_explicit(run->cancelled, memory_order_relaxed))
         raise_error(ERR_CANCELLED, "the request was cancelled");
     if (run->deadline_ns && clock_ns() > run->deadline_ns)
@@ -158,7 +157,7 @@ static void run_dynamic_call(Frame *frame, const Stage *stage, Tensor *slots, Ar
     bool calls_functions = false;
     for (int i = 0; i < call->arg_count; i++) {
         args[i] = call->args[i] ? &slots[stage->arg_slots[i]] : NULL;
-        calls_functions |= args[i] && args[i]->dtype == DT_FUNCTION;
+        calls_functions |= call->args[i] && call->args[i]->kind == EXPR_FUNCTION;
     }
     Tensor *results = slots + stage->first_result_slot;
     frame->execution->step = &stage->info;
@@ -258,7 +257,9 @@ static void run_root(void *context)
     Run *run = root->execution.run;
     Plan *plan = (run->only_if_quick ? plan_find : plan_get)(root->execution.engine, root->routine,
                                                              root->args, root->memory);
-    int64_t usual_ns = plan ? atomic_load_explicit(&plan->usual_ns, memory_order_relaxed) : 0;
+    if (!plan)
+        raise_error(ERR_NOT_QUICK, "the run has no plan yet");
+    int64_t usual_ns = atomic_load_explicit(&plan->usual_ns, memory_order_relaxed);
     /* How long a staged plan takes depends on the data. */
     if (run->only_if_quick && (!usual_ns || usual_ns > QUICK_RUN_NS || !plan->schedule))
         raise_error(ERR_NOT_QUICK, "the run is not known to be quick");

@@ -26,10 +26,9 @@ typedef struct Run {
     /* Fail at once with ERR_NOT_QUICK unless the plan exists and is known to take less time
      * than handing the request to another thread. */
     bool only_if_quick;
-    /* Called between steps and loop iterations. It may block, to let another run go first. */
-    void (*give_way)(struct Run *run);
+
     /* Called after each step, with the results that it finished. It may raise. */
     void (*observe)(struct Run *run, const StepInfo *step, const Tensor *results, int result_count,
                     int64_t start_ns, int64_t end_ns);
-    void *context; /* for the two hooks */
+    void *context; /* for the hook */
 } Run;

@@ -274,11 +274,6 @@ static void overlook_long_steps(int64_t now_ns)
     }
 }
 
-void request_give_way(Request *request)
-{
-    (void)request;
-}
-
 bool scheduler_start(void (*notify)(void), Error *err)
 {
     int cores = (int)pool_size();

@@ -34,9 +34,6 @@ void request_park(Request *request, int64_t until_ns, Step step);
  * with arena_defer. A wake that comes before the park is kept. */
 void request_wake(Request *request);
 
-/* Does nothing: the scheduler notices long steps by itself. */
-void request_give_way(Request *request);
-
 /* The rest is for the transport, which calls it on the I/O thread. */
 
 /* `notify` is called from any thread when scheduler_collect has something new to do. */

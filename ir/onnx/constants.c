@@ -25,6 +25,14 @@ static Shape shape_from(const int64_t *dims, size_t rank)
     return shape;
 }
 
+static Weight *allocate(Importer *importer, Tensor *tensor)
+{
+    void *data;
+    Weight *weight = weight_new(importer->b.weights, tensor->dtype, &tensor->shape, &data);
+    tensor->data = data;
+    return weight;
+}
+
 static size_t stored_bytes(const Tensor *tensor)
 {
     return ((size_t)tensor_count(tensor) * (size_t)dtype_bits(tensor->dtype) + 7) / 8;
@@ -81,7 +89,7 @@ static Weight *read_external(Importer *importer, const Onnx__Tensor *proto, Tens
     require(offset <= file->size && length <= file->size - offset,
             "external data '%s' is truncated: it has %zu bytes, but %zu are needed at offset %zu",
             location, file->size, length, offset);
-    Weight *weight = weight_new(importer->b.weights, tensor->dtype, &tensor->shape, &tensor->data);
+    Weight *weight = allocate(importer, tensor);
     file_read(file, offset, tensor->data, length);
     arena_free(while_open);
     return weight;
@@ -89,13 +97,12 @@ static Weight *read_external(Importer *importer, const Onnx__Tensor *proto, Tens
 
 static Weight *read_raw(Importer *importer, const ProtobufCBinaryData *raw, Tensor *tensor)
 {
-    WeightStore *store = importer->b.weights;
     require_size(tensor, raw->len, stored_bytes(tensor), "bytes");
     if (raw->len == tensor_bytes(tensor) && wire_take_block(importer->wire, raw)) {
         tensor->data = raw->data;
-        return weight_adopt(store, tensor->dtype, &tensor->shape, raw->data);
+        return weight_adopt(importer->b.weights, tensor->dtype, &tensor->shape, raw->data);
     }
-    Weight *weight = weight_new(store, tensor->dtype, &tensor->shape, &tensor->data);
+    Weight *weight = allocate(importer, tensor);
     if (raw->len)
         memcpy(tensor->data, raw->data, raw->len);
     return weight;
@@ -104,7 +111,7 @@ static Weight *read_raw(Importer *importer, const ProtobufCBinaryData *raw, Tens
 static Weight *read_strings(Importer *importer, const Onnx__Tensor *proto, Tensor *tensor)
 {
     require_size(tensor, proto->n_string_data, (size_t)tensor_count(tensor), "strings");
-    Weight *weight = weight_new(importer->b.weights, DT_STRING, &tensor->shape, &tensor->data);
+    Weight *weight = allocate(importer, tensor);
     for (size_t i = 0; i < proto->n_string_data; i++) {
         const ProtobufCBinaryData *text = &proto->string_data[i];
         ((String *)tensor->data)[i] = (String){
@@ -131,7 +138,7 @@ static Weight *read_list(Importer *importer, const Onnx__Tensor *proto, Tensor *
 #undef TAKE_LIST
     size_t size = dtype_size(tensor->dtype);
     require_size(tensor, count, stored_bytes(tensor) / size, "values");
-    Weight *weight = weight_new(importer->b.weights, tensor->dtype, &tensor->shape, &tensor->data);
+    Weight *weight = allocate(importer, tensor);
     if (count && size == entry_size)
         memcpy(tensor->data, entries, count * size);
     for (size_t i = 0; size != entry_size && i < count; i++)
@@ -197,7 +204,7 @@ Expr *import_sparse_constant(Importer *importer, const Onnx__SparseTensor *proto
         raise_error(ERR_TOO_LARGE, "sparse tensors come to more than the limit of %zu bytes",
                     largest_dense_form);
 
-    Weight *weight = weight_new(importer->b.weights, dense.dtype, &dense.shape, &dense.data);
+    Weight *weight = allocate(importer, &dense);
     memset(dense.data, 0, tensor_bytes(&dense));
     size_t size = dtype_size(dense.dtype);
     for (int64_t i = 0; i < count; i++)

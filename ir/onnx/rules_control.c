@@ -164,9 +164,9 @@ static void import_scan(Node *node)
 
 static ExprList vars_like(Builder *b, Expr *const *params, int count)
 {
-    ExprList vars = {0};
+    ExprList vars = {ARENA_NEW(b->arena, Expr *, count), count, count};
     for (int i = 0; i < count; i++)
-        vec_push(b->arena, &vars, ir_var(b, params[i]->name, &params[i]->type));
+        vars.items[i] = ir_var(b, params[i]->name, &params[i]->type);
     return vars;
 }
 

@@ -1,6 +1,8 @@
 /* Pad and CenterCropPad. */
 #include "ir/ops/pad.h"
 
+#include <assert.h>
+
 #include "ir/ops/movement.h"
 
 enum { PADS = 1, CONSTANT, AXES };
@@ -75,6 +77,7 @@ static void pad_infer(const Infer *call)
 /* Which of `length` elements a position outside them repeats. */
 static int64_t repeated_position(PadMode mode, int64_t position, int64_t length)
 {
+    assert(length > 0);
     if (mode == PAD_EDGE || length == 1)
         return position < 0 ? 0 : length - 1;
     int64_t period = mode == PAD_WRAP ? length : 2 * (length - 1);

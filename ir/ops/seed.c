@@ -22,8 +22,9 @@ Expr *ir_zeros_like(Builder *b, Expr *like)
 }
 
 /* The first argument, once the second has been computed. */
-DEFINE_OP(After, .domain = DOMAIN_INTERNAL, .args = ARGS({"value", FLOAT_TYPES}, {"other", FLOAT_TYPES}),
-          .precision = EVAL_NATIVE, .infer = infer_like_first, .eval = eval_copy_first);
+DEFINE_OP(After, .domain = DOMAIN_INTERNAL,
+          .args = ARGS({"value", FLOAT_TYPES}, {"other", FLOAT_TYPES}), .precision = EVAL_NATIVE,
+          .infer = infer_like_first, .eval = eval_copy_first);
 
 static void infer_seed(const Infer *call)
 {

@@ -145,8 +145,8 @@ static void require_float(const Expr *e, const char *role)
 }
 
 /* Returns the seeds that no gradient depends on. */
-static ExprList differentiate(Builder *b, const SeededValue *seeds, int seed_count, Expr *const *wrt, int wrt_count,
-              Expr **gradients)
+static ExprList differentiate(Builder *b, const SeededValue *seeds, int seed_count,
+                              Expr *const *wrt, int wrt_count, Expr **gradients)
 {
     ExprList idle = {0};
     Names origin = b->origin;

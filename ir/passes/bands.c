@@ -56,7 +56,7 @@ static Link link_of(Rewriter *r, Expr *e)
 static Expr *private_image(Rewriter *r, Expr *e, const Expr *window)
 {
     Expr *image = window == e ? e->args[0] : NULL;
-    if (!image) {
+    if (window != e) {
         Expr *function = e->args[0];
         Walk walk = ir_walk(r->scratch, function_body(function), 0);
         if (walk.uses.items[walk_place(&walk, window->args[0])] > 1)

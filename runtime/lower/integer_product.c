@@ -117,7 +117,7 @@ static void fill_tables(Job *job, size_t part)
     Tables t = tables_of(job, part);
     int32_t any_zero = 0;
     for (size_t j = 0; j < n; j++) {
-        int32_t zero = (int8_t)((zeros ? zeros[(first + j) * zero_step] : 0) ^ flip);
+        int32_t zero = (int32_t)(int8_t)((zeros ? zeros[(first + j) * zero_step] : 0) ^ flip);
         uint32_t centred_sum = (uint32_t)sums[j] - (uint32_t)k * (uint32_t)zero;
         t.offset[j] = (int32_t)((bias ? bias[(first + j) * bias_step] : 0) - a_zero * centred_sum);
         t.multiplier[j] = scales ? a.scale * scales[(first + j) * scale_step] / y.scale : 1;

@@ -76,7 +76,7 @@ static json_t *node_to_json(const Module *module, const Walk *walk, int id)
     json_t *node = json_pack("{si ss}", "id", id, "kind", expr_kind_name(e->kind));
     if (e->op)
         json_put(node, "op", json_text(e->op->name));
-    if (e->kind == EXPR_OP || e->name)
+    if (e->name || (e->op && e->kind == EXPR_OP))
         json_put(node, "name", json_text(e->name ? e->name : e->op->name));
     if (e->kind == EXPR_OP)
         return node;

@@ -391,7 +391,7 @@ void exchanges_write_metrics(Text *out)
 {
     metric_begin(out, "inferd_http_requests_total", "counter", "Replies, by status.");
     for (int status = 0; status < STATUS_LIMIT; status++) {
-        char label[16];
+        char label[32];
         snprintf(label, sizeof label, "code=\"%d\"", status);
         if (all.replies[status] > 0 || status == 200)
             metric_sample(out, "inferd_http_requests_total", label, (double)all.replies[status]);

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support import Const, Graph, randn, run_inferd
 
 TO_LAST, TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]

@@ -1,4 +1,6 @@
 /* Splits a convolution into phases, and chooses the method that runs them. */
+#include <assert.h>
+
 #include "runtime/kernels/conv/phase.h"
 
 #include "runtime/kernels/cpu.h"
@@ -36,6 +38,7 @@ static size_t phase_count(const Conv *conv)
  * on. Returns the lowest tap that reaches them, or s->taps if none does. */
 static size_t untranspose(Slide *s, size_t period, size_t first)
 {
+    assert(period > 0);
     ptrdiff_t stride = (ptrdiff_t)s->stride, dilation = (ptrdiff_t)s->dilation;
     ptrdiff_t place = (ptrdiff_t)first + s->pad;
     size_t lowest = 0, limit = size_min(period, s->taps);

@@ -2,6 +2,8 @@
  * L2, and takes it through some of the output channels. */
 #include "runtime/kernels/conv/winograd.h"
 
+#include <assert.h>
+
 #include "runtime/kernels/conv/phase.h"
 #include "runtime/kernels/cpu.h"
 
@@ -154,12 +156,14 @@ static void winograd_task(void *context, size_t index, size_t worker)
     size_t count = (block + 1) * w->tiles / w->blocks - first,
            packs = divide_up(count, w->pack_tiles);
     Tile tiles[MAX_TILES];
-    for (size_t pack = 0, i = 0; pack < packs; pack++) {
+    size_t i = 0;
+    for (size_t pack = 0; pack < packs; pack++) {
         for (size_t r = 0; r < count / packs + (pack < count % packs); r++, i++) {
             tiles[i].outputs = take_tile(w, first + i, inputs + pack * w->pack_step + r * w->lanes);
             tiles[i].products = products + pack * w->pack_products + r * w->strip;
         }
     }
+    assert(i == count);
     size_t strips = p->groups * w->group_strips, end = (part + 1) * strips / w->parts;
     for (size_t strip = part * strips / w->parts; strip < end; strip++) {
         size_t group = strip / w->group_strips, column = strip % w->group_strips * w->strip;
