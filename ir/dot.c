@@ -4,6 +4,9 @@
 
 #include "ir/walk.h"
 
+/* Graphviz refuses a quoted string of more than 16 KB. */
+enum { LONGEST_TEXT = 400 };
+
 typedef struct {
     Text *out;
     const Module *module;
@@ -17,6 +20,12 @@ typedef struct {
 static void put_text(Drawing *d, const char *text)
 {
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        ptrdiff_t length = (const char *)c - text;
+        bool is_inside_character = (*c & 0xc0) == 0x80 && length < LONGEST_TEXT + 4;
+        if (length >= LONGEST_TEXT && !is_inside_character) {
+            text_puts(d->out, "...");
+            return;
+        }
         if (*c == '"' || *c == '\\')
             text_printf(d->out, "\\%c", *c);
         else if (*c == '&')

@@ -70,41 +70,51 @@ static void add_passes(Inspector *in, PassRecords records)
         vec_push(in->arena, &in->result->passes, records.items[i]);
 }
 
+/* The pass that a stage ends with, or NULL. */
+static const char *last_pass(const char *stage, PassPhase *phase)
+{
+    bool is_imported = strcmp(stage, "imported") == 0;
+    *phase = is_imported ? PHASE_LOAD : PHASE_SHAPE;
+    if (is_imported || strcmp(stage, "optimized") == 0)
+        return NULL;
+    require(strncmp(stage, "after:", 6) == 0,
+            "stage '%.200s' is not one of imported, optimized and after:PASS", stage);
+    const char *pass = stage + 6;
+    Error err;
+    if (!pass_find(pass, phase) &&
+        !passes_check_names(&(PassOptions){.required = {&pass, 1}}, &err))
+        raise_again(&err);
+    return pass;
+}
+
 static void inspect(void *context)
 {
+    static const PassOptions no_passes = {0};
     Inspector *in = context;
     Inspection *result = in->result;
     Model *model = in->model;
-    const char *stage = in->request->stage;
     const Routine *main = &model->main->routine;
     arena_defer(in->arena, release_model, model_retain(model));
     in->entry = cache_entry_new((CacheKey){0}, main->owner, in->arena);
     check_shapes(in);
-    if (strcmp(stage, "imported") == 0) {
+    PassPhase phase;
+    const char *pass = last_pass(in->request->stage, &phase);
+    Preview preview = {in->entry, main->options, pass, in->request->wants_plan};
+    if (phase == PHASE_SHAPE) {
+        result->function = main->function;
+        add_passes(in, model->main->load_passes);
+    } else {
+        PassContext passes = {&in->entry->b, *main->options, .records = &result->passes,
+                              .stop_after = pass};
         result->function = retyped(in, model->module->main);
-        return;
+        if (pass)
+            result->function = passes_run(&passes, PHASE_LOAD, result->function);
+        if (!preview.wants_steps)
+            return;
+        preview.options = &no_passes;
     }
-
-    bool wants_plan = strcmp(stage, "plan") == 0;
-    PassPhase phase = PHASE_SHAPE;
-    PassContext passes = {&in->entry->b, *main->options, .records = &result->passes};
-    if (!wants_plan && strcmp(stage, "optimized") != 0) {
-        require(strncmp(stage, "after:", 6) == 0,
-                "stage '%.200s' is not one of imported, optimized and after:PASS", stage);
-        passes.stop_after = stage + 6;
-        Error err;
-        if (!pass_find(passes.stop_after, &phase) &&
-            !passes_check_names(&(PassOptions){.required = {&passes.stop_after, 1}}, &err))
-            raise_again(&err);
-    }
-    if (phase == PHASE_LOAD) {
-        result->function = passes_run(&passes, PHASE_LOAD, retyped(in, model->module->main));
-        return;
-    }
-    Preview preview = {in->entry, main->options, passes.stop_after, wants_plan};
     result->function =
-        preview_function(&preview, main->function, param_types(in, main->function, true));
-    add_passes(in, model->main->load_passes);
+        preview_function(&preview, result->function, param_types(in, result->function, true));
     add_passes(in, preview.passes);
     result->steps = preview.steps;
     result->arena_bytes = preview.arena_bytes;

@@ -9,16 +9,17 @@ typedef struct {
 } NamedShape;
 
 typedef struct {
-    const char *stage; /* "imported", "optimized", "after:PASS" or "plan" */
+    const char *stage; /* "imported", "optimized" or "after:PASS" */
     /* For inputs with unknown dimensions. A stage that needs shapes tries 1 for the rest. */
     const NamedShape *shapes;
     int shape_count;
+    bool wants_plan; /* of the graph as that stage leaves it */
 } InspectRequest;
 
 typedef struct {
     Expr *function;
     PassRecords passes; /* those up to the stage */
-    StepInfos steps;    /* this and the rest only for "plan" */
+    StepInfos steps;    /* this and the rest only if a plan was asked for */
     size_t arena_bytes, weight_bytes;
 } Inspection;
 

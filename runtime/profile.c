@@ -13,6 +13,7 @@ typedef struct {
     Profile profile;
     Dict layers_by_look;
     const Layer *first_non_finite;
+    ExprList suspects; /* the imported values of the nodes that it came from */
     int timed_runs;
     int64_t start_ns;
 } Profiler;
@@ -43,12 +44,19 @@ static void add_values(ValueStats *stats, const Tensor *tensor)
     }
 }
 
-static bool all_finite(const Tensor *tensors, int count)
+static bool is_finite(const Tensor *tensor)
 {
     ValueStats stats = {0};
-    for (int i = 0; i < count; i++)
-        add_values(&stats, &tensors[i]);
+    add_values(&stats, tensor);
     return !stats.nan_count && !stats.inf_count;
+}
+
+static bool share_a_name(Names first, Names second)
+{
+    for (int i = 0; i < first.count; i++)
+        if (names_find(second, first.items[i]) >= 0)
+            return true;
+    return false;
 }
 
 /* A step may be gone by the end of the run, with its plan, so the layer copies it. */
@@ -105,32 +113,51 @@ static void time_step(Run *run, const StepInfo *step, const Tensor *results, int
         vec_push(p->arena, &p->profile.trace, event);
 }
 
+/* The ONNX name of a step's result, or NULL if that is only a part of its node's work. */
+static const char *value_name(const Profiler *p, const StepInfo *step, int index, int result_count)
+{
+    for (int i = 0; i < p->suspects.count; i++) {
+        const Expr *value = p->suspects.items[i];
+        if (result_count == 1 ? strcmp(value->name, step->name) == 0
+                              : value->kind == EXPR_TUPLE_GET_ITEM && value->index == index &&
+                                    share_a_name(value->args[0]->origin, step->origin))
+            return value->name;
+    }
+    return NULL;
+}
+
 static void find_culprit(Run *run, const StepInfo *step, const Tensor *results, int result_count,
                          int64_t start_ns, int64_t end_ns)
 {
     (void)start_ns, (void)end_ns;
     Profiler *p = run->context;
-    if (!p->profile.first_non_finite && step->origin.count &&
-        names_find(p->first_non_finite->step.origin, step->origin.items[0]) >= 0 &&
-        !all_finite(results, result_count))
-        p->profile.first_non_finite = arena_printf(p->arena, "%s", step->name);
+    for (int i = 0; i < result_count && !p->profile.first_non_finite; i++) {
+        const char *name = value_name(p, step, i, result_count);
+        if (name && !is_finite(&results[i]))
+            p->profile.first_non_finite = name;
+    }
 }
 
-/* A fused layer shows only its last value, so its operators are run again one by one. */
+/* A layer shows only its last value, so the model runs again, one operator at a time. */
 static void name_first_non_finite(Profiler *p, Model *model, Query query, Run run, Arena *scratch)
 {
     for (int i = 0; i < query.input_count; i++)
-        if (!all_finite(&query.inputs[i].tensor, 1)) {
+        if (!is_finite(&query.inputs[i].tensor)) {
             p->profile.first_non_finite = query.inputs[i].name;
             return;
         }
     if (!p->first_non_finite)
         return;
+    Walk walk = ir_walk(scratch, model_module(model)->main, WALK_FUNCTIONS);
+    for (int i = 0; i < walk.order.count; i++) {
+        Expr *e = walk.order.items[i], *call = e->kind == EXPR_TUPLE_GET_ITEM ? e->args[0] : e;
+        if (e->name && share_a_name(call->origin, p->first_non_finite->step.origin))
+            vec_push(scratch, &p->suspects, e);
+    }
     query.has_opt_level = true;
     query.opt_level = 0;
     run.observe = find_culprit;
-    if (p->first_non_finite->step.origin.count > 1)
-        model_run_in(scratch, model, &query, &run);
+    model_run_in(scratch, model, &query, &run);
     if (!p->profile.first_non_finite)
         p->profile.first_non_finite = p->first_non_finite->step.name;
 }

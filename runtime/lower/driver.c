@@ -264,9 +264,20 @@ static bool lower_fast(Lowering *l, Expr *call)
            offer(l, NULL, &(Group){NULL, &call, 1});
 }
 
+/* Counted only for the operators that do most of a model's arithmetic. */
+static double reference_flops(const Expr *call)
+{
+    if (call->op != OP(Conv) && call->op != OP(MatMul))
+        return 0;
+    const Shape *x = &call->args[0]->type.shape, *w = &call->args[1]->type.shape;
+    int inner_axis = x->rank - 1 - (x->rank > 1 && attr_int(call->attrs, "transA", 0));
+    int64_t depth = call->op == OP(Conv) ? shape_count(w) / w->dims[0] : x->dims[inner_axis];
+    return 2.0 * (double)shape_count(&call->type.shape) * (double)depth;
+}
+
 static void lower_reference(Lowering *l, const Expr *call)
 {
-    lower_step(l, "reference", NULL, NULL, 0);
+    lower_step(l, "reference", NULL, NULL, reference_flops(call));
     for (int i = 0; i < call->arg_count; i++)
         step_reads(l, lower_input(l, call->args[i]));
     for (int i = 0; i < result_count(call); i++)

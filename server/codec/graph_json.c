@@ -133,6 +133,11 @@ static bool matches(const NodeFilter *filter, const Expr *e)
                            (filter->kind || e->kind == EXPR_CALL));
 }
 
+static bool is_on_page(const NodeFilter *filter, int64_t place)
+{
+    return place >= filter->offset && place - filter->offset < filter->limit;
+}
+
 void nodes_to_json(json_t *object, const Module *module, Expr *function, const NodeFilter *filter)
 {
     if (filter->kind)
@@ -144,7 +149,7 @@ void nodes_to_json(json_t *object, const Module *module, Expr *function, const N
         of_kind[walk.order.items[id]->kind]++;
         if (!matches(filter, walk.order.items[id]))
             continue;
-        if (matched >= filter->offset && matched - filter->offset < filter->limit)
+        if (is_on_page(filter, matched))
             json_add(nodes, node_to_json(module, &walk, id));
         matched++;
     }
@@ -157,13 +162,37 @@ void nodes_to_json(json_t *object, const Module *module, Expr *function, const N
     json_put(object, "nodes", nodes);
 }
 
-json_t *step_to_json(const StepInfo *step)
+static json_t *step_to_json(const StepInfo *step)
 {
     return json_pack("{so so so so so so so}", "name", json_text(step->name), "op",
                      json_text(step->op), "kernel", json_text(step->kernel), "origin",
                      names_to_json(step->origin), "flops", json_number(step->flops), "datatype",
                      step->dtype ? json_text(dtype_name(step->dtype)) : json_null(), "shape",
                      shape_to_json(&step->shape, NULL));
+}
+
+static bool has_operator(const StepInfo *step, const char *op)
+{
+    for (const char *at = step->op; *at; at += *at == '+') {
+        size_t length = strcspn(at, "+");
+        if (length == strlen(op) && strncmp(at, op, length) == 0)
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+void steps_to_json(json_t *object, StepInfos steps, const NodeFilter *filter)
+{
+    json_t *page = json_array();
+    int64_t matched = 0;
+    for (int i = 0; i < steps.count; i++)
+        if ((!filter->op || has_operator(&steps.items[i], filter->op)) &&
+            is_on_page(filter, matched++))
+            json_add(page, step_to_json(&steps.items[i]));
+    json_put(object, "total", json_integer(steps.count));
+    json_put(object, "matched", json_integer(matched));
+    json_put(object, "steps", page);
 }
 
 json_t *layers_to_json(const Profile *profile)

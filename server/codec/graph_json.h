@@ -13,6 +13,8 @@ typedef struct {
 /* Puts `total`, `counts`, `matched` and `nodes` in the object. */
 void nodes_to_json(json_t *object, const Module *module, Expr *function, const NodeFilter *filter);
 
-json_t *step_to_json(const StepInfo *step);
+/* Puts `total`, `matched` and `steps`. A step matches `op` by any of its operators. */
+void steps_to_json(json_t *object, StepInfos steps, const NodeFilter *filter);
+
 json_t *layers_to_json(const Profile *profile);
 json_t *trace_to_json(const Profile *profile); /* Chrome's traceEvents */

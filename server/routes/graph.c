@@ -22,7 +22,7 @@ static const char *stage_asked(const Request *request, const char *fallback)
     return stage ? stage : fallback;
 }
 
-static View view_at(Request *request, const char *stage)
+static View view_at(Request *request, const char *stage, bool wants_plan)
 {
     Arena *arena = &request->arena;
     View view = {
@@ -30,7 +30,7 @@ static View view_at(Request *request, const char *stage)
     view.module = model_module(view.served->model);
     view.stage = stage;
     Names shapes = request_query_all(request, "shape");
-    InspectRequest asked = {stage, named_shapes_parse(arena, shapes), shapes.count};
+    InspectRequest asked = {stage, named_shapes_parse(arena, shapes), shapes.count, wants_plan};
     Error err;
     if (!model_inspect(view.served->model, &asked, arena, &view.inspection, &err))
         raise_again(&err);
@@ -53,7 +53,7 @@ static NodeFilter filter_asked(const Request *request)
 static void get_nodes(Request *request)
 {
     NodeFilter filter = filter_asked(request);
-    View view = view_at(request, stage_asked(request, "imported"));
+    View view = view_at(request, stage_asked(request, "imported"), false);
     json_t *reply = reply_about(&view);
     nodes_to_json(reply, view.module, view.inspection.function, &filter);
     reply_json(request, reply);
@@ -62,7 +62,7 @@ static void get_nodes(Request *request)
 static void reply_printed(Request *request, const char *content_type,
                           void (*print)(Text *out, const Module *module, Expr *function))
 {
-    View view = view_at(request, stage_asked(request, "imported"));
+    View view = view_at(request, stage_asked(request, "imported"), false);
     Text text = {0};
     print(&text, view.module, view.inspection.function);
     reply_text(request, content_type, &text);
@@ -80,7 +80,7 @@ static void get_dot(Request *request)
 
 static void get_passes(Request *request)
 {
-    View view = view_at(request, stage_asked(request, "optimized"));
+    View view = view_at(request, stage_asked(request, "optimized"), false);
     json_t *reply = reply_about(&view), *passes = json_array();
     for (int i = 0; i < view.inspection.passes.count; i++) {
         const PassRecord *pass = &view.inspection.passes.items[i];
@@ -96,13 +96,10 @@ static void get_passes(Request *request)
 static void get_plan(Request *request)
 {
     NodeFilter filter = filter_asked(request);
-    View view = view_at(request, "plan");
+    View view = view_at(request, stage_asked(request, "optimized"), true);
     const Inspection *plan = &view.inspection;
-    json_t *reply = reply_about(&view), *steps = json_array();
-    for (int64_t i = filter.offset; i < plan->steps.count && i - filter.offset < filter.limit; i++)
-        json_add(steps, step_to_json(&plan->steps.items[i]));
-    json_put(reply, "total", json_integer(plan->steps.count));
-    json_put(reply, "steps", steps);
+    json_t *reply = reply_about(&view);
+    steps_to_json(reply, plan->steps, &filter);
     json_put(reply, "arena_bytes", json_integer((json_int_t)plan->arena_bytes));
     json_put(reply, "weight_bytes", json_integer((json_int_t)plan->weight_bytes));
     reply_json(request, reply);
@@ -151,7 +148,8 @@ static const Route routes[] = {
     {"GET", "/graph/passes", get_passes, ROUTE_WORKER, FEATURE_GRAPH, .query = GRAPH_QUERY,
      .reply = GRAPH_REPLY "passes:[object]", .summary = "What each pass did to a model"},
     {"GET", "/graph/plan", get_plan, ROUTE_WORKER, FEATURE_GRAPH, .query = GRAPH_QUERY,
-     .reply = GRAPH_REPLY "total:integer steps:[object] arena_bytes:integer weight_bytes:integer",
+     .reply = GRAPH_REPLY "total:integer matched:integer steps:[object] "
+                          "arena_bytes:integer weight_bytes:integer",
      .summary = "The steps that run a model, and their memory"},
     {"POST", "/graph/debug", post_debug, ROUTE_WORKER, FEATURE_GRAPH,
      .body = INFER_BODY " opt_level?:integer trace?:boolean",
