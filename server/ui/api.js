@@ -50,5 +50,5 @@ const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 // `data` is the body, or @FILE. The key is left to the shell, so the line is safe to pass on.
 export function curlLine(path, data) {
   const key = sessionStorage.getItem(KEY) ? ' -H "Authorization: Bearer $KEY"' : "";
-  return `curl ${quoted(new URL(path, location.href).href)}${key} -d ${quoted(data)}`;
+  return `curl ${quoted(new URL(path, location.href).href)}${key} \\\n  -d ${quoted(data)}`;
 }

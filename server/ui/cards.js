@@ -1,7 +1,7 @@
 // Turns one Function of a /graph/nodes listing into the cards and edges that are drawn.
 // Constants become rows of the cards that use them, and a bias joins its operator.
 import { shapeText, typeText, valueText } from "./format.js";
-import { familyOf, operandName } from "./operators.js";
+import { familyOf, operandName, plainName } from "./operators.js";
 
 // What the Function computes, in post order, without entering the Functions inside it.
 function callsOf(nodes, fn) {
@@ -20,6 +20,13 @@ const membersOf = (nodes, call) =>
     ? callsOf(nodes, nodes[call.args[0]]).flatMap((member) => membersOf(nodes, member))
     : [call];
 
+// The ONNX nodes in a Call's subgraphs, at any depth.
+const originsInside = (nodes, call) =>
+  call.args
+    .filter((id) => call.op !== "Fused" && nodes[id]?.kind === "Function")
+    .flatMap((id) => callsOf(nodes, nodes[id]))
+    .flatMap((inner) => inner.origin.concat(originsInside(nodes, inner)));
+
 export const operandsOf = (nodes, call) =>
   call.args.flatMap((id, index) =>
     id === null ? [] : [{ role: operandName(call.op, index), node: nodes[id] }],
@@ -30,8 +37,10 @@ function titleOf(ops) {
   return `${ops.slice(0, 3).join(" + ")} + ${ops.length - 3} more`;
 }
 
-function rowsOf(nodes, call) {
-  return operandsOf(nodes, call).flatMap(({ role, node }) => {
+// In the tail of a fused node, the operator says more than its name for the operand.
+function rowsOf(nodes, call, isInTail) {
+  return operandsOf(nodes, call).flatMap(({ role: name, node }) => {
+    const role = isInTail && /^(Add|Sub|Mul|Div|Pow)$/.test(call.op) ? call.op : name;
     if (node.kind === "Function") return [[role, "subgraph"]];
     if (node.kind !== "Constant") return [];
     const isShort = node.value?.length > 0 && node.value.length <= 5;
@@ -63,7 +72,8 @@ export function buildCards(nodes, fn, resultNames = []) {
       const from = cardOf.get(value?.kind === "TupleGetItem" ? value.args[0] : id);
       if (!from || sources.has(from)) continue;
       sources.add(from);
-      from.label ??= labelOf(value);
+      // The edges of a card share one label, so results of different shapes get none.
+      from.label = (from.label ?? labelOf(value)) === labelOf(value) ? labelOf(value) : "";
       edges.push({ from, to });
     }
   }
@@ -80,15 +90,16 @@ export function buildCards(nodes, fn, resultNames = []) {
   });
   for (const call of callsOf(nodes, fn)) {
     const calls = membersOf(nodes, call);
-    const ops = calls.map((member) => member.op);
+    const ops = calls.map((member) => plainName(member.op));
     let card = biasedCard(call);
     if (!card) {
       card = add(call, { title: titleOf(ops), family: familyOf(ops), origin: call.origin });
       connect(call.args, card);
     }
     card.node = call;
+    card.inside = originsInside(nodes, call);
     card.calls.push(...calls);
-    card.rows = card.rows.concat(calls.flatMap((member) => rowsOf(nodes, member)));
+    card.rows = card.rows.concat(calls.flatMap((member, i) => rowsOf(nodes, member, i > 0)));
     cardOf.set(call.id, card);
   }
   const body = nodes[fn.body];
@@ -109,6 +120,7 @@ export function cardMatches(nodes, card, text) {
     card.title,
     card.node.name,
     card.origin,
+    card.inside,
     card.results?.map((result) => result.name),
     card.calls.map((call) => [
       call.op,

@@ -30,13 +30,17 @@ function describeCall(call, pane, isOneOfSeveral) {
   );
 }
 
-const describeLayer = (layer, run) =>
-  facts([
-    ["time", [timeText(layer.us), muted(` ${percentText(layer.us / run.us)} of the run`)]],
-    layer.calls > 1 && ["calls", numberText(layer.calls)],
-    layer.gflops > 0 && ["speed", `${layer.gflops.toFixed(1)} GFLOP/s`],
-    ["kernel", [layer.kernel, muted(` ${layer.op}`)]],
+function describeLayers(layers, run) {
+  const total = (key) => layers.reduce((sum, layer) => sum + layer[key], 0);
+  const [us, flops] = [total("us"), total("flops")];
+  return facts([
+    ["time", [timeText(us), muted(` ${percentText(us / run.us)} of the run`)]],
+    layers.length > 1 && ["layers", numberText(layers.length)],
+    layers.length === 1 && layers[0].calls > 1 && ["calls", numberText(layers[0].calls)],
+    flops > 0 && ["speed", `${(flops / us / 1e3).toFixed(1)} GFLOP/s`],
+    ["kernel", [...new Set(layers.map((layer) => layer.kernel))].join(", ")],
   ]);
+}
 
 // Any value of the model's own graph can be asked for by name, whether it was fused away or not.
 function describeValue(value, run) {
@@ -70,9 +74,13 @@ function describeValues(card, pane, run) {
 
 // `actions` has close(), and showOrigin(name) for an ONNX node.
 export function describeCard(card, pane, run, actions) {
-  const origins = card.origin
-    .slice(0, LONGEST_LIST)
-    .map((name) => html("li", {}, link(name, () => actions.showOrigin(name))));
+  const origins = card.origin.slice(0, LONGEST_LIST).map((name) =>
+    html(
+      "li",
+      {},
+      link(name, () => actions.showOrigin(name)),
+    ),
+  );
   return [
     html(
       "header",
@@ -84,7 +92,7 @@ export function describeCard(card, pane, run, actions) {
       "section",
       {},
       facts([card.node.name && ["value", card.node.name], ["type", typeText(card.node)]]),
-      run && card.layers.slice(0, 8).map((layer) => describeLayer(layer, run)),
+      run && card.layers.length > 0 && describeLayers(card.layers, run),
     ),
     origins.length > 0 &&
       section(origins.length > 1 ? "Made from" : "ONNX node", html("ul", {}, origins)),

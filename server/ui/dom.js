@@ -34,8 +34,7 @@ export const facts = (pairs) =>
     pairs.filter(Boolean).map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]),
   );
 
-export const section = (title, ...children) =>
-  html("section", {}, html("h3", {}, title), children);
+export const section = (title, ...children) => html("section", {}, html("h3", {}, title), children);
 
 export const link = (text, onclick) =>
   html("button", { class: "link", type: "button", onclick }, text);

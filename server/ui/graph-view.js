@@ -72,7 +72,6 @@ export class GraphView {
     this.graph = graph;
     this.selected = new Set();
     this.found = new Set();
-    this.#map.classList.toggle("absent", graph === EMPTY);
     if (graph.cards.length) {
       graph.cards.forEach(measureCard);
       const size = layOut(graph.cards, graph.edges);
@@ -127,7 +126,8 @@ export class GraphView {
     const isNear = scale >= SMALLEST_READABLE_SCALE;
     const spans = (from, to) => isNear && to > top - OVERSCAN && from < bottom + OVERSCAN;
     const cards = this.graph.cards.filter(
-      (c) => spans(c.y, c.y + c.height) && c.x + c.width > left - OVERSCAN && c.x < right + OVERSCAN,
+      (c) =>
+        spans(c.y, c.y + c.height) && c.x + c.width > left - OVERSCAN && c.x < right + OVERSCAN,
     );
     const edges = this.graph.edges.filter((edge) => spans(edge.from.y, edge.to.y));
     reconcile(this.#cards, this.#mountedCards, cards, drawCard);
@@ -138,13 +138,21 @@ export class GraphView {
         this.found.has(card) && "found",
         card.nonFinite && "non-finite",
       ];
-      element.setAttribute("class", ["card", this.#colourOf(card), ...marks.filter(Boolean)].join(" "));
+      element.setAttribute(
+        "class",
+        ["card", this.#colourOf(card), ...marks.filter(Boolean)].join(" "),
+      );
     }
     for (const [{ from, to }, element] of this.#mountedEdges) {
       element.classList.toggle("selected", this.selected.has(from) || this.selected.has(to));
     }
+    const isAllInSight = !this.graph.cards.length || (top <= 0 && bottom >= content.height);
+    this.#map.classList.toggle("absent", isAllInSight && isNear);
     this.#afar.classList.toggle("absent", isNear);
-    this.#world.setAttribute("transform", `translate(${Math.round(x)} ${Math.round(y)}) scale(${scale})`);
+    this.#world.setAttribute(
+      "transform",
+      `translate(${Math.round(x)} ${Math.round(y)}) scale(${scale})`,
+    );
     const thumb = { y: top, width: content.width, height: bottom - top };
     for (const [name, value] of Object.entries(thumb)) this.#thumb.setAttribute(name, value);
   }

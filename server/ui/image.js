@@ -46,7 +46,8 @@ function cropped(picture, { width, height }, crop) {
 export function pictureToTensor(picture, port, shape, normalisation) {
   const layout = imageLayout(shape);
   if (!layout) throw new Error(`An image does not fit the shape of '${port.name}'.`);
-  const { mean, deviation, crop } = NORMALISATIONS[isFloat(port.datatype) ? normalisation : "bytes"];
+  const { mean, deviation, crop } =
+    NORMALISATIONS[isFloat(port.datatype) ? normalisation : "bytes"];
   const { width, height, channels, pixelStep, channelStep } = layout;
   const canvas = cropped(picture, layout, crop);
   const rgba = canvas.getContext("2d").getImageData(0, 0, width, height).data;

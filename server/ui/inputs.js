@@ -10,7 +10,7 @@ export function likelyShape({ shape, name }) {
     if (typeof dim === "number") return dim;
     if (axis === 0 || /batch/i.test(dim)) return 1;
     if (/channel/i.test(dim) || (isImage && axis === 1 && shape[3] !== 3)) return 3;
-    return isImage ? 224 : 16;
+    return isImage ? 224 : dim || axis === shape.length - 1 ? 16 : 1;
   });
 }
 

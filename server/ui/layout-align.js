@@ -1,7 +1,11 @@
 // Places ordered rows from left to right, after Brandes and Köpf: vertices are lined up with a
 // median neighbour into vertical blocks, in each of four directions, and the results averaged.
 
-const gapBetween = (a, b) => (a.width + b.width) / 2 + (a.box && b.box ? 28 : a.box || b.box ? 24 : 12);
+const ROUNDS = 10;
+const SNAP = 24; // a smaller sidestep looks like a mistake
+
+const gapBetween = (a, b) =>
+  (a.width + b.width) / 2 + (a.box && b.box ? 28 : a.box || b.box ? 24 : 12);
 
 // Notes the edges that cross a link between two bends. They yield, so long edges stay straight.
 function markYielding(rows) {
@@ -60,8 +64,48 @@ function packBlocks(rows, blocks) {
     }
   }
   for (const block of order.reverse()) {
-    const room = block.after.reduce((least, [next, gap]) => Math.min(least, next.x - gap), Infinity);
+    const room = block.after.reduce(
+      (least, [next, gap]) => Math.min(least, next.x - gap),
+      Infinity,
+    );
     if (room < Infinity) block.x = room;
+  }
+}
+
+// Runs of vertices that stand in one vertical line, with their neighbours outside it.
+function findStrands(vertices) {
+  const strands = [];
+  for (const vertex of vertices) {
+    const above = vertex.up.find((other) => other.x === vertex.x);
+    vertex.strand = above?.strand ?? strands[strands.push({ members: [], ties: [] }) - 1];
+    vertex.strand.members.push(vertex);
+  }
+  for (const { up, down, strand } of vertices) {
+    for (const other of up.concat(down)) if (other.strand !== strand) strand.ties.push(other);
+  }
+  return strands;
+}
+
+// The average leaves slack, so each strand moves towards its neighbours as far as there is room.
+function tighten(rows, vertices) {
+  for (const row of rows) {
+    row.forEach((vertex, i) => Object.assign(vertex, { left: row[i - 1], right: row[i + 1] }));
+  }
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const { members, ties } of findStrands(vertices)) {
+      if (!ties.length) continue;
+      const xs = ties.map((tie) => tie.x).sort((a, b) => a - b);
+      const middle = (xs.length - 1) / 2;
+      const [low, high] = [xs[Math.floor(middle)], xs[Math.ceil(middle)]];
+      let x = Math.min(Math.max(members[0].x, low), high);
+      if (Math.abs(x - low) < SNAP || Math.abs(x - high) < SNAP)
+        x = x - low < high - x ? low : high;
+      for (const member of members) {
+        if (member.left) x = Math.max(x, member.left.x + gapBetween(member.left, member));
+        if (member.right) x = Math.min(x, member.right.x - gapBetween(member, member.right));
+      }
+      for (const member of members) member.x = x;
+    }
   }
 }
 
@@ -79,6 +123,7 @@ export function placeAcross(rows) {
       for (const vertex of vertices) vertex.x += (sign * vertex.block.x) / 4;
     }
   }
+  tighten(rows, vertices);
   const left = vertices.reduce((least, { x, width }) => Math.min(least, x - width / 2), Infinity);
   for (const vertex of vertices) vertex.x = Math.round(vertex.x - left);
   return vertices.reduce((most, { x, width }) => Math.max(most, x + width / 2), 0);

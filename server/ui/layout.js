@@ -2,10 +2,11 @@
 // Boxes are put in rows, ordered to cross few edges, and placed by layout-align.js.
 import { placeAcross } from "./layout-align.js";
 
-const ROW_GAP = 36;
+const ROW_GAP = 34;
+const STEM = 14; // an edge leaves its row straight down, past the labels
 const SWEEPS = 8;
 // Past this many bends in all, the longest edges are drawn straight, behind the boxes.
-const MOST_BENDS = 60_000;
+const MOST_BENDS = 20_000;
 
 // Each box goes as high as it can, then sinks to its first user unless that lengthens more edges.
 function assignRows(count, edges) {
@@ -126,11 +127,11 @@ function placeDown(rows) {
     const height = row.reduce((most, { box }) => Math.max(most, box?.height ?? 0), 0);
     let travel = 0;
     for (const vertex of row) {
-      Object.assign(vertex, { top: y, bottom: y + height });
+      Object.assign(vertex, { top: y, bottom: y + height + STEM });
       if (vertex.box) Object.assign(vertex.box, { x: vertex.x - vertex.width / 2, y });
       for (const below of vertex.down) travel = Math.max(travel, Math.abs(below.x - vertex.x));
     }
-    y += height + ROW_GAP + Math.min(travel / 12, 80);
+    y += height + ROW_GAP + Math.min(Math.round(1.3 * Math.sqrt(travel)), 80);
   }
   return y - ROW_GAP;
 }
@@ -146,7 +147,8 @@ function traceRoutes(routes) {
     const step = Math.min(14, (target.width - 16) / arriving.length);
     arriving.sort((a, b) => a.last.x - b.last.x);
     const straight = arriving.findIndex(({ last }) => last.x === target.x);
-    const fits = straight >= 0 && arriving.length * step < target.width / 2;
+    const reach = Math.max(straight, arriving.length - 1 - straight) * step;
+    const fits = straight >= 0 && reach < target.width / 2 - 6;
     const centre = fits ? straight : (arriving.length - 1) / 2;
     arriving.forEach(({ edge, source, last }, i) => {
       let path = `M${source.x} ${source.top + source.box.height}`;

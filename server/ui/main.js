@@ -3,7 +3,7 @@ import { get, post } from "./api.js";
 import { byId, choice, download, html, link, problem, show, turns } from "./dom.js";
 import { Form } from "./form.js";
 import { countText, timeText, typeText } from "./format.js";
-import { shapeOf } from "./inputs.js";
+import { likelyShape, shapeOf } from "./inputs.js";
 import { layerTable, passTable } from "./reports.js";
 import { describeRun } from "./results.js";
 import { Workspace } from "./workspace.js";
@@ -38,7 +38,10 @@ async function loadPasses(shapes) {
     const { passes } = await get("graph/passes", [["model", model.name], ...shapes]);
     if (!isLatest()) return;
     workspace.setPasses(passes);
-    show(byId("passes"), passTable(passes, (pass) => workspace.showPass(pass.name)));
+    show(
+      byId("passes"),
+      passTable(passes, (pass) => workspace.showPass(pass.name)),
+    );
   } catch (error) {
     if (isLatest()) show(byId("passes"), problem(error));
   }
@@ -51,21 +54,27 @@ function openModel() {
   runTurn();
   document.title = `${model.name} · inferd`;
   byId("model").selectedIndex = models.indexOf(model);
-  show(byId("ports"), describePorts("Inputs", model.inputs), describePorts("Outputs", model.outputs));
+  show(
+    byId("ports"),
+    describePorts("Inputs", model.inputs),
+    describePorts("Outputs", model.outputs),
+  );
   show(byId("results"));
   show(byId("summary"));
   show(byId("layers"), html("p", { class: "muted" }, "Run the model to time its layers."));
   byId("run").disabled = false;
   chooseReport("");
   form.open(model);
-  workspace.open(model);
-  loadPasses([]);
+  const shapes = shapeParameters(likelyShape);
+  workspace.open(model, shapes);
+  loadPasses(shapes);
 }
 
 // For the dynamic inputs, as query parameters.
-function shapesOf(inputs) {
-  return model.inputs.flatMap(({ name, shape }) => {
-    const given = shape !== undefined && !shape?.every(Number.isInteger) && shapeOf(inputs[name]);
+function shapeParameters(shapeFor) {
+  return model.inputs.flatMap((port) => {
+    const { name, shape } = port;
+    const given = shape !== undefined && !shape?.every(Number.isInteger) && shapeFor(port);
     return given?.length ? [["shape", `${name}:${given.join("x")}`]] : [];
   });
 }
@@ -88,9 +97,12 @@ function showLayers(run) {
     `${countText(run.layers.length, "layer")} in ${timeText(run.us)}`,
     link("Save the trace", trace),
   );
-  show(byId("layers"), layerTable(run, (layer) => workspace.showLayer(layer)));
+  show(
+    byId("layers"),
+    layerTable(run, (layer) => workspace.showLayer(layer)),
+  );
   chooseReport("layers");
-  const shapes = shapesOf(run.request.inputs);
+  const shapes = shapeParameters((port) => shapeOf(run.request.inputs[port.name]));
   workspace.setRun(run, shapes);
   if (shapes.length) loadPasses(shapes);
 }
@@ -104,7 +116,10 @@ async function runModel() {
     const reply = await runLayerByLayer(request);
     if (!isLatest()) return;
     const run = { ...reply, model, request, image };
-    show(byId("results"), describeRun(run, (name) => workspace.showValue(name)));
+    show(
+      byId("results"),
+      describeRun(run, (name) => workspace.showValue(name)),
+    );
     if (run.layers) showLayers(run);
   } catch (error) {
     if (isLatest()) show(byId("results"), problem(error));

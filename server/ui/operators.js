@@ -16,8 +16,12 @@ const FAMILIES = [
 export const familyOf = (ops) =>
   FAMILIES.find(([, pattern]) => ops.some((op) => pattern.test(op)))?.[0] ?? "math";
 
+// The layout shows in the shapes, and in the details.
+export const plainName = (op) => op.replaceAll("ChannelsLast", "");
+
 const OPERANDS = [
   [/^Conv/, "X W B"],
+  [/^MatMul$/, "A W"],
   [/^BiasAdd$/, "X B"],
   [/Normalization$/, "X scale B mean var"],
   [/^(Reshape|Expand)$/, "data shape"],
@@ -32,7 +36,7 @@ const OPERANDS = [
   [/^Where$/, "condition X Y"],
   [/uantizeLinear$/, "X scale zero"],
   [/^(LSTM|GRU|RNN)$/, "X W R B lengths h c P"],
-  [/^(Add|Sub|Mul|Div|Pow|MatMul|Max|Min|Equal|Less|Greater|And|Or)$/, "A B"],
+  [/^(Add|Sub|Mul|Div|Pow|Max|Min|Equal|Less|Greater|And|Or)$/, "A B"],
   [/^If$/, "condition then else"],
   [/^Loop$/, "trips condition body"],
   [/^Scan$/, "body"],

@@ -67,7 +67,11 @@ export class Pane {
 
   #open(trail) {
     this.#trail = trail;
-    const graph = buildCards(this.#nodes, trail.at(-1).fn, this.isInSubgraph ? [] : this.#resultNames);
+    const graph = buildCards(
+      this.#nodes,
+      trail.at(-1).fn,
+      this.isInSubgraph ? [] : this.#resultNames,
+    );
     attachLayers(graph.cards, this.#layers);
     this.view.open(graph);
     const crumb = ({ title }, i) => link(title, () => this.#walk(trail.slice(0, i + 1)));

@@ -1,6 +1,7 @@
 // The tables of layers and of passes.
 import { html } from "./dom.js";
 import { numberText, percentText, shapeText, timeText } from "./format.js";
+import { plainName } from "./operators.js";
 import { sortableTable } from "./table.js";
 
 const text = (title, value) => ({ title, value });
@@ -28,12 +29,16 @@ export function layerTable({ layers, us }, picked) {
   const columns = [
     placeColumn(layers),
     text("Layer", (layer) => layer.name),
-    text("Operators", (layer) => layer.op),
+    text("Operators", (layer) => plainName(layer.op).replaceAll("+", " + ")),
     text("Kernel", (layer) => layer.kernel),
     text("Shape", (layer) => (layer.datatype ? shapeText(layer.shape) : "")),
     number("Time", time, timeText),
     number("Share", time, (own) => [percentText(own / us), bar(own / slowest)]),
-    number("GFLOP/s", (layer) => layer.gflops, (speed) => (speed ? speed.toFixed(1) : "")),
+    number(
+      "GFLOP/s",
+      (layer) => layer.gflops,
+      (speed) => (speed ? speed.toFixed(1) : ""),
+    ),
     number("Min", (layer) => layer.min),
     number("Max", (layer) => layer.max),
     number("Mean", (layer) => layer.mean),

@@ -64,6 +64,7 @@ function describeClasses(run, output, tensor) {
   }
 
   async function readNames({ target }) {
+    if (!target.files.length) return;
     classNames.set(model.name, (await target.files[0].text()).split(/\r?\n/));
     render();
   }
@@ -72,7 +73,11 @@ function describeClasses(run, output, tensor) {
   else render();
   const chooser = html("input", { type: "file", class: "unseen", onchange: readNames });
   const title = "A text file with one name on each line";
-  return [figure, list, html("label", { class: "link small", title }, "Name the classes…", chooser)];
+  return [
+    figure,
+    list,
+    html("label", { class: "link small", title }, "Name the classes…", chooser),
+  ];
 }
 
 function describeRequest(request) {
@@ -84,7 +89,11 @@ function describeRequest(request) {
     navigator.clipboard?.writeText(line.textContent);
   };
   const save = !isInline && link("Save request.json", () => download("request.json", body));
-  return section("The same request", line, html("p", { class: "actions" }, link("Copy", copy), save));
+  return section(
+    "The same request",
+    line,
+    html("p", { class: "actions" }, link("Copy", copy), save),
+  );
 }
 
 // `showValue` gets the name of a value to find in the graph.
@@ -105,7 +114,9 @@ export function describeRun(run, showValue) {
         "section",
         { class: "output" },
         html("h4", {}, name, html("span", { class: "muted" }, tensor?.data && typeText(tensor))),
-        tensor === scores ? describeClasses(run, name, tensor) : describeTensor(tensor, { brief: true }),
+        tensor === scores
+          ? describeClasses(run, name, tensor)
+          : describeTensor(tensor, { brief: true }),
       ),
     ),
     describeRequest(run.request),

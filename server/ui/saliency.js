@@ -9,7 +9,13 @@ function gridLayout({ shape, data }) {
   const side = Math.sqrt(data.length);
   const last = shape.at(-1) ?? 1;
   const width = last === data.length && Number.isInteger(side) ? side : Math.min(last, 2048);
-  return { width, height: Math.floor(data.length / width), channels: 1, pixelStep: 1, channelStep: 0 };
+  return {
+    width,
+    height: Math.floor(data.length / width),
+    channels: 1,
+    pixelStep: 1,
+    channelStep: 0,
+  };
 }
 
 // A box blur along the rows, whose result is transposed, so that two make a blur both ways.

@@ -18,7 +18,8 @@ export function sortableTable(columns, rows, picked) {
   function heading(column) {
     const order = direction > 0 ? "ascending" : "descending";
     const sort = () => {
-      direction = column === sortedBy ? -direction : column.numeric && column !== columns[0] ? -1 : 1;
+      direction =
+        column === sortedBy ? -direction : column.numeric && column !== columns[0] ? -1 : 1;
       sortedBy = column;
       render();
     };

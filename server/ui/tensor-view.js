@@ -4,7 +4,7 @@ import { numberText, typeText } from "./format.js";
 import { paintHeat } from "./heatmap.js";
 
 const BINS = 48;
-const SHOWN_ELEMENTS = 12;
+const SHOWN_ELEMENTS = 8;
 const SHOWN_PLANES = 6;
 
 function statisticsOf(numbers) {
@@ -63,7 +63,11 @@ function planes(numbers, shape) {
       width,
     );
   });
-  return html("div", { class: "planes", title: "The first planes, each to its own scale" }, canvases);
+  return html(
+    "div",
+    { class: "planes", title: "The first planes, each to its own scale" },
+    canvases,
+  );
 }
 
 export function describeTensor(tensor, { brief = false } = {}) {

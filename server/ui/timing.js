@@ -14,19 +14,19 @@ function indexBy(cards, keysOf) {
 }
 
 // Gives each card the `layers` that compute it and a `heat`. A layer's time, `us`, goes to just one
-// card, so that the times in a drawing add up.
+// card, so that the times in a drawing add up. That of a subgraph goes to its If, Loop or Scan.
 export function attachLayers(cards, layers) {
   const operators = cards.filter((card) => !card.kind);
   const nameOf = (card) => card.node.name ?? card.results?.[0].name;
-  const byOrigin = indexBy(operators, (card) => card.origin);
+  const byOrigin = indexBy(operators, (card) => card.origin.concat(card.inside));
   const byLook = indexBy(operators, (card) => [
     `${card.calls.map((call) => call.op).join("+")} ${nameOf(card)}`,
   ]);
   for (const card of cards) Object.assign(card, { layers: [], us: 0 });
   for (const layer of layers) {
-    const sharing =
-      byLook.get(`${layer.op} ${layer.name}`) ??
-      [...new Set(layer.origin.flatMap((name) => byOrigin.get(name) ?? []))];
+    const sharing = byLook.get(`${layer.op} ${layer.name}`) ?? [
+      ...new Set(layer.origin.flatMap((name) => byOrigin.get(name) ?? [])),
+    ];
     for (const card of sharing) card.layers.push(layer);
     const owner = sharing.find((card) => card.family === "layer") ?? sharing[0];
     if (owner) owner.us += layer.us;

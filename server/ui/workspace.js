@@ -33,13 +33,13 @@ export class Workspace {
     });
   }
 
-  open(model) {
+  // `shapes` bind dynamic inputs, as query parameters.
+  open(model, shapes) {
     this.#model = model;
     this.setPasses([]);
-    return this.setRun(null, []);
+    return this.setRun(null, shapes);
   }
 
-  // `shapes` are those of the run's inputs, as query parameters.
   setRun(run, shapes) {
     this.#run = run;
     this.#shapes = shapes;
@@ -89,10 +89,11 @@ export class Workspace {
 
   async #load() {
     this.#select();
-    const query = (stage) => [["model", this.#model.name], ["stage", stage], ...this.#shapes];
+    const query = (stage, shapes) => [["model", this.#model.name], ["stage", stage], ...shapes];
     await Promise.all([
-      this.#imported.load(this.#model, query("imported")),
-      this.#optimized.load(this.#model, query(this.#stage.value)),
+      // Until there is a run, the dimensions keep the names that the file gives them.
+      this.#imported.load(this.#model, query("imported", this.#run ? this.#shapes : [])),
+      this.#optimized.load(this.#model, query(this.#stage.value, this.#shapes)),
     ]);
     this.#search();
   }
@@ -112,7 +113,10 @@ export class Workspace {
     const text = byId("search").value.trim().toLowerCase();
     this.#matches = this.#panes.flatMap((pane) => pane.find(text).map((card) => ({ pane, card })));
     this.#matchShown = -1;
-    show(byId("matches"), text && `${this.#matches.filter(({ pane }) => pane.isShown).length} found`);
+    show(
+      byId("matches"),
+      text && `${this.#matches.filter(({ pane }) => pane.isShown).length} found`,
+    );
   }
 
   #showMatch(step) {

@@ -1,0 +1,308 @@
+"""The web page, as a user goes through it."""
+
+import json
+import re
+import shlex
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from support import ROOT, Graph, Server, randn
+from support.graphs import AWKWARD_NAMES, awkward_case, chain_case, loop_case
+
+DIGITS = ROOT / "examples" / "digits"
+
+
+def colour_case():
+    """Its three classes are red, green and blue, judged by the left half of the image."""
+    g = Graph()
+    x = g.input(randn(1, 3, 16, 16), "image", shape=["batch", 3, 16, 16])
+    weight = 5 * np.eye(3, dtype=np.float32).reshape(3, 3, 1, 1)
+    y = g.Conv(
+        x, g.const(weight, "kernel"), [0.0] * 3, strides=[1, 1], name="conv", outputs="mixed"
+    )
+    y = g.Slice(g.Relu(y, name="relu", outputs="rectified"), [0], [8], [3], name="left half")
+    return g.build(g.Flatten(g.GlobalAveragePool(y), outputs="scores"))
+
+
+def log_case():
+    g = Graph()
+    return g.build(g.Neg(g.Log(g.input(randn(2), "x"), outputs="logarithm")))
+
+
+def tangled_case(count):
+    """Each node takes the one before it, and any other."""
+    rng = np.random.default_rng(0)
+    g = Graph()
+    values = [g.input(randn(2), "x")]
+    for i in range(count):
+        values.append(g.Max(values[-1], values[rng.integers(i + 1)], name=f"node{i}"))
+    return g.build(values[-1], annotate=False)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    cases = {
+        "colour": colour_case(),
+        "log": log_case(),
+        "loop": loop_case(),
+        "awkward": awkward_case(),
+        "chain": chain_case(5000),
+        "tangle": tangled_case(5000),
+    }
+    for name, case in cases.items():
+        case.save(folder / f"{name}.onnx")
+    with Server(folder, DIGITS / "digits.onnx") as running:
+        yield running
+
+
+def plain_png(colour, size=32):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", size, size, 8, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress((b"\0" + bytes(colour) * size) * size)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [header, pixels, b"IEND"]))
+
+
+def drop(page, name, content):
+    transfer = page.evaluate_handle(
+        """([name, bytes]) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], name));
+            return transfer;
+        }""",
+        [name, list(content)],
+    )
+    page.dispatch_event(".drop", "drop", {"dataTransfer": transfer})
+
+
+def card(page, pane, heading):
+    return page.locator(f"#{pane} .card").filter(has=page.get_by_text(heading, exact=True))
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def run_json(page, text):
+    button(page, "JSON").click()
+    page.fill("#json", text)
+    page.click("#run")
+
+
+def find(page, text):
+    page.fill("#search", text)
+    page.press("#search", "Enter")
+
+
+def test_models_and_their_graphs(visit, server):
+    page = visit(server, "colour")
+    expect(page.locator("#model option")).to_have_count(7)
+    expect(page.locator(".ports li")).to_have_text(
+        ["imageFP32 batch×3×16×16", "scoresFP32 batch×3"]
+    )
+    headings = ["image", "Conv", "Relu", "Slice", "GlobalAveragePool", "Flatten", "scores"]
+    expect(page.locator("#imported .heading")).to_have_text(headings)
+    expect(card(page, "imported", "Conv").locator(".operand")).to_have_text(
+        ["3×3×1×1", "= 0, 0, 0"]
+    )
+    expect(card(page, "imported", "Slice").locator(".shape-label")).to_have_text("batch×3×16×8")
+
+    page.locator("#optimized .card", has_text="+ Relu").click()
+    expect(page.locator("#details li")).to_have_text(["conv", "relu"])
+    expect(page.locator("#imported .card.selected .heading")).to_have_text(["Conv", "Relu"])
+    button(page, "conv").click()
+    expect(page.locator("#details")).to_contain_text("strides1, 1")
+    expect(page.locator("#details")).to_contain_text("typeFP32 batch×3×16×16")
+
+    button(page, "Passes").click()
+    page.get_by_role("cell", name="lower-bias").first.click()
+    expect(card(page, "optimized", "Relu")).to_be_attached()
+
+    page.select_option("#model", "loop")
+    expect(card(page, "optimized", "Loop")).to_be_visible()
+    page.click("#run")
+    page.get_by_role("cell", name="next", exact=True).click()
+    expect(page.locator("#details h2")).to_have_text("Loop")
+    expect(card(page, "optimized", "Loop").locator(".time-label")).to_be_attached()
+    button(page, "Open the subgraph").click()
+    expect(card(page, "optimized", "MatMul + Tanh")).to_be_visible()
+    button(page, "model").click()
+    expect(card(page, "optimized", "Loop")).to_be_visible()
+
+
+def test_pan_zoom_and_search(visit, server):
+    page = visit(server, "colour")
+    relu = card(page, "imported", "Relu").locator(".body")
+    before = relu.bounding_box()
+    page.mouse.move(before["x"] - 100, before["y"])
+    page.mouse.down()
+    page.mouse.move(before["x"] - 60, before["y"] + 30)
+    page.mouse.up()
+    page.evaluate("new Promise(requestAnimationFrame)")
+    after = relu.bounding_box()
+    assert (after["x"] - before["x"], after["y"] - before["y"]) == pytest.approx((40, 30), abs=1)
+    page.locator("#imported").get_by_label("Zoom in").click()
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert relu.bounding_box()["width"] == pytest.approx(1.4 * before["width"], abs=1)
+
+    find(page, "LEFT half")
+    expect(page.locator("#details h2")).to_have_text("Slice")
+    find(page, "kernel")
+    expect(page.locator("#details h2")).to_have_text("Conv")
+    find(page, "nothing of the kind")
+    expect(page.locator("#matches")).to_have_text("0 found")
+
+
+def test_a_run_shows_classes_times_values_and_its_curl_line(visit, server):
+    page = visit(server, "digits")
+    run_json(page, (DIGITS / "request.json").read_text())
+    expect(page.locator(".classes button").first).to_contain_text("class 7")
+    expect(page.locator("#optimized .heat-6").first).to_be_attached()
+
+    *_, url, _, _, body = shlex.split(page.inner_text("#curl"))
+    assert url == f"{server.url}/infer"
+    logits = server.post("/infer", body)["outputs"]["logits"]["data"]
+    assert np.argmax(logits) == 7
+
+    page.locator(".ports").get_by_text("logits").click()
+    shown = re.search(r"range(\S+) to (\S+?)mean", page.text_content("#details .value:has(dl)"))
+    assert list(map(float, shown.groups())) == pytest.approx([min(logits), max(logits)], rel=1e-3)
+
+    for order in (True, False):
+        page.locator("#layers th button", has_text="Share").click()
+        shares = [
+            float(text[:-1]) for text in page.locator("#layers td:has(.bar)").all_inner_texts()
+        ]
+        assert len(shares) > 1 and shares == sorted(shares, reverse=order)
+
+    with page.expect_download() as saving:
+        button(page, "Save the trace").click()
+    assert len(json.loads(saving.value.path().read_text())["traceEvents"]) == len(shares)
+
+
+def test_generated_input_takes_the_shape_given(visit, server):
+    page = visit(server, "colour")
+    page.fill("#shapes input", "4x3x16x16")
+    page.click("#run")
+    expect(page.locator(".output h4")).to_have_text("scoresFP32 4×3")
+    expect(card(page, "imported", "Relu").locator(".shape-label")).to_have_text("4×3×16×16")
+
+
+def test_a_dropped_image_is_normalised_classified_and_explained(visit, server):
+    page = visit(server, "colour")
+    expect(page.locator("#run")).to_be_visible()
+    with page.expect_request("**/graph/debug") as sent:
+        drop(page, "green.png", plain_png((10, 250, 30)))
+    pixels = np.reshape(sent.value.post_data_json["inputs"]["image"]["data"], (3, -1))
+    want = (np.array([10, 250, 30]) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    assert np.abs(pixels - want[:, None]).max() < 1e-3
+    expect(page.locator(".classes button").first).to_contain_text("class 1")
+    left, right = page.locator(".saliency").evaluate(
+        "canvas => [2, 13].map(x => canvas.getContext('2d').getImageData(x, 8, 1, 1).data[0])"
+    )
+    assert left > right + 100
+
+    names = {"name": "names.txt", "mimeType": "text/plain", "buffer": b"red\r\ngreen\r\nblue\r\n"}
+    page.set_input_files("#results input", names)
+    expect(page.locator(".classes button").first).to_contain_text("green")
+
+
+def test_errors_are_in_words(visit, server):
+    page = visit(server, "log")
+    problem = page.locator("#results .problem")
+    run_json(page, "{")
+    expect(problem).to_contain_text("This is not JSON")
+    run_json(page, '{"y": [1, 2]}')
+    expect(problem).to_contain_text("did you mean 'x'")
+    drop(page, "green.png", plain_png((0, 255, 0)))
+    expect(problem).to_contain_text("no input that takes an image")
+    run_json(page, '{"x": [NaN, 1]}')
+    expect(problem).to_have_text("The first NaN or infinity is in x")
+    run_json(page, '{"x": [-1, 1]}')
+    button(page, "logarithm").click()
+    expect(page.locator("#details h2")).to_have_text("Log")
+    expect(page.locator("#details .value")).to_contain_text("NaN1")
+
+
+def test_it_asks_for_the_key(visit, serve, tmp_path):
+    (tmp_path / "keys").write_text("sesame\n")
+    page = visit(serve(DIGITS / "digits.onnx", "--api-key-file", tmp_path / "keys"))
+    page.fill("#key", "guess")
+    page.press("#key", "Enter")
+    expect(page.locator("#key-problem")).to_be_visible()
+    page.fill("#key", "sesame")
+    page.press("#key", "Enter")
+    page.click("#run")
+    expect(page.locator("#curl")).to_contain_text("Bearer $KEY")
+    assert "sesame" not in page.content()
+
+
+def test_a_model_can_be_tried_where_its_graph_is_switched_off(visit, serve):
+    page = visit(serve(DIGITS / "digits.onnx", "--disable", "graph"))
+    expect(page.locator("#imported .problem")).to_contain_text("graph")
+    page.click("#run")
+    expect(page.locator(".classes button")).to_have_count(5)
+
+
+def test_awkward_names_stay_text(visit, server):
+    page = visit(server, "awkward")
+    page.fill("#shapes input", "2x3")
+    page.click("#run")
+    expect(page.locator("#layers tbody tr")).to_have_count(3)
+    assert page.locator("#layers td:nth-child(2)").all_text_contents() == AWKWARD_NAMES
+    expect(page.locator("#optimized .card")).to_have_count(5)
+    for row, name in enumerate(AWKWARD_NAMES):
+        page.locator("#layers tbody tr").nth(row).click()
+        assert page.text_content("#details dd") == name
+        expect(page.locator("#details .value dl")).to_be_visible()
+    assert page.evaluate("[window.broken, document.scripts.length]") == [None, 1]
+    body = json.loads(shlex.split(page.text_content("#curl"))[-1])
+    assert list(body["inputs"]) == [AWKWARD_NAMES[0] + " in"]
+
+
+@pytest.mark.parametrize("model", ["chain", "tangle"])
+def test_five_thousand_nodes(visit, server, model):
+    page = visit(server, model)
+    expect(page.locator("#imported .count")).to_have_text("5,000 nodes")
+    page.click("#run")
+    expect(page.locator("#layers tbody tr").first).to_be_visible()
+    find(page, "node4321")
+    expect(page.locator("#imported .card.selected")).to_be_in_viewport()
+    assert page.locator(".card").count() < 100
+    page.locator("#imported").get_by_label("Show the whole graph").click()
+    expect(page.locator("#imported .afar")).to_be_visible()
+
+
+def test_layouts_of_random_graphs_run_downwards_without_overlap(visit, server):
+    faults = visit(server, "log").evaluate(
+        """async () => {
+            const { layOut } = await import("./ui/layout.js");
+            let seed = 1;
+            const below = (limit) => (seed = (seed * 48271) % 2147483647) % limit;
+            const faults = [];
+            for (let trial = 0; trial < 200; trial++) {
+                const boxes = Array.from({ length: 1 + below(60) }, (_, index) =>
+                    ({ index, width: 40 + 2 * below(80), height: 26 + below(60) }));
+                const edges = boxes.slice(1).flatMap((to) =>
+                    [...new Set(Array.from({ length: below(4) }, () => boxes[below(to.index)]))]
+                        .map((from) => ({ from, to })));
+                const { width, height } = layOut(boxes, edges);
+                const inside = (b) =>
+                    b.x > -1 && b.x + b.width <= width && b.y + b.height <= height;
+                const overlap = (a, b) =>
+                    a !== b && a.y === b.y && a.x <= b.x && b.x < a.x + a.width;
+                const descends = ({ from, to, path }) =>
+                    from.y + from.height < to.y && !/NaN/.test(path);
+                if (!boxes.every(inside) || !edges.every(descends) ||
+                    boxes.some((a) => boxes.some((b) => overlap(a, b)))) faults.push(trial);
+            }
+            return faults;
+        }"""
+    )
+    assert faults == []
