@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -186,6 +187,33 @@ def test_batches_of_mixed_shapes_keep_each_answer(serve, tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(call, range(8)))
     assert sum(batch_sizes(server).values()) < 8 * 40
+
+
+def test_batches_survive_deadlines_departures_and_reloads(serve, tmp_path):
+    server = serve(add_model(tmp_path, "m", lookup(), batching(2000, 6)), "--model-control")
+    reset_on_close = struct.pack("ii", 1, 0)
+
+    def call(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(40):
+            index, mishap = int(rng.integers(3)), rng.integers(8)
+            body = {"inputs": {"index": [[9 if mishap == 0 else index]]}}
+            body["timeout_ms"] = rng.uniform(0, 3) if mishap == 1 else None
+            with send(server, raw_request("/infer", body)) as connection:
+                if mishap == 2:
+                    server.request("POST", "/v2/repository/models/m/load").checked()
+                if mishap == 3:
+                    server.get("/v2/health/live")
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset_on_close)
+                    continue
+                status, _, reply = read_reply(connection)
+            assert status in {0: [400], 1: [200, 504]}.get(mishap, [200]), reply
+            assert status != 200 or reply["outputs"]["y"]["data"] == [10 * (index + 1)]
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(call, range(8)))
+    wait_for(server, running=0)
+    eventually(lambda: metric(server, "inferd_request_memory_bytes") == 0)
 
 
 def is_refusing(server):
