@@ -16,8 +16,9 @@ $(LOAD_READY): $(MODEL_ENV_READY)
 test-clients: $(BUILD)/inferd $(CLIENTS_READY) ## run perf_analyzer, KServe's client and promtool against the daemon
 	$(TEST_ENV) PATH='$(abspath $(CLIENTS_ENV))/bin':"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
 
-bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopback (PARTS=, QUICK=1)
-	@$(MODEL_PYTHON) -m load.run $(if $(PARTS),--parts $(PARTS)) $(if $(QUICK),--quick)
+bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopback (PARTS=, QUICK=1, DOCS=1)
+	@$(MODEL_PYTHON) -m load.run $(if $(PARTS),--parts $(PARTS)) $(if $(QUICK),--quick) \
+		$(if $(DOCS),--docs)
 
 ifeq ($(value MODELS),)
 bench: bench-server

@@ -227,9 +227,8 @@ Tensor tensor_from_data(json_t *data, DType dtype, const Shape *shape, const cha
     const Span *text = &reader.text;
     /* The text bounds the memory, whatever shape it claims. */
     int64_t most = (text->end - text->begin + 1) / 2;
-    reader.capacity = shape ? shape_count(shape) : count_commas(text) + 1;
-    if (reader.capacity > most)
-        reader.capacity = 0;
+    int64_t claimed = shape ? shape_count(shape) : count_commas(text) + 1;
+    reader.capacity = MIN(claimed, most);
     reader.data = arena_buffer(json_arena(), (size_t)reader.capacity + 1, dtype_size(dtype));
 
     if (*text->begin == '[') {

@@ -85,6 +85,7 @@ def test_values_come_back_bit_for_bit(server, datatype):
         ("INT4", '{"shape": [2], "b64": "+Bc="}', [2], [-8, 7]),
         ("BYTES", '["a]\\"[", "é\\u00e9\\ud83d\\ude00", "\\u0000"]', [3], ['a]"[', "éé😀", "\0"]),
         ("BYTES", '"\\u00000"', [], ["\x000"]),
+        ("BYTES", '[",,,,,,,,,,,,", ","]', [2], ["," * 12, ","]),
         ("BYTES", json.dumps("long " * 100), [], ["long " * 100]),
     ],
 )

@@ -1,17 +1,22 @@
 """The server's own speed, on loopback. Prints the tables of docs/server-performance.md."""
 
 import argparse
+import contextlib
+import io
+import re
 import resource
 import tempfile
 from pathlib import Path
 
 from load import resnet, throughput
 from models import catalog
+from support import ROOT
 
 LEAST_SPEEDUP = 10
 MOST_OVERHEAD_MS = {"binary": 1, "JSON": 6}
 MOST_HEALTH_MS = 50
 RELOADS = 10
+PAGE = ROOT / "docs" / "server-performance.md"
 
 
 def verdict(met):
@@ -29,7 +34,7 @@ def report_throughput(quick):
         rival = max(run["rate"] for name, run in results.items() if style in name)
         speedup = results["inferd"]["rate"] / rival
         met = verdict(speedup >= LEAST_SPEEDUP)
-        print(f"{speedup:.1f}x the best {style} FastAPI; target {LEAST_SPEEDUP}x {met}")
+        print(f"- {speedup:.1f}x the best {style} FastAPI; target {LEAST_SPEEDUP}x {met}")
     print()
 
 
@@ -73,7 +78,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--docs", action="store_true", help="put the results in the page")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for part in arguments.parts:
-        PARTS[part](arguments.quick)
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            PARTS[part](arguments.quick)
+        print(output.getvalue(), end="", flush=True)
+        if arguments.docs:
+            place = rf"(?s)(?<=<!-- {part} -->\n).*?(?=<!-- end -->)"
+            PAGE.write_text(re.sub(place, "\n" + output.getvalue(), PAGE.read_text()))
