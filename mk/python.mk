@@ -8,7 +8,7 @@ TEST_ENV = INFERD=$(abspath $(BUILD)/inferd) PYTHONPATH=$(CURDIR)/tests
 PYTEST = $(TEST_ENV) $(PYTHON) -m pytest
 
 # A stamp is named after the content of its inputs, so a fresh checkout reinstalls nothing.
-digest_of = $(shell cat $(1) | cksum | cut -d' ' -f1)
+digest_of = $(shell cat /dev/null $(wildcard $(1)) | cksum | cut -d' ' -f1)
 VENV_READY := $(VENV)/.ready-$(call digest_of,tests/requirements.txt)
 
 $(VENV_READY):

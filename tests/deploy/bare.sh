@@ -38,13 +38,14 @@ inside() {
     sh -c "$(grep '^ *curl ' /tmp/log)" | expect_a_seven
     stop
 
-    make test
+    make test || tests_failed=1
 
     make deb
     dpkg --install build/inferd_*.deb
     cd / && rm -rf /inferd
     serve inferd serve --config /etc/inferd/config.json --port 0
     stop
+    [ -z "${tests_failed:-}" ] || fail "make test"
 }
 
 "${1:-outside}"

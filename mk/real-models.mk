@@ -3,8 +3,8 @@
 export MODEL_CACHE ?= $(HOME)/.cache/inferd
 MODEL_ENV := $(MODEL_CACHE)/env
 MODEL_PYTHON = $(TEST_ENV) HF_HUB_DISABLE_TELEMETRY=1 $(MODEL_ENV)/bin/python
-MODEL_ENV_READY := $(MODEL_ENV)/.ready-$(shell cat tests/requirements.txt \
-	tests/models/requirements.txt tests/models/environment.sh | cksum | cut -d' ' -f1)
+MODEL_ENV_READY := $(MODEL_ENV)/.ready-$(call digest_of,tests/requirements.txt \
+	tests/models/requirements.txt tests/models/environment.sh)
 
 $(MODEL_ENV_READY):
 	@tests/models/environment.sh $(MODEL_ENV)
