@@ -64,6 +64,22 @@ static Expr *retyped(Inspector *in, Expr *function)
     return params.count ? ir_substitute(b, function, &params) : function;
 }
 
+/* The main variant gives each output once, in the order of its Cut. */
+static Expr *in_output_order(Inspector *in, Expr *function)
+{
+    const Module *module = in->model->module;
+    int count = module->outputs.count;
+    ExprList fetched = {0};
+    for (int i = 0; i < count; i++)
+        vec_push(in->arena, &fetched, module->outputs.items[i].value);
+    cut_normalize(&fetched);
+    Expr **results = ARENA_NEW(in->arena, Expr *, count);
+    for (int i = 0; i < count; i++)
+        results[i] = function_result(function, cut_place(&fetched, module->outputs.items[i].value));
+    return ir_function(&in->entry->b, function->args, function_param_count(function), results,
+                       count);
+}
+
 static void add_passes(Inspector *in, PassRecords records)
 {
     for (int i = 0; i < records.count; i++)
@@ -115,6 +131,8 @@ static void inspect(void *context)
     }
     result->function =
         preview_function(&preview, result->function, param_types(in, result->function, true));
+    if (phase == PHASE_SHAPE)
+        result->function = in_output_order(in, result->function);
     add_passes(in, preview.passes);
     result->steps = preview.steps;
     result->arena_bytes = preview.arena_bytes;

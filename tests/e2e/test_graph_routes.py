@@ -154,6 +154,15 @@ def test_a_stage_after_a_pass_shows_its_work(server):
     assert "Fused" in ops("after:fuse")
 
 
+@pytest.mark.parametrize("stage", ["imported", "optimized"])
+def test_results_are_in_the_order_of_the_outputs(engine, stage):
+    g = Graph()
+    first = g.Softmax(g.input(randn(2, 3)), outputs="first")
+    with engine.serve(g.build(g.Transpose(first, outputs="second"), first)) as server:
+        nodes = nodes_of(server, "model", stage=stage)
+    assert [nodes[i]["name"] for i in nodes[nodes[-1]["body"]]["args"]] == ["second", "first"]
+
+
 def test_a_fused_call_holds_what_it_was_made_from(server):
     nodes = nodes_of(server, "cnn", stage="optimized")
     fused = next(n for n in nodes if n.get("op") == "Fused" and "conv" in n.get("origin", []))
