@@ -11,6 +11,7 @@ typedef struct {
  * and after them an empty one. */
 __asm__(".pushsection .data.rel.ro, \"aw\"\n"
         ".balign 8\n"
+        ".globl page_files\n"
         "page_files:\n"
         ".irp name, " PAGE_FILES "\n"
         ".dc.a 1f, 2f, 3f\n"
@@ -22,7 +23,7 @@ __asm__(".pushsection .data.rel.ro, \"aw\"\n"
         ".endr\n"
         ".dc.a 0, 0, 0\n"
         ".popsection");
-extern const PageFile page_files[] __attribute__((visibility("hidden")));
+extern const PageFile page_files[];
 
 /* The page may load and call nothing but this daemon, and no string can become markup or code. */
 static const char policy[] =

@@ -30,7 +30,8 @@ export const percentText = (share) => `${(100 * share).toFixed(1)}%`;
 // An attribute or a small constant, as /graph/nodes gives it.
 export function valueText(value) {
   if (Array.isArray(value)) return value.map(valueText).join(", ");
-  if (value?.first) return `${valueText(value.first)}, … ${countText(value.length, "element")}`;
+  if (value?.first)
+    return `${valueText(value.first.slice(0, 8))}, … ${countText(value.length, "element")}`;
   if (value?.value) return `${typeText(value)}: ${valueText(value.value)}`;
   return value && typeof value === "object" ? typeText(value) : numberText(value);
 }

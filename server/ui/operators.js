@@ -30,6 +30,7 @@ const OPERANDS = [
   [/queeze$|^Reduce/, "data axes"],
   [/^Clip$/, "X min max"],
   [/^Pad$/, "data pads value axes"],
+  [/^Concat$/, "#0"],
   [/^Split$/, "data split"],
   [/^Range$/, "start limit delta"],
   [/^Resize$/, "X roi scales sizes"],
@@ -43,4 +44,5 @@ const OPERANDS = [
 ];
 
 export const operandName = (op, index) =>
-  OPERANDS.find(([pattern]) => pattern.test(op))?.[1].split(" ")[index] ?? `#${index}`;
+  OPERANDS.find(([pattern]) => pattern.test(op))?.[1].split(" ")[index] ??
+  (index ? `#${index}` : "X");

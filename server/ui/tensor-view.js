@@ -77,7 +77,7 @@ export function describeTensor(tensor, { brief = false } = {}) {
   const more = data.length > SHOWN_ELEMENTS ? ", …" : "";
   const first = data.slice(0, SHOWN_ELEMENTS).map(numberText).join(", ") + more;
   const elements = html("p", { class: "elements" }, first || `${typeText(tensor)}, which is empty`);
-  if (tensor.datatype === "BYTES") return elements;
+  if (tensor.datatype === "BYTES" || data.length === 1) return elements;
   const numbers = Float64Array.from(data, Number);
   const stats = statisticsOf(numbers);
   return [

@@ -17,7 +17,7 @@ function indexBy(cards, keysOf) {
 // card, so that the times in a drawing add up. That of a subgraph goes to its If, Loop or Scan.
 export function attachLayers(cards, layers) {
   const operators = cards.filter((card) => !card.kind);
-  const nameOf = (card) => card.node.name ?? card.results?.[0].name;
+  const nameOf = (card) => card.node.name ?? card.origin[0];
   const byOrigin = indexBy(operators, (card) => card.origin.concat(card.inside));
   const byLook = indexBy(operators, (card) => [
     `${card.calls.map((call) => call.op).join("+")} ${nameOf(card)}`,
