@@ -5,6 +5,7 @@ from onnx import helper
 
 from support.models import Graph, randn
 
+MEASURING = ("Shape", "Size")
 AWKWARD_NAMES = [
     "<script>window.broken = 1</script>",
     '"]; evil [label="x',
@@ -48,14 +49,19 @@ def loop_case(trips=3):
 
 
 def unfolded_nodes(model):
-    """The origin names of the nodes that do something with an input's values, not its shape."""
+    """The origin names of the nodes that change an input's values, for more than their shape."""
     graph = model.graph
     varying = {value.name for value in graph.input} - {value.name for value in graph.initializer}
+    only_measured, read = set(), {value.name for value in graph.output}
+    for node in reversed(graph.node):
+        is_idle = only_measured.intersection(node.output) and not read.intersection(node.output)
+        (only_measured if is_idle or node.op_type in MEASURING else read).update(node.input)
+    only_measured -= read
     names = set()
     for node in graph.node:
-        if node.op_type not in ("Shape", "Size") and varying.intersection(node.input):
+        if node.op_type not in MEASURING and varying.intersection(node.input):
             varying.update(node.output)
-            if node.op_type not in ("Identity", "Dropout"):
+            if node.op_type not in ("Identity", "Dropout") and set(node.output) - only_measured:
                 names.add(node.name or node.output[0])
     return names
 
