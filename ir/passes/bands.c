@@ -52,20 +52,19 @@ static Link link_of(Rewriter *r, Expr *e)
     return link;
 }
 
-/* The argument that the window operator of a link reads, if nothing else does. */
-static Expr *private_image(Rewriter *r, Expr *e, const Expr *window)
+/* The argument that the window operator of a link reads, if the link has no other use for it. */
+static Expr *image_of(Rewriter *r, Expr *e, const Expr *window)
 {
-    Expr *image = window == e ? e->args[0] : NULL;
-    if (window != e) {
-        Expr *function = e->args[0];
-        Walk walk = ir_walk(r->scratch, function_body(function), 0);
-        if (walk.uses.items[walk_place(&walk, window->args[0])] > 1)
-            return NULL;
-        for (int i = 0; i < function_param_count(function); i++)
-            if (function->args[i] == window->args[0])
-                image = e->args[i + 1];
-    }
-    return image && rewrite_uses(r, image) == 1 ? image : NULL;
+    if (window == e)
+        return e->args[0];
+    Expr *function = e->args[0];
+    Walk walk = ir_walk(r->scratch, function_body(function), 0);
+    if (walk_use_counts(r->scratch, &walk)[walk_place(&walk, window->args[0])] > 1)
+        return NULL;
+    for (int i = 0; i < function_param_count(function); i++)
+        if (function->args[i] == window->args[0])
+            return e->args[i + 1];
+    return NULL;
 }
 
 /* Threads that share an image each compute the lines that their windows have in common. */
@@ -122,8 +121,9 @@ static Expr *join_chains(Rewriter *r, Expr *e)
     Link consumer = link_of(r, e);
     if (!consumer.is_valid || consumer.windows != 1)
         return e;
-    Expr *image = private_image(r, e, consumer.first_window);
-    if (!image || !pays(image, consumer.first_window, MAX(((PassContext *)r->context)->threads, 1)))
+    Expr *image = image_of(r, e, consumer.first_window);
+    if (!image || rewrite_uses(r, image) > 1 ||
+        !pays(image, consumer.first_window, MAX(((PassContext *)r->context)->threads, 1)))
         return e;
     Link producer = link_of(r, image);
     if (!producer.is_valid || producer.windows == MOST_WINDOWS ||

@@ -189,3 +189,34 @@ def test_chains_run_in_bands(engine, chain):
     (alone,) = engine.check(case, args=["--threads", 1], **CLOSE)
     for args in (["--threads", 3], ["--disable-pass", "bands"]):
         np.testing.assert_array_equal(engine.run(case, args=args)[0], alone)
+
+
+def random_layer(g, x, channels, rng):
+    """Returns its result and how many channels that has."""
+    size = rng.integers(1, 5, 2)
+    window = {"strides": 1 + (rng.random(2) < 0.15), "pads": rng.integers(0, np.tile(size, 2))}
+    window = {key: value.tolist() for key, value in window.items()}
+    kind = rng.choice(["dense", "dense", "depthwise", "grouped", "pool"])
+    if kind == "pool":
+        op = rng.choice(["MaxPool", "AveragePool"])
+        extra = {"count_include_pad": int(rng.integers(2))} if op == "AveragePool" else {}
+        return g.node(op, x, kernel_shape=size.tolist(), **window, **extra), channels
+    group = {"dense": 1, "depthwise": channels, "grouped": channels // 2}[kind]
+    outputs = group * int(rng.integers(1, 3)) * 2 if kind == "grouped" else channels
+    outputs = 2 * int(rng.integers(1, 30)) if kind == "dense" else outputs
+    weights = filters(outputs, channels // group, *size)
+    y = g.Conv(x, weights, group=group, dilations=rng.integers(1, 3, 2).tolist(), **window)
+    return g.Tanh(g.Add(y, randn(outputs, 1, 1))) if rng.integers(2) else y, outputs
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_chains_do_not_depend_on_bands_or_threads(engine, seed):
+    rng = np.random.default_rng(seed)
+    g, channels = Graph(), 2 * int(rng.integers(4, 20))
+    x = g.Abs(g.input(randn(rng.integers(1, 3), channels, *rng.integers(90, 130, 2))))
+    for _ in range(4):
+        x, channels = random_layer(g, x, channels, rng)
+    case = g.build(x)
+    (alone,) = engine.check(case, args=["--threads", 1], levels=(3,), rtol=1e-4, atol=1e-4)
+    for args in (["--threads", 5], ["--disable-pass", "bands"]):
+        np.testing.assert_array_equal(engine.run(case, args=args)[0], alone)
