@@ -1,5 +1,4 @@
 /* MatMul in float32. A constant B is packed once for the model, and any other as it is used. */
-#include <assert.h>
 #include <cblas.h>
 #include <limits.h>
 #include <string.h>
@@ -164,9 +163,9 @@ static void divide_work(Product *p)
     p->across = divide_up(n, p->width);
     p->height = even_block(
         p->m, size_max(divide_up(p->m, divide_up(wanted, p->across)), MIN_TASK_ROWS), GEMM_ROWS);
-    assert(p->height > 0);
     p->down = divide_up(p->m, p->height);
-    p->tasks_per_turn = size_max(TURN_MULTIPLIES / p->height / size_max(p->width, panel) / k, 1);
+    size_t task_area = size_max(p->height * size_max(p->width, panel), 1);
+    p->tasks_per_turn = size_max(TURN_MULTIPLIES / task_area / k, 1);
 }
 
 /* The micro-kernel reads A by rows, so a transposed one is turned first. */
