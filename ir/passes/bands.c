@@ -59,7 +59,7 @@ static Expr *image_of(Rewriter *r, Expr *e, const Expr *window)
         return e->args[0];
     Expr *function = e->args[0];
     Walk walk = ir_walk(r->scratch, function_body(function), 0);
-    if (walk_use_counts(r->scratch, &walk)[walk_place(&walk, window->args[0])] > 1)
+    if (walk.uses.items[walk_place(&walk, window->args[0])] > 1)
         return NULL;
     for (int i = 0; i < function_param_count(function); i++)
         if (function->args[i] == window->args[0])
