@@ -67,11 +67,15 @@ static void as_rows_infer(const Infer *call)
                                    features);
 }
 
+static void as_rows_vjp(const Backward *call)
+{
+    call->dx[0] = ir_reshape(call->b, call->dy[0], &call->args[0]->type.shape);
+}
+
 /* Models take a vector as one row. */
 DEFINE_OP(AsRows, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", FEATURE_TYPES}),
           .attrs = ATTR_SPECS({"features", ATTR_INT}), .precision = EVAL_NATIVE,
-          .fusion = FUSE_VIEW, .infer = as_rows_infer, .eval = eval_copy_first,
-          .vjp = vjp_by_position);
+          .fusion = FUSE_VIEW, .infer = as_rows_infer, .eval = eval_copy_first, .vjp = as_rows_vjp);
 
 static void zip_map_infer(const Infer *call)
 {
@@ -85,7 +89,7 @@ static void zip_map_infer(const Infer *call)
 DEFINE_OP(ZipMap, .domain = DOMAIN_ML, .args = ARGS({"X", FLOAT_TYPES}),
           .attrs = ATTR_SPECS(LABEL_SPECS("classlabels_int64s", "classlabels_strings")),
           .precision = EVAL_NATIVE, .fusion = FUSE_VIEW, .infer = zip_map_infer,
-          .eval = eval_copy_first, .vjp = vjp_by_position);
+          .eval = eval_copy_first, .vjp = as_rows_vjp);
 
 /* Winitzki's approximation of the inverse error function, good to 2e-3. It is the one that ONNX
  * Runtime and onnx's reference use, so scores match theirs. */
