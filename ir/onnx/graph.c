@@ -136,6 +136,16 @@ typedef struct {
 } Pending;
 
 /* Files need not list a node after those that it needs, so each pulls those in first. */
+static bool stacks_a_sequence(const Onnx__Node *proto)
+{
+    if (!proto->n_input || !proto->op_type || strcmp(proto->op_type, "ConcatFromSequence") != 0)
+        return false;
+    for (size_t i = 0; i < proto->n_attribute; i++)
+        if (proto->attribute[i]->name && strcmp(proto->attribute[i]->name, "new_axis") == 0)
+            return proto->attribute[i]->integer != 0;
+    return false;
+}
+
 void import_nodes(Scope *scope, Onnx__Node *const *nodes, size_t count)
 {
     Importer *importer = scope->importer;
@@ -145,6 +155,8 @@ void import_nodes(Scope *scope, Onnx__Node *const *nodes, size_t count)
     Dict makers = {0};
     for (size_t i = 0; i < count; i++) {
         pending[i].proto = nodes[i];
+        if (stacks_a_sequence(nodes[i]))
+            dict_put(importer->temp, &scope->stacked, nodes[i]->input[0], nodes[i]);
         for (size_t k = 0; k < nodes[i]->n_output; k++)
             if (nodes[i]->output[k][0])
                 dict_put(arena, &makers, nodes[i]->output[k], &pending[i]);

@@ -43,6 +43,7 @@ typedef struct Scope {
     struct Scope *outer; /* with `captures`, for a subgraph */
     Captures *captures;
     const Inlining *inlining; /* or NULL */
+    Dict stacked;             /* the names of the sequences that some node here stacks */
 } Scope;
 
 /* constants.c */

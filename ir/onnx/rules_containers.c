@@ -47,9 +47,15 @@ static void import_concat_from_sequence(Node *node)
     node_call_namesake(node);
     Builder *b = node->b;
     const Expr *sequence = node_input(node, 0);
+    int64_t axis = attr_int(node->attrs, "axis", 0);
+    if (attr_int(node->attrs, "new_axis", 0) && is_call(sequence, OP(SplitToSequence)) &&
+        sequence->arg_count == 1 && !attr_int(sequence->attrs, "keepdims", 1)) {
+        const Attrs *way =
+            ATTRS(b, INT_ATTR("from", attr_int(sequence->attrs, "axis", 0)), INT_ATTR("to", axis));
+        node->outputs[0] = CALL_WITH(b, MoveAxis, way, sequence->args[0]);
+    }
     if (!is_call(sequence, OP(SequenceConstruct)))
         return;
-    int64_t axis = attr_int(node->attrs, "axis", 0);
     Expr *new_axis = attr_int(node->attrs, "new_axis", 0) ? IR_INTS(b, axis) : NULL;
     Expr **parts = ARENA_NEW(b->arena, Expr *, sequence->arg_count);
     for (int i = 0; i < sequence->arg_count; i++)

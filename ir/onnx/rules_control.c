@@ -62,16 +62,80 @@ static void import_if(Node *node)
                                           function_result_count(branches[0])));
 }
 
+enum { LEAD = 2 }; /* of a Loop and its body: the trip count or iteration, and the condition */
+
+/* Whether a carried value is a list that starts empty, gains an item on each trip, is never read,
+ * and is stacked afterwards, so that its items must have one shape. */
+static bool only_collects(const Node *node, int index, const Expr *body, ExprList results)
+{
+    const Onnx__Node *proto = node->proto;
+    if (index >= node->output_count || index + 1 >= results.count ||
+        !dict_get(&node->scope->stacked, proto->output[index]) ||
+        !is_call(node->inputs.items[LEAD + index], OP(SequenceEmpty)))
+        return false;
+    const Expr *list = body->args[LEAD + index], *grown = results.items[index + 1];
+    if (!is_call(grown, OP(SequenceInsert)) || grown->arg_count != 2 || grown->args[0] != list)
+        return false;
+    Arena *scratch = arena_child(node->b->arena);
+    Expr **rest = arena_copy(scratch, results.items, (size_t)results.count, sizeof(Expr *));
+    rest[index + 1] = grown->args[1];
+    Walk walk = ir_walk(scratch, &(Expr){EXPR_TUPLE, results.count, rest}, 0);
+    bool is_read = walk_place(&walk, list) >= 0;
+    arena_free(scratch);
+    return !is_read;
+}
+
+/* A list that only collects becomes a stacked output, which needs no plan for each length and has
+ * a gradient. `results` stands for the body's own. */
+static void call_loop(Node *node, const Expr *body, ExprList results, ExprList captures)
+{
+    Builder *b = node->b;
+    int carried = MAX(node->inputs.count - LEAD, 0), count = results.count - 1;
+    require(count >= MAX(carried, node->output_count), "Loop: its graph gives only %d values",
+            count);
+    ExprList args = {0}, params = {0}, ordered = {0};
+    push(b, &args, EXPRS(node_optional_input(node, 0), node_optional_input(node, 1), NULL));
+    push(b, &params, body->args, LEAD);
+    push(b, &ordered, results.items, 1);
+    bool *collects = ARENA_NEW(b->arena, bool, count);
+    int *place = ARENA_NEW(b->arena, int, count);
+    for (int i = 0; i < count; i++) {
+        collects[i] = i < carried && only_collects(node, i, body, results);
+        if (collects[i])
+            continue;
+        if (i < carried) {
+            push(b, &args, &node->inputs.items[LEAD + i], 1);
+            push(b, &params, &body->args[LEAD + i], 1);
+        }
+        place[i] = ordered.count - 1;
+        push(b, &ordered, &results.items[i + 1], 1);
+    }
+    for (int i = 0; i < count; i++) {
+        if (!collects[i])
+            continue;
+        place[i] = ordered.count - 1;
+        push(b, &ordered, &results.items[i + 1]->args[1], 1);
+    }
+    push(b, &params, body->args + LEAD + carried, captures.count);
+    args.items[2] = ir_function(b, params.items, params.count, ordered.items, ordered.count);
+    Expr *loop = call_with_captures(b, OP(Loop), NULL, args, captures, count);
+    for (int i = 0; i < node->output_count; i++) {
+        node->outputs[i] = ir_result(b, loop, place[i]);
+        if (collects[i])
+            node->outputs[i] =
+                CALL_WITH(b, SplitToSequence, ATTRS(b, INT_ATTR("keepdims", 0)), node->outputs[i]);
+    }
+}
+
 static void import_loop(Node *node)
 {
-    enum { LEAD = 2 }; /* the trip count or iteration, and the condition */
     Builder *b = node->b;
     node_check(node, INT_MAX, INT_MAX, NULL);
     int carried = MAX(node->inputs.count - LEAD, 0);
     Type *types = body_types(node, LEAD, LEAD);
     types[0] = tensor_type(DT_I64, SCALAR_SHAPE);
     types[1] = tensor_type(DT_BOOL, SCALAR_SHAPE);
-    ExprList args = {0}, captures = {0}, results = {0};
+    ExprList captures = {0}, results = {0};
     Expr *body = import_body(node, types, LEAD + carried, &captures);
 
     /* A value may start as an optional and be carried on as the thing itself. */
@@ -85,12 +149,7 @@ static void import_loop(Node *node)
         }
         vec_push(b->arena, &results, result);
     }
-    body = ir_function(b, body->args, function_param_count(body), results.items, results.count);
-
-    push(b, &args, EXPRS(node_optional_input(node, 0), node_optional_input(node, 1), body));
-    if (carried)
-        push(b, &args, node->inputs.items + LEAD, carried);
-    take_results(node, call_with_captures(b, OP(Loop), NULL, args, captures, results.count - 1));
+    call_loop(node, body, results, captures);
     for (int i = 0; i < node->output_count; i++)
         if (wrapped[i])
             node->outputs[i] = CALL(b, OptionalGetElement, node->outputs[i]);

@@ -103,3 +103,24 @@ def test_a_node_inside_a_body_is_named(engine):
     case = g.build(g.Loop(2, True, g.input(randn(2)), body=graph, outputs="y"))
     with engine.serve(case) as server, refused(400, "no_gradient", "rounds"):
         server.gradients(case.inputs, {"y": {"index": 0}})
+
+
+def stacking_loop(reads_list):
+    """As torch.jit.script writes a loop that appends to a list, which is stacked afterwards."""
+    g = Graph()
+    x, start = g.input(doubles(2, 3), "x"), g.SequenceEmpty(dtype=11)
+    body, _, going = loop_body(g)
+    items, h = body.input([doubles(2, 3)]), body.input(doubles(2, 3))
+    h = body.Sin(body.Mul(h, x))
+    if reads_list:
+        h = body.Add(h, body.Cast(body.SequenceLength(items), to=11))
+    graph = body.graph(body.Identity(going), body.SequenceInsert(items, h), h, body.Neg(h))
+    items, *others = g.Loop(4, True, start, x, body=graph, outputs=3)
+    stacks = [g.ConcatFromSequence(items, axis=axis, new_axis=1) for axis in (0, -1)]
+    return g.build(*stacks, g.SequenceAt(items, 1), *others)
+
+
+def test_a_list_that_a_loop_collects_for_stacking(engine):
+    engine.check(stacking_loop(reads_list=False))
+    engine.check_gradients(stacking_loop(reads_list=False))
+    engine.check(stacking_loop(reads_list=True))
