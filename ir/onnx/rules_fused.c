@@ -59,6 +59,25 @@ static void import_fused_matmul(Node *node)
 
 DEFINE_IMPORT(DOMAIN_MICROSOFT, FusedMatMul, EVERY_OPSET, import_fused_matmul);
 
+/* The distances from each row of one matrix to each row of another, as skl2onnx asks for them. */
+static void import_distances(Node *node)
+{
+    Builder *b = node->b;
+    node_check(node, 2, 1, ATTR_SPECS({"metric", ATTR_STRING}));
+    const char *metric = attr_string(node->attrs, "metric", "sqeuclidean");
+    bool squared = !strcmp(metric, "sqeuclidean");
+    if (!squared && strcmp(metric, "euclidean") != 0)
+        raise_error(ERR_UNSUPPORTED, "metric '%s' is not supported", metric);
+    Expr *x = node_input(node, 0), *y = node_input(node, 1);
+    Expr *norms = ir_add(b, ir_reduce(b, OP(ReduceSum), ir_square(b, x), axis_range(1, 2), true),
+                         ir_reduce(b, OP(ReduceSum), ir_square(b, y), axis_range(1, 2), false));
+    Expr *squares =
+        CALL(b, Relu, ir_add(b, ir_times(b, ir_matmul(b, x, false, y, true), -2), norms));
+    node->outputs[0] = squared ? squares : CALL(b, Sqrt, squares);
+}
+
+DEFINE_IMPORT(DOMAIN_MICROSOFT, CDist, EVERY_OPSET, import_distances);
+
 /* Takes the activation off the node. NULL if it has none. */
 static const Op *take_activation(Node *node)
 {

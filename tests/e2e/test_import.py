@@ -284,3 +284,19 @@ def test_a_composite_must_give_the_shape_that_it_promised(engine):
         "CausalConvWithState", randn(1, 2, 6), randn(4, 1, 3), opset=27, annotate=False
     )
     assert "do not fit together" in engine.refusal(case)
+
+
+def test_operators_that_onnx_retired(engine):
+    g = Graph(opset=9)
+    x = g.input(randn(2, 3, 6, 7))
+    outputs = [
+        g.node(op, x, alpha=1.5, beta=-0.5) for op in ("Affine", "ScaledTanh", "ParametricSoftplus")
+    ]
+    outputs += [
+        g.Scale(x, scale=3.0),
+        g.ImageScaler(x, scale=0.5, bias=[1.0, 2.0, 3.0]),
+        g.Crop(x, border=[1, 2, 3, 0]),
+        g.Crop(x, border=[2, 1, 0, 0], scale=[3, 4]),
+        g.DynamicSlice(x, [1], [-1], [3]),
+    ]
+    engine.check(g.build(*outputs, annotate=False))

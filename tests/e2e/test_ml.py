@@ -290,3 +290,20 @@ def test_cast_map_orders_a_zipped_map_by_key(engine):
 )
 def test_bad_nodes_are_refused(engine, op, x, attributes, message):
     assert message in engine.refusal(ml_case(op, x, annotate=False, **attributes))
+
+
+def test_class_probabilities_have_gradients_through_zip_map(engine):
+    g = Graph()
+    x, w = randn(2, 3), randn(3, 2)
+    scores = g.MatMul(g.input(x, "x"), w)
+    case = g.build(g.ZipMap(scores, domain=ML, classlabels_strings=["a", "b"], outputs="p"))
+    with engine.serve(case) as server:
+        gradients = server.gradients(case.inputs, {"p": {"index": 1}})
+    np.testing.assert_allclose(gradients["x"], [w[:, 1]] * 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_distances_between_rows(engine, metric, dtype):
+    rows = randn(5, 4, dtype=dtype), randn(7, 4, dtype=dtype)
+    engine.check_op("CDist", *rows, domain="com.microsoft", metric=metric)

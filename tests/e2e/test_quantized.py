@@ -300,6 +300,18 @@ def test_matmul_nbits(engine):
     check_kernels(engine, case, run_onnxruntime(case))
 
 
+def test_matmul_bnb4(engine):
+    g, outputs = Graph(), []
+    for quant_type in (0, 1):
+        for k, n, block in [(64, 48, 64), (13, 7, 16), (3, 3, 256)]:
+            weights = codes(U8, (k * n + 1) // 2), scales(0.1, -(-k * n // block))
+            form = {"K": k, "N": n, "block_size": block, "quant_type": quant_type}
+            outputs.append(g.MatMulBnb4(g.input(randn(2, 3, k)), *weights, domain=MS, **form))
+    engine.check(g.build(*outputs))
+    short = node_case("MatMulBnb4", randn(1, 3), codes(U8, 4), randn(1), domain=MS, **form)
+    assert "B has shape [4], expected 5 elements" in engine.refusal(short)
+
+
 def test_gather_block_quantized(engine):
     g = Graph()
     ids, units = g.input(np.int64([[4, 0], [-1, 2]])), scales(0.1, 5, 3)
