@@ -34,15 +34,30 @@ static void check_shapes(const Inspector *in)
     }
 }
 
+Shape input_shape_among(const Model *model, const Port *input, const NamedShape *given, int count)
+{
+    Shape shape = input->type.shape;
+    for (int i = 0; i < count; i++) {
+        const Port *other = model_input(model, given[i].name);
+        if (other == input)
+            return given[i].shape;
+        for (int from = 0; from < MIN(other->type.shape.rank, given[i].shape.rank); from++)
+            for (int to = 0; to < shape.rank; to++)
+                if (shape.dims[to] < UNKNOWN_DIM && shape.dims[to] == other->type.shape.dims[from])
+                    shape.dims[to] = given[i].shape.dims[from];
+    }
+    return shape;
+}
+
 static Type *param_types(Inspector *in, const Expr *function, bool guess)
 {
     Type *types = ARENA_NEW(in->arena, Type, function_param_count(function));
     for (int i = 0; i < function_param_count(function); i++) {
         const char *name = function->args[i]->name;
         types[i] = function->args[i]->type;
-        for (int k = 0; k < in->request->shape_count; k++)
-            if (strcmp(in->request->shapes[k].name, name) == 0)
-                types[i].shape = in->request->shapes[k].shape;
+        types[i].shape = input_shape_among(in->model, model_input(in->model, name),
+                                           in->request->shapes, in->request->shape_count);
+        require(shape_fits(&types[i].shape), "input '%s' would be too large", name);
         if (guess && !shape_is_static(&types[i].shape)) {
             in->guessed = in->guessed ? in->guessed : model_input(in->model, name);
             types[i].shape = guess_shape(&types[i].shape);

@@ -8,6 +8,10 @@ typedef struct {
     Shape shape;
 } NamedShape;
 
+/* The shape given for that input, or else its declared one, in which a named dimension has the
+ * size given to that name on another input. The given names must be inputs. */
+Shape input_shape_among(const Model *model, const Port *input, const NamedShape *given, int count);
+
 typedef struct {
     const char *stage; /* "imported", "optimized" or "after:PASS" */
     /* For inputs with unknown dimensions. A stage that needs shapes tries 1 for the rest. */

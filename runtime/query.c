@@ -82,6 +82,8 @@ static Tensor argument_for(const Asking *a, const Source *source, const Type *ty
 {
     if (source->value) {
         const Tensor *given = map_get(&a->fed, source->value);
+        if (!given && type->dtype == DT_OPTIONAL)
+            return tensor_new(a->arena, DT_OPTIONAL, &SHAPE(0));
         if (!given)
             raise_coded(ERR_INVALID, "missing_input", "input '%s' is missing; expected %s",
                         source->value->name, describe(a, type));

@@ -32,6 +32,8 @@ static double time_run(Bench *bench, const Query *query)
     int64_t start_ns = clock_ns();
     bool ok = model_run(bench->model, query, &run, &answer, &err);
     arena_reset(run.arena);
+    if (!ok && !settings.inputs && err.kind == ERR_INVALID)
+        fail_within(&err, "the generated inputs do not suit the model; give --shape or --inputs");
     if (!ok)
         raise_again(&err);
     return (double)(clock_ns() - start_ns) / 1e3;

@@ -26,28 +26,13 @@ static Tensor generate(Arena *arena, DType dtype, const Shape *shape)
     return tensor;
 }
 
-/* An unknown dimension takes the size that --shape gave its name on another input, or 1. */
-static int64_t choose_dim(const Model *model, const NamedShape *given, int64_t dim)
-{
-    for (int i = 0; dim < UNKNOWN_DIM && i < settings.shape.count; i++) {
-        const Shape *declared = &require_input(model, given[i].name)->type.shape;
-        for (int axis = 0; axis < MIN(declared->rank, given[i].shape.rank); axis++)
-            if (declared->dims[axis] == dim)
-                return given[i].shape.dims[axis];
-    }
-    return dim < 0 ? 1 : dim;
-}
-
 static Shape choose_shape(const Model *model, const NamedShape *given, const Port *port)
 {
-    for (int i = 0; i < settings.shape.count; i++)
-        if (require_input(model, given[i].name) == port)
-            return given[i].shape;
-    Shape shape = port->type.shape;
+    Shape shape = input_shape_among(model, port, given, settings.shape.count);
     require(shape.rank != UNKNOWN_RANK, "input '%s' has no declared shape; give --shape %s:1x128",
             port->name, port->name);
     for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = choose_dim(model, given, shape.dims[axis]);
+        shape.dims[axis] = shape.dims[axis] < 0 ? 1 : shape.dims[axis];
     return shape;
 }
 

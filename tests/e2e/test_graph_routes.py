@@ -244,6 +244,14 @@ def test_shape_binds_a_dynamic_input(server):
     assert large["weight_bytes"] >= 4 * (4 * 3 * 3 * 3 + 4 * 5)
 
 
+def test_a_shape_binds_its_named_dimensions_on_other_inputs(engine):
+    g = Graph()
+    a, b = g.input(randn(1, 1), "a", shape=["n", "k"]), g.input(randn(1, 1), "b", shape=["k", "m"])
+    with engine.serve(g.build(g.MatMul(a, b))) as server:
+        assert server.get("/graph/plan", shape="a:2x3")["steps"][-1]["shape"] == [2, 1]
+        assert refusal(server.get, "/graph/plan", shape=["a:2x3", "b:4x1"]).status == 400
+
+
 def test_a_stage_says_which_shape_it_needs(engine):
     g = Graph()
     case = g.build(g.Reshape(g.input(randn(6), "flat", shape=["n"]), [2, 3]))

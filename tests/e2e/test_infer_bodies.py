@@ -111,6 +111,7 @@ def test_sequences_and_optionals(server):
     outputs = run(sequence={"sequence": [[1, 2], {"shape": [1], "data": [3]}, 4]}, maybe=None)
     assert [item["data"] for item in outputs["items"]["sequence"]] == [[1, 2], [3], [4]]
     assert outputs["same"] is None
+    assert run(sequence={"sequence": []})["same"] is None
     outputs = run(sequence={"sequence": []}, maybe=[5, 6])
     assert (outputs["items"], outputs["same"]["data"]) == ({"sequence": []}, [5, 6])
     assert "sequence" in refused(run, sequence=[1, 2], maybe=None).message
