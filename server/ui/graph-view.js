@@ -6,6 +6,7 @@ import { Viewport } from "./viewport.js";
 
 const SMALLEST_READABLE_SCALE = 0.28;
 const OVERSCAN = 200;
+const MOST_EDGES = 300;
 const EMPTY = { nodes: [], cards: [], edges: [] };
 
 // Makes `parent` hold the elements of exactly these items.
@@ -17,6 +18,14 @@ function reconcile(parent, mounted, items, draw) {
   for (const item of items) {
     if (!mounted.has(item)) mounted.set(item, parent.appendChild(draw(item)));
   }
+}
+
+// Thousands of edges through the window would be slow to paint and show nothing.
+function nearestEdges(edges, x, y) {
+  if (edges.length <= MOST_EDGES) return edges;
+  const away = (card) => Math.abs(card.x - x) + Math.abs(card.y - y);
+  const distance = ({ from, to }) => Math.min(away(from), away(to)) + (away(from) + away(to)) / 100;
+  return edges.sort((a, b) => distance(a) - distance(b)).slice(0, MOST_EDGES);
 }
 
 export class GraphView {
@@ -129,7 +138,8 @@ export class GraphView {
       (c) =>
         spans(c.y, c.y + c.height) && c.x + c.width > left - OVERSCAN && c.x < right + OVERSCAN,
     );
-    const edges = this.graph.edges.filter((edge) => spans(edge.from.y, edge.to.y));
+    const passing = this.graph.edges.filter((edge) => spans(edge.from.y, edge.to.y));
+    const edges = nearestEdges(passing, (left + right) / 2, (top + bottom) / 2);
     reconcile(this.#cards, this.#mountedCards, cards, drawCard);
     reconcile(this.#edges, this.#mountedEdges, edges, drawEdge);
     for (const [card, element] of this.#mountedCards) {

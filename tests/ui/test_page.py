@@ -43,6 +43,13 @@ def tangled_case(count):
     return g.build(values[-1], annotate=False)
 
 
+def wide_case(count):
+    g = Graph()
+    x = g.input(randn(2), "x")
+    branches = [g.Add(x, float(i), name=f"node{i}") for i in range(1, count)]
+    return g.build(g.Concat(*branches, axis=0), annotate=False)
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
@@ -52,6 +59,7 @@ def server(tmp_path_factory):
         "loop": loop_case(),
         "awkward": awkward_case(),
         "chain": chain_case(5000),
+        "wide": wide_case(5000),
         "tangle": tangled_case(5000),
     }
     for name, case in cases.items():
@@ -102,7 +110,7 @@ def find(page, text):
 
 def test_models_and_their_graphs(visit, server):
     page = visit(server, "colour")
-    expect(page.locator("#model option")).to_have_count(7)
+    expect(page.locator("#model option")).to_have_count(8)
     expect(page.locator(".ports li")).to_have_text(
         ["imageFP32 batch×3×16×16", "scoresFP32 batch×3"]
     )
@@ -266,7 +274,7 @@ def test_awkward_names_stay_text(visit, server):
     assert list(body["inputs"]) == [AWKWARD_NAMES[0] + " in"]
 
 
-@pytest.mark.parametrize("model", ["chain", "tangle"])
+@pytest.mark.parametrize("model", ["chain", "wide", "tangle"])
 def test_five_thousand_nodes(visit, server, model):
     page = visit(server, model)
     expect(page.locator("#imported .count")).to_have_text("5,000 nodes")
