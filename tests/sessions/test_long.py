@@ -24,7 +24,7 @@ def server(engine, serve, cell):
 
 
 def assert_flat(server, action):
-    """A leak of 12 bytes a turn, after the first tenth of them, would fail this."""
+    """The first tenth of the turns is for warming up."""
     for turn in range(COUNT):
         if turn == COUNT // 10:
             warm = server.status("VmRSS")
