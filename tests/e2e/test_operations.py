@@ -88,7 +88,7 @@ def set_up(server, path):
         server.post(f"{arrays}/h/write", {"index": 0, "value": [1]})
     if "/sources/" in path:
         server.post(f"{arrays}/h/grad", {"source": "s"})
-    names = {"model": "m", "version": "1", "session": session, "source": "s"}
+    names = {"model": "m", "version": "1", "session": session, "source": "s", "file": "main.js"}
     return re.sub(r"\{(\w+)\}", lambda match: names.get(match[1], "h"), path)
 
 
@@ -116,7 +116,7 @@ def test_openapi_is_true_to_the_routes(tmp_path):
                     assert reply.body == b"", path
                     continue
                 schemas = {key.split(";")[0]: value for key, value in content.items()}
-                schema = schemas[reply.headers.get_content_type()]["schema"]
+                schema = (schemas.get("*/*") or schemas[reply.headers.get_content_type()])["schema"]
                 if reply.headers.get_content_type() == "application/json":
                     closed = {"additionalProperties": False} if "properties" in schema else {}
                     check(reply.json(), schema | closed)
