@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import os
 import re
 import resource
 import tempfile
@@ -21,6 +22,14 @@ PAGE = ROOT / "docs" / "server-performance.md"
 
 def verdict(met):
     return "met" if met else "MISSED"
+
+
+def report_conditions(quick):
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(
+        f"{len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else 'an unnamed CPU'}, with a "
+        f"load average of {os.getloadavg()[0]:.0f} at the start{'; QUICK=1' if quick else ''}.\n"
+    )
 
 
 def report_throughput(quick):
@@ -68,6 +77,7 @@ def report_unload(_quick):
 
 
 PARTS = {
+    "conditions": report_conditions,
     "throughput": report_throughput,
     "overhead": report_overhead,
     "overload": report_overload,
