@@ -10,7 +10,7 @@ fail() {
 minimal_debian() {
     target=$1
     shift
-    sources=$(grep -ls 'bookworm' /etc/apt/sources.list.d/debian.sources /etc/apt/sources.list | head -n 1)
+    sources=$(grep -ls bookworm /etc/apt/sources.list.d/debian.sources /etc/apt/sources.list || :)
     mmdebstrap --variant=minbase "$@" bookworm "$target" $sources
 }
 
