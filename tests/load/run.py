@@ -97,4 +97,4 @@ if __name__ == "__main__":
         print(output.getvalue(), end="", flush=True)
         if arguments.docs:
             place = rf"(?s)(?<=<!-- {part} -->\n).*?(?=<!-- end -->)"
-            PAGE.write_text(re.sub(place, "\n" + output.getvalue(), PAGE.read_text()))
+            PAGE.write_text(re.sub(place, "\n" + output.getvalue(), PAGE.read_text(), count=1))
