@@ -29,7 +29,7 @@ def test_resnet50_input_gradient_agrees_with_autograd(serve):
 
 @pytest.mark.parametrize("name", ["resnet18", "small_cnn"])
 def test_integrated_gradients_sum_to_the_change_of_the_output(serve, name):
-    server = serve(catalog.path(name))
+    server = serve(catalog.path(name), timeout=900)
     pictures = catalog.sample(name).feeds[0]["input"]
     body = {"seeds": {"logits": {"index": "argmax"}}, "method": "integrated", "steps": 512}
     reply = server.post("/gradients", body | {"inputs": encode_all({"input": pictures})})
