@@ -168,6 +168,29 @@ int compare_doubles(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static double median(double *values, int count)
+{
+    qsort(values, (size_t)count, sizeof(double), compare_doubles);
+    return values[(count - 1) / 2];
+}
+
+/* On a busy machine every run stalls somewhere, but in no one layer often, so the layers' medians
+ * fall short of a run. They give each layer its share, and the median run gives the total. */
+static void settle_times(Layers layers, int runs)
+{
+    double totals[MAX_TIMED_RUNS] = {0}, sum_of_medians = 0;
+    for (int i = 0; i < layers.count; i++) {
+        Layer *layer = layers.items[i];
+        for (int run = 0; run < runs; run++)
+            totals[run] += layer->times[run];
+        layer->us = median(layer->times, runs);
+        sum_of_medians += layer->us;
+    }
+    double scale = sum_of_medians > 0 ? median(totals, runs) / sum_of_medians : 1;
+    for (int i = 0; i < layers.count; i++)
+        layers.items[i]->us *= scale;
+}
+
 Profile model_profile(Model *model, const Query *query, const Run *like, double seconds)
 {
     Profiler p = {like->arena};
@@ -187,10 +210,6 @@ Profile model_profile(Model *model, const Query *query, const Run *like, double 
         p.profile.answer = model_run_in(results, model, query, &run);
     } while (++p.timed_runs < MAX_TIMED_RUNS && 2 * clock_ns() - p.start_ns < end_ns);
 
-    for (int i = 0; i < p.profile.layers.count; i++) {
-        Layer *layer = p.profile.layers.items[i];
-        qsort(layer->times, (size_t)p.timed_runs, sizeof(double), compare_doubles);
-        layer->us = layer->times[(p.timed_runs - 1) / 2];
-    }
+    settle_times(p.profile.layers, p.timed_runs);
     return p.profile;
 }

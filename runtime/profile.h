@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     StepInfo step; /* whose flops are those of all calls */
     int64_t calls;
-    double us; /* of all calls, as the median of the timed runs */
+    double us; /* of all calls, in a typical run */
     ValueStats values;
     double times[MAX_TIMED_RUNS];
 } Layer;

@@ -12,7 +12,7 @@ from support import Server, run_inferd
 from support.graphs import chain_case
 
 MODELS = ("resnet18", "resnet50", "mobilenetv2", "minilm", "bert")
-ROUNDS = 5
+RATIO_ROUNDS, CHAIN_ROUNDS = 15, 5
 LARGEST_DIFFERENCE = 0.1
 LENGTHS = (10_000, 100_000)
 LARGEST_GROWTH = 20  # 10 is linear and 100 quadratic; the longer chain does not fit in the caches
@@ -31,7 +31,7 @@ def layers_over_run(name, threads):
         path.with_suffix(".json"),
     )
     ratios = []
-    for _ in range(ROUNDS):
+    for _ in range(RATIO_ROUNDS):
         report = json.loads(run_inferd("bench", path, *options).stdout)
         ratios.append(sum(layer["us"] for layer in report["layers"]) / report["latency_us"]["p50"])
     return statistics.median(ratios)
@@ -60,7 +60,7 @@ def best_chain_seconds(length):
     case = chain_case(length)
     with tempfile.TemporaryDirectory() as folder:
         path = case.save(Path(folder) / "chain.onnx")
-        rounds = [chain_seconds(path, case.inputs) for _ in range(ROUNDS)]
+        rounds = [chain_seconds(path, case.inputs) for _ in range(CHAIN_ROUNDS)]
     return {name: min(each[name] for each in rounds) for name in rounds[0]}
 
 
