@@ -21,7 +21,7 @@ test-kernels: $(KERNEL_TESTS)
 	@set -e; for program in $^; do $(EMULATOR) $$program; done
 
 test-wide: ## test AVX-512's lanes and tile shapes on any CPU, through portable vectors
-	@$(MAKE) BUILD=$(BUILD)/wide PACKAGE_GROUPS=test CPPFLAGS='-DPORTABLE_WIDE -Wno-psabi' test-kernels
+	@$(MAKE) BUILD=$(BUILD)/wide PACKAGE_GROUPS=test ISA_FLAGS_portable='-DPORTABLE_WIDE -Wno-psabi' test-kernels
 
 # Arm's cmocka is unpacked here, as installing it would tie the host's libc to Arm's version.
 NEON_ROOT := $(abspath $(BUILD)/neon/root)

@@ -35,8 +35,9 @@
 #endif
 
 /* UNROLL goes before a loop with a constant count, so that the arrays it indexes become registers.
- * With a sanitizer's checks in every copy, that would take minutes to compile. */
-#ifdef SANITIZED
+ * With a sanitizer's checks in every copy, or with emulated lanes, that would take minutes to
+ * compile. */
+#if defined(SANITIZED) || (defined(ISA_portable) && defined(PORTABLE_WIDE))
 #define VEC_INLINE static inline
 #define UNROLL
 #elif defined(__clang__)
