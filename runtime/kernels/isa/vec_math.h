@@ -95,14 +95,35 @@ VEC_INLINE vf vf_log(vf x)
     return vf_select(x <= 0, vf_select(x == 0, vf_set(-INFINITY), vf_set(NAN)), y);
 }
 
+/* For r within a half of zero. */
+VEC_INLINE vf vf_exp2_fraction(vf r)
+{
+    return VF_POLYNOMIAL(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F,
+                         0.693147004F, 1);
+}
+
+/* 1 + exp(-x), in base 2 with log2(e) in two parts, which is shorter than vf_exp_normal. */
+VEC_INLINE vf vf_sigmoid_divisor(vf x)
+{
+#if defined(ISA_portable)
+    return 1 + vf_exp_normal(-x); /* the other way needs a fused multiply-add */
+#else
+    const vf high = vf_set(-1.44269502F), low = vf_set(-1.92596303e-8F);
+    x = vf_clamp(x, vf_set(-89), vf_set(88));
+    vf rounded = vf_fma(x, high, vf_set(EXPONENT_ROUNDER));
+    vf r = vf_fma(x, low, vf_fma(x, high, EXPONENT_ROUNDER - rounded));
+    return 1 + vf_scale_by(vf_exp2_fraction(r), rounded);
+#endif
+}
+
 VEC_INLINE vf vf_sigmoid(vf x)
 {
-    return 1 / (1 + vf_exp_normal(-x));
+    return 1 / vf_sigmoid_divisor(x);
 }
 
 VEC_INLINE vf vf_silu(vf x)
 {
-    return x / (1 + vf_exp_normal(-x));
+    return x / vf_sigmoid_divisor(x);
 }
 
 VEC_INLINE vf vf_softplus(vf x)
@@ -139,8 +160,7 @@ VEC_INLINE vf vf_exp2_unchecked(vf x)
 #else
     vf rounded = x + EXPONENT_ROUNDER, r = x - (rounded - EXPONENT_ROUNDER);
 #endif
-    vf fraction = VF_POLYNOMIAL(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F,
-                                0.693147004F, 1);
+    vf fraction = vf_exp2_fraction(r);
 #if defined(ISA_avx512)
     return _mm512_scalef_ps(fraction, x - r);
 #else
