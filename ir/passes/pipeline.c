@@ -16,6 +16,7 @@ static const Pass *pass_at(PassPhase phase, size_t index)
         PASS(lower_bias),
         PASS(widen_halves),
         PASS(transpose_matmul), /* before folding, which would copy a transposed weight */
+        PASS(eliminate_common), /* likewise: copies of a large Constant are never merged */
         PASS(fold_constants),
         PASS(eliminate_common),
         PASS(recompose_activations),
