@@ -70,7 +70,7 @@ static void print_list(Text *out, DType dtype, const void *items, int64_t count)
     print_elements(out, &(Tensor){dtype, SHAPE(count), (void *)items});
 }
 
-void print_attr_value(Text *out, const Attr *attr)
+static void print_attr_value(Text *out, const Attr *attr)
 {
     switch (attr->kind) {
     case ATTR_INT:

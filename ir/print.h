@@ -5,5 +5,4 @@
 #include "ir/support/text.h"
 
 void print_type(Text *out, const Module *module, const Type *type);
-void print_attr_value(Text *out, const Attr *attr);                   /* long lists are cut short */
 void print_function(Text *out, const Module *module, Expr *function); /* sets out->failed */

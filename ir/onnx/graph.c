@@ -135,7 +135,6 @@ typedef struct {
     int next_use;
 } Pending;
 
-/* Files need not list a node after those that it needs, so each pulls those in first. */
 static bool stacks_a_sequence(const Onnx__Node *proto)
 {
     if (!proto->n_input || !proto->op_type || strcmp(proto->op_type, "ConcatFromSequence") != 0)
@@ -146,6 +145,7 @@ static bool stacks_a_sequence(const Onnx__Node *proto)
     return false;
 }
 
+/* Files need not list a node after those that it needs, so each pulls those in first. */
 void import_nodes(Scope *scope, Onnx__Node *const *nodes, size_t count)
 {
     Importer *importer = scope->importer;

@@ -5,30 +5,6 @@
 #include "ir/onnx/node.h"
 #include "ir/ops/algebra.h"
 
-/* Opset 1 had a hint about buffers, which means nothing to the result. */
-static void import_without_hint(Node *node)
-{
-    node_drop_attr(node, "consumed_inputs");
-    node_call_namesake(node);
-}
-
-DEFINE_IMPORT(NULL, Abs, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Ceil, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Elu, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Exp, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Floor, 6, import_without_hint);
-DEFINE_IMPORT(NULL, HardSigmoid, 6, import_without_hint);
-DEFINE_IMPORT(NULL, InstanceNormalization, 6, import_without_hint);
-DEFINE_IMPORT(NULL, LeakyRelu, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Log, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Neg, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Reciprocal, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Relu, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Selu, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Sigmoid, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Sqrt, 6, import_without_hint);
-DEFINE_IMPORT(NULL, Tanh, 6, import_without_hint);
-
 /* Appends axes to the second input so that it starts at that axis of the first. */
 static void align_second_input(Node *node, int64_t given_axis)
 {
@@ -55,7 +31,7 @@ static void import_broadcast_at_axis(Node *node)
         align_second_input(node, attr_int(node->attrs, "axis", 0));
     node_drop_attr(node, "broadcast");
     node_drop_attr(node, "axis");
-    import_without_hint(node);
+    node_call_namesake(node);
 }
 
 DEFINE_IMPORT(NULL, Add, 7, import_broadcast_at_axis);
@@ -74,7 +50,7 @@ static void import_slope_per_channel(Node *node)
 {
     if (node_input(node, 1)->type.shape.rank == 1 && node_input(node, 0)->type.shape.rank != 1)
         align_second_input(node, 1);
-    import_without_hint(node);
+    node_call_namesake(node);
 }
 
 DEFINE_IMPORT(NULL, PRelu, 7, import_slope_per_channel);
@@ -86,14 +62,14 @@ static void import_clip_by_attrs(Node *node)
     require(dtype_in(dtype, NUMBER_TYPES), "the input is %s, not a number", dtype_name(dtype));
     node_attr_to_input(node, "min", 1, dtype);
     node_attr_to_input(node, "max", 2, dtype);
-    import_without_hint(node);
+    node_call_namesake(node);
 }
 
 DEFINE_IMPORT(NULL, Clip, 11, import_clip_by_attrs);
 
 static Expr *chain(Node *node, const Op *op, DTypeSet types)
 {
-    node_check(node, INT_MAX, 1, ATTR_SPECS({"consumed_inputs", ATTR_INTS}));
+    node_check(node, INT_MAX, 1, NULL);
     Expr *total = node_input(node, 0);
     require(dtype_in(total->type.dtype, types), "the inputs cannot be %s",
             dtype_name(total->type.dtype));
@@ -140,9 +116,7 @@ DEFINE_IMPORT(NULL, CastLike, EVERY_OPSET, import_cast_like);
 /* Before opset 12 a model could not ask for training, and before 10 the mask was of floats. */
 static void import_dropout_for_inference(Node *node)
 {
-    node_check(
-        node, 1, 2,
-        ATTR_SPECS({"ratio", ATTR_FLOAT}, {"is_test", ATTR_INT}, {"consumed_inputs", ATTR_INTS}));
+    node_check(node, 1, 2, ATTR_SPECS({"ratio", ATTR_FLOAT}, {"is_test", ATTR_INT}));
     node->attrs = NULL;
     node_call_namesake(node);
     if (node->opset < 10 && node->output_count > 1)

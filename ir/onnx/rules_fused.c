@@ -166,8 +166,8 @@ static void import_skip_normalization(Node *node)
 
     Expr *args[] = {sum, node_input(node, 2), centred ? node_optional_input(node, 3) : NULL};
     Expr *outputs[4] = {[3] = sum};
-    outputs[0] = ir_call(b, centred ? OP(LayerNormalization) : OP(RMSNormalization), attrs, args,
-                         args[2] ? 3 : 2, 1);
+    outputs[0] =
+        ir_call(b, centred ? OP(LayerNormalization) : OP(RMSNormalization), attrs, args, 3, 1);
     if (node->output_count > 1)
         statistics(b, attrs, sum, centred, outputs + 1);
     memcpy(node->outputs, outputs, (size_t)node->output_count * sizeof(Expr *));

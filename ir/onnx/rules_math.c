@@ -100,8 +100,8 @@ static void import_batch_normalization(Node *node)
 {
     node_check(node, 5, node->opset < 14 ? 5 : 3,
                ATTR_SPECS({"epsilon", ATTR_FLOAT}, {"momentum", ATTR_FLOAT},
-                          {"training_mode", ATTR_INT}, {"spatial", ATTR_INT}, {"is_test", ATTR_INT},
-                          {"consumed_inputs", ATTR_INTS}));
+                          {"training_mode", ATTR_INT}, {"spatial", ATTR_INT},
+                          {"is_test", ATTR_INT}));
     Builder *b = node->b;
     Expr *x = node_input(node, 0);
     bool training =

@@ -20,7 +20,6 @@ static void import_attributes_as_inputs(Node *node, const char *const *names)
 
 static void import_reshape(Node *node)
 {
-    node_drop_attr(node, "consumed_inputs");
     import_attributes_as_inputs(node, NAMES("shape"));
 }
 DEFINE_IMPORT(NULL, Reshape, 5, import_reshape);

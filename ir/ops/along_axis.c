@@ -91,14 +91,9 @@ DEFINE_SEARCH(search_f64, double)
 DEFINE_SEARCH(search_i64, int64_t)
 DEFINE_SEARCH(search_u64, uint64_t)
 
-static DType machine_type(DType dtype)
-{
-    return dtype_in(dtype, FLOAT_TYPES) || dtype == DT_U64 ? dtype : DT_I64;
-}
-
 static void find_extremes(const Eval *call, Search search, int64_t *places)
 {
-    Tensor x = tensor_as(call->host->scratch, call->args[0], machine_type(call->args[0]->dtype));
+    Tensor x = tensor_as(call->host->scratch, call->args[0], wide_type(call->args[0]->dtype));
     void *best = EVAL_SCRATCH(call, int64_t, search.lines.inner);
     if (x.dtype == DT_F32)
         search_f32(search, x.data, best, places);
@@ -188,7 +183,7 @@ static void running_eval(const Eval *call)
 {
     const Tensor *y = &call->results[0];
     AxisSplit lines = lines_along(&y->shape, tensor_int(call->args[1], 0));
-    Tensor x = tensor_as(call->host->scratch, call->args[0], machine_type(y->dtype));
+    Tensor x = tensor_as(call->host->scratch, call->args[0], wide_type(y->dtype));
     if (x.dtype == DT_F32) {
         running_f32(call, lines, x.data, y->data);
     } else if (x.dtype == DT_F64) {

@@ -3,7 +3,7 @@
 
 #include "ir/evaluate.h"
 #include "ir/ops/movement.h"
-#include "ir/strided.h"
+#include "ir/ops/transpose.h"
 
 enum { MOST_ARGS = 2 };
 
@@ -25,10 +25,7 @@ static Shape permuted(const Shape *shape, Permutation permutation)
 {
     int64_t perm[MAX_RANK];
     permutation(shape->rank, perm);
-    Shape result = *shape;
-    for (int i = 0; i < shape->rank; i++)
-        result.dims[i] = shape->dims[perm[i]];
-    return result;
+    return shape_permuted(shape, perm);
 }
 
 Shape shape_channels_last(const Shape *shape)
@@ -43,10 +40,9 @@ Shape shape_channels_first(const Shape *shape)
 
 static void copy_permuted(const Tensor *to, const Tensor *from, Permutation permutation)
 {
-    Shape strides = from->shape;
-    shape_strides(&from->shape, strides.dims);
-    strides = permuted(&strides, permutation);
-    strided_copy(&to->shape, dtype_size(to->dtype), to->data, NULL, from->data, strides.dims);
+    int64_t perm[MAX_RANK];
+    permutation(from->shape.rank, perm);
+    transpose_into(to, from, perm);
 }
 
 static void twin_infer(const Infer *call)

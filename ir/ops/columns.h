@@ -22,13 +22,3 @@ bool columns_next(Columns *columns);
 /* `image` is [channels, spatial...]. Padding reads as zero bytes. */
 void columns_gather(const Columns *columns, const void *image);
 void columns_scatter_add(const Columns *columns, void *image); /* float32 or float64 */
-
-typedef struct {
-    void *data;
-    int64_t pitch; /* between the rows in memory */
-    bool transposed;
-} BlasMatrix;
-
-/* c[rows, width] = a[rows, depth] b[depth, width] + keep * c, in float32 or float64. */
-void columns_multiply(DType dtype, int64_t rows, int64_t width, int64_t depth, BlasMatrix a,
-                      BlasMatrix b, double keep, BlasMatrix c);

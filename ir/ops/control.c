@@ -343,12 +343,19 @@ static void expand_by_sinking(const Expansion *call)
                                              call->arg_count, call->result_count}));
 }
 
-static void expand_if(const Expansion *call)
+Expr *inline_taken_branch(Builder *b, Expr *const *args)
 {
     double condition;
-    if (is_known_scalar(call->args[0], &condition))
-        give_results(call, ir_inline(call->b, call->args[condition != 0 ? 1 : 2],
-                                     call->args + IF_FIRST_VALUE));
+    if (!is_known_scalar(args[0], &condition))
+        return NULL;
+    return ir_inline(b, args[condition != 0 ? 1 : 2], args + IF_FIRST_VALUE);
+}
+
+static void expand_if(const Expansion *call)
+{
+    Expr *taken = inline_taken_branch(call->b, call->args);
+    if (taken)
+        give_results(call, taken);
     else
         expand_by_sinking(call);
 }
@@ -369,43 +376,9 @@ DEFINE_OP(Loop, CONTROL_FLOW,
           .args = ARGS({"M", DT_SET(DT_I64), ARG_OPTIONAL}, {"cond", DT_SET(DT_BOOL), ARG_OPTIONAL},
                        {"body", FUNCTION_TYPE}, VALUES_ARG),
           .attrs = ATTR_SPECS({"captures", ATTR_INT}), .infer = infer_loop, .eval = eval_loop,
-          .expand = expand_by_sinking, .vjp = loop_vjp);
+          .expand = expand_by_sinking, .vjp = iteration_vjp);
 
 DEFINE_OP(Scan, CONTROL_FLOW, .args = ARGS({"body", FUNCTION_TYPE}, VALUES_ARG),
           .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"num_scan_inputs", ATTR_INT, true}),
-          .infer = infer_scan, .eval = eval_scan, .expand = expand_by_sinking, .vjp = scan_vjp);
-
-/* A Transpose that can be written down before the rank is known. */
-static void move_axis_permutation(const Attrs *attrs, int rank, int64_t perm[MAX_RANK])
-{
-    int from = axis_in(attr_int(attrs, "from", 0), rank),
-        to = axis_in(attr_int(attrs, "to", 0), rank);
-    for (int axis = 0, other = 0; axis < rank; axis++) {
-        other += other == from;
-        perm[axis] = axis == to ? from : other++;
-    }
-}
-
-static void infer_move_axis(const Infer *call)
-{
-    const Shape *x = &call->args[0]->shape;
-    if (x->rank == UNKNOWN_RANK)
-        return;
-    int64_t perm[MAX_RANK];
-    move_axis_permutation(call->attrs, x->rank, perm);
-    call->results[0].shape.rank = x->rank;
-    for (int axis = 0; axis < x->rank; axis++)
-        call->results[0].shape.dims[axis] = x->dims[perm[axis]];
-}
-
-static void expand_move_axis(const Expansion *call)
-{
-    int64_t perm[MAX_RANK];
-    int rank = call->args[0]->type.shape.rank;
-    move_axis_permutation(call->attrs, rank, perm);
-    call->results[0] = ir_transpose(call->b, call->args[0], perm, rank);
-}
-
-DEFINE_OP(MoveAxis, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", TENSOR_TYPES}),
-          .attrs = ATTR_SPECS({"from", ATTR_INT, true}, {"to", ATTR_INT, true}),
-          .precision = EVAL_NATIVE, .infer = infer_move_axis, .expand = expand_move_axis);
+          .infer = infer_scan, .eval = eval_scan, .expand = expand_by_sinking,
+          .vjp = iteration_vjp);

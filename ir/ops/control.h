@@ -32,6 +32,8 @@ static inline bool is_control_flow(const Expr *e)
  * them uses. Returns `call` if there is nothing to do. */
 Expr *sink_captures(Builder *b, Expr *call);
 
+/* From the arguments of an If: its branch, inlined, or NULL while the condition is unknown. */
+Expr *inline_taken_branch(Builder *b, Expr *const *args);
+
 void if_vjp(const Backward *call);
-void loop_vjp(const Backward *call);
-void scan_vjp(const Backward *call);
+void iteration_vjp(const Backward *call); /* of Loop and Scan */

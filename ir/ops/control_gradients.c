@@ -198,7 +198,7 @@ static bool *varying_params(const Backward *call, const LoopLayout *at, Expr *bo
     return varies;
 }
 
-static void iteration_vjp(const Backward *call)
+void iteration_vjp(const Backward *call)
 {
     Builder *b = call->b;
     LoopLayout at = layout_of(call->op, call->attrs, call->arg_count);
@@ -231,14 +231,4 @@ static void iteration_vjp(const Backward *call)
     Expr *dx = ir_call(b, OP(LoopGradient), attrs, args.items, args.count, wanted.count);
     for (int i = 0; i < wanted.count; i++)
         call->dx[at.first_value + wanted.items[i]] = ir_result(b, dx, i);
-}
-
-void loop_vjp(const Backward *call)
-{
-    iteration_vjp(call);
-}
-
-void scan_vjp(const Backward *call)
-{
-    iteration_vjp(call);
 }

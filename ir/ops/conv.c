@@ -1,5 +1,6 @@
 /* A convolution relates an image, weights and features by  features = weights x columns(image).
  * Conv, ConvTranspose and the weight gradient each compute one of the three from the other two. */
+#include "ir/ops/blas.h"
 #include "ir/ops/columns.h"
 #include "ir/ops/movement.h"
 
@@ -17,15 +18,15 @@ static void convolve_group(Columns *columns, Unknown unknown, int64_t filters, v
         BlasMatrix band = {columns->data, width, unknown == FIND_WEIGHTS};
         BlasMatrix y = {features + (size_t)columns->first * dtype_size(dtype), positions};
         if (unknown == FIND_IMAGE) {
-            columns_multiply(dtype, depth, width, filters, w, y, 0, band);
+            blas_multiply(dtype, depth, width, filters, w, y, 0, band);
             columns_scatter_add(columns, image);
             continue;
         }
         columns_gather(columns, image);
         if (unknown == FIND_FEATURES)
-            columns_multiply(dtype, filters, width, depth, w, band, 1, y);
+            blas_multiply(dtype, filters, width, depth, w, band, 1, y);
         else
-            columns_multiply(dtype, filters, depth, width, y, band, 1, w);
+            blas_multiply(dtype, filters, depth, width, y, band, 1, w);
     }
 }
 

@@ -147,9 +147,6 @@ void ir_gradient(Builder *b, Expr *call, Expr *const *dy, const bool *wanted, Ex
         args[count++] = ir_result(b, call, i);
     for (int i = 0; i < results; i++)
         args[count++] = dy[i];
-    while (!args[count - 1])
-        count--;
-
     Expr *all = ir_call(b, &gradient->op, NULL, args, count, wanted_count);
     for (int i = 0, next = 0; i < call->arg_count; i++)
         if (wanted[i])

@@ -7,7 +7,7 @@
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/quantize.h"
-#include "ir/strided.h"
+#include "ir/ops/transpose.h"
 
 typedef struct {
     bool convolves;
@@ -46,7 +46,6 @@ static Shape moved_channels(const Attrs *attrs, const Shape *shape, bool to_last
 {
     if (shape->rank < 3 || !attr_int(attrs, "channels_last", 0))
         return *shape;
-    return to_last ? shape_channels_last(shape) : shape_channels_first(shape);
     return to_last ? shape_channels_last(shape) : shape_channels_first(shape);
 }
 
@@ -133,12 +132,9 @@ static void product_infer(const Infer *call)
 /* Copies between a tensor and its twin with the channels moved. */
 static void move_channels(const Tensor *to, const Tensor *from, bool to_last)
 {
-    int64_t perm[MAX_RANK], dense[MAX_RANK], strides[MAX_RANK];
+    int64_t perm[MAX_RANK];
     (to_last ? perm_to_channels_last : perm_to_channels_first)(from->shape.rank, perm);
-    shape_strides(&from->shape, dense);
-    for (int axis = 0; axis < from->shape.rank; axis++)
-        strides[axis] = dense[perm[axis]];
-    strided_copy(&to->shape, dtype_size(to->dtype), to->data, NULL, from->data, strides);
+    transpose_into(to, from, perm);
 }
 
 static Tensor parameter(const Eval *call, ProductRole role, DType dtype, int channel_axis, int rank)

@@ -1,10 +1,10 @@
 /* MatMul, with two attributes of our own: transA and transB swap an operand's last two axes. */
-#include <cblas.h>
 #include <limits.h>
 #include <string.h>
 
 #include "ir/convert.h"
 #include "ir/ops/algebra.h"
+#include "ir/ops/blas.h"
 #include "ir/strided.h"
 
 /* A large product is cut into bands of rows, between which a run can be cancelled. */
@@ -74,14 +74,10 @@ static void multiply_integers(const Product *p, int m, const uint64_t *a, const 
 
 static void multiply(const Product *p, int m, const void *a, const void *b, void *c)
 {
-    enum CBLAS_TRANSPOSE a_form = p->a_transposed ? CblasTrans : CblasNoTrans;
-    enum CBLAS_TRANSPOSE b_form = p->b_transposed ? CblasTrans : CblasNoTrans;
-    if (p->dtype == DT_F32)
-        cblas_sgemm(CblasRowMajor, a_form, b_form, m, p->n, p->k, 1, a, p->a_stride, b, p->b_stride,
-                    0, c, p->n);
-    else if (p->dtype == DT_F64)
-        cblas_dgemm(CblasRowMajor, a_form, b_form, m, p->n, p->k, 1, a, p->a_stride, b, p->b_stride,
-                    0, c, p->n);
+    if (dtype_in(p->dtype, FLOAT_TYPES))
+        blas_multiply(
+            p->dtype, m, p->n, p->k, (BlasMatrix){(void *)a, p->a_stride, p->a_transposed},
+            (BlasMatrix){(void *)b, p->b_stride, p->b_transposed}, 0, (BlasMatrix){c, p->n});
     else
         multiply_integers(p, m, a, b, c);
 }

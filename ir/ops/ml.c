@@ -7,6 +7,7 @@
 
 #include "ir/ops/algebra.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/views.h"
 
 Tensor attr_vector(const Attrs *attrs, const char *name)
 {
@@ -67,15 +68,9 @@ static void as_rows_infer(const Infer *call)
                                    features);
 }
 
-static void as_rows_vjp(const Backward *call)
-{
-    call->dx[0] = ir_reshape(call->b, call->dy[0], &call->args[0]->type.shape);
-}
-
 /* Models take a vector as one row. */
 DEFINE_OP(AsRows, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", FEATURE_TYPES}),
-          .attrs = ATTR_SPECS({"features", ATTR_INT}), .precision = EVAL_NATIVE,
-          .fusion = FUSE_VIEW, .infer = as_rows_infer, .eval = eval_copy_first, .vjp = as_rows_vjp);
+          .attrs = ATTR_SPECS({"features", ATTR_INT}), VIEW, .infer = as_rows_infer);
 
 static void zip_map_infer(const Infer *call)
 {
@@ -87,9 +82,8 @@ static void zip_map_infer(const Infer *call)
 
 /* Its maps stay a [rows, classes] matrix; whoever reports them reads the labels from here. */
 DEFINE_OP(ZipMap, .domain = DOMAIN_ML, .args = ARGS({"X", FLOAT_TYPES}),
-          .attrs = ATTR_SPECS(LABEL_SPECS("classlabels_int64s", "classlabels_strings")),
-          .precision = EVAL_NATIVE, .fusion = FUSE_VIEW, .infer = zip_map_infer,
-          .eval = eval_copy_first, .vjp = as_rows_vjp);
+          .attrs = ATTR_SPECS(LABEL_SPECS("classlabels_int64s", "classlabels_strings")), VIEW,
+          .infer = zip_map_infer);
 
 /* Winitzki's approximation of the inverse error function, good to 2e-3. It is the one that ONNX
  * Runtime and onnx's reference use, so scores match theirs. */

@@ -4,16 +4,22 @@
 #include "ir/ops/algebra.h"
 #include "ir/ops/movement.h"
 
+static int code_bits(const Attrs *attrs)
+{
+    int64_t bits = attr_int(attrs, "bits", 4);
+    require(bits == 2 || bits == 4 || bits == 8, "attribute 'bits' must be 2, 4 or 8");
+    return (int)bits;
+}
+
 NBitsLayout nbits_layout(const Attrs *attrs)
 {
     int64_t k = attr_int(attrs, "K", 0), n = attr_int(attrs, "N", 0);
-    int64_t block = attr_int(attrs, "block_size", 0), bits = attr_int(attrs, "bits", 4);
+    int64_t block = attr_int(attrs, "block_size", 0);
     require(k > 0 && n > 0 && shape_fits(&SHAPE(k, n)), "attributes 'K' and 'N' must be sizes");
-    require(bits == 2 || bits == 4 || bits == 8, "attribute 'bits' must be 2, 4 or 8");
     require(block >= 16 && block <= MAX_ELEMENTS && !(block & (block - 1)),
             "attribute 'block_size' must be a power of two, at least 16");
     require(!attr_int(attrs, "weight_prepacked", 0), "the weights are packed for a GPU");
-    return (NBitsLayout){k, n, block, (k - 1) / block + 1, (int)bits};
+    return (NBitsLayout){k, n, block, (k - 1) / block + 1, code_bits(attrs)};
 }
 
 static int64_t zero_point_bytes(const NBitsLayout *layout)
@@ -100,8 +106,7 @@ DEFINE_OP(MatMulNBits, .domain = DOMAIN_MICROSOFT,
 
 static void gather_infer(const Infer *call)
 {
-    int64_t bits = attr_int(call->attrs, "bits", 4);
-    require(bits == 2 || bits == 4 || bits == 8, "attribute 'bits' must be 2, 4 or 8");
+    code_bits(call->attrs);
     require(attr_int(call->attrs, "block_size", 128) > 0,
             "attribute 'block_size' must be positive");
     call->results[0].dtype = call->args[2]->dtype;
@@ -132,7 +137,7 @@ static void gather_expand(const Expansion *call)
 {
     Builder *b = call->b;
     Expr *indices = call->args[1], *parts[] = {call->args[0], call->args[2], call->args[3]};
-    int rank = parts[0]->type.shape.rank, bits = (int)attr_int(call->attrs, "bits", 4);
+    int rank = parts[0]->type.shape.rank, bits = code_bits(call->attrs);
     int gathered = axis_in(attr_int(call->attrs, "gather_axis", 0), rank);
     int blocked = axis_in(attr_int(call->attrs, "quantize_axis", 1), rank);
     bool is_packed = parts[0]->type.dtype == DT_U8;

@@ -273,18 +273,17 @@ void recurrent_vjp(const Backward *call)
     Builder *b = call->b;
     Expr *args[GRADIENT_ARG_COUNT] = {0};
     int64_t wanted[RNN_ARG_COUNT];
-    int wanted_count = 0, arg_count = 0;
+    int wanted_count = 0;
     for (int i = 0; i < call->arg_count; i++) {
         args[i] = call->args[i];
         if (call->wanted[i])
             wanted[wanted_count++] = i;
     }
     for (int i = 0; i < call->result_count; i++)
-        if ((args[ARG_DY + i] = call->dy[i]))
-            arg_count = ARG_DY + i + 1;
+        args[ARG_DY + i] = call->dy[i];
     const Attrs *attrs = ATTRS_WITH(b, call->attrs, STRING_ATTR("of", call->op->name),
                                     INTS_ATTR("wanted", wanted, wanted_count));
-    Expr *all = ir_call(b, OP(RecurrentGradient), attrs, args, arg_count, wanted_count);
+    Expr *all = ir_call(b, OP(RecurrentGradient), attrs, args, GRADIENT_ARG_COUNT, wanted_count);
     for (int i = 0; i < wanted_count; i++)
         call->dx[wanted[i]] = ir_result(b, all, i);
 }

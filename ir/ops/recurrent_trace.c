@@ -1,8 +1,8 @@
 /* The reference forward pass of RNN, GRU and LSTM. */
-#include <cblas.h>
 #include <math.h>
 #include <string.h>
 
+#include "ir/ops/blas.h"
 #include "ir/ops/recurrent.h"
 
 static double sigmoid(double x)
@@ -78,9 +78,8 @@ void recurrent_product(int64_t m, int64_t n, int64_t k, const double *a, int64_t
                        double *c, int64_t c_stride)
 {
     if (m > 0 && n > 0 && k > 0)
-        cblas_dgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
-                    transpose_b ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k, 1, a,
-                    (int)a_stride, b, (int)b_stride, 1, c, (int)c_stride);
+        blas_multiply(DT_F64, m, n, k, (BlasMatrix){(void *)a, a_stride, transpose_a},
+                      (BlasMatrix){(void *)b, b_stride, transpose_b}, 1, (BlasMatrix){c, c_stride});
 }
 
 /* to += state * R', for `count` gates from `first`. */

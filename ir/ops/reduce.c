@@ -134,8 +134,7 @@ static void reduce_eval(const Eval *call)
 /* The same reduction over the same axes of x, which keeps them. */
 static Expr *fold_keeping(Builder *b, const Op *op, const Attrs *attrs, Expr *x, Expr *axes)
 {
-    return ir_call(b, op, ATTRS_WITH(b, attrs, INT_ATTR("keepdims", 1)), (Expr *[]){x, axes},
-                   axes ? 2 : 1, 1);
+    return ir_call(b, op, ATTRS_WITH(b, attrs, INT_ATTR("keepdims", 1)), EXPRS(x, axes), 1);
 }
 
 /* The product of the other elements, also where some are zero. */
@@ -197,7 +196,7 @@ Expr *ir_norm_of_squares(Builder *b, Expr *squares)
 static Expr *sum_of(const Expansion *call, Expr *x)
 {
     Expr *axes = call->args[1];
-    return ir_call(call->b, OP(ReduceSum), call->attrs, (Expr *[]){x, axes}, axes ? 2 : 1, 1);
+    return ir_call(call->b, OP(ReduceSum), call->attrs, EXPRS(x, axes), 1);
 }
 
 /* The largest element is taken out first, unless it is infinite, so that Exp cannot overflow. */

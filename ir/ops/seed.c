@@ -1,11 +1,11 @@
 /* Where a backward pass starts, and what it gives where it never arrives. */
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "ir/convert.h"
 #include "ir/emit.h"
 #include "ir/ops/gradient.h"
+#include "ir/ops/movement.h"
 
 static void expand_zeros_like(const Expansion *call)
 {
@@ -73,12 +73,11 @@ static void fill_seed(Tensor *seed, const char *name, const Tensor *value, SeedK
                     "the seed of '%s' has index %" PRId64 ", but the last axis has %" PRId64
                     " elements",
                     name, index, length);
-    memset(seed->data, 0, tensor_bytes(seed));
+    clear_tensor(seed);
     const float one = 1;
-    size_t size = dtype_size(seed->dtype);
     for (int64_t row = 0, count = tensor_count(value); row < count; row += length) {
         int64_t at = row + (kind == SEED_INDEX ? index : row_argmax(value, row, length));
-        convert_elements(seed->dtype, (char *)seed->data + (size_t)at * size, DT_F32, &one, 1);
+        convert_elements(seed->dtype, element_at(seed, at), DT_F32, &one, 1);
     }
 }
 

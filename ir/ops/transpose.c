@@ -1,4 +1,4 @@
-/* Transpose, and the operators that are a Transpose between two Reshapes. */
+/* Transpose, and the operators that are one, alone or between two Reshapes. */
 #include "ir/ops/transpose.h"
 
 #include "ir/ops/movement.h"
@@ -14,6 +14,22 @@ void transpose_perm(const Attrs *attrs, int rank, int64_t perm[MAX_RANK])
         perm[i] = given.count > 0 ? given.items[i] : rank - 1 - i;
 }
 
+Shape shape_permuted(const Shape *shape, const int64_t *perm)
+{
+    Shape result = *shape;
+    for (int i = 0; i < shape->rank; i++)
+        result.dims[i] = shape->dims[perm[i]];
+    return result;
+}
+
+void transpose_into(const Tensor *to, const Tensor *from, const int64_t *perm)
+{
+    Shape dense = {from->shape.rank};
+    shape_strides(&from->shape, dense.dims);
+    Shape strides = shape_permuted(&dense, perm);
+    strided_copy(&to->shape, dtype_size(to->dtype), to->data, NULL, from->data, strides.dims);
+}
+
 static void transpose_infer(const Infer *call)
 {
     Shape x = call->args[0]->shape;
@@ -25,20 +41,14 @@ static void transpose_infer(const Infer *call)
     }
     int64_t perm[MAX_RANK];
     transpose_perm(call->attrs, x.rank, perm);
-    call->results[0].shape.rank = x.rank;
-    for (int i = 0; i < x.rank; i++)
-        call->results[0].shape.dims[i] = x.dims[perm[i]];
+    call->results[0].shape = shape_permuted(&x, perm);
 }
 
 static void transpose_eval(const Eval *call)
 {
-    const Tensor *x = call->args[0], *y = &call->results[0];
-    int64_t perm[MAX_RANK], dense[MAX_RANK], strides[MAX_RANK];
-    transpose_perm(call->attrs, x->shape.rank, perm);
-    shape_strides(&x->shape, dense);
-    for (int i = 0; i < x->shape.rank; i++)
-        strides[i] = dense[perm[i]];
-    strided_copy(&y->shape, dtype_size(x->dtype), y->data, NULL, x->data, strides);
+    int64_t perm[MAX_RANK];
+    transpose_perm(call->attrs, call->args[0]->shape.rank, perm);
+    transpose_into(&call->results[0], call->args[0], perm);
 }
 
 static void transpose_vjp(const Backward *call)
@@ -136,3 +146,36 @@ static void space_to_depth_expand(const Expansion *call)
 DEFINE_OP(SpaceToDepth, .args = ARGS({"input", TENSOR_TYPES}),
           .attrs = ATTR_SPECS({"blocksize", ATTR_INT, true}), .infer = space_to_depth_infer,
           .expand = space_to_depth_expand);
+
+/* A Transpose that can be written down before the rank is known. */
+static void move_axis_permutation(const Attrs *attrs, int rank, int64_t perm[MAX_RANK])
+{
+    int from = axis_in(attr_int(attrs, "from", 0), rank),
+        to = axis_in(attr_int(attrs, "to", 0), rank);
+    for (int axis = 0, other = 0; axis < rank; axis++) {
+        other += other == from;
+        perm[axis] = axis == to ? from : other++;
+    }
+}
+
+static void infer_move_axis(const Infer *call)
+{
+    const Shape *x = &call->args[0]->shape;
+    if (x->rank == UNKNOWN_RANK)
+        return;
+    int64_t perm[MAX_RANK];
+    move_axis_permutation(call->attrs, x->rank, perm);
+    call->results[0].shape = shape_permuted(x, perm);
+}
+
+static void expand_move_axis(const Expansion *call)
+{
+    int64_t perm[MAX_RANK];
+    int rank = call->args[0]->type.shape.rank;
+    move_axis_permutation(call->attrs, rank, perm);
+    call->results[0] = ir_transpose(call->b, call->args[0], perm, rank);
+}
+
+DEFINE_OP(MoveAxis, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", TENSOR_TYPES}),
+          .attrs = ATTR_SPECS({"from", ATTR_INT, true}, {"to", ATTR_INT, true}),
+          .precision = EVAL_NATIVE, .infer = infer_move_axis, .expand = expand_move_axis);

@@ -5,6 +5,7 @@
 #include "ir/convert.h"
 #include "ir/ops/forest.h"
 #include "ir/ops/ml.h"
+#include "ir/ops/movement.h"
 
 static const void *links_prepare(Arena *arena, const Op *op, const Attrs *attrs)
 {
@@ -44,12 +45,9 @@ static void ensemble_eval(const Eval *call)
     double *totals = EVAL_SCRATCH(call, double, MIN(rows, FOREST_ROWS) * targets);
     for (int64_t row = 0; row < rows; row += FOREST_ROWS) {
         int64_t count = MIN(rows - row, FOREST_ROWS);
-        convert_elements(DT_F64, block, x->dtype,
-                         (char *)x->data + (size_t)(row * width) * dtype_size(x->dtype),
-                         count * width);
+        convert_elements(DT_F64, block, x->dtype, element_at(x, row * width), count * width);
         forest_score(forest, block, count, width, totals);
-        convert_elements(y->dtype, (char *)y->data + (size_t)(row * targets) * dtype_size(y->dtype),
-                         DT_F64, totals, count * targets);
+        convert_elements(y->dtype, element_at(y, row * targets), DT_F64, totals, count * targets);
         eval_poll(call);
     }
 }

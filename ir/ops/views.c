@@ -1,19 +1,13 @@
 /* Operators that give the same elements another shape, and those that only read a shape. */
+#include "ir/ops/views.h"
 #include "ir/ops/movement.h"
 
-static void view_vjp(const Backward *call)
+void view_vjp(const Backward *call)
 {
     call->dx[0] = ir_reshape(call->b, call->dy[0], &call->args[0]->type.shape);
 }
 
-#define VIEW .precision = EVAL_NATIVE, .fusion = FUSE_VIEW, .eval = eval_copy_first, .vjp = view_vjp
-
-static void identity_infer(const Infer *call)
-{
-    call->results[0] = *call->args[0];
-}
-
-DEFINE_OP(Identity, VIEW, .args = ARGS({"input", VALUE_TYPES}), .infer = identity_infer);
+DEFINE_OP(Identity, VIEW, .args = ARGS({"input", VALUE_TYPES}), .infer = infer_like_first);
 
 /* The product of the dimensions whose bit is not in `skipped`. A lone unknown keeps its name. */
 static int64_t product_without(const Shape *shape, unsigned skipped)

@@ -122,7 +122,7 @@ static void slide_over(Window *window, const Attrs *attrs, const Shape *x, int64
     }
 }
 
-/* The channels on both sides, from weights of [out, in / groups, ...]. Returns the `in`. */
+/* The `in` of weights that are [out, in / groups, ...]. Raises unless `out` divides too. */
 static int64_t grouped_channels(const Window *window, const Shape *weights)
 {
     int64_t filters = dim_or_unknown(weights, 0);
@@ -195,16 +195,6 @@ Window window_of_conv_transpose(const Attrs *attrs, const Shape *x, const Shape 
                                    entry(attrs, "output_padding", i, window.rank, 0), wanted);
     }
     return window;
-}
-
-Window window_of_call(const Expr *call)
-{
-    const Shape *x = &call->args[0]->type.shape;
-    if (call->op == OP(Conv))
-        return window_of_conv(call->attrs, x, &call->args[1]->type.shape);
-    if (call->op == OP(ConvTranspose))
-        return window_of_conv_transpose(call->attrs, x, &call->args[1]->type.shape);
-    return window_of_pool(call->attrs, x);
 }
 
 static Shape side_shape(const Window *window, bool output)

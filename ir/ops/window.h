@@ -43,9 +43,6 @@ Window window_of_pool(const Attrs *attrs, const Shape *x);
  * output is `x`. output_padding is taken off pad_end, which can make that negative. */
 Window window_of_conv_transpose(const Attrs *attrs, const Shape *x, const Shape *weights);
 
-/* For a Call of Conv, ConvTranspose or a pooling operator. */
-Window window_of_call(const Expr *call);
-
 Shape window_input_shape(const Window *window); /* [batch, channels, spatial...] */
 Shape window_output_shape(const Window *window);
 Shape window_kernel_shape(const Window *window); /* spatial axes only */

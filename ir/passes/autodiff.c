@@ -45,15 +45,20 @@ static const Expr *quantizer_before(const Sweep *s, const Expr *call)
     return NULL;
 }
 
+static bool has_varying_arg(const Sweep *s, const Expr *e)
+{
+    for (int i = 0; i < e->arg_count; i++)
+        if (varies(s, e->args[i]))
+            return true;
+    return false;
+}
+
 static void mark_variation(Sweep *s, const Expr *e, Flow *flow)
 {
     const Expr *call = e->kind == EXPR_TUPLE_GET_ITEM ? e->args[0] : e;
     if (flow->varies || call->kind != EXPR_CALL || (call->op->flags & OP_SHAPE_ONLY))
         return;
-    bool fed = call != e && varies(s, call);
-    for (int i = 0; call == e && i < e->arg_count; i++)
-        fed = fed || varies(s, e->args[i]);
-    if (!fed)
+    if (call == e ? !has_varying_arg(s, e) : !varies(s, call))
         return;
     DType dtype = e->type.dtype;
     flow->quantizer = call == e ? quantizer_before(s, e) : flow_of(s, call)->quantizer;
@@ -113,14 +118,6 @@ static void propagate_call(Sweep *s, Expr *call, Expr *const *dy)
     for (int i = 0; i < call->arg_count; i++)
         if (wanted[i])
             add_adjoint(s, call->args[i], 0, dx[i]);
-}
-
-static bool has_varying_arg(const Sweep *s, const Expr *e)
-{
-    for (int i = 0; i < e->arg_count; i++)
-        if (varies(s, e->args[i]))
-            return true;
-    return false;
 }
 
 static void sweep_backward(Sweep *s)

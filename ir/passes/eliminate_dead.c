@@ -5,9 +5,9 @@
 
 static Expr *eliminate_dead(Rewriter *r, Expr *e)
 {
-    double condition;
-    if (is_call(e, OP(If)) && is_known_scalar(e->args[0], &condition))
-        return ir_inline(r->b, e->args[condition != 0 ? 1 : 2], e->args + IF_FIRST_VALUE);
+    Expr *taken = is_call(e, OP(If)) ? inline_taken_branch(r->b, e->args) : NULL;
+    if (taken)
+        return taken;
     return is_control_flow(e) ? sink_captures(r->b, e) : e;
 }
 

@@ -27,7 +27,7 @@ static const Tensor *tabulate(Chain *chain, Expr *e)
                      (!chain->bytes || chain->bytes == e->args[0]);
     bool is_step = e->kind == EXPR_CALL &&
                    (e->op->fusion == FUSE_ELEMENTWISE || (!chain->length && is_plain_quantize(e)));
-    if (!is_source && (!is_step || e->op == OP(BiasAdd) || chain->length++ > LONGEST_CHAIN))
+    if (!is_source && (!is_step || chain->length++ > LONGEST_CHAIN))
         return NULL;
     const Tensor **args =
         ARENA_NEW(chain->arena, const Tensor *, op_padded_arg_count(e->op, e->arg_count));

@@ -1,4 +1,5 @@
-/* Removes what only training needs, and makes BatchNormalization a scale and a shift. */
+/* Removes what only training needs, and makes per-channel operators (BatchNormalization, BiasAdd)
+ * plain arithmetic. */
 #include "ir/passes/pass.h"
 
 /* A vector with an entry for each channel, shaped to broadcast along axis 1 of x. */

@@ -23,6 +23,9 @@ static Expr *sink_expand(Rewriter *r, Expr *e)
     if (e->kind != EXPR_CALL || e->op->fusion != FUSE_ELEMENTWISE || (e->op->flags & OP_RANDOM) ||
         e->arg_count > MAX_ARGS || result_count(e) != 1 || !type_is_static(&e->type))
         return e;
+    /* A slope may not be larger than the tensor that it applies to. */
+    if (e->op == OP(PRelu))
+        return e;
     Expr *args[MAX_ARGS] = {0};
     bool found = false;
     for (int i = 0; i < e->arg_count; i++) {

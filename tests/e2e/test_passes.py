@@ -116,3 +116,9 @@ def test_a_small_request_for_a_huge_tensor_is_refused(engine):
                 server.infer({"shape": np.int64(shape)})
             assert caught.value.status == status
         assert_same(*server.infer(case.inputs).values(), np.full((2, 2), -1, np.float32))
+
+
+def test_an_expand_stays_before_a_prelu_whose_slope_needs_it(engine):
+    g = Graph()
+    wide = g.Expand(g.input(randn(2, 1)), [2, 3])
+    engine.check(g.build(g.PRelu(wide, randn(3))), levels=(0, 2))
