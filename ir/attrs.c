@@ -165,3 +165,22 @@ bool attrs_equal(const Attrs *a, const Attrs *b)
             return false;
     return true;
 }
+
+Tensor attr_as_tensor(const Attr *attr)
+{
+    switch (attr->kind) {
+    case ATTR_INT:
+        return (Tensor){DT_I64, SCALAR_SHAPE, (void *)&attr->integer};
+    case ATTR_FLOAT:
+        return (Tensor){DT_F32, SCALAR_SHAPE, (void *)&attr->real};
+    case ATTR_INTS:
+        return (Tensor){DT_I64, SHAPE(attr->count), (void *)attr->ints};
+    case ATTR_FLOATS:
+        return (Tensor){DT_F32, SHAPE(attr->count), (void *)attr->floats};
+    case ATTR_STRINGS:
+        return (Tensor){DT_STRING, SHAPE(attr->count), (void *)attr->strings};
+    default:
+        raise_error(ERR_INVALID, "attribute '%s' is %s, expected numbers", attr->name,
+                    attr_kind_name(attr->kind));
+    }
+}

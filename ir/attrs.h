@@ -87,5 +87,8 @@ int attr_choice(const Attrs *attrs, const char *name, const char *const *choices
 #define ATTR_CHOICE(attrs, name, ...) \
     attr_choice(attrs, name, (const char *const[]){__VA_ARGS__, NULL})
 
+/* A view of a number or a list. Raises on any other kind. */
+Tensor attr_as_tensor(const Attr *attr);
+
 bool attrs_equal(const Attrs *a, const Attrs *b);
 const char *attr_kind_name(AttrKind kind);

@@ -46,6 +46,12 @@ static inline bool is_constant(const Expr *e)
     return e && e->kind == EXPR_CONSTANT;
 }
 
+/* A Constant, or what its type carries the value of. */
+static inline bool is_known_value(const Expr *e)
+{
+    return is_constant(e) || e->type.value;
+}
+
 static inline Expr *call_arg(const Expr *call, int index)
 {
     return index < call->arg_count ? call->args[index] : NULL;

@@ -45,9 +45,8 @@ typedef struct {
 } Eval;
 
 /* A composite operator has `expand` in place of `eval`: once its arguments' shapes, and the values
- * of its shape_args, are known it
- * is replaced by other operators, which also give it fast kernels and a gradient. Its type rule
- * need only give element types and what it readily knows of shapes.
+ * of its shape_args, are known it is replaced by other operators, which also give it fast kernels
+ * and a gradient. Its type rule need only give element types and what it readily knows of shapes.
  * An operator with both is offered to `expand` at any shapes, which may leave the results NULL. */
 typedef struct {
     Builder *b;

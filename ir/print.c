@@ -65,11 +65,6 @@ static void print_elements(Text *out, const Tensor *tensor)
     text_puts(out, tensor->shape.rank ? "]" : "");
 }
 
-static void print_list(Text *out, DType dtype, const void *items, int64_t count)
-{
-    print_elements(out, &(Tensor){dtype, SHAPE(count), (void *)items});
-}
-
 static void print_attr_value(Text *out, const Attr *attr)
 {
     switch (attr->kind) {
@@ -86,14 +81,12 @@ static void print_attr_value(Text *out, const Attr *attr)
         print_elements(out, attr->tensor);
         break;
     case ATTR_INTS:
-        print_list(out, DT_I64, attr->ints, attr->count);
-        break;
     case ATTR_FLOATS:
-        print_list(out, DT_F32, attr->floats, attr->count);
+    case ATTR_STRINGS: {
+        Tensor list = attr_as_tensor(attr);
+        print_elements(out, &list);
         break;
-    case ATTR_STRINGS:
-        print_list(out, DT_STRING, attr->strings, attr->count);
-        break;
+    }
     case ATTR_TYPE:
         print_type(out, NULL, attr->type);
         break;

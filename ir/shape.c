@@ -28,6 +28,19 @@ void shape_append(Shape *shape, int64_t dim)
     shape->dims[shape->rank++] = dim;
 }
 
+Shape shape_without_axis(const Shape *shape, int axis)
+{
+    Shape rest = {shape->rank - 1};
+    for (int i = 0; i < rest.rank; i++)
+        rest.dims[i] = shape->dims[i + (i >= axis)];
+    return rest;
+}
+
+int64_t shape_dim(const Shape *shape, int axis)
+{
+    return shape->rank == UNKNOWN_RANK ? UNKNOWN_DIM : shape->dims[axis];
+}
+
 bool shape_is_static(const Shape *shape)
 {
     for (int i = 0; i < shape->rank; i++)

@@ -27,6 +27,8 @@ typedef struct {
 Shape shape_of_rank(int64_t rank); /* every dimension unknown */
 void shape_append(Shape *shape, int64_t dim);
 
+Shape shape_without_axis(const Shape *shape, int axis);
+int64_t shape_dim(const Shape *shape, int axis); /* unknown if the rank is */
 bool shape_is_static(const Shape *shape);
 bool shape_fits(const Shape *shape); /* within MAX_ELEMENTS; never raises */
 bool shape_equal(const Shape *a, const Shape *b);

@@ -206,13 +206,6 @@ void tensor_array_write(Journal *journal, TensorArray *array, int64_t index, con
     put(journal, array, index, value);
 }
 
-static Shape without_first(const Shape *shape)
-{
-    Shape rest = {shape->rank - 1};
-    memcpy(rest.dims, shape->dims + 1, (size_t)rest.rank * sizeof(int64_t));
-    return rest;
-}
-
 void tensor_array_scatter(Journal *journal, TensorArray *array, Ints indices, const Tensor *value)
 {
     begin_change(journal, array, value);
@@ -227,7 +220,7 @@ void tensor_array_scatter(Journal *journal, TensorArray *array, Ints indices, co
         last = MAX(last, indices.items[i]);
     }
     grow(journal, array, last + 1);
-    Tensor row = {value->dtype, without_first(&value->shape), value->data};
+    Tensor row = {value->dtype, shape_without_axis(&value->shape, 0), value->data};
     for (int64_t i = 0; i < indices.count; i++) {
         put(journal, array, indices.items[i], &row);
         row.data = (char *)row.data + tensor_bytes(&row);
@@ -358,7 +351,7 @@ static Shape row_of(const TensorArray *array, const Shape *element)
 {
     if (element->rank == 0)
         refuse_shape(array, "its elements are scalars, which have no axis to be joined along");
-    return element->rank == UNKNOWN_RANK ? *element : without_first(element);
+    return element->rank == UNKNOWN_RANK ? *element : shape_without_axis(element, 0);
 }
 
 Tensor tensor_array_concat(Journal *journal, TensorArray *array, Ints *lengths)

@@ -35,3 +35,8 @@ Type type_common(Arena *arena, const Type *a, const Type *b)
     Type item = type_common(arena, a->fields, b->fields);
     return container_type(arena, a->dtype, shape.dims[0], &item);
 }
+
+bool type_matches(const Type *a, const Type *b)
+{
+    return a->dtype == b->dtype && shape_equal(&a->shape, &b->shape);
+}

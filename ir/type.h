@@ -30,3 +30,6 @@ Type type_without_shape(Arena *arena, const Type *type);
 
 /* What holds for both. Raises if their element types differ. */
 Type type_common(Arena *arena, const Type *a, const Type *b);
+
+/* The same element type and shape, whatever values they carry. */
+bool type_matches(const Type *a, const Type *b);

@@ -11,11 +11,6 @@ static void check(bool holds, const Expr *e, const char *fault)
                     e->name ? e->name : "", fault);
 }
 
-static bool same_type(const Type *a, const Type *b)
-{
-    return a->dtype == b->dtype && shape_equal(&a->shape, &b->shape);
-}
-
 static void verify_call(Arena *scratch, const Expr *call)
 {
     check(call->op->eval || call->op->expand, call, "can be neither evaluated nor expanded");
@@ -29,7 +24,8 @@ static void verify_call(Arena *scratch, const Expr *call)
     Type *results = ARENA_NEW(scratch, Type, count);
     op_infer(&(Infer){scratch, call->op, call->attrs, call->arg_count, args, count, results});
     for (int i = 0; i < count; i++) {
-        check(same_type(&results[i], result_type(call, i)), call, "disagrees with its type rule");
+        check(type_matches(&results[i], result_type(call, i)), call,
+              "disagrees with its type rule");
         check(dtype_in(results[i].dtype, VALUE_TYPES), call, "has no element type");
         check(!dtype_in(results[i].dtype, CONTAINER_TYPES) || results[i].fields, call,
               "has no item type");
@@ -47,7 +43,7 @@ static void verify_expr(Arena *scratch, const Expr *e)
         check(e->weight && type_is_static(&e->type), e, "has no numbers");
     if (e->kind == EXPR_TUPLE_GET_ITEM)
         check(e->args[0]->type.dtype == DT_TUPLE && e->index < result_count(e->args[0]) &&
-                  same_type(&e->type, result_type(e->args[0], e->index)),
+                  type_matches(&e->type, result_type(e->args[0], e->index)),
               e, "is not a field of its tuple");
     if (e->kind == EXPR_TUPLE)
         for (int i = 0; i < e->arg_count; i++)

@@ -69,7 +69,6 @@ const char *function_key(Importer *importer, const char *domain, const char *nam
 const Onnx__Function *called_function(Importer *importer, const Onnx__Node *proto);
 bool is_known_operator(const Onnx__Node *proto);
 int64_t scope_opset(const Scope *scope, const char *domain); /* 0 if not imported */
-Tensor attr_as_tensor(const Attr *attr);                     /* a view of a number or a list */
 
 /* rules_control.c */
 bool takes_subgraphs(const Onnx__Node *proto);

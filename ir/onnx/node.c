@@ -134,25 +134,6 @@ void node_check(const Node *node, int max_inputs, int max_outputs, const AttrSpe
     check_attrs_against(node->attrs, attrs);
 }
 
-Tensor attr_as_tensor(const Attr *attr)
-{
-    switch (attr->kind) {
-    case ATTR_INT:
-        return (Tensor){DT_I64, SCALAR_SHAPE, (void *)&attr->integer};
-    case ATTR_FLOAT:
-        return (Tensor){DT_F32, SCALAR_SHAPE, (void *)&attr->real};
-    case ATTR_INTS:
-        return (Tensor){DT_I64, SHAPE(attr->count), (void *)attr->ints};
-    case ATTR_FLOATS:
-        return (Tensor){DT_F32, SHAPE(attr->count), (void *)attr->floats};
-    case ATTR_STRINGS:
-        return (Tensor){DT_STRING, SHAPE(attr->count), (void *)attr->strings};
-    default:
-        raise_error(ERR_INVALID, "attribute '%s' is %s, expected numbers", attr->name,
-                    attr_kind_name(attr->kind));
-    }
-}
-
 void node_attr_to_input(Node *node, const char *name, int index, DType dtype)
 {
     const Attr *attr = attr_find(node->attrs, name);

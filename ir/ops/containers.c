@@ -146,14 +146,6 @@ static void sequence_length_eval(const Eval *call)
 DEFINE_OP(SequenceLength, .args = ARGS({"input_sequence", SEQUENCE_ONLY}), .flags = OP_SHAPE_ONLY,
           .precision = EVAL_NATIVE, .infer = sequence_length_infer, .eval = sequence_length_eval);
 
-static Shape without_axis(Shape shape, int axis)
-{
-    shape.rank--;
-    for (int i = axis; i < shape.rank; i++)
-        shape.dims[i] = shape.dims[i + 1];
-    return shape;
-}
-
 static bool drops_axis(const Attrs *attrs, bool has_split)
 {
     return !has_split && !attr_int(attrs, "keepdims", 1);
@@ -182,7 +174,7 @@ static void split_to_sequence_infer(const Infer *call)
                 item.dims[axis] = size;
         }
         if (drops_axis(call->attrs, split))
-            item = without_axis(item, axis);
+            item = shape_without_axis(&item, axis);
     }
     infer_container(call, DT_SEQUENCE, count, tensor_type(call->args[0]->dtype, item));
 }
@@ -199,7 +191,7 @@ static void split_to_sequence_eval(const Eval *call)
         shape.dims[axis] = MIN(size, left);
         left -= shape.dims[axis];
         if (drops_axis(call->attrs, split))
-            shape = without_axis(shape, axis);
+            shape = shape_without_axis(&shape, axis);
         items[i] = tensor_new(call->host->lasting, x->dtype, &shape);
         tensor_items(&call->results[0])[i] = &items[i];
     }

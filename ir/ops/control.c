@@ -228,10 +228,8 @@ static void eval_scan(const Eval *call)
     Iteration it = start_iteration(call, SCAN_FIRST_VALUE, 0, counts.states);
     Tensor *slices = it.args + counts.states;
     int64_t trips = slices[0].shape.dims[0];
-    for (int i = 0; i < counts.scanned; i++) {
-        Shape *shape = &slices[i].shape;
-        memmove(shape->dims, shape->dims + 1, (size_t)--shape->rank * sizeof(int64_t));
-    }
+    for (int i = 0; i < counts.scanned; i++)
+        slices[i].shape = shape_without_axis(&slices[i].shape, 0);
     while (it.trips < trips) {
         run_trip(&it);
         for (int i = 0; i < counts.scanned; i++)
@@ -249,11 +247,6 @@ typedef struct {
     Expr *call; /* the new one, if anything changed */
 } Sinking;
 
-static bool is_fixed(const Expr *e)
-{
-    return is_constant(e) || e->type.value;
-}
-
 /* Which captures some Function still needs as a parameter. */
 static bool *captures_to_keep(const Sinking *s, int count)
 {
@@ -266,8 +259,8 @@ static bool *captures_to_keep(const Sinking *s, int count)
         Walk walk = ir_walk(scratch, function_body(function), 0);
         Expr **params = function->args + function_param_count(function) - count;
         for (int k = 0; k < count; k++)
-            keep[k] |=
-                walk_place(&walk, params[k]) >= 0 && !is_fixed(s->args[s->arg_count - count + k]);
+            keep[k] |= walk_place(&walk, params[k]) >= 0 &&
+                       !is_known_value(s->args[s->arg_count - count + k]);
     }
     arena_free(scratch);
     return keep;
@@ -284,7 +277,7 @@ static Expr *without_captures(Builder *b, Expr *function, Expr *const *captures,
         Expr *capture = i < first ? NULL : captures[i - first];
         if (!capture || keep[i - first])
             vec_push(b->arena, &params, values[i]);
-        else if (is_fixed(capture))
+        else if (is_known_value(capture))
             values[i] = is_constant(capture) ? capture : ir_constant(b, capture->type.value);
     }
     Expr *body = ir_inline(b, function, values);

@@ -125,8 +125,7 @@ static Recorder replay(const Eval *call, const LoopLayout *at)
 
 static Tensor row_of(const Tensor *stacked, int64_t index)
 {
-    Tensor row = {stacked->dtype, {stacked->shape.rank - 1}};
-    memcpy(row.shape.dims, stacked->shape.dims + 1, (size_t)row.shape.rank * sizeof(int64_t));
+    Tensor row = {stacked->dtype, shape_without_axis(&stacked->shape, 0)};
     row.data = (char *)stacked->data + (size_t)index * tensor_bytes(&row);
     return row;
 }

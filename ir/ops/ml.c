@@ -16,11 +16,7 @@ Tensor attr_vector(const Attrs *attrs, const char *name)
         return (Tensor){attr->tensor->dtype, SHAPE(tensor_count(attr->tensor)), attr->tensor->data};
     if (!attr || !attr->count)
         return (Tensor){DT_UNDEFINED, SHAPE(0)};
-    if (attr->kind == ATTR_INTS)
-        return (Tensor){DT_I64, SHAPE(attr->count), (void *)attr->ints};
-    if (attr->kind == ATTR_FLOATS)
-        return (Tensor){DT_F32, SHAPE(attr->count), (void *)attr->floats};
-    return (Tensor){DT_STRING, SHAPE(attr->count), (void *)attr_strings(attrs, name).items};
+    return attr_as_tensor(attr);
 }
 
 Tensor attr_one_vector(const Attrs *attrs, const char *const *names)
@@ -40,7 +36,7 @@ Tensor attr_one_vector(const Attrs *attrs, const char *const *names)
 int64_t infer_rows(const Infer *call)
 {
     infer_require_rank(call, 0, 2);
-    return call->args[0]->shape.rank == 2 ? call->args[0]->shape.dims[0] : UNKNOWN_DIM;
+    return shape_dim(&call->args[0]->shape, 0);
 }
 
 void infer_require_features(const Infer *call, int64_t count)

@@ -163,8 +163,8 @@ static void multinomial_infer(const Infer *call)
     infer_require_rank(call, 0, 2);
     require(samples >= 0, "attribute 'sample_size' is negative");
     require(x->rank != 2 || x->dims[1] != 0, "there are no classes to draw from");
-    call->results[0] = tensor_type(result_dtype(call, DT_I32, INDEX_TYPES),
-                                   SHAPE(x->rank == 2 ? x->dims[0] : UNKNOWN_DIM, samples));
+    call->results[0] =
+        tensor_type(result_dtype(call, DT_I32, INDEX_TYPES), SHAPE(shape_dim(x, 0), samples));
 }
 
 static void multinomial_eval(const Eval *call)

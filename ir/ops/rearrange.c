@@ -46,8 +46,7 @@ static void reverse_sequence_infer(const Infer *call)
     const Shape *x = &call->args[0]->shape;
     int batch_axis = batch_axis_of(call->attrs);
     infer_require_min_rank(call, 0, 2);
-    infer_require_shape(call, 1,
-                        SHAPE(x->rank == UNKNOWN_RANK ? UNKNOWN_DIM : x->dims[batch_axis]));
+    infer_require_shape(call, 1, SHAPE(shape_dim(x, batch_axis)));
     call->results[0].shape = *x;
 }
 

@@ -88,15 +88,10 @@ static const void *prepare_cell(Arena *arena, const Op *op, const Attrs *attrs)
     return cell;
 }
 
-static int64_t dim_of(const Shape *shape, int axis)
-{
-    return shape->rank == UNKNOWN_RANK ? UNKNOWN_DIM : shape->dims[axis];
-}
-
 RecurrentSizes recurrent_sizes(const Cell *cell, const Shape *x, const Shape *r)
 {
-    return (RecurrentSizes){dim_of(x, cell->batch_first), dim_of(x, !cell->batch_first),
-                            dim_of(x, 2), dim_of(r, 2)};
+    return (RecurrentSizes){shape_dim(x, cell->batch_first), shape_dim(x, !cell->batch_first),
+                            shape_dim(x, 2), shape_dim(r, 2)};
 }
 
 static void require_shape(const Infer *call, int arg, Shape expected)

@@ -184,7 +184,7 @@ static void stft_infer(const Infer *call)
     infer_require_rank(call, 2, 1);
     if (x->rank == 3)
         require_parts(x->dims[2]);
-    int64_t total = x->rank > 0 ? x->dims[1] : UNKNOWN_DIM, step = infer_size(call, 1, 1, 1);
+    int64_t total = shape_dim(x, 1), step = infer_size(call, 1, 1, 1);
     int64_t length = infer_size(call, 3, 1, call->args[2] ? UNKNOWN_DIM : total);
     if (call->args[2])
         length = dim_unify(length, shape_count(&call->args[2]->shape),
@@ -197,7 +197,7 @@ static void stft_infer(const Infer *call)
         frames = step > 0 ? 1 + (total - length) / step : UNKNOWN_DIM;
     }
     call->results[0].shape =
-        SHAPE(x->rank > 0 ? x->dims[0] : UNKNOWN_DIM, frames,
+        SHAPE(shape_dim(x, 0), frames,
               attr_int(call->attrs, "onesided", 1) ? one_side(length) : length, 2);
 }
 

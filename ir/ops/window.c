@@ -31,11 +31,6 @@ static int64_t entry(const Attrs *attrs, const char *name, int index, int count,
     return value;
 }
 
-static int64_t dim_or_unknown(const Shape *shape, int axis)
-{
-    return shape->rank == UNKNOWN_RANK ? UNKNOWN_DIM : shape->dims[axis];
-}
-
 static int spatial_rank(const Attrs *attrs, const Shape *x, const Shape *weights)
 {
     int64_t rank = x->rank != UNKNOWN_RANK ? x->rank : weights->rank;
@@ -57,7 +52,7 @@ static int spatial_rank(const Attrs *attrs, const Shape *x, const Shape *weights
 static Window read_window(const Attrs *attrs, const Shape *x, const Shape *weights)
 {
     Window window = {.rank = spatial_rank(attrs, x, weights),
-                     .batch = dim_or_unknown(x, 0),
+                     .batch = shape_dim(x, 0),
                      .groups = attr_int(attrs, "group", 1)};
     require(window.groups >= 1 && window.groups <= MAX_WINDOW_ATTR,
             "'group' is %" PRId64 ", outside [1, %" PRId64 "]", window.groups, MAX_WINDOW_ATTR);
@@ -65,7 +60,7 @@ static Window read_window(const Attrs *attrs, const Shape *x, const Shape *weigh
     bool explicit_pads = auto_pad_of(attrs) == PAD_EXPLICIT;
     for (int i = 0; i < rank; i++) {
         WindowAxis *axis = &window.axes[i];
-        axis->kernel = dim_or_unknown(weights, i + 2);
+        axis->kernel = shape_dim(weights, i + 2);
         if (attr_ints(attrs, "kernel_shape").count > 0)
             axis->kernel = dim_unify(entry(attrs, "kernel_shape", i, rank, 1), axis->kernel,
                                      "'kernel_shape' and the weights' sizes");
@@ -114,10 +109,10 @@ static void slide_over(Window *window, const Attrs *attrs, const Shape *x, int64
 {
     AutoPad mode = auto_pad_of(attrs);
     bool round_up = attr_int(attrs, "ceil_mode", 0) != 0;
-    window->in_channels = dim_or_unknown(x, 1);
+    window->in_channels = shape_dim(x, 1);
     for (int i = 0; i < window->rank; i++) {
         WindowAxis *axis = &window->axes[i];
-        axis->input = dim_or_unknown(x, i + 2);
+        axis->input = shape_dim(x, i + 2);
         axis->output = count_outputs(axis, mode, round_up, least_outputs);
     }
 }
@@ -125,11 +120,11 @@ static void slide_over(Window *window, const Attrs *attrs, const Shape *x, int64
 /* The `in` of weights that are [out, in / groups, ...]. Raises unless `out` divides too. */
 static int64_t grouped_channels(const Window *window, const Shape *weights)
 {
-    int64_t filters = dim_or_unknown(weights, 0);
+    int64_t filters = shape_dim(weights, 0);
     require(filters < 0 || filters % window->groups == 0,
             "the weights %s do not divide into %" PRId64 " groups", SHAPE_TEXT(weights),
             window->groups);
-    return dim_mul(dim_or_unknown(weights, 1), window->groups);
+    return dim_mul(shape_dim(weights, 1), window->groups);
 }
 
 static void require_channels(int64_t given, int64_t expected, const Shape *weights)
@@ -144,7 +139,7 @@ Window window_of_conv(const Attrs *attrs, const Shape *x, const Shape *weights)
     Window window = read_window(attrs, x, weights);
     slide_over(&window, attrs, x, 1);
     require_channels(window.in_channels, grouped_channels(&window, weights), weights);
-    window.out_channels = dim_or_unknown(weights, 0);
+    window.out_channels = shape_dim(weights, 0);
     return window;
 }
 
@@ -179,8 +174,8 @@ Window window_of_conv_transpose(const Attrs *attrs, const Shape *x, const Shape 
 {
     Window window = read_window(attrs, x, weights);
     window.in_channels = grouped_channels(&window, weights);
-    window.out_channels = dim_or_unknown(x, 1);
-    require_channels(window.out_channels, dim_or_unknown(weights, 0), weights);
+    window.out_channels = shape_dim(x, 1);
+    require_channels(window.out_channels, shape_dim(weights, 0), weights);
 
     /* Some exporters list the batch and the channels in output_shape too. */
     int64_t listed = attr_ints(attrs, "output_shape").count;
@@ -190,7 +185,7 @@ Window window_of_conv_transpose(const Attrs *attrs, const Shape *x, const Shape 
         int64_t wanted = UNKNOWN_DIM;
         if (listed > 0)
             wanted = entry(attrs, "output_shape", skipped + i, skipped + window.rank, 1);
-        axis->output = dim_or_unknown(x, i + 2);
+        axis->output = shape_dim(x, i + 2);
         axis->input = count_inputs(axis, auto_pad_of(attrs),
                                    entry(attrs, "output_padding", i, window.rank, 0), wanted);
     }

@@ -46,14 +46,9 @@ static size_t bytes_of(const Expr *e)
     return bytes;
 }
 
-static bool is_at_hand(const Expr *e)
-{
-    return is_constant(e) || e->type.value;
-}
-
 static bool can_fold(Folder *f, const Expr *e)
 {
-    if (is_at_hand(e))
+    if (is_known_value(e))
         return true;
     if (e->kind == EXPR_TUPLE_GET_ITEM)
         return fold_of(f, e->args[0])->foldable;
@@ -81,7 +76,7 @@ static void mark_needed(Folder *f)
         const Expr *e = f->walk.order.items[i];
         const Fold *fold = &f->folds[i];
         bool is_nested = e->kind == EXPR_FUNCTION && i + 1 < f->walk.order.count;
-        if (is_nested || (fold->foldable && (!fold->needed || is_at_hand(e))))
+        if (is_nested || (fold->foldable && (!fold->needed || is_known_value(e))))
             continue;
         for (int k = 0; k < e->arg_count; k++) {
             Fold *arg = e->args[k] ? fold_of(f, e->args[k]) : NULL;
@@ -96,7 +91,7 @@ static void mark_needed(Folder *f)
 
 static const Tensor *evaluate(Folder *f, const Expr *e, Arena *memory)
 {
-    if (is_at_hand(e))
+    if (is_known_value(e))
         return e->type.value ? e->type.value : weight_hold(e->weight, memory);
     Tensor *results = ARENA_NEW(memory, Tensor, result_count(e));
     if (e->kind == EXPR_TUPLE_GET_ITEM) {
@@ -144,7 +139,7 @@ static Expr *fold_constants(PassContext *context, Expr *function)
         }
         if (!fold->readers)
             arena_free(fold->memory);
-        for (int k = 0; !is_at_hand(e) && k < e->arg_count; k++) {
+        for (int k = 0; !is_known_value(e) && k < e->arg_count; k++) {
             Fold *arg = e->args[k] ? fold_of(&f, e->args[k]) : NULL;
             if (arg && --arg->readers == 0)
                 arena_free(arg->memory);

@@ -2,11 +2,6 @@
 #include "ir/ops/transpose.h"
 #include "ir/passes/pass.h"
 
-static bool same_type(const Expr *a, const Expr *b)
-{
-    return a->type.dtype == b->type.dtype && shape_equal(&a->type.shape, &b->type.shape);
-}
-
 static bool is_all(const Expr *e, double number)
 {
     const Tensor *value = e->type.value;
@@ -26,18 +21,19 @@ static bool is_view(const Expr *e)
 static Expr *unchanged_argument(const Expr *e)
 {
     const Op *op = e->op;
-    Expr *first = call_arg(e, 0), *second = call_arg(e, 1);
+    Expr *first = e->args[0], *second = call_arg(e, 1);
     double condition;
     if (op == OP(Where) && is_known_scalar(first, &condition)) {
         Expr *chosen = e->args[condition != 0 ? 1 : 2];
-        return same_type(e, chosen) ? chosen : NULL;
+        return type_matches(&e->type, &chosen->type) ? chosen : NULL;
     }
     for (int i = 0; op == OP(Concat) && i < e->arg_count; i++)
-        if (same_type(e, e->args[i]))
+        if (type_matches(&e->type, &e->args[i]->type))
             return e->args[i];
-    if ((op == OP(Add) || op == OP(Mul)) && same_type(e, second) && is_all(first, op == OP(Mul)))
+    if ((op == OP(Add) || op == OP(Mul)) && type_matches(&e->type, &second->type) &&
+        is_all(first, op == OP(Mul)))
         return second;
-    if (!first || !same_type(e, first))
+    if (!type_matches(&e->type, &first->type))
         return NULL;
     bool idle = is_view(e) || op == OP(Cast) || op == OP(Expand) || op == OP(Tile) ||
                 op == OP(Split) ||
@@ -67,7 +63,7 @@ static Expr *merge_transposes(Builder *b, Expr *e)
 
 static Expr *simplify(Rewriter *r, Expr *e)
 {
-    if (e->kind != EXPR_CALL)
+    if (e->kind != EXPR_CALL || !call_arg(e, 0))
         return e;
     Expr *unchanged = unchanged_argument(e);
     if (unchanged)

@@ -60,11 +60,6 @@ void *mem_resize(void *memory, size_t bytes)
     return must_fail() ? NULL : realloc(memory, MAX(bytes, 1));
 }
 
-char *mem_strdup(const char *text)
-{
-    return must_fail() ? NULL : strdup(text);
-}
-
 void mem_free(void *memory)
 {
     free(memory);

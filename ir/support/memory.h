@@ -19,11 +19,10 @@ static inline size_t align_up(size_t size, size_t alignment)
     return (size + alignment - 1) / alignment * alignment;
 }
 
-/* As malloc, calloc, realloc, strdup and free. */
+/* As malloc, calloc, realloc and free. */
 void *mem_alloc(size_t bytes);
 void *mem_zeroed(size_t count, size_t size);
 void *mem_resize(void *memory, size_t bytes);
-char *mem_strdup(const char *text);
 void mem_free(void *memory);
 
 /* Aligned for tensors. Large blocks are mapped, on huge pages where the kernel allows it, and all

@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-char *text_reserve(Text *text, size_t length)
+/* Room for `length` more bytes at the end, or NULL. The caller adds what it used to `length`. */
+static char *text_reserve(Text *text, size_t length)
 {
     if (text->failed || length > SIZE_MAX / 4 - text->length) {
         text->failed = true;

@@ -10,8 +10,6 @@ typedef struct {
     bool failed;
 } Text;
 
-/* Room for `length` more bytes at the end, or NULL. The caller adds what it used to `length`. */
-char *text_reserve(Text *text, size_t length);
 void text_append(Text *text, const void *bytes, size_t length);
 void text_puts(Text *text, const char *string);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
