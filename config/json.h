@@ -28,12 +28,5 @@ static inline void json_add(json_t *array, json_t *value)
     json_array_append_new(array, value);
 }
 
-/* The length of the character at the start of a text that is not empty, or 0 if it is malformed. */
-size_t utf8_character(const char *text, size_t length);
-bool utf8_valid(const char *text, size_t length);
-/* These put U+FFFD for what is malformed; the second writes a JSON string. Neither raises. */
-void utf8_append(Text *out, const char *text, size_t length);
-void utf8_quote(Text *out, const char *text);
-
 /* Hands the bytes to the arena and leaves the Text empty. Raises if it had failed. */
 char *text_move(Arena *arena, Text *text);

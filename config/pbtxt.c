@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "config/file.h"
+#include "config/utf8.h"
 
 enum { MAX_NESTING = 32 };
 

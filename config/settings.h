@@ -1,4 +1,4 @@
-/* Every setting and command-line option. The table in settings.c is behind the flags, the
+/* Every setting and command-line option. The table in table.c is behind the flags, the
  * INFERD_* variables, the --config file, --help and docs/configuration.md. */
 #pragma once
 

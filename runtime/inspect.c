@@ -14,19 +14,11 @@ typedef struct {
     const Port *guessed; /* an input whose shape is a guess */
 } Inspector;
 
-static void release_model(void *model)
-{
-    model_release(model);
-}
-
 static void check_shapes(const Inspector *in)
 {
     for (int i = 0; i < in->request->shape_count; i++) {
         const NamedShape *given = &in->request->shapes[i];
-        Error err;
-        const Port *port = model_require_input(in->model, given->name, &err);
-        if (!port)
-            raise_again(&err);
+        const Port *port = model_require_input(in->model, given->name);
         require(shape_is_static(&given->shape) && shape_fits(&given->shape) &&
                     shape_compatible(&given->shape, &port->type.shape),
                 "input '%s' cannot have shape %s: the model has %s", given->name,
@@ -125,7 +117,7 @@ static void inspect(void *context)
     Inspection *result = in->result;
     Model *model = in->model;
     const Routine *main = &model->main->routine;
-    arena_defer(in->arena, release_model, model_retain(model));
+    model_hold(in->arena, model_retain(model));
     in->entry = cache_entry_new((CacheKey){0}, main->owner, in->arena);
     check_shapes(in);
     PassPhase phase;

@@ -65,6 +65,25 @@ void model_release(Model *model)
     mem_trim();
 }
 
+static void release_model(void *model)
+{
+    model_release(model);
+}
+
+Model *model_hold(Arena *arena, Model *model)
+{
+    arena_defer(arena, release_model, model);
+    return model;
+}
+
+Shape guess_shape(const Shape *declared)
+{
+    Shape shape = declared->rank == UNKNOWN_RANK ? SHAPE(1) : *declared;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = shape.dims[axis] < 0 ? 1 : shape.dims[axis];
+    return shape;
+}
+
 typedef struct {
     Model *model;
     Arena arena;
@@ -112,7 +131,7 @@ const Port *model_output(const Model *model, const char *name)
     return dict_get(&model->outputs, name);
 }
 
-const Port *model_require_input(const Model *model, const char *name, Error *err)
+const Port *model_require_input(const Model *model, const char *name)
 {
     const Port *port = model_input(model, name);
     if (port)
@@ -120,9 +139,8 @@ const Port *model_require_input(const Model *model, const char *name, Error *err
     Suggestions nearest = {name};
     for (int i = 0; i < model->module->inputs.count; i++)
         suggestions_offer(&nearest, model->module->inputs.items[i].name);
-    fail_coded(err, ERR_INVALID, "unknown_input", "the model has no input named '%.500s'%s", name,
-               suggestions_phrase(&nearest));
-    return NULL;
+    raise_coded(ERR_INVALID, "unknown_input", "the model has no input named '%.500s'%s", name,
+                suggestions_phrase(&nearest));
 }
 
 ModelStats model_stats(Model *model)

@@ -1,4 +1,5 @@
-/* A loaded model. Every function here may be called from any thread, and none raises. */
+/* A loaded model. Every function here may be called from any thread, and only those that say so
+ * raise. */
 #pragma once
 
 #include "ir/module.h"
@@ -18,10 +19,14 @@ Model *model_load(const char *path, const ModelOptions *options, Error *err);
 Model *model_from_module(Module *module, const ModelOptions *options, Error *err); /* takes it */
 Model *model_retain(Model *model);
 void model_release(Model *model);
+/* Hands a reference to the arena. Raises. */
+Model *model_hold(Arena *arena, Model *model);
 
 /* Packs the weights by planning for the declared shapes, with 1 for unknown dimensions. Fails only
  * if no input could be served: a model with unknown dimensions may just not take that guess. */
 bool model_warm(Model *model, Error *err);
+/* That guess: 1 for every unknown dimension, and a vector of one for an unknown rank. */
+Shape guess_shape(const Shape *declared);
 
 const Module *model_module(const Model *model);
 
@@ -67,8 +72,8 @@ bool model_run(Model *model, const Query *query, Run *run, Answer *answer, Error
 /* The input or output of that name, or NULL. */
 const Port *model_input(const Model *model, const char *name);
 const Port *model_output(const Model *model, const char *name);
-/* As model_input, failing with the nearest names. */
-const Port *model_require_input(const Model *model, const char *name, Error *err);
+/* As model_input, but raises with the nearest names. */
+const Port *model_require_input(const Model *model, const char *name);
 
 typedef struct {
     uint64_t plan_hits, plan_misses, plan_evictions;

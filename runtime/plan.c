@@ -110,14 +110,6 @@ Plan *plan_get(Engine *engine, const Routine *routine, const Tensor *args, Arena
     return cache_add(&engine->cache, entry, holder)->payload;
 }
 
-Shape guess_shape(const Shape *declared)
-{
-    Shape shape = declared->rank == UNKNOWN_RANK ? SHAPE(1) : *declared;
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = shape.dims[axis] < 0 ? 1 : shape.dims[axis];
-    return shape;
-}
-
 Plan *plan_ahead(Engine *engine, const Stage *stage, Arena *holder)
 {
     if (stage->call || stage->segment.fixed)

@@ -99,8 +99,5 @@ Schedule *lower_function(Builder *b, const PassOptions *options, Expr *function)
 bool lower_can_fuse(const Expr *call);
 StepInfo describe_call(const Expr *call, const char *kernel);
 
-/* 1 for every unknown dimension, and a vector of one for an unknown rank. */
-Shape guess_shape(const Shape *declared);
-
 /* The plan of a stage if that is a segment whose shapes are known ahead of any run, else NULL. */
 Plan *plan_ahead(Engine *engine, const Stage *stage, Arena *holder);

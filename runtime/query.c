@@ -35,10 +35,8 @@ static void check_element_types(const char *name, const Tensor *given, const Typ
 
 static void feed(Asking *a, const NamedTensor *input)
 {
-    Error err;
-    const Port *port = model_input(a->model, input->name);
-    if (!port && !a->query->feeds_any_value && !model_require_input(a->model, input->name, &err))
-        raise_again(&err);
+    const Port *port = a->query->feeds_any_value ? model_input(a->model, input->name)
+                                                 : model_require_input(a->model, input->name);
     Expr *value = port ? port->value : module_value(a->model->module, input->name);
     const Type *expected = port ? &port->type : &value->type;
     const Tensor *given = &input->tensor;

@@ -96,20 +96,11 @@ Inference *inference_new(Request *request, ServedModel *served)
     return inference;
 }
 
-void inference_add_input(Inference *inference, const char *name, Tensor tensor)
+static void add_input(Inference *inference, const char *name, Tensor tensor)
 {
     vec_push(&inference->request->arena, &inference->inputs, (NamedTensor){name, tensor});
     inference->query.inputs = inference->inputs.items;
     inference->query.input_count = inference->inputs.count;
-}
-
-const Port *require_input(const Model *model, const char *name)
-{
-    Error err;
-    const Port *port = model_require_input(model, name, &err);
-    if (!port)
-        raise_again(&err);
-    return port;
 }
 
 static void read_inputs(Inference *inference, json_t *inputs)
@@ -119,10 +110,10 @@ static void read_inputs(Inference *inference, json_t *inputs)
     json_t *value;
     json_object_foreach(inputs, name, value)
     {
-        const Port *port = require_input(inference->served->model, name);
+        const Port *port = model_require_input(inference->served->model, name);
         const char *what = arena_printf(arena, "input '%s'", name);
         if (!field(value, "array")) {
-            inference_add_input(inference, port->name, tensor_from_json(value, &port->type, what));
+            add_input(inference, port->name, tensor_from_json(value, &port->type, what));
             continue;
         }
         require(field(inference->body, "session"), "%s names a slot, but there is no 'session'",
@@ -155,11 +146,7 @@ static const char *read_version(json_t *body)
 
 Inference *inference_read(Request *request, json_t *body)
 {
-    if (field(body, "timeout_ms")) {
-        double ms = field_number(body, "timeout_ms", 0);
-        require(ms >= 0, "timeout_ms: expected a number from 0, got %g", ms);
-        request_limit_time(request, ms / 1e3);
-    }
+    request_read_timeout(request, body);
     Inference *inference =
         inference_new(request, registry_find(&request->arena, field_string(body, "model", NULL),
                                              read_version(body)));
@@ -205,7 +192,7 @@ void inference_mark_started(Inference *inference, int64_t started_ns)
     inference->request->deadline_ns = inference->run.deadline_ns;
 }
 
-void inference_execute(Inference *inference)
+static void run_query(Inference *inference)
 {
     Error err;
     if (!model_run(inference->served->model, &inference->query, &inference->run, &inference->answer,
@@ -229,7 +216,7 @@ static void do_work(Request *request)
 void inference_run_alone(Request *request)
 {
     inference_mark_started(request->state, clock_ns());
-    inference_execute(request->state);
+    run_query(request->state);
     call_next(request);
 }
 

@@ -51,28 +51,21 @@ struct Inference {
 Inference *inference_new(Request *request, ServedModel *served);
 /* A new one from the fields of INFER_BODY. */
 Inference *inference_read(Request *request, json_t *body);
-void inference_add_input(Inference *inference, const char *name, Tensor tensor);
 
 /* The last call of a step. Runs the query when its turn comes, and then `done`: a quick model at
  * once, so on the I/O thread if the caller is. */
 void inference_start(Inference *inference, InferenceStep done);
 
 /* The same for work of the caller's own, which runs on a worker in the model's lane and may call
- * inference_execute, or model_run with a copy of inference->run, any number of times. */
+ * model_run with a copy of inference->run, any number of times. */
 void inference_enqueue(Inference *inference, InferenceStep work);
-void inference_execute(Inference *inference);
 
 /* {model, version, outputs} of inference->answer. */
 json_t *inference_reply(const Inference *inference);
 
-/* The input of that name; raises with the nearest names. */
-const Port *require_input(const Model *model, const char *name);
 /* Raises if the value is no output of the model and --disable graph hides the others. */
 void require_visible_output(const Model *model, const char *name);
 
 /* For the batcher: the wait is over; and the step that runs a request with no batch. */
 void inference_mark_started(Inference *inference, int64_t started_ns);
 void inference_run_alone(Request *request);
-
-/* Takes over a POST /infer whose body has `session`, in place of inference_start. */
-void session_infer(Inference *inference);

@@ -4,12 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "config/utf8.h"
 #include "ir/support/clock.h"
 #include "server/http/route.h"
 
 static const char *const level_names[] = {"error", "warning", "info"};
 
-static bool is_json(void)
+bool log_is_json(void)
 {
     return settings.log_format && strcmp(settings.log_format, "json") == 0;
 }
@@ -44,30 +45,30 @@ static void begin_line(Text *line, LogLevel level, const char *message)
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(time, sizeof time, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
     text_printf(line,
-                is_json() ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":"
-                          : "%s.%03ldZ %-7s ",
+                log_is_json() ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":"
+                              : "%s.%03ldZ %-7s ",
                 time, now.tv_nsec / 1000000, level_names[level]);
-    (is_json() ? utf8_quote : append_printable)(line, message);
+    (log_is_json() ? utf8_quote : append_printable)(line, message);
 }
 
 static void add_text(Text *line, const char *key, const char *value)
 {
-    text_printf(line, is_json() ? ",\"%s\":" : " %s=", key);
+    text_printf(line, log_is_json() ? ",\"%s\":" : " %s=", key);
     Text quoted = {0};
     utf8_quote(&quoted, value);
-    (is_json() ? text_puts : append_printable)(line, quoted.failed ? "\"\"" : quoted.bytes);
+    (log_is_json() ? text_puts : append_printable)(line, quoted.failed ? "\"\"" : quoted.bytes);
     text_free(&quoted);
 }
 
 static void add_number(Text *line, const char *key, double value)
 {
-    text_printf(line, is_json() ? ",\"%s\":%.10g" : " %s=%.10g", key, value);
+    text_printf(line, log_is_json() ? ",\"%s\":%.10g" : " %s=%.10g", key, value);
 }
 
 /* One write, so that the lines of threads do not mix. */
 static void end_line(Text *line)
 {
-    text_puts(line, is_json() ? "}\n" : "\n");
+    text_puts(line, log_is_json() ? "}\n" : "\n");
     if (!line->failed)
         fwrite(line->bytes, 1, line->length, stderr);
     text_free(line);
@@ -97,13 +98,16 @@ void log_request(const Request *request)
     begin_line(&line, our_fault ? LOG_ERROR : LOG_INFO, "request");
     add_text(&line, "id", request->id);
     add_text(&line, "method", request->method);
-    /* A session's id is its password, so such a path is logged as its pattern. */
-    bool secret = request->route && strncmp(request->route->path, "/sessions/", 10) == 0;
-    add_text(&line, "path", secret ? request->route->path : request->path);
+    /* A session's id is its password, so such a path is logged as its pattern. If it has no route,
+     * the error's message quotes it too. */
+    bool secret = strstr(request->route ? request->route->path : request->path, "/sessions/");
+    const char *pattern = request->route ? request->route->path : "/sessions/...";
+    add_text(&line, "path", secret ? pattern : request->path);
     add_number(&line, "status", request->reply.status);
     add_number(&line, "ms", (double)microseconds / 1e3);
     add_number(&line, "bytes", (double)request->reply.length);
     if (request->reply.status != 200)
-        add_text(&line, "error", request->error.message);
+        add_text(&line, "error",
+                 secret && !request->route ? error_code(&request->error) : request->error.message);
     end_line(&line);
 }

@@ -5,6 +5,8 @@
 
 typedef enum { LOG_ERROR, LOG_WARNING, LOG_INFO } LogLevel;
 
+bool log_is_json(void);
+
 /* Control characters are escaped, so a message may quote users' text. */
 void log_line(LogLevel level, const char *format, ...) PRINTF_LIKE(2);
 

@@ -81,7 +81,7 @@ int main(int argc, char **argv)
     json_scope_enter(&scope);
     Error err;
     if (!attempt(run_command, &invocation, &err)) {
-        if (settings.log_format && strcmp(settings.log_format, "json") == 0)
+        if (log_is_json())
             log_line(LOG_ERROR, "%s", err.message);
         else
             fprintf(stderr, "inferd: %s\n", err.message);

@@ -16,7 +16,7 @@ bool is_plain_name(const char *name, const char *others, size_t shortest, size_t
     return length >= shortest && length <= longest;
 }
 
-void session_require_name(const char *what, const char *name)
+static void require_name(const char *what, const char *name)
 {
     require(is_plain_name(name, "_.-", 1, MAX_SESSION_NAME),
             "%s is '%.200s', expected 1 to %d letters, digits, '_', '.' or '-'", what, name,
@@ -83,7 +83,7 @@ static TensorArray *add_entry(Transaction *t, ArrayEntry **end, TensorArray *arr
 
 TensorArray *session_create_array(Transaction *t, const char *name, const TensorArraySpec *spec)
 {
-    session_require_name("name", name);
+    require_name("name", name);
     Session *session = t->session;
     ArrayEntry **link = link_to(session, name);
     if (*link)
@@ -110,7 +110,7 @@ void session_close_array(Transaction *t, const char *handle)
 TensorArray *session_gradient(Transaction *t, TensorArray *forward, const char *source,
                               const Shape *prepend)
 {
-    session_require_name("source", source);
+    require_name("source", source);
     tensor_array_require_forward(forward);
     char handle[2 * MAX_SESSION_NAME + 2];
     (void)snprintf(handle, sizeof handle, "%s@%s", forward->name, source);
@@ -173,7 +173,7 @@ Source *session_claim_source(Transaction *t, const char *name)
 {
     Session *session = t->session;
     name = name ? name : free_source_name(t);
-    session_require_name("source", name);
+    require_name("source", name);
     int64_t count = 0;
     Source **end = &session->sources;
     for (; *end; end = &(*end)->next, count++)

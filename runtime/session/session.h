@@ -84,7 +84,6 @@ bool session_flow_reached(Session *session, Arena *arena, FlowWaiter *waiter);
 
 /* Whether it has only letters, digits and the `others`, and between `shortest` and `longest`. */
 bool is_plain_name(const char *name, const char *others, size_t shortest, size_t longest);
-void session_require_name(const char *what, const char *name);
 
 TensorArray *session_array(Transaction *t, const char *handle);
 TensorArray *session_create_array(Transaction *t, const char *name, const TensorArraySpec *spec);

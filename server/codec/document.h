@@ -37,8 +37,6 @@ json_t *value_object(json_t *value, const char *what);
 json_t *value_list(json_t *value, const char *what); /* a jansson array */
 const char *value_string(json_t *value, const char *what);
 int64_t value_int(json_t *value, const char *what);
-double value_number(json_t *value, const char *what);
-bool value_bool(json_t *value, const char *what);
 Names value_names(json_t *value, const char *what); /* its items are never NULL */
 
 /* A member of an object, or the fallback if it is absent or null. The object may be NULL. */

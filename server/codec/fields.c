@@ -53,7 +53,7 @@ static bool span_number(const json_t *value, Number *number)
     return span && number_scan(span->begin, span->end, number) == span->end;
 }
 
-double value_number(json_t *value, const char *what)
+static double value_number(json_t *value, const char *what)
 {
     Number number;
     if (json_is_number(value))
@@ -84,7 +84,7 @@ int64_t value_int(json_t *value, const char *what)
     return (int64_t)real;
 }
 
-bool value_bool(json_t *value, const char *what)
+static bool value_bool(json_t *value, const char *what)
 {
     if (!json_is_boolean(value))
         fail_kind(value, what, "true or false");

@@ -7,14 +7,6 @@
 
 enum { LONGEST_SHOWN_LIST = 64, LARGEST_SHOWN_CONSTANT = 16 };
 
-static json_t *names_to_json(Names names)
-{
-    json_t *list = json_array();
-    for (int i = 0; i < names.count; i++)
-        json_add(list, json_text(names.items[i]));
-    return list;
-}
-
 /* A tree ensemble's lists run to millions of entries. */
 static json_t *list_to_json(DType dtype, const void *items, int64_t count)
 {

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "config/utf8.h"
 #include "ir/convert.h"
 #include "ir/support/suggest.h"
 #include "server/codec/binary.h"
@@ -242,4 +243,20 @@ void type_to_json(json_t *object, const Type *type, const Module *module)
     json_put(object, "datatype",
              type->dtype == DT_UNDEFINED ? json_null() : json_text(dtype_name(type->dtype)));
     json_put(object, "shape", shape_to_json(&type->shape, module));
+}
+
+json_t *ints_to_json(const int64_t *items, int64_t count)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i < count; i++)
+        json_add(list, json_integer(items[i]));
+    return list;
+}
+
+json_t *names_to_json(Names names)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < names.count; i++)
+        json_add(list, json_text(names.items[i]));
+    return list;
 }

@@ -32,3 +32,6 @@ json_t *tensor_data_to_json(const Tensor *tensor, Encoding encoding, const char 
 json_t *shape_to_json(const Shape *shape, const Module *module);
 /* Puts `datatype` and `shape` in the object; for a container, `sequence` or `optional`. */
 void type_to_json(json_t *object, const Type *type, const Module *module);
+
+json_t *ints_to_json(const int64_t *items, int64_t count);
+json_t *names_to_json(Names names);

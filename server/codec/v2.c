@@ -102,7 +102,7 @@ static void read_input(Reading *reading, json_t *input)
 {
     value_object(input, "an input");
     const char *name = value_string(field_required(input, "name", "an input"), "an input's name");
-    const Port *port = require_input(reading->served->model, name);
+    const Port *port = model_require_input(reading->served->model, name);
     require_tensor(port->type.dtype, "input", name);
     const char *what = arena_printf(json_arena(), "input '%s'", name);
     DType dtype = dtype_from_json(field_required(input, "datatype", what), what);

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "config/file.h"
+#include "config/settings.h"
 #include "ir/convert.h"
-#include "server/commands/command.h"
+#include "server/codec/named_shapes.h"
 #include "server/inference.h"
 
 typedef VEC(NamedTensor) Inputs;
@@ -31,16 +32,14 @@ static Shape choose_shape(const Model *model, const NamedShape *given, const Por
     Shape shape = input_shape_among(model, port, given, settings.shape.count);
     require(shape.rank != UNKNOWN_RANK, "input '%s' has no declared shape; give --shape %s:1x128",
             port->name, port->name);
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = shape.dims[axis] < 0 ? 1 : shape.dims[axis];
-    return shape;
+    return guess_shape(&shape);
 }
 
 static Query generated_query(Arena *arena, const Model *model)
 {
     const NamedShape *given = named_shapes_parse(arena, settings.shape);
     for (int i = 0; i < settings.shape.count; i++)
-        require_input(model, given[i].name);
+        model_require_input(model, given[i].name);
     const Module *module = model_module(model);
     Inputs inputs = {0};
     for (int i = 0; i < module->inputs.count; i++) {
@@ -64,7 +63,7 @@ static Query query_from_body(Arena *arena, const Model *model, json_t *body)
     const char *name;
     json_object_foreach(given, name, value)
     {
-        const Port *port = require_input(model, name);
+        const Port *port = model_require_input(model, name);
         vec_push(arena, &inputs, (NamedTensor){name, tensor_from_json(value, &port->type, name)});
     }
     json_t *outputs = field(body, "outputs");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "runtime/inspect.h"
+#include "runtime/model.h"
 
 typedef struct Command {
     const char *name;
@@ -30,6 +30,3 @@ const Command *commands(void);
 void command_start_engine(Arena *arena);
 /* That, and then loads the FILE operand. The arena keeps the model alive. */
 Model *command_load_model(Arena *arena);
-
-/* From texts like "NAME:1x128". Raises. */
-NamedShape *named_shapes_parse(Arena *arena, Names texts);

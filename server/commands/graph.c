@@ -2,6 +2,7 @@
 
 #include "ir/dot.h"
 #include "server/codec/graph_json.h"
+#include "server/codec/named_shapes.h"
 #include "server/commands/command.h"
 
 static int print_graph(Arena *arena)

@@ -240,7 +240,7 @@ static enum MHD_Result send_reply(Exchange *exchange)
 
 static enum MHD_Result refuse_without_memory(struct MHD_Connection *mhd)
 {
-    static const char body[] = "{\"error\":\"out of memory\",\"code\":\"out_of_memory\"}";
+    static const char body[] = OUT_OF_MEMORY_BODY;
     struct MHD_Response *response =
         MHD_create_response_from_buffer(sizeof body - 1, (void *)body, MHD_RESPMEM_PERSISTENT);
     if (!response)

@@ -4,6 +4,7 @@
 #include <microhttpd.h>
 #include <string.h>
 
+#include "config/utf8.h"
 #include "ir/support/clock.h"
 #include "server/codec/number.h"
 #include "server/http/route.h"
@@ -63,6 +64,19 @@ void request_limit_time(Request *request, double seconds)
     int64_t deadline_ns = request->received_ns + (int64_t)(MIN(seconds, LONGEST_S) * 1e9);
     if (request->deadline_ns == 0 || deadline_ns < request->deadline_ns)
         request->deadline_ns = deadline_ns;
+}
+
+double timeout_ms_of(json_t *object, double fallback)
+{
+    double ms = field_number(object, "timeout_ms", fallback);
+    require(ms >= 0, "timeout_ms: expected a number from 0, got %g", ms);
+    return ms;
+}
+
+void request_read_timeout(Request *request, json_t *body)
+{
+    if (field(body, "timeout_ms"))
+        request_limit_time(request, timeout_ms_of(body, 0) / 1e3);
 }
 
 void request_check_alive(const Request *request)
@@ -135,7 +149,7 @@ static int status_of(ErrorKind kind)
 
 void reply_error(Request *request, Text *body)
 {
-    static const char fallback[] = "{\"error\":\"out of memory\",\"code\":\"out_of_memory\"}\n";
+    static const char fallback[] = OUT_OF_MEMORY_BODY;
     text_puts(body, "{\"error\":");
     utf8_quote(body, request->error.message);
     text_printf(body, ",\"code\":\"%s\"}\n", error_code(&request->error));

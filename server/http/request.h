@@ -81,6 +81,10 @@ json_t *request_json(Request *request);
 
 /* Brings the deadline forward to `seconds` after the request came. */
 void request_limit_time(Request *request, double seconds);
+/* The `timeout_ms` of a body or a part of it, or else `fallback`. Raises if it is negative. */
+double timeout_ms_of(json_t *object, double fallback);
+/* Limits the time by the body's `timeout_ms`, if it has one. */
+void request_read_timeout(Request *request, json_t *body);
 /* Raises if the deadline has passed or the client has gone. */
 void request_check_alive(const Request *request);
 
@@ -89,6 +93,8 @@ void reply_json(Request *request, const json_t *value);
 void reply_bytes(Request *request, const char *content_type, const void *bytes, size_t length);
 void reply_text(Request *request, const char *content_type, Text *text); /* takes the text */
 void reply_header(Request *request, const char *name, const char *value);
+
+#define OUT_OF_MEMORY_BODY "{\"error\":\"out of memory\",\"code\":\"out_of_memory\"}\n"
 
 /* Makes request->error the reply, whose bytes the caller frees with `body`. Never raises. */
 void reply_error(Request *request, Text *body);

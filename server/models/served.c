@@ -38,11 +38,6 @@ ModelOptions model_options(void)
         (size_t)settings.plan_cache};
 }
 
-static void release_model(void *model)
-{
-    model_release(model);
-}
-
 Model *model_load_held(Arena *arena, const char *path)
 {
     Error err;
@@ -50,8 +45,7 @@ Model *model_load_held(Arena *arena, const char *path)
     Model *model = model_load(path, &options, &err);
     if (!model)
         raise_again(&err);
-    arena_defer(arena, release_model, model);
-    return model;
+    return model_hold(arena, model);
 }
 
 const WirePort *wire_port_find(const WirePorts *ports, const char *name)

@@ -78,7 +78,7 @@ static Names default_wrt(const Inference *inference)
     int count = 0, floats = 0;
     for (int i = 0; i < module->inputs.count; i++) {
         const Port *port = &module->inputs.items[i];
-        if (is_constant(port->value) || !dtype_in(port->type.dtype, FLOAT_TYPES))
+        if (port_is_optional(port) || !dtype_in(port->type.dtype, FLOAT_TYPES))
             continue;
         floats++;
         if (field(given, port->name))

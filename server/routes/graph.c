@@ -1,7 +1,7 @@
 /* /graph/...: a model's IR at any stage, its passes, its plan, and a run layer by layer. */
 #include "ir/dot.h"
 #include "server/codec/graph_json.h"
-#include "server/commands/command.h"
+#include "server/codec/named_shapes.h"
 #include "server/http/route.h"
 #include "server/inference.h"
 #include "server/models/registry.h"
@@ -113,8 +113,7 @@ static void run_layer_by_layer(Inference *inference)
     inference->answer = profile.answer;
     json_t *reply = inference_reply(inference);
     json_put(reply, "layers", layers_to_json(&profile));
-    json_put(reply, "first_non_finite",
-             profile.first_non_finite ? json_text(profile.first_non_finite) : json_null());
+    json_put(reply, "first_non_finite", json_text(profile.first_non_finite));
     if (wants_trace)
         json_put(reply, "traceEvents", trace_to_json(&profile));
     reply_json(inference->request, reply);

@@ -2,6 +2,7 @@
 #include "server/http/route.h"
 #include "server/inference.h"
 #include "server/models/registry.h"
+#include "server/routes/sessions.h"
 
 static void reply_outputs(Inference *inference)
 {

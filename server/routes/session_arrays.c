@@ -112,10 +112,7 @@ OPERATION(gather)
 OPERATION(concat)
 {
     put_value(op, tensor_array_concat(&t->journal, array, &op->list));
-    json_t *lengths = json_array();
-    for (int64_t i = 0; i < op->list.count; i++)
-        json_add(lengths, json_integer(op->list.items[i]));
-    json_put(op->reply, "lengths", lengths);
+    json_put(op->reply, "lengths", ints_to_json(op->list.items, op->list.count));
 }
 
 OPERATION(grad)

@@ -79,11 +79,7 @@ static void post_backward(Request *request)
     request->state = b;
     b->s = session_request(request, NULL, NULL);
     json_t *body = b->s.body = request_json(request);
-    if (field(body, "timeout_ms")) {
-        double ms = field_number(body, "timeout_ms", 0);
-        require(ms >= 0, "timeout_ms is %g, expected 0 or more", ms);
-        request_limit_time(request, ms / 1000);
-    }
+    request_read_timeout(request, body);
     b->encoding = encoding_from_json(body);
     b->pass = (BackwardPass){field_string(body, "source", NULL), .answer = answer, .context = b};
     read_seeds(b);

@@ -26,9 +26,7 @@ static void wake(void *request)
 
 void await_flow(SessionRequest *s, const char *handle, json_t *object)
 {
-    double ms = field_number(object, "timeout_ms",
-                             field_number(s->body, "timeout_ms", DEFAULT_FLOW_WAIT_MS));
-    require(ms >= 0, "timeout_ms is %g, expected 0 or more", ms);
+    double ms = timeout_ms_of(object, timeout_ms_of(s->body, DEFAULT_FLOW_WAIT_MS));
     int64_t flow = field_int(object, "flow_in", 0);
     require(flow >= 0, "flow_in is %" PRId64 ", expected 0 or more", flow);
     if (flow == 0)
@@ -134,14 +132,11 @@ static void create_session(Request *request)
 static void describe(Transaction *t, void *context)
 {
     const Session *session = t->session;
-    json_t *reply = context, *arrays = json_array(), *sources = json_array();
+    json_t *reply = context, *arrays = json_array();
     for (const ArrayEntry *entry = session->arrays; entry; entry = entry->next)
         json_add(arrays, array_to_json(entry->array));
-    Names names = session_sources(t);
-    for (int i = 0; i < names.count; i++)
-        json_add(sources, json_text(names.items[i]));
     json_put(reply, "arrays", arrays);
-    json_put(reply, "sources", sources);
+    json_put(reply, "sources", names_to_json(session_sources(t)));
     json_put(reply, "calls", json_integer(session->call_count));
     json_put(reply, "bytes", json_integer((json_int_t)atomic_load(&session->budget.used)));
 }

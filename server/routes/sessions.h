@@ -4,6 +4,7 @@
 #include "runtime/session/store.h"
 #include "server/codec/tensor_json.h"
 #include "server/http/route.h"
+#include "server/inference.h"
 
 /* For Route.body. */
 #define FLOW_FIELDS "flow_in?:integer timeout_ms?:number"
@@ -38,3 +39,6 @@ SessionValue value_from_json(SessionRequest *s, json_t *value, const char *handl
                              const char *what);
 
 json_t *array_to_json(const TensorArray *array);
+
+/* Takes over a POST /infer whose body has `session`, in place of inference_start. */
+void session_infer(Inference *inference);

@@ -84,14 +84,6 @@ static void get_metadata(Request *request)
                          ports_to_json(&served->outputs)));
 }
 
-static json_t *ints_to_json(const int64_t *items, int count)
-{
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++)
-        json_add(list, json_integer(items[i]));
-    return list;
-}
-
 static json_t *tensor_config(const ServedModel *served, const WirePort *wire, bool is_input)
 {
     json_t *port = v2_port_to_json(wire), *dims = json_object_get(port, "shape");

@@ -60,6 +60,21 @@ def test_users_text_stays_text(serve, tmp_path, form):
         assert (mine["status"], "x\nforged" in mine["error"]) == (404, True)
 
 
+def test_a_session_id_is_never_logged(tmp_path):
+    with Server(scaler().save(tmp_path / "m.onnx"), "--log-requests") as server:
+        session = server.post("/sessions")["session"]
+        for method, path, status in [
+            ("GET", f"/sessions/{session}", 200),
+            ("GET", f"/sessions/{session}/arrays/absent", 404),
+            ("GET", f"/sessions/{session}/mistyped", 404),
+            ("GET", f"/v2/sessions/{session}", 404),
+            ("PUT", f"/sessions/{session}", 405),
+        ]:
+            assert server.request(method, path).status == status
+    assert server.log.count("/sessions/") == 5
+    assert session not in server.log
+
+
 X = {"x": [[1, 2]]}
 # A request for each route that needs a body, in an order in which all succeed.
 BODIES = {

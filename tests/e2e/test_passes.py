@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto
 
 from support import ApiError, Graph, StartupError, assert_same, randn, run_onnxruntime
+from support.serving import metric
 
 
 def calls(server, stage="optimized"):
@@ -88,11 +89,6 @@ def test_float16_is_computed_in_float32_but_a_written_cast_rounds(engine):
         assert any("gemm" in step["kernel"] for step in server.get("/graph/plan")["steps"])
 
 
-def metric(server, name):
-    lines = server.request("GET", "/metrics").text.splitlines()
-    return next(float(line.split()[-1]) for line in lines if line.startswith(name))
-
-
 def test_the_plan_cache_is_bounded_and_shared(engine):
     g = Graph()
     w = randn(64, 300)
@@ -102,7 +98,7 @@ def test_the_plan_cache_is_bounded_and_shared(engine):
         weight_bytes = server.get("/graph/plan")["weight_bytes"]
         for x, got in zip(inputs, pool.map(lambda x: server.infer({"x": x}), inputs), strict=True):
             assert_same(got["y"], np.maximum(x @ w, 0), 1e-4, 1e-4)
-        assert metric(server, "inferd_plan_cache_evictions") > 0
+        assert metric(server, "inferd_plan_cache_evictions_total") > 0
         assert metric(server, "inferd_plan_cache_bytes") <= 100_000
         assert server.get("/graph/plan")["weight_bytes"] == weight_bytes < 1.2 * w.nbytes
 

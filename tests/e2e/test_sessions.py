@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support import ApiError, Graph, assert_same, randn
+from support.serving import metric
 from support.sessions import Cell, Session, backward_at_once, record_stream, refused, seeds_for
 
 
@@ -19,10 +20,6 @@ def cell():
 @pytest.fixture
 def start(engine, serve, cell):
     return lambda *flags: serve(engine.save(cell.step()), *flags)
-
-
-def metric(server, name):
-    return float(re.search(rf"^{name} (\S+)", server.request("GET", "/metrics").text, re.M)[1])
 
 
 def test_sessions_are_private_and_end_when_deleted(start):

@@ -88,6 +88,7 @@ def metric(server, name, **labels):
     """The sum of the samples that have those labels."""
     text = server.request("GET", "/metrics").checked().text
     samples = re.findall(rf"^{name}(\{{.*\}})? (\S+)$", text, re.MULTILINE)
+    assert samples, f"there is no metric {name}"
     wanted = [f'{key}="{value}"' for key, value in labels.items()]
     return sum(float(value) for tags, value in samples if all(w in tags for w in wanted))
 
