@@ -180,7 +180,8 @@ void fields_check(json_t *object, const char *specs, const char *what)
     json_object_foreach(object, key, value) field_check_known(key, specs, what);
     for (const char *at = specs; at && *at; at = skip_space(at + strcspn(at, " "))) {
         size_t length = strcspn(at, "?: ");
-        require(at[length] == '?' || json_object_getn(object, at, length), "%s: '%.*s' is missing",
-                what, (int)length, at);
+        value = json_object_getn(object, at, length);
+        require(at[length] == '?' || (value && !json_is_null(value)), "%s: '%.*s' is missing", what,
+                (int)length, at);
     }
 }

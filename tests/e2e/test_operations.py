@@ -138,3 +138,16 @@ def test_openapi_is_true_to_the_routes(tmp_path):
             wrong = server.request("PUT", set_up(server, path))
             assert set(wrong.headers["Allow"].lower().split(", ")) == set(methods), path
             check(wrong.json(), {"$ref": "#/components/schemas/Error"})
+
+
+def test_a_required_key_that_is_null_is_missing(serve, tmp_path):
+    server = serve(scaler().save(tmp_path / "m.onnx"), "--model-control")
+    tried = set()
+    for path, methods in server.get("/openapi.json")["paths"].items():
+        if content := methods.get("post", {}).get("requestBody", {}).get("content"):
+            for key in content["application/json"]["schema"]["required"]:
+                body = BODIES.get(path) or BODIES[path.split("/")[-1]]
+                error = refused(server.post, set_up(server, path), body | {key: None})
+                assert (error.status, error.message) == (400, f"the body: '{key}' is missing")
+                tried.add(key)
+    assert {"source", "index", "indices", "lengths", "value", "name", "seeds"} <= tried
