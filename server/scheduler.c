@@ -5,11 +5,11 @@
 #include "config/settings.h"
 #include "ir/support/clock.h"
 #include "runtime/threads/pool.h"
+#include "server/thread.h"
 
 enum {
     MAX_WORKERS = 1024,
     WORKERS_PER_CORE = 32,
-    WORKER_STACK = 8 << 20,
     GENERAL_CAPACITY = 4096,
     /* A step this old lets a newer one run beside it, and the kernel shares out the cores. */
     LONG_STEP_NS = 500 * 1000 * 1000,
@@ -136,12 +136,8 @@ static bool add_worker(void)
     if (scheduler.worker_count == scheduler.worker_limit)
         return false;
     Worker *worker = &scheduler.workers[scheduler.worker_count];
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, WORKER_STACK);
     pthread_cond_init(&worker->has_work, NULL);
-    bool started = pthread_create(&worker->thread, &attributes, work, worker) == 0;
-    pthread_attr_destroy(&attributes);
+    bool started = thread_start(&worker->thread, work, worker) == 0;
     if (started) {
         scheduler.worker_count++;
         scheduler.idle = worker;

@@ -11,8 +11,7 @@
 #include "server/log.h"
 #include "server/models/registry.h"
 #include "server/models/sources.h"
-
-enum { LOADER_STACK = 8 << 20 };
+#include "server/thread.h"
 
 /* What the loader remembers of a model. */
 typedef struct {
@@ -287,11 +286,7 @@ void loader_find_models(Arena *arena)
 void loader_start(void (*give_up)(void))
 {
     loader.give_up = give_up;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, LOADER_STACK);
-    int status = pthread_create(&loader.thread, &attributes, watch_files, NULL);
-    pthread_attr_destroy(&attributes);
+    int status = thread_start(&loader.thread, watch_files, NULL);
     loader.started = status == 0;
     if (!loader.started) {
         log_line(LOG_ERROR, "cannot start the loader thread: %s", strerror(status));
