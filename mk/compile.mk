@@ -30,11 +30,9 @@ ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_SOURCES := $(call sources_in,runtime/kernels/isa)
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(ISA_SOURCES)))
 
-PROTO := $(wildcard ir/onnx/onnx.proto)
-PROTO_HEADER := $(if $(PROTO),$(BUILD)/gen/onnx.pb-c.h)
+PROTO_HEADER := $(BUILD)/gen/onnx.pb-c.h
 ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime))
-ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) \
-	$(if $(PROTO),$(BUILD)/obj/onnx.pb-c.o)
+ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) $(BUILD)/obj/onnx.pb-c.o
 SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,config server)))
 
 COMPILE = $(CC) $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP

@@ -12,7 +12,7 @@ $(LOAD_READY): $(MODEL_ENV_READY)
 	@$(MODEL_PYTHON) -m pip install --quiet -r tests/load/requirements.txt
 	@touch $@
 
-.PHONY: test-clients bench-server docs docs-configuration
+.PHONY: test-clients bench-server
 test-clients: $(BUILD)/inferd $(CLIENTS_READY) ## run perf_analyzer, KServe's client and promtool against the daemon
 	$(TEST_ENV) PATH='$(abspath $(CLIENTS_ENV))/bin':"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
 
@@ -23,7 +23,3 @@ bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopbac
 ifeq ($(value MODELS),)
 bench: bench-server
 endif
-
-docs: docs-configuration
-docs-configuration: $(BUILD)/inferd
-	@$< serve --help-markdown > docs/configuration.md

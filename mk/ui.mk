@@ -15,7 +15,7 @@ $(UI_READY): $(VENV_READY)
 
 .PHONY: test-ui bench-graph
 test-ui: $(BUILD)/inferd $(UI_READY) ## test the web page in the system's Chromium
-	$(TEST_ENV) $(PYTHON) -m pytest tests/ui $(PYTEST_ARGS)
+	$(PYTEST) tests/ui $(PYTEST_ARGS)
 
 bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole runs, and the cost of long chains
 	@$(MODEL_PYTHON) -m bench.introspection
