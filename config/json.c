@@ -35,16 +35,6 @@ __attribute__((constructor)) static void set_up_jansson(void)
     json_object_seed(0);
 }
 
-char *text_move(Arena *arena, Text *text)
-{
-    Text taken = *text;
-    *text = (Text){0};
-    arena_defer(arena, mem_free, taken.bytes);
-    if (taken.failed)
-        raise_error(ERR_NO_MEMORY, "out of memory");
-    return taken.bytes ? taken.bytes : arena_string(arena, "", 0);
-}
-
 json_t *json_text_n(const char *bytes, size_t length)
 {
     if (utf8_valid(bytes, length))

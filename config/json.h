@@ -27,6 +27,3 @@ static inline void json_add(json_t *array, json_t *value)
 {
     json_array_append_new(array, value);
 }
-
-/* Hands the bytes to the arena and leaves the Text empty. Raises if it had failed. */
-char *text_move(Arena *arena, Text *text);

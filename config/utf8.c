@@ -1,23 +1,16 @@
 #include "config/utf8.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 size_t utf8_character(const char *text, size_t length)
 {
-    const unsigned char *bytes = (const unsigned char *)text;
-    unsigned first = bytes[0];
-    if (first < 0x80)
+    if ((unsigned char)text[0] < 0x80)
         return 1;
-    size_t size = first < 0xC2 ? 0 : first < 0xE0 ? 2 : first < 0xF0 ? 3 : first < 0xF5 ? 4 : 0;
-    if (size == 0 || size > length)
-        return 0;
-    /* The second byte rules out overlong forms, surrogates and what is past U+10FFFF. */
-    unsigned low = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
-    unsigned high = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
-    for (size_t i = 1; i < size; i++, low = 0x80, high = 0xBF)
-        if (bytes[i] < low || bytes[i] > high)
-            return 0;
-    return size;
+    int32_t character;
+    utf8proc_ssize_t size =
+        utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)MIN(length, 4), &character);
+    return size > 0 ? (size_t)size : 0;
 }
 
 bool utf8_valid(const char *text, size_t length)

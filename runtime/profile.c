@@ -6,6 +6,7 @@
 
 #include "ir/convert.h"
 #include "ir/support/clock.h"
+#include "ir/support/order.h"
 #include "runtime/rerun.h"
 
 typedef struct {
@@ -160,12 +161,6 @@ static void name_first_non_finite(Profiler *p, Model *model, Query query, Run ru
     model_run_in(scratch, model, &query, &run);
     if (!p->profile.first_non_finite)
         p->profile.first_non_finite = p->first_non_finite->step.name;
-}
-
-int compare_doubles(const void *a, const void *b)
-{
-    double first = *(const double *)a, second = *(const double *)b;
-    return (first > second) - (first < second);
 }
 
 static double median(double *values, int count)

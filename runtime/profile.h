@@ -44,5 +44,3 @@ static inline double gflops_of(double flops, double us)
 {
     return us > 0 ? flops / us / 1e3 : 0;
 }
-
-int compare_doubles(const void *a, const void *b); /* for qsort */

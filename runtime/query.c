@@ -19,8 +19,7 @@ static const char *describe(const Asking *a, const Type *type)
 {
     Text text = {0};
     print_type(&text, a->model->module, type);
-    arena_defer(a->arena, mem_free, text.bytes);
-    return text.failed ? "" : text.bytes;
+    return text_move(a->arena, &text);
 }
 
 static void check_element_types(const char *name, const Tensor *given, const Type *expected)

@@ -9,6 +9,7 @@
 
 #include "ir/ops/flat_forest.h"
 #include "ir/support/containers.h"
+#include "ir/support/order.h"
 
 enum { MAX_TREE_ITEMS = 1 << 28 };
 
@@ -118,12 +119,6 @@ static const Forest *forest_complete(Arena *arena, Arena *scratch, Forest *fores
     forest->flat = forest_flatten(arena, scratch, forest);
     arena_free(scratch);
     return forest;
-}
-
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
 }
 
 /* Sets follow each other in the order of their nodes, and each ends in a NaN. */

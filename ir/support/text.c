@@ -83,3 +83,13 @@ void text_free(Text *text)
     mem_free(text->bytes);
     *text = (Text){0};
 }
+
+char *text_move(Arena *arena, Text *text)
+{
+    Text taken = *text;
+    *text = (Text){0};
+    arena_defer(arena, mem_free, taken.bytes);
+    if (taken.failed)
+        raise_error(ERR_NO_MEMORY, "out of memory");
+    return taken.bytes ? taken.bytes : arena_string(arena, "", 0);
+}

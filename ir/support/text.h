@@ -2,7 +2,7 @@
  * set and later appends do nothing, so one check at the end is enough. */
 #pragma once
 
-#include "ir/support/memory.h"
+#include "ir/support/arena.h"
 
 typedef struct {
     char *bytes; /* NUL-terminated once anything was appended; free with text_free or mem_free */
@@ -16,3 +16,5 @@ void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
 /* In double quotes, with quotes, backslashes and control characters escaped as JSON has them. */
 void text_quoted(Text *text, const char *bytes, size_t length);
 void text_free(Text *text);
+/* Hands the bytes to the arena and leaves the Text empty. Raises if it had failed. */
+char *text_move(Arena *arena, Text *text);

@@ -122,9 +122,8 @@ static Buffer *movable_root(Buffer *buffer)
     return root->base == BASE_ACTIVATIONS && root->bytes == buffer->bytes ? root : NULL;
 }
 
-bool lower_place_within(Lowering *l, Buffer *part, Buffer *whole, size_t offset)
+bool lower_place_within(Buffer *part, Buffer *whole, size_t offset)
 {
-    (void)l;
     Buffer *root = movable_root(part);
     if (!root || root == buffer_root(whole))
         return false;

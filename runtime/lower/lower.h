@@ -63,7 +63,7 @@ const Tensor *lower_peek(Lowering *l, const Expr *constant);
 /* In place of lower_result: the result is these bytes of `source`, and needs no step. */
 void lower_result_is_view(Lowering *l, int index, Buffer *source, size_t offset);
 /* Asks that whoever makes `part` write it at this offset of `whole`. If not, copy it. */
-bool lower_place_within(Lowering *l, Buffer *part, Buffer *whole, size_t offset);
+bool lower_place_within(Buffer *part, Buffer *whole, size_t offset);
 
 /* `operands` holds the addresses of the step's buffers. It runs on the request's thread, and may
  * raise there, as for an index out of range. */

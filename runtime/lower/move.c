@@ -81,7 +81,7 @@ static bool lower_concat(Lowering *l, const Group *group)
         if (length == 0)
             continue;
         Buffer *part = lower_input(l, call->args[i]);
-        if (outer > 1 || !lower_place_within(l, part, result, offset * element))
+        if (outer > 1 || !lower_place_within(part, result, offset * element))
             lower_move(l, &(Move){element, 2, {{outer, length, width}, {(size_t)length, 1, 1}}},
                        part, 0, result, offset);
         offset += (size_t)length;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/support/clock.h"
+#include "ir/support/order.h"
 #include "runtime/kernels/dispatch.h"
 #include "runtime/kernels/gemm.h"
 #include "runtime/threads/pool.h"

@@ -103,6 +103,8 @@ def markdown(results):
     for section in SECTIONS:
         if rows := list(_rows(results, section)):
             parts += [f"### {section}", _table(rows)]
+            if any(row.get("quick") for _, _, row in rows):
+                parts.append("Measured with `QUICK=1`, so noisier than a full run.")
     if "startup" in results:
         parts += ["### Start-up and memory", startup_sentence(results["startup"])]
     return "\n\n".join(parts) + "\n"

@@ -37,7 +37,7 @@ def measure(workload, threads, rounds, seconds):
     feeds = workload.feeds()
     statistic = "mean" if workload.clients or len(feeds) > 1 else "p50"
     blocks = {engine: [] for engine in (workload.ours, *workload.rivals, *workload.shown)}
-    row = {"errors": {}}
+    row = {"errors": {}, "quick": rounds == 1}
     os.sched_setaffinity(0, CORES[-threads:])
     for _ in range(rounds):
         for engine in [engine for engine in blocks if engine not in row["errors"]]:
