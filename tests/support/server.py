@@ -1,12 +1,13 @@
 """Runs the inferd under test: $INFERD, or build/inferd."""
 
+import fcntl
 import os
 import re
 import shlex
 import signal
 import subprocess
-import threading
 import time
+import weakref
 from pathlib import Path
 
 from support.client import Client
@@ -50,38 +51,33 @@ class Server(Client):
 
     def __init__(self, *args, env=None, wait=True, port=0, headers=None, timeout=120):
         super().__init__(None, headers=headers, timeout=timeout)
+        # A file, so that `log` has every line that was written, with no reader to wait for.
+        self._log_file = os.memfd_create("log")
+        weakref.finalize(self, os.close, self._log_file)
+        fcntl.fcntl(self._log_file, fcntl.F_SETFL, os.O_APPEND)
         self.process = subprocess.Popen(
             _command("serve", "--port", port, *args),
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=self._log_file,
             stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
             env=os.environ | (env or {}),
         )
-        self._lines = []
         self._stopped = False
-        self._listening_or_gone = threading.Event()
-        self._reader = threading.Thread(target=self._read_log, daemon=True)
-        self._reader.start()
         try:
-            self._listening_or_gone.wait(timeout)
-            if self.port is None:
-                self._fail_startup()
+            self._wait_listening()
             if wait:
                 self.wait_ready()
         except BaseException:
             self.kill()
             raise
 
-    def _read_log(self):
-        with self.process.stdout as stream:
-            for line in stream:
-                self._lines.append(line)
-                if self.port is None and (match := _LISTENING.search(line)):
-                    self.port = int(match[1])
-                    self._listening_or_gone.set()
-        self._listening_or_gone.set()
+    def _wait_listening(self):
+        deadline = time.monotonic() + self.timeout
+        while not (match := _LISTENING.search(self.log)):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self._fail_startup()
+            time.sleep(0.001)
+        self.port = int(match[1])
 
     def _reap(self, *good_statuses):
         try:
@@ -97,7 +93,8 @@ class Server(Client):
 
     @property
     def log(self):
-        return "".join(self._lines)
+        size = os.fstat(self._log_file).st_size
+        return os.pread(self._log_file, size, 0).decode(errors="replace")
 
     def wait_ready(self):
         started = time.monotonic()
@@ -126,7 +123,6 @@ class Server(Client):
         self.close()
         self.process.kill()
         self.process.wait()
-        self._reader.join()
 
     def __enter__(self):
         return self
