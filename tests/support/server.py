@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
+import tempfile
 import time
 import weakref
 from pathlib import Path
@@ -52,7 +53,8 @@ class Server(Client):
     def __init__(self, *args, env=None, wait=True, port=0, headers=None, timeout=120):
         super().__init__(None, headers=headers, timeout=timeout)
         # A file, so that `log` has every line that was written, with no reader to wait for.
-        self._log_file = os.memfd_create("log")
+        self._log_file, name = tempfile.mkstemp()
+        os.unlink(name)
         weakref.finalize(self, os.close, self._log_file)
         fcntl.fcntl(self._log_file, fcntl.F_SETFL, os.O_APPEND)
         self.process = subprocess.Popen(
