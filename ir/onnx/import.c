@@ -137,9 +137,9 @@ static Port import_output(Scope *scope, const Onnx__ValueInfo *info)
 
 static void import_main_graph(Importer *importer, const Onnx__Graph *graph)
 {
+    refuse_unknown_operators(importer, graph);
     Module *module = importer->module;
     Scope scope = {importer};
-    module->opset = scope_opset(&scope, NULL);
     import_initializers(&scope, graph);
     ExprList params = {0}, results = {0};
     for (size_t i = 0; i < graph->n_input; i++) {
@@ -165,8 +165,22 @@ static void import_main_graph(Importer *importer, const Onnx__Graph *graph)
         ir_function(&importer->b, params.items, params.count, results.items, results.count);
 }
 
+static void import_declared_ports(Importer *importer, const Onnx__Graph *graph)
+{
+    Module *module = importer->module;
+    Dict weights = {0};
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        dict_put(importer->temp, &weights, or_empty(graph->initializer[i]->name), module);
+    for (size_t i = 0; i < graph->n_input; i++)
+        if (!dict_get(&weights, or_empty(graph->input[i]->name)))
+            vec_push(&module->arena, &module->inputs, new_port(importer, graph->input[i]));
+    for (size_t i = 0; i < graph->n_output; i++)
+        vec_push(&module->arena, &module->outputs, new_port(importer, graph->output[i]));
+}
+
 typedef struct {
     Importer importer;
+    void (*import_graph)(Importer *importer, const Onnx__Graph *graph);
     const void *bytes; /* NULL to read the file */
     size_t length;
 } Job;
@@ -201,19 +215,19 @@ static void import_model(void *context)
                  function_key(importer, function->domain, function->name, function->overload),
                  function);
     }
-    refuse_unknown_operators(importer, model->graph);
-    import_main_graph(importer, model->graph);
+    module->opset = scope_opset(&(Scope){importer}, NULL);
+    job->import_graph(importer, model->graph);
 }
 
-Module *onnx_import_bytes(const void *bytes, size_t length, const char *path, Error *err)
+static Module *run_job(Job job, Error *err)
 {
-    Module *module = mem_zeroed(1, sizeof *module);
+    Module *module = job.importer.module = mem_zeroed(1, sizeof *module);
     if (!module) {
         fail(err, ERR_NO_MEMORY, "out of memory");
         return NULL;
     }
     Arena temp = {0};
-    Job job = {{.module = module, .temp = &temp, .path = path}, bytes, length};
+    job.importer.temp = &temp;
     bool imported = builder_attempt(&job.importer.b, import_model, &job, err);
     arena_free(&temp);
     if (imported)
@@ -222,7 +236,17 @@ Module *onnx_import_bytes(const void *bytes, size_t length, const char *path, Er
     return NULL;
 }
 
+Module *onnx_import_bytes(const void *bytes, size_t length, const char *path, Error *err)
+{
+    return run_job((Job){{.path = path}, import_main_graph, bytes, length}, err);
+}
+
 Module *onnx_import(const char *path, Error *err)
 {
     return onnx_import_bytes(NULL, 0, path, err);
+}
+
+Module *onnx_import_ports(const char *path, Error *err)
+{
+    return run_job((Job){{.path = path}, import_declared_ports}, err);
 }

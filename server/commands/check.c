@@ -1,3 +1,4 @@
+#include "ir/onnx/import.h"
 #include "ir/print.h"
 #include "server/codec/document.h"
 #include "server/commands/command.h"
@@ -10,10 +11,8 @@ static void print_port(Text *out, const Module *module, const char *role, const 
     text_puts(out, "\n");
 }
 
-static int check(Arena *arena)
+static void print_ports(Arena *arena, const Module *module)
 {
-    Model *model = command_load_model(arena);
-    const Module *module = model_module(model);
     Text out = {0};
     text_printf(&out, "%s: opset %d", settings.operands.items[0], (int)module->opset);
     text_printf(&out, *module->producer ? ", made by %s\n" : "\n", module->producer);
@@ -31,8 +30,35 @@ static int check(Arena *arena)
         print_port(&out, module, "output", &module->outputs.items[i]);
     fputs(text_move(arena, &out), stdout);
     fflush(stdout);
+}
 
+static void free_module(void *module)
+{
+    module_free(module);
+}
+
+static void print_declared_ports(Arena *arena, const char *path)
+{
+    Error unreadable;
+    Module *module = onnx_import_ports(path, &unreadable);
+    if (!module)
+        return;
+    arena_defer(arena, free_module, module);
+    print_ports(arena, module);
+}
+
+static int check(Arena *arena)
+{
+    command_start_engine(arena);
+    const char *path = settings.operands.items[0];
+    ModelOptions options = model_options();
     Error err;
+    Model *model = model_load(path, &options, &err);
+    if (!model) {
+        print_declared_ports(arena, path);
+        raise_again(&err);
+    }
+    print_ports(arena, model_module(model_hold(arena, model)));
     if (!model_warm(model, &err))
         raise_again(&err);
     puts("It can be served.");

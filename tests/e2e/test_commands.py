@@ -85,10 +85,11 @@ def test_check(model, tmp_path):
     assert "'absent'" in run_inferd("check", model, "--disable-pass", "absent").stderr
 
     g = Graph()
-    y = g.Second(g.First(g.input(randn(1)), domain="example.com"), domain="example.com")
+    y = g.Second(g.First(g.input(randn(3), "x"), domain="example.com"), domain="example.com")
     done = run_inferd("check", g.build(y, annotate=False).save(tmp_path / "odd.onnx"))
     assert done.returncode == 1
     assert re.search("First.*Second", done.stderr, re.DOTALL)
+    assert "input  x: FP32[3]\noutput " in done.stdout
 
 
 def test_bench(tmp_path):
