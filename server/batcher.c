@@ -31,10 +31,9 @@ bool batcher_accepts(const Inference *inference)
 {
     const ServedModel *served = inference->served;
     const Query *query = &inference->query;
-    if (!served->config->dynamic_batching || inference->run.observe || query->seed_count > 0 ||
-        query->wrt.count > 0 || query->has_opt_level || query->feeds_any_value ||
-        query->input_count == 0 || inference->rows < 1 ||
-        inference->rows > served->config->max_batch_size)
+    if (!served->config->dynamic_batching || query->seed_count > 0 || query->wrt.count > 0 ||
+        query->has_opt_level || query->feeds_any_value || query->input_count == 0 ||
+        inference->rows < 1 || inference->rows > served->config->max_batch_size)
         return false;
     for (int i = 0; i < query->input_count; i++) {
         const Tensor *tensor = &query->inputs[i].tensor;

@@ -74,11 +74,11 @@ static void record_stats(void *context)
         add_compute(&stats->batches[inference->rows_run - 1], inference, now_ns);
 }
 
-static void check_queue(const ServedModel *served)
+static void check_queue(const ServedModel *served, int waiting)
 {
     int64_t limit = served->config->max_queue_size;
     limit = limit ? limit : settings.max_queue;
-    if (served->stats->pending >= limit)
+    if (waiting >= limit)
         raise_coded(ERR_UNAVAILABLE, "queue_full",
                     "the queue of model '%s' is full, with %" PRId64 " requests", served->name,
                     limit);
@@ -92,7 +92,7 @@ Inference *inference_new(Request *request, ServedModel *served)
     inference->run = (Run){&request->arena, request->deadline_ns, &request->cancelled};
     request->state = request->finished_context = inference;
     request->finished = record_stats;
-    check_queue(served); /* before the work of reading its tensors */
+    check_queue(served, served->stats->pending); /* before the work of reading its tensors */
     return inference;
 }
 
@@ -174,9 +174,9 @@ static void mark_queued(Inference *inference, InferenceStep next)
 
 static void start_pending(Inference *inference)
 {
-    check_queue(inference->served);
-    inference->served->stats->pending++;
+    /* It takes its place first, so that two requests cannot both get the last one. */
     inference->pending = true;
+    check_queue(inference->served, inference->served->stats->pending++);
     /* The config's timeout is on the wait alone. */
     int64_t timeout_us = inference->served->config->default_timeout_us;
     Request *request = inference->request;
@@ -195,8 +195,10 @@ void inference_mark_started(Inference *inference, int64_t started_ns)
 static void run_query(Inference *inference)
 {
     Error err;
-    if (!model_run(inference->served->model, &inference->query, &inference->run, &inference->answer,
-                   &err))
+    if (inference->compute)
+        inference->compute(inference);
+    else if (!model_run(inference->served->model, &inference->query, &inference->run,
+                        &inference->answer, &err))
         raise_again(&err);
     inference->computed_ns = clock_ns();
 }
@@ -254,9 +256,9 @@ static bool run_if_quick(Inference *inference)
 void inference_start(Inference *inference, InferenceStep done)
 {
     mark_queued(inference, done);
-    bool batches = batcher_accepts(inference);
-    if (!batches && inference->request->on_io_thread && !inference->run.observe &&
-        run_if_quick(inference))
+    bool plain = !inference->compute;
+    bool batches = plain && batcher_accepts(inference);
+    if (plain && !batches && inference->request->on_io_thread && run_if_quick(inference))
         return;
     start_pending(inference);
     if (batches)
@@ -296,5 +298,8 @@ json_t *inference_reply(const Inference *inference)
             json_put(tensor, "labels", labels_to_json(port->labels));
         json_put(outputs, output->name, tensor);
     }
+    const char *key;
+    json_t *finding;
+    json_object_foreach(inference->findings, key, finding) json_put(reply, key, finding);
     return reply;
 }

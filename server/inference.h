@@ -30,9 +30,12 @@ struct Inference {
     Request *request; /* whose `state` is this */
     ServedModel *served;
     Query query;
-    Run run; /* set up for the request; `observe` and `context` are free */
+    Run run; /* set up for the request */
     Answer answer;
     void *context; /* the handler's */
+    /* Optional. Sets `answer` in place of a plain run, on a worker and never in a batch. */
+    InferenceStep compute;
+    json_t *findings; /* optional: more fields for the reply */
 
     json_t *body;
     Encoding encoding;

@@ -3,8 +3,8 @@
 #include "server/codec/graph_json.h"
 #include "server/codec/named_shapes.h"
 #include "server/http/route.h"
-#include "server/inference.h"
 #include "server/models/registry.h"
+#include "server/routes/infer.h"
 
 /* How long /graph/debug may spend on timing more runs than one. */
 static const double timing_seconds = 0.25;
@@ -111,12 +111,11 @@ static void run_layer_by_layer(Inference *inference)
     Profile profile =
         model_profile(inference->served->model, &inference->query, &inference->run, timing_seconds);
     inference->answer = profile.answer;
-    json_t *reply = inference_reply(inference);
-    json_put(reply, "layers", layers_to_json(&profile));
-    json_put(reply, "first_non_finite", json_text(profile.first_non_finite));
+    json_t *findings = inference->findings = json_object();
+    json_put(findings, "layers", layers_to_json(&profile));
+    json_put(findings, "first_non_finite", json_text(profile.first_non_finite));
     if (wants_trace)
-        json_put(reply, "traceEvents", trace_to_json(&profile));
-    reply_json(inference->request, reply);
+        json_put(findings, "traceEvents", trace_to_json(&profile));
 }
 
 static void post_debug(Request *request)
@@ -128,7 +127,8 @@ static void post_debug(Request *request)
     Inference *inference = inference_read(request, body);
     inference->query.has_opt_level = field(body, "opt_level");
     inference->query.opt_level = (int)level;
-    inference_enqueue(inference, run_layer_by_layer);
+    inference->compute = run_layer_by_layer;
+    infer_and_reply(inference);
 }
 
 #define GRAPH_QUERY                                                                        \
@@ -151,7 +151,7 @@ static const Route routes[] = {
                           "arena_bytes:integer weight_bytes:integer",
      .summary = "The steps that run a model, and their memory"},
     {"POST", "/graph/debug", post_debug, ROUTE_WORKER, FEATURE_GRAPH,
-     .body = INFER_BODY " opt_level?:integer trace?:boolean",
+     .body = SESSION_INFER_BODY " opt_level?:integer trace?:boolean",
      .reply = INFER_REPLY " layers:[object] first_non_finite:any traceEvents?:[object]",
      .summary = "Run a model layer by layer, with times and value statistics"},
 };

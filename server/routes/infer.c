@@ -1,6 +1,7 @@
 /* POST /infer and GET /models. */
+#include "server/routes/infer.h"
+
 #include "server/http/route.h"
-#include "server/inference.h"
 #include "server/models/registry.h"
 #include "server/routes/sessions.h"
 
@@ -9,20 +10,22 @@ static void reply_outputs(Inference *inference)
     reply_json(inference->request, inference_reply(inference));
 }
 
+void infer_and_reply(Inference *inference)
+{
+    json_t *body = inference->body;
+    if (field(body, "session")) {
+        feature_require(FEATURE_SESSIONS, "'session'");
+        session_infer(inference);
+        return;
+    }
+    require(!field(body, "store") && !field_bool(body, "record", false),
+            "'store' and 'record' need a 'session'");
+    inference_start(inference, reply_outputs);
+}
+
 static void post_infer(Request *request)
 {
-    json_t *body = request_json(request);
-    bool in_session = field(body, "session");
-    if (in_session)
-        feature_require(FEATURE_SESSIONS, "'session'");
-    else
-        require(!field(body, "store") && !field_bool(body, "record", false),
-                "'store' and 'record' need a 'session'");
-    Inference *inference = inference_read(request, body);
-    if (in_session)
-        session_infer(inference);
-    else
-        inference_start(inference, reply_outputs);
+    infer_and_reply(inference_read(request, request_json(request)));
 }
 
 static json_t *ports_to_json(const Module *module, const Port *ports, int count, bool are_inputs)
@@ -61,9 +64,8 @@ static void get_models(Request *request)
 }
 
 static const Route routes[] = {
-    {"POST", "/infer", post_infer, ROUTE_SMALL_BODY,
-     .body = INFER_BODY " session?:string store?:{object} record?:boolean", .reply = INFER_REPLY,
-     .summary = "Run a model"},
+    {"POST", "/infer", post_infer, ROUTE_SMALL_BODY, .body = SESSION_INFER_BODY,
+     .reply = INFER_REPLY, .summary = "Run a model"},
     {"GET", "/models", get_models, ROUTE_IMMEDIATE, .reply = "models:[object]",
      .summary = "List the models, with the inputs and outputs of each one's highest version"},
 };

@@ -103,6 +103,20 @@ def test_slots_are_inputs_and_outputs(start):
         server.infer(slotted)
 
 
+def test_a_debug_run_reads_stores_and_records_once(start):
+    server = start()
+    session, inputs = Session(server), {"x": randn(1, 6), "h": randn(1, 6)}
+    h = session.array("h", 2, clear_after_read=True)
+    h.write(0, inputs["h"])
+    body = {"inputs": inputs | {"h": h[0]}, "store": {"h_next": h[1]}, "record": True}
+    reply = server.post("/graph/debug", body | {"session": session.id})
+    assert list(reply["outputs"]) == ["y"] and reply["layers"]
+    assert_same(h.read(1), server.infer(inputs)["h_next"], 0, 0)
+    assert session.info()["calls"] == 1
+    with refused(409):
+        h.read(0)
+
+
 def test_a_failed_call_reads_stores_and_records_nothing(start):
     session = Session(start())
     h = session.array("h", 2, clear_after_read=True)
