@@ -1,4 +1,4 @@
-"""Usage: ENGINE WORKLOAD THREADS SECONDS. Times one block of a rival, in a process of its own.
+"""Usage: ENGINE WORKLOAD THREADS. Loads a rival, and times a block for each line of seconds read.
 
 Each engine returns `streams` functions that may run at once, sharing `threads` between them.
 """
@@ -79,8 +79,8 @@ def pytorch(path, variant, fixed, threads, streams):
     return [run]
 
 
-def main(engine, key, threads, seconds):
-    workload, threads, seconds = WORKLOADS[key], int(threads), float(seconds)
+def main(engine, key, threads):
+    workload, threads = WORKLOADS[key], int(threads)
     name, _, variant = engine.partition(":")
     feeds = workload.feeds()
     runs = {"ort": ort, "openvino": openvino, "pytorch": pytorch}[name](
@@ -90,11 +90,12 @@ def main(engine, key, threads, seconds):
         threads,
         threads if workload.clients else 1,
     )
-    if workload.clients:
-        result = timing.throughput(runs, feeds[0], seconds)
-    else:
-        result = timing.latency(runs[0], feeds, seconds)
-    print(json.dumps({"latency_us": result}))
+    for seconds in map(float, sys.stdin):
+        if workload.clients:
+            result = timing.throughput(runs, feeds[0], seconds)
+        else:
+            result = timing.latency(runs[0], feeds, seconds)
+        print(json.dumps({"latency_us": result}), flush=True)
 
 
 if __name__ == "__main__":

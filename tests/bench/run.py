@@ -1,8 +1,8 @@
 """Times inferd and its rivals on the same files, cores and thread counts.
 
-Engines take turns, a block at a time. Each block is a new process, so no idle thread pool spins
-beside another engine. An engine's time is that of its best block. Results replace the same rows
-of earlier runs in the output folder.
+Engines take many short turns, so that each meets the quiet moments of a shared machine, and an
+engine's time is that of its best block. Only one runs at a time: no idle thread pool spins beside
+it. Results replace the same rows of earlier runs in the output folder.
 """
 
 import argparse
@@ -10,44 +10,82 @@ import importlib.metadata
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
-import time
+import tempfile
 from pathlib import Path
 
 from bench import ours, report
 from bench.workloads import WORKLOADS
 from support import run_inferd
 
-PAUSE_SECONDS = 0.2
+ROUNDS, QUICK_ROUNDS, BLOCK_SECONDS = 10, 3, 0.25
 CORES = sorted(os.sched_getaffinity(0))
 
 
-def block(engine, workload, feeds, threads, seconds):
-    name, _, variant = engine.partition(":")
-    if name == "inferd":
-        return ours.block(variant, workload, feeds, threads, seconds)
-    command = [sys.executable, "-m", "bench.rivals", engine, workload.key, threads, seconds]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
+class Rival:
+    """A rival's process, which is stopped between its blocks."""
+
+    def __init__(self, engine, workload, threads):
+        self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 (close() does)
+        command = [sys.executable, "-m", "bench.rivals", engine, workload.key, str(threads)]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True
+        )
+
+    def block(self, seconds):
+        self.process.send_signal(signal.SIGCONT)
+        print(seconds, file=self.process.stdin, flush=True)
+        line = next((line for line in self.process.stdout if line.startswith("{")), None)
+        self.process.send_signal(signal.SIGSTOP)
+        self.errors.seek(0)
+        assert line, self.errors.read()
+        return json.loads(line)
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()
+        self.errors.close()
+
+
+def take_turns(workload, feeds, threads, rounds, seconds):
+    """The blocks of each engine, and why any failed."""
+    blocks = {engine: [] for engine in (workload.ours, *workload.rivals, *workload.shown)}
+    errors, rivals = {}, {}
+
+    def block(engine):
+        name, _, variant = engine.partition(":")
+        if name == "inferd":
+            return ours.block(variant, workload, feeds, threads, seconds)
+        if engine in rivals and len(feeds) > 1:
+            rivals.pop(engine).close()  # its shapes would not be new a second time
+        if engine not in rivals:
+            rivals[engine] = Rival(engine, workload, threads)
+        return rivals[engine].block(seconds)
+
+    os.sched_setaffinity(0, CORES[-threads:])
+    try:
+        for _ in range(rounds):
+            for engine in [engine for engine in blocks if engine not in errors]:
+                try:
+                    blocks[engine].append(block(engine))
+                except AssertionError as error:
+                    errors[engine] = " ".join(str(error).split())[-300:]
+    finally:
+        os.sched_setaffinity(0, CORES)
+        for rival in rivals.values():
+            rival.close()
+    return blocks, errors
 
 
 def measure(workload, threads, rounds, seconds):
     feeds = workload.feeds()
     statistic = "mean" if workload.clients or len(feeds) > 1 else "p50"
-    blocks = {engine: [] for engine in (workload.ours, *workload.rivals, *workload.shown)}
-    row = {"errors": {}, "quick": rounds == 1}
-    os.sched_setaffinity(0, CORES[-threads:])
-    for _ in range(rounds):
-        for engine in [engine for engine in blocks if engine not in row["errors"]]:
-            time.sleep(PAUSE_SECONDS)
-            try:
-                blocks[engine].append(block(engine, workload, feeds, threads, seconds))
-            except AssertionError as error:
-                row["errors"][engine] = " ".join(str(error).split())[-300:]
-    os.sched_setaffinity(0, CORES)
-
+    row = {"quick": rounds < ROUNDS}
+    if workload.clients or len(feeds) > 1:
+        rounds, seconds = (rounds + 1) // 2, seconds * 4
+    blocks, row["errors"] = take_turns(workload, feeds, threads, rounds, seconds)
     best = {
         engine: min(results, key=lambda result: result["latency_us"][statistic])
         for engine, results in blocks.items()
@@ -80,11 +118,11 @@ def main():
     keys = ["startup", *WORKLOADS]
     parser.add_argument("--rows", default="", help=f"a regular expression for: {' '.join(keys)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2][: len(CORES)])
-    parser.add_argument("--quick", action="store_true", help="one short block for each engine")
+    parser.add_argument("--quick", action="store_true", help="fewer turns for each engine")
     parser.add_argument("--docs", action="store_true", help="update docs/performance.md")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     args = parser.parse_args()
-    rounds, seconds = (1, 0.5) if args.quick else (3, 1.0)
+    rounds = QUICK_ROUNDS if args.quick else ROUNDS
     chosen = [key for key in keys if re.search(args.rows, key)]
     if not chosen and not args.docs:
         return f"no row matches '{args.rows}'; the rows are: {' '.join(keys)}"
@@ -101,7 +139,7 @@ def main():
             print(report.startup_sentence(results[key]), flush=True)
             continue
         for threads in args.threads:
-            row = measure(WORKLOADS[key], threads, rounds, seconds)
+            row = measure(WORKLOADS[key], threads, rounds, BLOCK_SECONDS)
             results["rows"].setdefault(key, {})[str(threads)] = row
             failed |= "speedup" not in row
             print(report.progress_line(WORKLOADS[key], threads, row), flush=True)
