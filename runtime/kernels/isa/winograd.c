@@ -6,6 +6,7 @@
 #include "runtime/kernels/isa/pixels.h"
 
 #define MAX_SIDE 6
+#define FEW_TILES 4 /* of a map of 5x5 to 8x8 */
 #define PACK_TILES (VEC_REGISTERS * 3 / 8)
 #define STRIP ((size_t)WINOGRAD_VECTORS * VEC_LANES)
 #define POINT_FLOATS ((size_t)PACK_TILES * VEC_LANES)
@@ -170,6 +171,14 @@ EACH_PACK_SIZE(DEFINE_ROW)
 
 static void (*const rows_of[])(PointRow *) = {EACH_PACK_SIZE(NAME_ROW)};
 
+/* What one row of points is made from, for one vector of weights. */
+VEC_INLINE void evaluate_columns(const float *taps, size_t row, size_t size, vf g[3])
+{
+    EACH(j, 3)
+    g[j] = evaluate_taps(vf_load(taps + j * STRIP), vf_load(taps + (j + 3) * STRIP),
+                         vf_load(taps + (j + 6) * STRIP), row, size);
+}
+
 VEC_INLINE void transform_weights(const float *taps, size_t channels, size_t row, size_t size,
                                   vf *points)
 {
@@ -177,12 +186,7 @@ VEC_INLINE void transform_weights(const float *taps, size_t channels, size_t row
         EACH(v, WINOGRAD_VECTORS)
         {
             vf g[3];
-            EACH(j, 3)
-            {
-                const float *top = taps + j * STRIP + v * VEC_LANES;
-                g[j] = evaluate_taps(vf_load(top), vf_load(top + 3 * STRIP),
-                                     vf_load(top + 6 * STRIP), row, size);
-            }
+            evaluate_columns(taps + v * VEC_LANES, row, size, g);
             EACH(j, size + 2)
             points[(j * channels + c) * WINOGRAD_VECTORS + v] =
                 evaluate_taps(g[0], g[1], g[2], j, size);
@@ -190,8 +194,56 @@ VEC_INLINE void transform_weights(const float *taps, size_t channels, size_t row
     }
 }
 
+/* The same sums as multiply_row, for one vector of a strip, with the weights kept in registers. */
+VEC_INLINE void multiply_row_of_few(PointRow *row, const float *taps, size_t index, size_t size)
+{
+    const PointRow p = *row;
+    const size_t side = size + 2;
+    vf sum[MAX_SIDE][FEW_TILES];
+    EACH(j, side)
+    EACH(r, FEW_TILES) sum[j][r] =
+        p.accumulate ? vf_load(p.products + (j * PACK_TILES + r) * STRIP) : vf_zero();
+    for (size_t c = 0; c < p.channels; c++, taps += 9 * STRIP) {
+        prefetch_span(p.prefetch + c * p.prefetch_bytes, 2 * sizeof(vf));
+        vf g[3];
+        evaluate_columns(taps, index, size, g);
+        EACH(j, side)
+        {
+            vf weight = evaluate_taps(g[0], g[1], g[2], j, size);
+            EACH(r, FEW_TILES)
+            sum[j][r] =
+                vf_fma(vf_set(p.inputs[j * POINT_FLOATS + r * VEC_LANES + c]), weight, sum[j][r]);
+        }
+    }
+    row->prefetch += p.channels * p.prefetch_bytes;
+    EACH(j, side) EACH(r, FEW_TILES) vf_store(p.products + (j * PACK_TILES + r) * STRIP, sum[j][r]);
+}
+
+/* With so few tiles, storing the transformed weights would cost more than using them. */
+VEC_INLINE void multiply_few(const WinogradProduct *p, size_t size)
+{
+    const size_t side = size + 2;
+    PointRow row = {.prefetch_bytes = 9 * sizeof(vf) / side};
+    for (size_t first = 0; first < p->channels; first += VEC_LANES) {
+        const float *taps = p->weights + first * 9 * STRIP;
+        row.channels = size_min(VEC_LANES, p->channels - first);
+        row.accumulate = first > 0;
+        row.prefetch = (uintptr_t)(taps + row.channels * 9 * STRIP);
+        EACH(i, side)
+        for (size_t lane = 0; lane < STRIP; lane += VEC_LANES) {
+            row.inputs = p->inputs + (first * side + i * VEC_LANES) * side * PACK_TILES;
+            row.products = p->products + i * side * PACK_TILES * STRIP + lane;
+            multiply_row_of_few(&row, taps + lane, i, size);
+        }
+    }
+}
+
 VEC_INLINE void multiply(const WinogradProduct *p, size_t size)
 {
+    if (size == 4 && p->tiles == FEW_TILES && VEC_REGISTERS > MAX_SIDE * FEW_TILES) {
+        multiply_few(p, size);
+        return;
+    }
     const size_t side = size + 2, pack_products = side * side * PACK_TILES * STRIP;
     const size_t height = p->tiles / p->packs, taller = p->tiles % p->packs;
     vf weights[MAX_SIDE * PIECE_CHANNELS * WINOGRAD_VECTORS];
