@@ -125,9 +125,38 @@ static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth
     }
 }
 
+/* One row goes through several panels at once: that gives it enough sums to keep in flight, and a
+ * core reads memory faster in several streams than in one. Returns the columns that are left. */
+static Block multiply_lone_row(const Gemm *g, Block area)
+{
+    const GemmKernels *kernels = gemm_kernels();
+    const float *a = g->a + area.row * g->a_stride;
+    while (area.columns >= 2 * kernels->panel) {
+        size_t columns = even_block(area.columns / kernels->panel, GEMM_ROWS, 1) * kernels->panel;
+        GemmTile tile = {
+            .a = &a,
+            .taps = 1,
+            .depth = g->k,
+            .b = g->packed + area.column * g->k,
+            .out = {g->c + area.row * g->c_stride + area.column, g->c_stride,
+                    g->epilogue_row + area.row, g->epilogue_column + area.column, 1, columns},
+            .accumulate = g->accumulate,
+            .epilogue = g->epilogue,
+        };
+        kernels->wide_row(&tile);
+        if (g->epilogue && g->epilogue->program)
+            epilogue_run_program(g->epilogue, &tile.out);
+        area.column += columns;
+        area.columns -= columns;
+    }
+    return area;
+}
+
 static void multiply_area(const Gemm *g, Block area, uintptr_t then)
 {
-    /* A single tile uses each weight once, and is fastest reading them in one stream. */
+    if (area.rows == 1)
+        area = multiply_lone_row(g, area);
+    /* A single tile uses each weight once, so blocks would keep nothing in cache for it. */
     size_t depth =
         area.rows <= GEMM_ROWS || g->k <= GEMM_SHALLOW ? size_max(g->k, 1) : depth_block(g->k);
     size_t height = area.rows <= PROGRAM_ROWS ? area.rows : row_block(area.rows, depth);
@@ -190,6 +219,10 @@ void gemm(const Gemm *g)
         if (g->m <= g->n || g->m < workers * PROGRAM_ROWS) {
             size_t across = divide_up(tasks, divide_up(g->m, grid.height));
             grid.width = size_max(g->n / across / panel, 1) * panel;
+            if (g->m == 1) {
+                across = round_up(divide_up(g->n, GEMM_ROWS * panel), workers);
+                grid.width = size_max(grid.width, round_up(divide_up(g->n, across), panel));
+            }
             grid.across = divide_up(g->n, grid.width);
         }
         size_t down = divide_up(g->m, grid.height);

@@ -33,6 +33,8 @@ typedef struct GemmTile {
 typedef struct GemmKernels {
     size_t lanes, panel;
     void (*tile)(const GemmTile *tile);
+    /* One row and one tap, across 2 to GEMM_ROWS whole panels of that depth. Prefetches nothing. */
+    void (*wide_row)(const GemmTile *tile);
     void (*finish)(const Epilogue *epilogue, const Block *block);
     void (*pack_panel)(float *panel, const float *b, size_t k_stride, size_t n_stride, size_t k,
                        size_t columns);

@@ -223,6 +223,19 @@ static void winograd(void **state)
     }
 }
 
+static void winograd_on_four_tiles(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 8; i++) {
+        Conv conv = {1, 1, between(1, 70), between(1, 70), {SLIDE_NONE}, false, CONV_WINOGRAD_4};
+        for (int axis = SLIDE_HEIGHT; axis < SLIDE_AXES; axis++) {
+            size_t side = between(5, 8);
+            conv.axes[axis] = (Slide){side, side, 3, 1, 1, 1};
+        }
+        check(&conv);
+    }
+}
+
 static void winograd_is_chosen_by_cost(void **state)
 {
     (void)state;
@@ -307,6 +320,7 @@ int main(void)
         cmocka_unit_test(merged_groups),
         cmocka_unit_test(few_output_channels),
         cmocka_unit_test(winograd),
+        cmocka_unit_test(winograd_on_four_tiles),
         cmocka_unit_test(winograd_is_chosen_by_cost),
         cmocka_unit_test(pooling_and_its_gradient),
     };

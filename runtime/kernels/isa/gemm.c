@@ -29,8 +29,8 @@ VEC_INLINE vf load_columns(const float *p, size_t v, size_t vectors, size_t last
     return v + 1 < vectors ? vf_load(p + v * VEC_LANES) : vf_load_n(p + v * VEC_LANES, last);
 }
 
-VEC_INLINE void finish_sums(const GemmTile *t, vf sum[GEMM_ROWS][VECTORS], size_t rows,
-                            size_t vectors, size_t last)
+VEC_INLINE void finish_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, size_t vectors,
+                            size_t last)
 {
     const Epilogue *e = t->epilogue;
     if (e->scale && e->bias) {
@@ -165,6 +165,40 @@ static void tile(const GemmTile *t)
     shapes[(t->out.columns - 1) / VEC_LANES * GEMM_ROWS + t->out.rows - 1](t);
 }
 
+VEC_INLINE void wide_row_of(const GemmTile *t, size_t rows)
+{
+    const size_t vectors = VECTORS, depth = t->depth; /* each row of sums is for one panel */
+    vf sum[GEMM_ROWS][VECTORS];
+    EACH_SUM(r, v)
+    sum[r][v] = t->accumulate ? vf_load(t->out.data + r * PANEL + v * VEC_LANES) : vf_zero();
+    const float *a = t->a[0], *b = t->b;
+    for (size_t k = 0; k < depth; k++, b += PANEL) {
+        vf x = vf_set(a[k]);
+        UNROLL
+        for (size_t r = 0; r < rows; r++)
+            UNROLL
+        for (size_t v = 0; v < vectors; v++)
+            sum[r][v] = add_product(sum[r][v], x, vf_load(b + r * depth * PANEL + v * VEC_LANES));
+    }
+    GemmTile part = *t;
+    UNROLL
+    for (size_t r = 0; r < rows; r++, part.out.column += PANEL) {
+        if (part.epilogue)
+            finish_sums(&part, sum + r, 1, vectors, VEC_LANES);
+        UNROLL
+        for (size_t v = 0; v < vectors; v++)
+            vf_store(part.out.data + r * PANEL + v * VEC_LANES, sum[r][v]);
+    }
+}
+
+static void wide_row(const GemmTile *t)
+{
+    UNROLL
+    for (size_t panels = 2; panels <= GEMM_ROWS; panels++)
+        if (t->out.columns == panels * PANEL)
+            wide_row_of(t, panels);
+}
+
 static void finish(const Epilogue *epilogue, const Block *block)
 {
     const Epilogue e = *epilogue;
@@ -218,4 +252,5 @@ static double burn(size_t rounds)
     return 2.0 * VEC_LANES * SUMS * (double)rounds;
 }
 
-const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL, tile, finish, pack_panel, burn};
+const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,      tile, wide_row,
+                                            finish,    pack_panel, burn};

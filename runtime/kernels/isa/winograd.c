@@ -201,8 +201,8 @@ VEC_INLINE void multiply_row_of_few(PointRow *row, const float *taps, size_t ind
     const size_t side = size + 2;
     vf sum[MAX_SIDE][FEW_TILES];
     EACH(j, side)
-    EACH(r, FEW_TILES) sum[j][r] =
-        p.accumulate ? vf_load(p.products + (j * PACK_TILES + r) * STRIP) : vf_zero();
+    EACH(r, FEW_TILES)
+    sum[j][r] = p.accumulate ? vf_load(p.products + (j * PACK_TILES + r) * STRIP) : vf_zero();
     for (size_t c = 0; c < p.channels; c++, taps += 9 * STRIP) {
         prefetch_span(p.prefetch + c * p.prefetch_bytes, 2 * sizeof(vf));
         vf g[3];
