@@ -69,10 +69,13 @@ static void classify(Fuser *f, bool (*can_fuse)(const Expr *call))
 static bool may_join(const Fuser *f, int place, int group)
 {
     const Member *member = &f->members[place], *result = &f->members[group];
+    const Expr *e = f->walk.order.items[place];
+    /* A mask cannot be a group's result, so it does not wait for an anchor of its own. */
+    bool is_free = member->anchor == NONE || (member->is_elementwise && e->type.dtype == DT_BOOL);
     /* The last place is kept for the anchor. */
     return (member->is_anchor || (member->is_elementwise && result->size < LARGEST_GROUP - 1)) &&
-           (member->anchor == NONE || member->anchor == result->anchor) &&
-           same_shape(f->walk.order.items[place], f->walk.order.items[group]);
+           (is_free || member->anchor == result->anchor) &&
+           same_shape(e, f->walk.order.items[group]);
 }
 
 static void form_groups(Fuser *f)

@@ -54,13 +54,28 @@ const char *string_end(const Span *text, const char *quote)
     fail_syntax(text, quote, "the string never ends");
 }
 
+static unsigned char needs_decoding(char c)
+{
+    return (unsigned char)((signed char)c < ' ') | (c == '\\');
+}
+
+static bool is_plain_ascii(String text)
+{
+    enum { CHUNK = 64 }; /* a loop of fixed length is vectorised at -O2 */
+    unsigned char special = 0;
+    size_t i = 0;
+    for (; i + CHUNK <= text.length; i += CHUNK)
+        for (size_t j = 0; j < CHUNK; j++)
+            special |= needs_decoding(text.bytes[i + j]);
+    for (; i < text.length; i++)
+        special |= needs_decoding(text.bytes[i]);
+    return !special;
+}
+
 String string_decode(const Span *text, const char *begin, const char *end, const char *what)
 {
     String plain = {begin + 1, (size_t)(end - begin) - 2};
-    unsigned char special = 0;
-    for (size_t i = 0; i < plain.length; i++)
-        special |= (unsigned char)((signed char)plain.bytes[i] < ' ') | (plain.bytes[i] == '\\');
-    if (!special)
+    if (is_plain_ascii(plain))
         return plain;
     json_error_t error;
     json_t *value = json_loadb(begin, plain.length + 2, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);

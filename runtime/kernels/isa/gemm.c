@@ -82,16 +82,28 @@ VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GE
     }
 }
 
-/* The output and the residual are far apart in memory, where no hardware prefetcher looks. */
+VEC_INLINE void prefetch_rows(const float *first, size_t stride, size_t rows, size_t vectors)
+{
+    for (size_t r = 0; r < rows; r++)
+        prefetch_span((uintptr_t)(first + r * stride), vectors * sizeof(vf));
+}
+
+/* The rows of the output and of what the epilogue reads are far apart in memory, where no hardware
+ * prefetcher looks. */
 VEC_INLINE void prefetch_ends(const GemmTile *t, size_t rows, size_t vectors)
 {
     const Epilogue *e = t->epilogue;
-    for (size_t r = 0; r < rows; r++) {
-        prefetch_span((uintptr_t)(t->out.data + r * t->out.stride), vectors * sizeof(vf));
-        if (e && e->residual)
-            prefetch_span(
-                (uintptr_t)(e->residual + (t->out.row + r) * e->residual_stride + t->out.column),
-                vectors * sizeof(vf));
+    const Block *out = &t->out;
+    prefetch_rows(out->data, out->stride, rows, vectors);
+    if (e && e->residual)
+        prefetch_rows(e->residual + out->row * e->residual_stride + out->column, e->residual_stride,
+                      rows, vectors);
+    for (size_t i = 0; e && e->program && i < e->program->count; i++) {
+        const Instruction *step = &e->program->steps[i];
+        const Operand *x = step->opcode == OPCODE_LOAD ? &e->operands[step->in[0]] : NULL;
+        if (x && x->row_stride && x->column_stride == 1)
+            prefetch_rows((const float *)x->data + out->row * x->row_stride + out->column,
+                          x->row_stride, rows, vectors);
     }
 }
 
