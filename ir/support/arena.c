@@ -55,37 +55,46 @@ static ArenaChunk *add_chunk(Arena *arena, size_t bytes, Error *err)
     return chunk;
 }
 
-static void *take(Arena *arena, size_t count, size_t size, size_t alignment, Error *err)
+/* NULL if the open chunk has no room. */
+static inline void *take_from_open_chunk(Arena *arena, size_t count, size_t size, size_t alignment)
 {
-    size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) {
-        fail(err, ERR_TOO_LARGE, "%zu items of %zu bytes are too many to hold", count, size);
+    size_t bytes, padding = -(uintptr_t)arena->next & (alignment - 1);
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2 || !arena->next ||
+        padding + bytes + GUARD_BYTES > (size_t)(arena->end - arena->next))
         return NULL;
-    }
-    size_t padding = -(uintptr_t)arena->next & (alignment - 1);
-    if (!arena->next || padding + bytes + GUARD_BYTES > (size_t)(arena->end - arena->next)) {
-        bool alone = bytes > LARGEST_SHARED_PIECE;
-        size_t needed = CHUNK_HEADER + bytes + (alone ? 0 : GUARD_BYTES);
-        size_t usual = MIN(MAX(arena->bytes, SMALLEST_CHUNK), LARGEST_CHUNK);
-        ArenaChunk *chunk = add_chunk(arena, alone ? needed : MAX(needed, usual), err);
-        if (!chunk)
-            return NULL;
-        if (alone)
-            return (char *)chunk + CHUNK_HEADER;
-        open_chunk(arena, chunk);
-        padding = 0;
-    }
     char *piece = arena->next + padding;
     arena->next = piece + bytes + GUARD_BYTES;
     ASAN_UNPOISON_MEMORY_REGION(piece, bytes);
     return piece;
 }
 
-static void *take_or_raise(Arena *arena, size_t count, size_t size, size_t alignment)
+static void *take(Arena *arena, size_t count, size_t size, size_t alignment, Error *err)
+{
+    void *piece = take_from_open_chunk(arena, count, size, alignment);
+    if (piece)
+        return piece;
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) {
+        fail(err, ERR_TOO_LARGE, "%zu items of %zu bytes are too many to hold", count, size);
+        return NULL;
+    }
+    bool alone = bytes > LARGEST_SHARED_PIECE;
+    size_t needed = CHUNK_HEADER + bytes + (alone ? 0 : GUARD_BYTES);
+    size_t usual = MIN(MAX(arena->bytes, SMALLEST_CHUNK), LARGEST_CHUNK);
+    ArenaChunk *chunk = add_chunk(arena, alone ? needed : MAX(needed, usual), err);
+    if (!chunk)
+        return NULL;
+    if (alone)
+        return (char *)chunk + CHUNK_HEADER;
+    open_chunk(arena, chunk);
+    return take_from_open_chunk(arena, count, size, alignment);
+}
+
+static inline void *take_or_raise(Arena *arena, size_t count, size_t size, size_t alignment)
 {
     Error err;
-    void *piece = take(arena, count, size, alignment, &err);
-    if (!piece)
+    void *piece = take_from_open_chunk(arena, count, size, alignment);
+    if (!piece && !(piece = take(arena, count, size, alignment, &err)))
         raise_again(&err);
     return piece;
 }
@@ -123,11 +132,14 @@ char *arena_string(Arena *arena, const char *text, size_t length)
 
 char *arena_printf(Arena *arena, const char *format, ...)
 {
+    char brief[128];
     va_list args;
     va_start(args, format);
-    int length = vsnprintf(NULL, 0, format, args);
+    int length = vsnprintf(brief, sizeof brief, format, args);
     va_end(args);
     require(length >= 0, "a name is too long");
+    if ((size_t)length < sizeof brief)
+        return arena_string(arena, brief, (size_t)length);
     char *text = arena_zeroed(arena, (size_t)length + 1, 1);
     va_start(args, format);
     vsnprintf(text, (size_t)length + 1, format, args);

@@ -32,6 +32,7 @@ __attribute__((constructor)) static void keep_freed_tensors(void)
 {
     mallopt(M_MMAP_THRESHOLD, 2 * HUGE_PAGE);
     mallopt(M_TRIM_THRESHOLD, 8 * HUGE_PAGE);
+    mallopt(M_MXFAST, 0); /* each aligned block would leave a sliver there, and then a sweep */
 }
 
 long mem_fail_after(long count)

@@ -91,8 +91,10 @@ void route_find(Request *request)
 {
     const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
     int fewest = MAX_PATH_PARAMETERS + 1;
-    for (const RouteGroup *group = groups; group; group = group->next) {
+    for (const RouteGroup *group = groups; group && fewest > 0; group = group->next) {
         for (const Route *route = group->routes; route < group->routes + group->count; route++) {
+            if (route->method[0] != method[0])
+                continue;
             int count = match(route->path, request->path, NULL);
             if (count >= 0 && count < fewest && strcmp(route->method, method) == 0) {
                 fewest = count;

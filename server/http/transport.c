@@ -26,7 +26,7 @@
 
 enum {
     /* libmicrohttpd clears all of it after each request, and reads into half. */
-    CONNECTION_MEMORY = 64 << 10,
+    CONNECTION_MEMORY = 32 << 10,
     SPARE_CONNECTIONS = 32, /* accepted past the limit, while others are being closed */
     SPARE_FILES = 64,
     EVENT_BATCH = 64,

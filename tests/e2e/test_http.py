@@ -85,6 +85,13 @@ def test_a_body_past_the_limit(server):
             assert read_reply(connection)[2]["code"] == "too_large"
 
 
+def test_the_limit_on_headers(server):
+    for headers in ({"X-Token": "x" * 28000}, {"Cookie": "x" * 14000}):
+        assert server.request("POST", "/infer", BODY, headers=headers).status == 200
+    with send(server, HEAD + b"X-Token: " + b"x" * 33000 + b"\r\n\r\n") as connection:
+        assert connection.recv(12) == b"HTTP/1.1 431"
+
+
 def test_bodies_share_a_limit(serve, model):
     server = serve(model, "--max-bodies", "100K")
     big = BODY.ljust(60000)

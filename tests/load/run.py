@@ -34,16 +34,13 @@ def report_conditions(quick):
 
 def report_throughput(quick):
     with tempfile.TemporaryDirectory() as folder:
-        results = throughput.measure(Path(folder), seconds=1 if quick else 3)
-    print("| server | requests/s | p50 ms | p99 ms |\n|---|--:|--:|--:|")
+        results = throughput.measure(Path(folder), seconds=1, rounds=3 if quick else 15)
+    print(f"| server | requests/s | p50 ms | p99 ms | inferd over it; target {LEAST_SPEEDUP}x |")
+    print("|---|--:|--:|--:|---|")
     for name, run in results.items():
-        print(f"| {name} | {run['rate']:,.0f} | {run['p50']:.2f} | {run['p99']:.2f} |")
-    print()
-    for style in ("usual", "tuned"):
-        rival = max(run["rate"] for name, run in results.items() if style in name)
-        speedup = results["inferd"]["rate"] / rival
-        met = verdict(speedup >= LEAST_SPEEDUP)
-        print(f"- {speedup:.1f}x the best {style} FastAPI; target {LEAST_SPEEDUP}x {met}")
+        speedup = results["inferd"]["rate"] / run["rate"]
+        ratio = "" if "inferd" in name else f"{speedup:.1f}x, {verdict(speedup >= LEAST_SPEEDUP)}"
+        print(f"| {name} | {run['rate']:,.0f} | {run['p50']:.2f} | {run['p99']:.2f} | {ratio} |")
     print()
 
 

@@ -57,7 +57,7 @@ def wrk(url, script, seconds):
     return result
 
 
-def measure(folder, seconds, rounds=3):
+def measure(folder, seconds, rounds):
     """The best round of each server, taken in turn."""
     case = tiny_mlp()
     model = case.save(folder / "mlp.onnx")
