@@ -48,7 +48,7 @@ static void call_from_host(EvalHost *host, const Tensor *function, const Tensor 
     call_routine((Frame *)host, function->data, args, results, into);
 }
 
-static void *address_of(const Operand *operand, const uintptr_t *bases)
+static void *address_of(const StepOperand *operand, const uintptr_t *bases)
 {
     return (void *)(bases[operand->base] + operand->offset); // NOLINT(performance-no-int-to-ptr)
 }
@@ -93,7 +93,8 @@ static void report_step(Frame *frame, const Step *step, const uintptr_t *bases, 
 
 /* Under AddressSanitizer a step may touch only its own operands, or the shared block would hide
  * every overrun. */
-static void set_accessible(const Operand *operands, int count, const uintptr_t *bases, bool open)
+static void set_accessible(const StepOperand *operands, int count, const uintptr_t *bases,
+                           bool open)
 {
 #if CHECKS_ADDRESSES
     for (int i = 0; operands && i < count; i++)
@@ -117,7 +118,7 @@ static void run_schedule(Frame *frame, const Plan *plan, const Tensor *args, Ten
     void **operands = ARENA_NEW(frame->memory, void *, schedule->most_operands);
     bases[BASE_ACTIVATIONS] = (uintptr_t)activations_borrow(
         &execution->engine->activations, schedule->activation_bytes, frame->memory);
-    set_accessible(&(Operand){NULL, BASE_ACTIVATIONS, 0, schedule->activation_bytes}, 1, bases,
+    set_accessible(&(StepOperand){NULL, BASE_ACTIVATIONS, 0, schedule->activation_bytes}, 1, bases,
                    false);
     for (int i = 0; i < param_count; i++)
         bases[BASE_FIRST_ARGUMENT + i] = (uintptr_t)args[i].data;

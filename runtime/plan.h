@@ -30,14 +30,14 @@ typedef struct {
     int base;
     uintptr_t offset;
     size_t bytes;
-} Operand;
+} StepOperand;
 
 struct Step {
     StepFunction function; /* NULL to evaluate `call` on its reference */
     const void *params;
     const Expr *call; /* for a reference the operands are its arguments, then its results */
-    VEC(Operand) operands;
-    Operand *results; /* of `call`, if this step finishes them */
+    VEC(StepOperand) operands;
+    StepOperand *results; /* of `call`, if this step finishes them */
     StepInfo info;
     Buffer *overwritable, *overwriter; /* see step_may_overwrite */
 };

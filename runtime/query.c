@@ -75,7 +75,7 @@ static Names output_names(const Asking *a)
     return (Names){names, module->outputs.count};
 }
 
-static Tensor argument_for(const Asking *a, const Source *source, const Type *type)
+static Tensor argument_for(const Asking *a, const ParameterSource *source, const Type *type)
 {
     if (source->value) {
         const Tensor *given = map_get(&a->fed, source->value);

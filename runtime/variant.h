@@ -28,12 +28,12 @@ typedef struct {
 typedef struct {
     const Expr *value;
     int seed;
-} Source;
+} ParameterSource;
 
 typedef struct Variant {
     Routine routine; /* gives the fetched values, then the gradients */
     PassOptions options;
-    VEC(Source) sources;
+    VEC(ParameterSource) sources;
     PassRecords load_passes; /* kept for the main variant only */
 } Variant;
 

@@ -182,7 +182,7 @@ static void dispatch(void)
 static void call_step(void *context)
 {
     Request *request = context;
-    Step step = request->ticket.next;
+    RequestStep step = request->ticket.next;
     request->ticket.next = NULL;
     step(request);
 }
@@ -228,13 +228,13 @@ static void *work(void *context)
     }
 }
 
-void request_continue(Request *request, Lane *lane, Step step)
+void request_continue(Request *request, Lane *lane, RequestStep step)
 {
     request->ticket.next = step;
     request->ticket.lane = lane ? lane : &scheduler.general;
 }
 
-void request_park(Request *request, int64_t until_ns, Step step)
+void request_park(Request *request, int64_t until_ns, RequestStep step)
 {
     request->ticket.next = step;
     request->ticket.lane = NULL;
@@ -295,7 +295,7 @@ void scheduler_stop(void)
     }
 }
 
-bool scheduler_run_here(Request *request, Step step)
+bool scheduler_run_here(Request *request, RequestStep step)
 {
     request->ticket.next = step;
     run_next_step(request, true);

@@ -23,12 +23,12 @@ struct Lane {
 
 /* `step` runs in the lane (NULL for the general one), unless the request's deadline passes or its
  * client leaves first. */
-void request_continue(Request *request, Lane *lane, Step step);
+void request_continue(Request *request, Lane *lane, RequestStep step);
 
 /* Holds no thread until request_wake() is called or clock_ns() reaches `until_ns`; then `step`
  * runs on a worker, looks for itself at what happened, and may park again. If the deadline passes
  * or the client leaves first, the request ends without it. */
-void request_park(Request *request, int64_t until_ns, Step step);
+void request_park(Request *request, int64_t until_ns, RequestStep step);
 
 /* From any thread, under any lock, until the request's arena is freed: take a waiter off its list
  * with arena_defer. A wake that comes before the park is kept. */
@@ -41,7 +41,7 @@ bool scheduler_start(void (*notify)(void), Error *err);
 void scheduler_stop(void);
 
 /* Runs a step here. False if it named a next one: then hand the request to scheduler_submit. */
-bool scheduler_run_here(Request *request, Step step);
+bool scheduler_run_here(Request *request, RequestStep step);
 void scheduler_submit(Request *request);
 void scheduler_cancel(Request *request); /* of one that was submitted */
 

@@ -1,7 +1,7 @@
 /* Exporters write split, unbind and stack through sequences. Where the sequence is made in plain
  * sight, its readers become tensor operators, which keep static shapes and have gradients. */
 #include "ir/onnx/node.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
 
 /* An item of a SplitToSequence, or NULL if its place is not known yet. */
 static Expr *piece_of_split(Builder *b, const Expr *sequence, Expr *position)

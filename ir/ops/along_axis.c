@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "ir/convert.h"
+#include "ir/ops/elements.h"
 #include "ir/ops/elementwise.h"
-#include "ir/ops/movement.h"
 #include "ir/ops/reduce.h"
 
 static AxisSplit lines_along(const Shape *shape, int64_t axis)

@@ -1,5 +1,6 @@
 /* The default domain's operators of attention and its substitutes. */
 #include "ir/ops/attention.h"
+#include "ir/ops/arguments.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
  * [batch, heads, positions, size]. */
 #pragma once
 
+#include "ir/emit.h"
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
 
 enum { BATCH_AXIS, HEAD_AXIS, POSITION_AXIS, SIZE_AXIS };
 

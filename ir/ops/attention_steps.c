@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <math.h>
 
 #include "ir/ops/attention.h"

@@ -1,7 +1,7 @@
 /* What passes make of float operators between DequantizeLinear and QuantizeLinear, with the same
  * results to the last bit. */
+#include "ir/emit.h"
 #include "ir/ops/elementwise.h"
-#include "ir/ops/movement.h"
 #include "ir/ops/quantize.h"
 
 static bool is_plain(const Expr *e, const Expr *floats, const Expr *bytes)

@@ -2,7 +2,7 @@
 #include "ir/ops/channels_last.h"
 
 #include "ir/evaluate.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/gradient_rules.h"
 #include "ir/ops/transpose.h"
 
 enum { MOST_ARGS = 2 };

@@ -1,6 +1,6 @@
 #include "ir/ops/columns.h"
 
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
 
 /* Consecutive columns whose inputs lie a stride apart along the last axis. */
 typedef struct ColumnRun {

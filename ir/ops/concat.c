@@ -1,6 +1,7 @@
 #include "ir/ops/concat.h"
 
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
 
 Shape concat_shape(const Shape *a, const Shape *b, int axis)
 {

@@ -1,6 +1,7 @@
 /* Sequences and optionals. Items never change and last as long as the run, so containers share. */
+#include "ir/ops/arguments.h"
 #include "ir/ops/concat.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
 
 #define SEQUENCE_ONLY DT_SET(DT_SEQUENCE)
 #define OPTIONAL_ONLY DT_SET(DT_OPTIONAL)

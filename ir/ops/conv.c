@@ -2,7 +2,8 @@
  * Conv, ConvTranspose and the weight gradient each compute one of the three from the other two. */
 #include "ir/ops/blas.h"
 #include "ir/ops/columns.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 typedef enum { FIND_FEATURES, FIND_IMAGE, FIND_WEIGHTS } Unknown;
 

@@ -1,6 +1,8 @@
 /* The rarer operators with a sliding window, most of them made of common ones. */
+#include "ir/ops/arguments.h"
 #include "ir/ops/columns.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 #include "ir/strided.h"
 
 enum { OFFSET = 2, DEFORM_BIAS, MASK };

@@ -3,7 +3,8 @@
 #include <math.h>
 
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
 
 typedef struct {
     int64_t n;

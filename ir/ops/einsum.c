@@ -168,10 +168,10 @@ static void einsum_infer(const Infer *call)
 typedef struct {
     Expr *value;
     Term term;
-} Operand;
+} Factor;
 
 /* `order` has the operand's labels, each once. */
-static Expr *arranged(Builder *b, const Operand *x, const Term *order)
+static Expr *arranged(Builder *b, const Factor *x, const Term *order)
 {
     int64_t perm[MAX_RANK];
     for (int i = 0; i < order->rank; i++)
@@ -180,9 +180,9 @@ static Expr *arranged(Builder *b, const Operand *x, const Term *order)
 }
 
 /* Replaces two axes of one label by their diagonal, which comes last. */
-static Operand diagonal(Builder *b, Operand x, int first, int second)
+static Factor diagonal(Builder *b, Factor x, int first, int second)
 {
-    Operand result = {0};
+    Factor result = {0};
     Shape shape = SCALAR_SHAPE;
     int64_t perm[MAX_RANK], n = x.value->type.shape.dims[first];
     for (int i = 0; i < x.term.rank; i++) {
@@ -203,7 +203,7 @@ static Operand diagonal(Builder *b, Operand x, int first, int second)
 }
 
 /* The operand with each label once, and without the axes that it only broadcasts. */
-static Operand simplified(Builder *b, const Equation *e, Operand x)
+static Factor simplified(Builder *b, const Equation *e, Factor x)
 {
     for (int i = 0; i < x.term.rank; i++) {
         int first = place_of(&x.term, x.term.labels[i]);
@@ -212,7 +212,7 @@ static Operand simplified(Builder *b, const Equation *e, Operand x)
             i = 0;
         }
     }
-    Operand result = {0};
+    Factor result = {0};
     for (int i = 0; i < x.term.rank; i++) {
         if (x.value->type.shape.dims[i] == e->sizes[x.term.labels[i]])
             append(&result.term, x.term.labels[i]);
@@ -222,19 +222,19 @@ static Operand simplified(Builder *b, const Equation *e, Operand x)
     return result;
 }
 
-static Operand summed_down_to(Builder *b, Operand x, LabelSet kept)
+static Factor summed_down_to(Builder *b, Factor x, LabelSet kept)
 {
     unsigned axes = 0;
     for (int i = 0; i < x.term.rank; i++)
         axes |= kept & bit(x.term.labels[i]) ? 0 : 1U << i;
-    Operand result = {axes ? ir_reduce(b, OP(ReduceSum), x.value, axes, false) : x.value};
+    Factor result = {axes ? ir_reduce(b, OP(ReduceSum), x.value, axes, false) : x.value};
     append_among(&result.term, &x.term, kept);
     return result;
 }
 
 /* The operand as [batch..., rows, columns], or with the last two swapped if that is nearer to how
  * it lies: a weight should reach MatMul as it is. */
-static Expr *as_matrices(Builder *b, const Equation *e, const Operand *x, const Term *batch,
+static Expr *as_matrices(Builder *b, const Equation *e, const Factor *x, const Term *batch,
                          const Term *rows, const Term *columns, bool *transposed)
 {
     *transposed = x->term.rank > 0 && columns->rank > 0 &&
@@ -253,7 +253,7 @@ static Expr *as_matrices(Builder *b, const Equation *e, const Operand *x, const 
 }
 
 /* The product of two operands, summed over the labels that are not needed later. */
-static Operand contract(Builder *b, const Equation *e, Operand x, Operand y, LabelSet needed)
+static Factor contract(Builder *b, const Equation *e, Factor x, Factor y, LabelSet needed)
 {
     x = summed_down_to(b, x, needed | labels_of(&y.term));
     y = summed_down_to(b, y, needed | labels_of(&x.term));
@@ -267,7 +267,7 @@ static Operand contract(Builder *b, const Equation *e, Operand x, Operand y, Lab
     bool x_transposed, y_transposed;
     Expr *left = as_matrices(b, e, &x, &batch, &rows, &inner, &x_transposed);
     Expr *right = as_matrices(b, e, &y, &batch, &inner, &columns, &y_transposed);
-    Operand result = {.term = batch};
+    Factor result = {.term = batch};
     append_among(&result.term, &rows, ~shared);
     append_among(&result.term, &columns, ~shared);
     Shape shape = shape_of(e, &result.term);
@@ -292,10 +292,10 @@ static void einsum_expand(const Expansion *call)
     for (int i = count - 1; i > 0; i--)
         needed_after[i - 1] = needed_after[i] | labels_of(&e.inputs[i]);
 
-    Operand total = simplified(b, &e, (Operand){ir_widen(b, call->args[0]), e.inputs[0]});
+    Factor total = simplified(b, &e, (Factor){ir_widen(b, call->args[0]), e.inputs[0]});
     for (int i = 1; i < count; i++)
         total = contract(b, &e, total,
-                         simplified(b, &e, (Operand){ir_widen(b, call->args[i]), e.inputs[i]}),
+                         simplified(b, &e, (Factor){ir_widen(b, call->args[i]), e.inputs[i]}),
                          needed_after[i]);
     total = summed_down_to(b, total, labels_of(&e.output));
     call->results[0] = ir_cast(b, arranged(b, &total, &e.output), types[0]->dtype);

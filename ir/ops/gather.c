@@ -1,7 +1,9 @@
 /* Selecting slices by index or by condition. */
 #include "ir/ops/gather.h"
 
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 static int gather_axis(const Attrs *attrs, const Shape *data)
 {

@@ -3,7 +3,9 @@
 
 #include "ir/convert.h"
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 static void constant_of_shape_infer(const Infer *call)
 {

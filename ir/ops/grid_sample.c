@@ -2,8 +2,10 @@
 #include <math.h>
 
 #include "ir/convert.h"
+#include "ir/ops/arguments.h"
 #include "ir/ops/blend.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 #include "ir/ops/resize.h"
 
 typedef enum { OUTSIDE_ZEROS, OUTSIDE_BORDER, OUTSIDE_REFLECTION } Outside;

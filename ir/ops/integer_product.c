@@ -3,9 +3,9 @@
 
 #include "ir/convert.h"
 #include "ir/evaluate.h"
+#include "ir/ops/arguments.h"
 #include "ir/ops/channels_last.h"
 #include "ir/ops/elementwise.h"
-#include "ir/ops/movement.h"
 #include "ir/ops/quantize.h"
 #include "ir/ops/transpose.h"
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ir/ops/attention.h"
+#include "ir/ops/elements.h"
 #include "ir/ops/gradient.h"
 #include "ir/rewrite.h"
 

@@ -1,6 +1,6 @@
 /* The two losses, on scores of shape [batch, classes, ...]. */
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
 #include "ir/ops/reduce.h"
 
 enum { SCORES, TARGET, CLASS_WEIGHTS };

@@ -1,6 +1,8 @@
 /* The transformer blocks that ONNX Runtime's optimiser writes, taken apart again. */
 #include <math.h>
+#include <string.h>
 
+#include "ir/ops/arguments.h"
 #include "ir/ops/attention.h"
 
 #define INT32_ONLY DT_SET(DT_I32)

@@ -5,8 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/emit.h"
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
 #include "ir/ops/views.h"
 
 Tensor attr_vector(const Attrs *attrs, const char *name)

@@ -2,7 +2,8 @@
 #include "ir/ops/nbits.h"
 
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
 
 static int code_bits(const Attrs *attrs)
 {

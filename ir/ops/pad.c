@@ -3,7 +3,9 @@
 
 #include <assert.h>
 
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 enum { PADS = 1, CONSTANT, AXES };
 

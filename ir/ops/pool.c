@@ -3,7 +3,9 @@
 
 #include "ir/convert.h"
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 #include "ir/ops/window.h"
 
 /* The inputs of one window on one axis, and what an average divides by. */

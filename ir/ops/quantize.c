@@ -2,7 +2,7 @@
 #include "ir/ops/quantize.h"
 
 #include "ir/convert.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
 
 #define QUANTIZED_INTEGERS \
     (BYTE_TYPES | MINIINT_TYPES | DT_SET(DT_U16) | DT_SET(DT_I16) | DT_SET(DT_I32))

@@ -5,7 +5,7 @@
 
 #include "ir/convert.h"
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
 #include "ir/support/clock.h"
 
 enum { RANDOM_BLOCK = 256 };

@@ -1,8 +1,9 @@
 /* Operators that order elements: TopK, Unique and NonMaxSuppression. */
 #include <math.h>
 
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
 #include "ir/ops/gather.h"
-#include "ir/ops/movement.h"
 
 #define SIGN_BIT ((uint64_t)1 << 63)
 

@@ -1,5 +1,7 @@
 /* Operators that keep a tensor's shape and blank, reorder or replace parts of it. */
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 static void trilu_infer(const Infer *call)
 {

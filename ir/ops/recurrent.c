@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "ir/ops/arguments.h"
+
 static const struct {
     const char *name;
     int parameter_count;
@@ -94,14 +96,6 @@ RecurrentSizes recurrent_sizes(const Cell *cell, const Shape *x, const Shape *r)
                             shape_dim(x, 2), shape_dim(r, 2)};
 }
 
-static void require_shape(const Infer *call, int arg, Shape expected)
-{
-    if (arg < call->arg_count && call->args[arg])
-        require(shape_compatible(&call->args[arg]->shape, &expected),
-                "%s has shape %s, expected %s", call->op->args[arg].name,
-                SHAPE_TEXT(&call->args[arg]->shape), SHAPE_TEXT(&expected));
-}
-
 static void infer_recurrent(const Infer *call)
 {
     const Cell *cell = call->attrs->prepared;
@@ -119,13 +113,13 @@ static void infer_recurrent(const Infer *call)
 
     Shape state = cell->batch_first ? SHAPE(n.batch, directions, n.hidden)
                                     : SHAPE(directions, n.batch, n.hidden);
-    require_shape(call, RNN_W, SHAPE(directions, width, n.input));
-    require_shape(call, RNN_R, SHAPE(directions, width, n.hidden));
-    require_shape(call, RNN_B, SHAPE(directions, dim_mul(width, 2)));
-    require_shape(call, RNN_LENGTHS, SHAPE(n.batch));
-    require_shape(call, RNN_H, state);
-    require_shape(call, RNN_C, state);
-    require_shape(call, RNN_P, SHAPE(directions, dim_mul(n.hidden, 3)));
+    infer_require_shape(call, RNN_W, SHAPE(directions, width, n.input));
+    infer_require_shape(call, RNN_R, SHAPE(directions, width, n.hidden));
+    infer_require_shape(call, RNN_B, SHAPE(directions, dim_mul(width, 2)));
+    infer_require_shape(call, RNN_LENGTHS, SHAPE(n.batch));
+    infer_require_shape(call, RNN_H, state);
+    infer_require_shape(call, RNN_C, state);
+    infer_require_shape(call, RNN_P, SHAPE(directions, dim_mul(n.hidden, 3)));
 
     call->results[0].shape = cell->batch_first ? SHAPE(n.batch, n.steps, directions, n.hidden)
                                                : SHAPE(n.steps, directions, n.batch, n.hidden);

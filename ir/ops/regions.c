@@ -2,8 +2,10 @@
  * weighted taps, and an output sums or maximises over the products of a row's and a column's. */
 #include <math.h>
 
+#include "ir/ops/arguments.h"
 #include "ir/ops/blend.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 enum { IMAGE, REGIONS, BATCH_INDICES, MOST_SAMPLES = 1 << 16, MOST_FIXED_SAMPLES = 64 };
 

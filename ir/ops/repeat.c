@@ -1,5 +1,6 @@
 /* Expand and Tile. */
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
 #include "ir/strided.h"
 
 static void expand_infer(const Infer *call)

@@ -1,6 +1,6 @@
 /* The rarer normalisations, which are made of other operators. */
 #include "ir/ops/algebra.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
 #include "ir/ops/reduce.h"
 
 static void lp_infer(const Infer *call)

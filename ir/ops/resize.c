@@ -4,7 +4,9 @@
 #include <math.h>
 
 #include "ir/convert.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 enum { ROI = 1, SCALES, SIZES };
 

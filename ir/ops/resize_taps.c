@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
 #include "ir/ops/resize.h"
 
 typedef enum {

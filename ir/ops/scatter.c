@@ -1,6 +1,8 @@
 /* The element-wise and the N-dimensional gathers, and the scatters that mirror them. */
 #include "ir/convert.h"
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 
 /* Which runs of the data an index tensor selects. */
 typedef struct {

@@ -4,8 +4,8 @@
 
 #include "ir/convert.h"
 #include "ir/emit.h"
+#include "ir/ops/elements.h"
 #include "ir/ops/gradient.h"
-#include "ir/ops/movement.h"
 
 static void expand_zeros_like(const Expansion *call)
 {

@@ -3,8 +3,9 @@
 
 #include "ir/convert.h"
 #include "ir/ops/algebra.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
 #include "ir/ops/fft.h"
-#include "ir/ops/movement.h"
 
 /* A scalar argument that is a size: `absent` if it is omitted, and unknown until its value is. */
 static int64_t infer_size(const Infer *call, int arg, int64_t least, int64_t absent)

@@ -1,6 +1,8 @@
 #include "ir/ops/slice.h"
 
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
+#include "ir/ops/elements.h"
+#include "ir/ops/gradient_rules.h"
 #include "ir/strided.h"
 
 enum { STARTS = 1, ENDS, AXES, STEPS, SLICE_ARG_COUNT };

@@ -1,7 +1,7 @@
 /* Transpose, and the operators that are one, alone or between two Reshapes. */
 #include "ir/ops/transpose.h"
 
-#include "ir/ops/movement.h"
+#include "ir/ops/arguments.h"
 #include "ir/strided.h"
 
 void transpose_perm(const Attrs *attrs, int rank, int64_t perm[MAX_RANK])

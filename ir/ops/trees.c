@@ -3,9 +3,9 @@
 #include <inttypes.h>
 
 #include "ir/convert.h"
+#include "ir/ops/elements.h"
 #include "ir/ops/forest.h"
 #include "ir/ops/ml.h"
-#include "ir/ops/movement.h"
 
 static const void *links_prepare(Arena *arena, const Op *op, const Attrs *attrs)
 {

@@ -1,6 +1,9 @@
 /* Operators that give the same elements another shape, and those that only read a shape. */
 #include "ir/ops/views.h"
-#include "ir/ops/movement.h"
+
+#include <string.h>
+
+#include "ir/ops/arguments.h"
 
 void view_vjp(const Backward *call)
 {

@@ -151,7 +151,7 @@ static Step *newest_step(const Lowering *l)
 int step_reads(Lowering *l, Buffer *buffer)
 {
     Step *step = newest_step(l);
-    vec_push(l->b->arena, &step->operands, (Operand){buffer});
+    vec_push(l->b->arena, &step->operands, (StepOperand){buffer});
     return step->operands.count - 1;
 }
 
@@ -230,7 +230,7 @@ static void finish_call(Lowering *l, int first_step)
     Step *last = newest_step(l);
     take_carried_origins(l, &last->info);
     last->info.dtype = result_type(call, 0)->dtype;
-    last->results = ARENA_NEW(l->b->arena, Operand, result_count(call));
+    last->results = ARENA_NEW(l->b->arena, StepOperand, result_count(call));
     for (int i = 0; i < result_count(call); i++)
         last->results[i].buffer = l->results[i];
 }

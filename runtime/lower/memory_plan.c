@@ -90,7 +90,7 @@ static void heap_return(Heap *heap, size_t begin, size_t bytes)
     heap->gaps[index] = gap;
 }
 
-static Buffer *planned_root(const Operand *operand)
+static Buffer *planned_root(const StepOperand *operand)
 {
     Buffer *root = operand->buffer ? buffer_root(operand->buffer) : NULL;
     return root && root->base == BASE_ACTIVATIONS ? root : NULL;
@@ -113,14 +113,14 @@ static void overwrite_if_possible(const Step *step, int index)
     input->last_step = -1; /* its memory now goes back with the result */
 }
 
-static void resolve(Operand *operand)
+static void resolve(StepOperand *operand)
 {
     Buffer *buffer = operand->buffer;
     if (!buffer)
         return;
     const Buffer *root = buffer_root(buffer);
-    *operand = (Operand){NULL, root->base, root->offset + (buffer == root ? 0 : buffer->offset),
-                         buffer->bytes};
+    *operand = (StepOperand){NULL, root->base, root->offset + (buffer == root ? 0 : buffer->offset),
+                             buffer->bytes};
 }
 
 void plan_memory(Schedule *schedule)

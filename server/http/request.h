@@ -12,7 +12,7 @@
 typedef struct Request Request;
 typedef struct Route Route;
 typedef struct Lane Lane;
-typedef void (*Step)(Request *request);
+typedef void (*RequestStep)(Request *request);
 
 enum { MAX_PATH_PARAMETERS = 4, MAX_REPLY_HEADERS = 6, MAX_REQUEST_ID = 64 };
 
@@ -31,7 +31,7 @@ typedef struct {
 
 /* The scheduler's own. */
 typedef struct {
-    Step next;
+    RequestStep next;
     Lane *lane;       /* where `next` runs; NULL if it is to park first */
     Lane *waiting_in; /* whose list it is on */
     int64_t wake_ns;

@@ -16,7 +16,7 @@ typedef enum {
 
 struct Route {
     const char *method, *path;
-    Step handler;
+    RequestStep handler;
     RouteStart start;
     Feature feature;
     bool open;         /* needs no key */

@@ -77,7 +77,7 @@ static void unload(Request *request)
     reply_bytes(request, NULL, "", 0);
 }
 
-static void queue_change(Request *request, Step change)
+static void queue_change(Request *request, RequestStep change)
 {
     if (!settings.model_control)
         raise_error(ERR_FORBIDDEN, "loading and unloading are switched off; see --model-control");

@@ -38,7 +38,7 @@ void await_flow(SessionRequest *s, const char *handle, json_t *object)
     vec_push(&request->arena, &s->waits, wait);
 }
 
-bool flows_reached(SessionRequest *s, Step again)
+bool flows_reached(SessionRequest *s, RequestStep again)
 {
     for (; s->reached < s->waits.count; s->reached++) {
         FlowWait *wait = s->waits.items[s->reached];

@@ -29,7 +29,7 @@ SessionRequest session_request(Request *request, const char *id, json_t *body);
 void await_flow(SessionRequest *s, const char *handle, json_t *object);
 
 /* If it returns false the step must return, and `again` runs when there is news. */
-bool flows_reached(SessionRequest *s, Step again);
+bool flows_reached(SessionRequest *s, RequestStep again);
 
 /* {array, index, flow_in?}. `more` lists any other fields that it may have. */
 SessionValue slot_from_json(SessionRequest *s, json_t *slot, const char *more, const char *what);

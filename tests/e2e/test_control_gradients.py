@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import Graph, randn
-from support.sessions import refused
+from support.sessions import raises_status
 
 
 def doubles(*shape):
@@ -101,7 +101,7 @@ def test_a_node_inside_a_body_is_named(engine):
     steps = body.QuantizeLinear(body.input(randn(2)), 0.1, name="rounds")
     graph = body.graph(body.Identity(going), body.DequantizeLinear(steps, 0.1))
     case = g.build(g.Loop(2, True, g.input(randn(2)), body=graph, outputs="y"))
-    with engine.serve(case) as server, refused(400, "no_gradient", "rounds"):
+    with engine.serve(case) as server, raises_status(400, "no_gradient", "rounds"):
         server.gradients(case.inputs, {"y": {"index": 0}})
 
 

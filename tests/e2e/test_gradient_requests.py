@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import Graph, assert_same, decode, randn
-from support.sessions import refused
+from support.sessions import raises_status
 from support.tensors import encode_all
 
 
@@ -80,14 +80,14 @@ def test_bad_requests(net):
         ("not in wrt", good, {"method": "integrated", "baselines": {"w": 0}}),
         ("broadcast", good, {"method": "integrated", "baselines": {"x": [1, 2, 3]}}),
     ]:
-        with refused(400, match=cause):
+        with raises_status(400, match=cause):
             net.gradients(seeds, **body)
 
 
 def test_inner_values_are_hidden_with_the_graph(engine, serve):
     net = Network(engine, serve, "--disable", "graph")
     assert net.gradients({"y": {"index": 0}}, wrt=["x", "w"])["w"].any()
-    with refused(403):
+    with raises_status(403):
         net.gradients({"y": {"index": 0}}, wrt=["hidden"])
 
 
@@ -96,7 +96,7 @@ def test_a_quantizing_node_is_refused_only_on_the_path(engine):
     steps = g.QuantizeLinear(g.input(randn(3), "x"), 0.1, name="rounds")
     case = g.build(g.Mul(g.DequantizeLinear(steps, 0.1, outputs="real"), 2.0, outputs="y"))
     with engine.serve(case) as server:
-        with refused(400, "no_gradient", "rounds"):
+        with raises_status(400, "no_gradient", "rounds"):
             server.gradients(case.inputs, {"y": {"index": 0}})
         got = server.gradients(case.inputs, {"y": {"index": 0}}, wrt=["real"])
         assert got["real"].tolist() == [2, 0, 0]
@@ -106,7 +106,7 @@ def test_a_float_operator_without_a_rule_is_named(engine):
     g = Graph()
     items = g.SequenceConstruct(g.input(randn(3), "x"))
     case = g.build(g.SequenceAt(items, g.input(0), outputs="y", name="picks"))
-    with engine.serve(case) as server, refused(400, "no_gradient", "picks"):
+    with engine.serve(case) as server, raises_status(400, "no_gradient", "picks"):
         server.gradients(case.inputs, {"y": {"index": 0}})
 
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from support import ApiError, Graph, Server, assert_same, decode, randn, run_inferd
+from support import Graph, Server, assert_same, decode, randn, run_inferd
 from support.graphs import (
     AWKWARD_NAMES,
     awkward_case,
@@ -19,6 +19,7 @@ from support.graphs import (
     unfolded_nodes,
 )
 from support.models import reseed
+from support.serving import refused
 
 GET_ROUTES = ["/graph/nodes", "/graph/text", "/graph/dot", "/graph/passes", "/graph/plan"]
 
@@ -92,12 +93,6 @@ def nodes_of(server, model, **query):
 def debug(server, model, **fields):
     body = {"model": model, "inputs": server.cases[model].inputs}
     return server.post("/graph/debug", body | fields)
-
-
-def refusal(call, *args, **options):
-    with pytest.raises(ApiError) as caught:
-        call(*args, **options)
-    return caught.value
 
 
 def drawn_lines(dot):
@@ -249,14 +244,14 @@ def test_a_shape_binds_its_named_dimensions_on_other_inputs(engine):
     a, b = g.input(randn(1, 1), "a", shape=["n", "k"]), g.input(randn(1, 1), "b", shape=["k", "m"])
     with engine.serve(g.build(g.MatMul(a, b))) as server:
         assert server.get("/graph/plan", shape="a:2x3")["steps"][-1]["shape"] == [2, 1]
-        assert refusal(server.get, "/graph/plan", shape=["a:2x3", "b:4x1"]).status == 400
+        assert refused(server.get, "/graph/plan", shape=["a:2x3", "b:4x1"]).status == 400
 
 
 def test_a_stage_says_which_shape_it_needs(engine):
     g = Graph()
     case = g.build(g.Reshape(g.input(randn(6), "flat", shape=["n"]), [2, 3]))
     with engine.serve(case) as server:
-        assert "shape=flat:" in refusal(server.get, "/graph/plan").message
+        assert "shape=flat:" in refused(server.get, "/graph/plan").message
         assert server.get("/graph/plan", shape="flat:6")["total"] > 0
 
 
@@ -277,13 +272,13 @@ def test_a_stage_says_which_shape_it_needs(engine):
     ],
 )
 def test_a_wrong_parameter_is_explained(server, path, query, status, words):
-    error = refusal(fetch, server, path, **{"model": "cnn"} | query)
+    error = refused(fetch, server, path, **{"model": "cnn"} | query)
     assert (error.status, words in error.message) == (status, True), error.message
 
 
 @pytest.mark.parametrize("query", [{"kind": "call"}, {"offset": -1}, {"limit": "many"}])
 def test_a_wrong_filter_is_refused(server, query):
-    error = refusal(nodes_of, server, "cnn", **query)
+    error = refused(nodes_of, server, "cnn", **query)
     assert (error.status, next(iter(query)) in error.message) == (400, True)
 
 
@@ -300,7 +295,7 @@ def test_a_wrong_name_gets_the_nearest(server, path):
         body["seeds"] = {"logits": {"index": 0}}
         mistakes += [({"seeds": {"logit": {"index": 0}}}, "logits"), ({"wrt": ["kernl"]}, "kernel")]
     for mistake, nearest in mistakes:
-        assert f"did you mean '{nearest}'" in refusal(server.post, path, body | mistake).message
+        assert f"did you mean '{nearest}'" in refused(server.post, path, body | mistake).message
 
 
 def test_a_wrong_name_gets_the_nearest_in_v2_and_in_sessions(server):
@@ -309,13 +304,13 @@ def test_a_wrong_name_gets_the_nearest_in_v2_and_in_sessions(server):
     server.post(f"/sessions/{session}/arrays", {"name": "h", "size": 1})
     store = {"logit": {"array": "h", "index": 0}}
     for nearest, error in [
-        ("cnn", refusal(server.get, "/v2/models/cnm")),
-        ("cnn", refusal(server.get, "/v2/models/cnm/config")),
-        ("cnn", refusal(server.get, "/v2/models/cnm/stats")),
-        ("cnn", refusal(server.infer_v2, "cnm", inputs)),
-        ("image", refusal(server.infer_v2, "cnn", {"imgae": inputs["image"]})),
-        ("logits", refusal(server.infer_v2, "cnn", inputs, ["logit"])),
-        ("logits", refusal(server.infer, inputs, model="cnn", session=session, store=store)),
+        ("cnn", refused(server.get, "/v2/models/cnm")),
+        ("cnn", refused(server.get, "/v2/models/cnm/config")),
+        ("cnn", refused(server.get, "/v2/models/cnm/stats")),
+        ("cnn", refused(server.infer_v2, "cnm", inputs)),
+        ("image", refused(server.infer_v2, "cnn", {"imgae": inputs["image"]})),
+        ("logits", refused(server.infer_v2, "cnn", inputs, ["logit"])),
+        ("logits", refused(server.infer, inputs, model="cnn", session=session, store=store)),
     ]:
         assert f"did you mean '{nearest}'" in error.message
 
@@ -446,7 +441,7 @@ def test_all_of_it_can_be_switched_off(engine):
     with engine.serve(case, "--disable", "graph,ui") as server:
         for path in [*GET_ROUTES, "/", "/ui/main.js"]:
             assert server.request("GET", path).status == 403
-        assert refusal(server.post, "/graph/debug", {"inputs": case.inputs}).status == 403
+        assert refused(server.post, "/graph/debug", {"inputs": case.inputs}).status == 403
 
 
 def test_the_page_comes_from_the_binary(server):

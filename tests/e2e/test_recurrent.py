@@ -112,7 +112,7 @@ def test_old_opsets_have_output_sequence(engine):
     [
         ({"lengths": [1, 5, 2]}, "sequence_lens[1] is 5"),
         ({"lengths": [1, -1, 2]}, "sequence_lens[1] is -1"),
-        ({"lengths": [1, 2]}, "sequence_lens has shape"),
+        ({"lengths": [1, 2]}, "'sequence_lens' has the shape"),
         ({"hidden_size": 7}, "hidden_size"),
         ({"direction": "up"}, "direction"),
         ({"activations": ["Tanh"]}, "activations"),

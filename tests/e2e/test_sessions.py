@@ -9,7 +9,14 @@ import pytest
 
 from support import ApiError, Graph, assert_same, randn
 from support.serving import metric
-from support.sessions import Cell, Session, backward_at_once, record_stream, refused, seeds_for
+from support.sessions import (
+    Cell,
+    Session,
+    backward_at_once,
+    raises_status,
+    record_stream,
+    seeds_for,
+)
 
 
 @pytest.fixture
@@ -30,7 +37,7 @@ def test_sessions_are_private_and_end_when_deleted(start):
     assert other.info()["arrays"] == []
     assert metric(server, "inferd_session_bytes") == one.info()["bytes"] > 0
     assert one.delete() == {}
-    with refused(404):
+    with raises_status(404):
         one.info()
     assert (metric(server, "inferd_sessions"), metric(server, "inferd_session_bytes")) == (1, 0)
 
@@ -38,10 +45,10 @@ def test_sessions_are_private_and_end_when_deleted(start):
 def test_a_client_may_propose_the_id(start):
     server, header = start(), {"Inferd-Session": "k" * 22}
     assert server.post("/sessions", headers=header)["session"] == "k" * 22
-    with refused(409):
+    with raises_status(409):
         server.post("/sessions", headers=header)
     for bad in ("k" * 21, "k" * 65, "k/" * 11):
-        with refused(400):
+        with raises_status(400):
             server.post("/sessions", headers={"Inferd-Session": bad})
 
 
@@ -50,12 +57,12 @@ def test_an_idle_session_expires_and_a_waiting_one_does_not(start):
     busy = Session(server, ttl_s=0.5)
     array = busy.array(size=1)
     idle = Session(server, ttl_s=0.5)
-    with refused(429):
+    with raises_status(429):
         Session(server)
-    with refused(504):
+    with raises_status(504):
         array.read(0, flow_in=1, timeout_ms=700)
     assert busy.info()["ttl_s"] == 0.5
-    with refused(404):
+    with raises_status(404):
         idle.info()
     Session(server)
     assert metric(server, "inferd_sessions_expired_total") == 1
@@ -81,7 +88,7 @@ def test_past_a_limit_nothing_changes(start):
         (lambda: Session(server).array(size=1).write(0, big), "all sessions"),
         (lambda: Session(server).array(size=51), "50 slots"),
     ]:
-        with refused(429, match=cause):
+        with raises_status(429, match=cause):
             action()
         assert session.info() == before
     a.close()
@@ -99,7 +106,7 @@ def test_slots_are_inputs_and_outputs(start):
     assert list(session.infer(slotted, store={"h_next": h[2]}, outputs=["h_next"])) == ["h_next"]
     assert_same(h.gather([1, 2]), np.stack([want["h_next"]] * 2), 0, 0)
     assert session.info()["calls"] == 0
-    with refused(400):
+    with raises_status(400):
         server.infer(slotted)
 
 
@@ -113,7 +120,7 @@ def test_a_debug_run_reads_stores_and_records_once(start):
     assert list(reply["outputs"]) == ["y"] and reply["layers"]
     assert_same(h.read(1), server.infer(inputs)["h_next"], 0, 0)
     assert session.info()["calls"] == 1
-    with refused(409):
+    with raises_status(409):
         h.read(0)
 
 
@@ -123,15 +130,15 @@ def test_a_failed_call_reads_stores_and_records_nothing(start):
     y, endless = session.array("y", 1, element_shape=[5]), session.array("o", 1, overwrite=True)
     h.write(0, randn(1, 6))
     inputs, before = {"x": randn(1, 6), "h": h[0]}, session.info()
-    with refused(400, "shape_mismatch"):
+    with raises_status(400, "shape_mismatch"):
         session.infer(inputs, store={"h_next": h[1], "y": y[0]}, record=True)
-    with refused(409, "not_differentiable"):
+    with raises_status(409, "not_differentiable"):
         session.infer(inputs, store={"h_next": endless[0]}, record=True)
-    with refused(400):
+    with raises_status(400):
         session.infer(inputs | {"x": randn(1, 5)}, store={"h_next": h[1]})
     assert session.info() == before
     session.infer(inputs, store={"h_next": h[1]})
-    with refused(409, "cleared"):
+    with raises_status(409, "cleared"):
         h.read(0)
 
 
@@ -221,7 +228,7 @@ def test_the_tape_holds_its_inputs_and_its_model_version(serve, tmp_path):
         session.infer({"in": a[i]}, version=version, store={"out": a[i + 1]}, record=True)
     server.request("POST", "/v2/repository/models/m/unload").checked()
     seeds = [a[2] | {"value": dy}]
-    with refused(409, match="two versions"):
+    with raises_status(409, match="two versions"):
         session.backward(seeds=seeds, wrt={"m": ["w"]})
     assert session.backward(seeds=seeds)["source"] == "gradients"
     assert_same(a.at("gradients").read(0), dy @ weights["2"].T @ weights["1"].T)
@@ -235,11 +242,11 @@ def test_a_source_goes_backward_once(start):
     x.grad("gradients_1")
     assert [session.backward(seeds=seeds)["source"] for _ in "ab"] == ["gradients", "gradients_2"]
     first = x.at("gradients").read(0)
-    with refused(409, "source_used"):
+    with raises_status(409, "source_used"):
         session.backward(source="gradients", seeds=seeds)
     server.delete(f"{session.path}/sources/gradients")
     assert sorted(session.info()["sources"]) == ["gradients_1", "gradients_2"]
-    with refused(404):
+    with raises_status(404):
         server.delete(f"{session.path}/sources/gradients")
     session.backward(source="gradients", seeds=seeds)
     assert_same(x.at("gradients").read(0), first, 0, 0)
@@ -268,7 +275,7 @@ def test_a_failed_backward_pass_changes_nothing(engine, serve):
         (400, "not a float weight", {"wrt": {"model": ["in"]}}),
         (404, "other", {"wrt": {"other": ["w"]}}),
     ]:
-        with refused(status, match=cause):
+        with raises_status(status, match=cause):
             session.backward(**body)
         assert session.info() == before
 
@@ -305,5 +312,5 @@ def test_deleting_a_session_under_its_requests_frees_everything(start):
 @pytest.mark.parametrize("feature", ["sessions", "gradients"])
 def test_switched_off(start, feature):
     server = start("--disable", feature)
-    with refused(403):
+    with raises_status(403):
         Session(server).backward()

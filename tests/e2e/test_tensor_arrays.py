@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import ROOT, Server, decode
-from support.sessions import Session, refused
+from support.sessions import Session, raises_status
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def test_01_clear_after_read_is_off_unless_asked_for(new):
     for array in (once, twice):
         array.write(0, [1, 2])
         assert holds(array, 0) == [1, 2]
-    with refused(409, "cleared"):
+    with raises_status(409, "cleared"):
         once.read(0)
     assert holds(twice, 0) == [1, 2]
 
@@ -38,10 +38,10 @@ def test_01_clear_after_read_is_off_unless_asked_for(new):
 def test_02_a_slot_is_written_once_and_in_range(new):
     a = new(size=2)
     assert a.write(1, 5) == 1
-    with refused(409, "already_written"):
+    with raises_status(409, "already_written"):
         a.write(1, 6)
     for index in (2, -1):
-        with refused(400, "out_of_range"):
+        with raises_status(400, "out_of_range"):
             a.write(index, 7)
     assert a.info()["flow_out"] == 1
 
@@ -49,9 +49,9 @@ def test_02_a_slot_is_written_once_and_in_range(new):
 def test_03_reading_zeros_needs_a_shape_and_bars_a_write(new):
     shaped, shapeless = new("shaped", 2, element_shape=[2]), new("shapeless", 2)
     assert holds(shaped, 1) == [0, 0]
-    with refused(409, "already_read"):
+    with raises_status(409, "already_read"):
         shaped.write(1, [3, 4])
-    with refused(409, "unknown_shape"):
+    with raises_status(409, "unknown_shape"):
         shapeless.read(1)
     shapeless.write(1, [3, 4])
 
@@ -59,7 +59,7 @@ def test_03_reading_zeros_needs_a_shape_and_bars_a_write(new):
 def test_04_identical_shapes_come_from_the_first_write(new):
     a = new(size=3, identical_element_shapes=True)
     a.write(0, [1, 2])
-    with refused(400, "shape_mismatch"):
+    with raises_status(400, "shape_mismatch"):
         a.write(1, [9])
     assert a.gather([2, 0]).tolist() == [[0, 0], [1, 2]]
 
@@ -69,14 +69,14 @@ def test_05_grad_locks_the_size(new):
     a.write(3, 8)
     assert a.info()["size"] == a.grad().info()["size"] == 4
     assert a.info()["dynamic_size"] is False
-    with refused(400, "out_of_range"):
+    with raises_status(400, "out_of_range"):
         a.write(4, 9)
     a.write(1, 9)
 
 
 def test_06_a_failed_scatter_changes_nothing(new):
     a = new(size=3)
-    with refused(409, "already_written"):
+    with raises_status(409, "already_written"):
         a.post("scatter", indices=[2, 0, 2], value=[10, 20, 30])
     assert a.post("scatter", indices=[2, 0], value=[1, 2]) == {"flow_out": 1}
     assert a.gather([0, 2]).tolist() == [2, 1]
@@ -85,7 +85,7 @@ def test_06_a_failed_scatter_changes_nothing(new):
 def test_07_split_and_concat(new):
     a = new(size=3)
     for lengths in ([2, 2, 2], [2, 3], [6, -1, 0], [2, 0, 2, 1]):
-        with refused(400, "shape_mismatch"):
+        with raises_status(400, "shape_mismatch"):
             a.post("split", lengths=lengths, value=[1, 2, 3, 4, 5])
     a.post("split", lengths=[2, 0, 3], value=[1, 2, 3, 4, 5])
     reply = a.post("concat")
@@ -98,7 +98,7 @@ def test_08_gradient_writes_add_up(new):
     g = a.grad()
     g.write(0, [1, 10])
     g.write(0, [2, 20])
-    with refused(400, "shape_mismatch"):
+    with raises_status(400, "shape_mismatch"):
         g.write(0, [5])
     assert holds(g, 0) == [3, 30]
     assert holds(a, 0) == [1, 2]
@@ -110,7 +110,7 @@ def test_09_gradient_slots_start_as_zeros_of_the_forward_shapes(new):
     a.write(1, 7)
     g = a.grad()
     assert (holds(g, 0), holds(g, 1)) == ([0, 0, 0], 0)
-    with refused(409, "unknown_shape"):
+    with raises_status(409, "unknown_shape"):
         g.read(2)
 
 
@@ -126,18 +126,18 @@ def test_10_a_gradient_array_inherits_clear_after_read(new):
     clearing.read(0)
     g = clearing.grad()
     assert holds(g, 0) == 0
-    with refused(409, "cleared"):
+    with raises_status(409, "cleared"):
         g.read(0)
-    with refused(409, "already_read"):
+    with raises_status(409, "already_read"):
         g.write(0, 1)
 
 
 def test_11_a_gradient_array_never_grows(new):
     a = new(size=2, element_shape=[2])
     g = a.grad()
-    with refused(400, "out_of_range"):
+    with raises_status(400, "out_of_range"):
         g.write(4, [1, 1])
-    with refused(400, "out_of_range"):
+    with raises_status(400, "out_of_range"):
         g.read(4)
     assert g.info()["size"] == a.info()["size"] == 2
     assert g.post("concat")["lengths"] == [2, 2]
@@ -147,7 +147,7 @@ def test_12_shape_to_prepend(new):
     a = new(size=1)
     a.write(0, [1, 2])
     g = a.grad(shape_to_prepend=[3])
-    with refused(400, "shape_mismatch"):
+    with raises_status(400, "shape_mismatch"):
         g.write(0, [1, 1])
     assert holds(g, 0) == holds(a.grad(), 0) == [[0, 0]] * 3
 
@@ -165,14 +165,14 @@ def test_14_a_gradient_array_outlives_its_forward_array(new):
     a = new(size=1)
     a.write(0, 1)
     g = a.grad()
-    with refused(400, "not_forward"):
+    with raises_status(400, "not_forward"):
         g.grad()
     assert a.close() == {}
     for action in (a.info, a.grad, a.close):
-        with refused(404):
+        with raises_status(404):
             action()
     assert holds(g, 0) == 0
-    with refused(409, "already_exists", "earlier"):
+    with raises_status(409, "already_exists", "earlier"):
         new(size=5).grad()
 
 
@@ -193,11 +193,11 @@ def test_16_17_one_source_under_clear_after_read(new):
     g.write(0, 2)
     g.write(0, 5)
     assert holds(g, 0) == 7
-    with refused(409, "cleared"):
+    with raises_status(409, "cleared"):
         g.read(0)
     g.write(1, 2)
     assert holds(g, 1) == 2
-    with refused(409, "already_read"):
+    with raises_status(409, "already_read"):
         g.write(1, 5)
 
 
@@ -207,11 +207,11 @@ def test_failed_requests_neither_clear_nor_grow_nor_fix_a_shape(server):
     b = session.array("b", 2, identical_element_shapes=True)
     a.write(0, [1, 2])
     before = session.info()
-    with refused(409, "cleared"):
+    with raises_status(409, "cleared"):
         a.gather([0, 0])
-    with refused(409, "already_written"):
+    with raises_status(409, "already_written"):
         a.post("scatter", indices=[500, 0], value=[1, 2])
-    with refused(400, "shape_mismatch"):
+    with raises_status(400, "shape_mismatch"):
         b.post("split", lengths=[1, 2], value=[1, 2, 3])
     assert session.info() == before
     assert holds(a, 0) == [1, 2]
@@ -222,9 +222,9 @@ def test_empty_gather_and_concat(new):
     assert new("a", element_shape=[2, 3]).gather([]).shape == (0, 2, 3)
     assert new("b", element_shape=[-1, 3]).post("concat")["value"]["shape"] == [0, 3]
     shapeless = new("c")
-    with refused(409, "unknown_shape"):
+    with raises_status(409, "unknown_shape"):
         shapeless.gather([])
-    with refused(409, "unknown_shape"):
+    with raises_status(409, "unknown_shape"):
         shapeless.post("concat")
 
 
@@ -233,7 +233,7 @@ def test_overwrite(new):
     for value in (1, [2, 3]):
         a.write(0, value)
         assert holds(a, 0) == value
-    with refused(409, "not_differentiable"):
+    with raises_status(409, "not_differentiable"):
         a.grad()
 
 
@@ -246,7 +246,7 @@ def test_sums_in_other_datatypes(new, datatype, terms, total):
     for term in terms:
         g.write(0, term)
     assert holds(g, 0) == total
-    with refused(400, "dtype_mismatch"):
+    with raises_status(400, "dtype_mismatch"):
         g.write(0, np.array(1, np.float32))
 
 
@@ -263,13 +263,13 @@ def test_strings_and_values_from_slots(new):
     [{"name": ""}, {"name": "a@b"}, {"name": "a" * 65}, {"size": -1}, {"element_shape": [-2]}],
 )
 def test_bad_arrays(new, body):
-    with refused(400):
+    with raises_status(400):
         new(**body)
 
 
 def test_a_name_is_taken_until_it_is_closed(new):
     a = new()
-    with refused(409, "already_exists"):
+    with raises_status(409, "already_exists"):
         new()
     a.close()
     new()
@@ -286,7 +286,7 @@ def test_grad_waits_for_writes_sent_after_it(new):
 
 def test_a_flow_that_never_comes(new):
     a = new(size=1)
-    with refused(504):
+    with raises_status(504):
         a.write(0, 1, flow_in=1, timeout_ms=20)
     assert a.info()["flow_out"] == 0
 
@@ -312,6 +312,6 @@ def test_waiters_hold_no_thread_and_hear_of_the_end(server, ends):
 def test_a_reply_that_is_too_large_clears_nothing(serve):
     session = Session(serve(ROOT / "examples/digits/digits.onnx", "--max-run-memory", "4MiB"))
     a = session.array(size=1, clear_after_read=True, element_shape=[400_000])
-    with refused(413):
+    with raises_status(413):
         a.read(0)
     assert not a.read(0, encoding="b64").any()

@@ -11,7 +11,7 @@ from support.tensors import decode, decode_all
 
 
 @contextlib.contextmanager
-def refused(status, code=None, match=None):
+def raises_status(status, code=None, match=None):
     with pytest.raises(ApiError, match=match) as caught:
         yield
     assert (caught.value.status, caught.value.code) == (status, code or caught.value.code)
