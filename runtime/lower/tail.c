@@ -1,6 +1,8 @@
 /* Element-wise Calls, as the epilogue of an anchor or as a step of their own. */
 #include "runtime/lower/tail.h"
 
+#include <string.h>
+
 #include "runtime/kernels/sizes.h"
 #include "runtime/lower/formula.h"
 #include "runtime/lower/matrices.h"
@@ -63,13 +65,21 @@ static bool compile_program(Lowering *l, Tail *tail, Expr *const *calls, int cou
     return true;
 }
 
-static int uses_in(const Group *group, const Expr *e)
+/* The place of the one Call that uses `x`, if it uses it once and needs no other of the Calls. */
+static int sole_user(Expr *const *calls, int count, const Expr *x)
 {
-    int uses = 0;
-    for (int i = 0; i < group->tail_count; i++)
-        for (int j = 0; j < group->tail[i]->arg_count; j++)
-            uses += group->tail[i]->args[j] == e;
-    return uses;
+    int user = -1, uses = 0;
+    for (int i = 0; i < count; i++)
+        for (int j = 0; j < calls[i]->arg_count; j++)
+            if (calls[i]->args[j] == x) {
+                user = i;
+                uses++;
+            }
+    for (int i = 0; i < user; i++)
+        for (int j = 0; j < calls[user]->arg_count; j++)
+            if (calls[user]->args[j] == calls[i])
+                return -1;
+    return uses == 1 ? user : -1;
 }
 
 /* Takes a Call on `x` into the part of the epilogue that runs in registers, if its turn there has
@@ -104,13 +114,15 @@ Tail *tail_compile(Lowering *l, const Group *group, int row_axis, int column_axi
     Tail *tail = ARENA_NEW(lower_arena(l), Tail, 1);
     tail->tiling = (Tiling){group->call->type.shape, row_axis, column_axis};
     const Expr *x = group->call;
-    int done = 0;
-    while (done < group->tail_count && uses_in(group, x) == 1 &&
-           absorb(l, tail, group->tail[done], x))
-        x = group->tail[done++];
-    if (done == group->tail_count)
+    int left = group->tail_count;
+    Expr **calls = arena_copy(lower_arena(l), group->tail, (size_t)left, sizeof *calls);
+    for (int user; (user = sole_user(calls, left, x)) >= 0 && absorb(l, tail, calls[user], x);) {
+        x = calls[user];
+        memmove(calls + user, calls + user + 1, (size_t)(--left - user) * sizeof *calls);
+    }
+    if (left == 0)
         return tail;
-    if (!compile_program(l, tail, group->tail + done, group->tail_count - done, x))
+    if (!compile_program(l, tail, calls, left, x))
         return NULL;
     if (!operands_fit(tail)) {
         tail->rest = ARENA_NEW(lower_arena(l), Tail, 1);

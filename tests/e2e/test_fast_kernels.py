@@ -73,6 +73,19 @@ def test_tails_in_any_order_and_broadcast(engine):
     assert set(checked_kernels(engine, g.build(*outputs))) == {"gemm", "elementwise"}
 
 
+@pytest.mark.parametrize("masked_by_residual", [False, True])
+def test_a_mask_of_an_earlier_layer_joins_a_later_tail(engine, masked_by_residual):
+    g = Graph()
+    x, (a, b, c) = randn(13, 70), (randn(70, 70) / 8 for _ in range(3))
+    earlier, want_earlier = g.Relu(g.MatMul(g.input(x), a)), np.maximum(x @ a, 0)
+    other, want_other = g.MatMul(earlier, b), want_earlier @ b
+    residual, want_residual = (earlier, want_earlier) if masked_by_residual else (other, want_other)
+    zero = np.float32(0)
+    y = g.Where(g.Greater(earlier, zero), g.Add(g.MatMul(other, c), residual), zero)
+    expected = np.where(want_earlier > 0, want_other @ c + want_residual, 0)
+    assert set(checked_kernels(engine, g.build(y), expected=[expected])) == {"gemm"}
+
+
 def test_each_elementwise_operator_agrees_with_its_reference(engine):
     g = Graph(opset=24)
     special = [0, -0.0, 0.5, -2.5, 1e-40, 50, -50, np.inf, -np.inf, np.nan]
