@@ -3,7 +3,8 @@
  *
  * Transformed weights would be four times the size of the originals, and waiting for memory costs
  * more than the transform. So the product transforms them as it goes, a row of points and a few
- * channels at a time, into L1. That is why it has a kernel of its own, narrower than a GemmTile.
+ * channels at a time, into L1 or registers. That is why it has a kernel of its own, narrower than a
+ * GemmTile.
  *
  * Tiles go in packs. A pack's transformed inputs are [vector of channels][point][tile][lane], and
  * its products for one strip of output channels are [point][tile][channel]. */
