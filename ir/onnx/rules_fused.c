@@ -68,11 +68,7 @@ static void import_distances(Node *node)
     bool squared = !strcmp(metric, "sqeuclidean");
     if (!squared && strcmp(metric, "euclidean") != 0)
         raise_error(ERR_UNSUPPORTED, "metric '%s' is not supported", metric);
-    Expr *x = node_input(node, 0), *y = node_input(node, 1);
-    Expr *norms = ir_add(b, ir_reduce(b, OP(ReduceSum), ir_square(b, x), axis_range(1, 2), true),
-                         ir_reduce(b, OP(ReduceSum), ir_square(b, y), axis_range(1, 2), false));
-    Expr *squares =
-        CALL(b, Relu, ir_add(b, ir_times(b, ir_matmul(b, x, false, y, true), -2), norms));
+    Expr *squares = CALL(b, Relu, squared_distances(b, node_input(node, 0), node_input(node, 1)));
     node->outputs[0] = squared ? squares : CALL(b, Sqrt, squares);
 }
 

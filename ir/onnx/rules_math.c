@@ -21,21 +21,29 @@ DEFINE_IMPORT(NULL, ReduceSumSquare, 18, import_axes_attr);
 DEFINE_IMPORT(NULL, ReduceLogSum, 18, import_axes_attr);
 DEFINE_IMPORT(NULL, ReduceLogSumExp, 18, import_axes_attr);
 
-/* Before opset 13 these took all axes from `axis` on as one. */
-static void import_flattening(Node *node)
+Expr *squared_distances(Builder *b, Expr *x, Expr *y)
 {
-    Builder *b = node->b;
-    Expr *x = node_input(node, 0);
-    int64_t axis = attr_int(node->attrs, "axis", 1);
+    Expr *products = ir_times(b, ir_matmul(b, x, false, y, true), -2);
+    Expr *sum = ir_add(b, products, ir_reduce(b, OP(ReduceSumSquare), x, axis_range(1, 2), true));
+    return ir_add(b, sum, ir_reduce(b, OP(ReduceSumSquare), y, axis_range(1, 2), false));
+}
+
+Expr *over_trailing_axes(Builder *b, const Op *op, Expr *x, int64_t axis)
+{
     int rank = x->type.shape.rank;
     bool is_last = axis == -1 || (rank != UNKNOWN_RANK && axis_in(axis, rank) == rank - 1);
-    if (!is_last)
-        node_set_input(node, 0, CALL_WITH(b, Flatten, ATTRS(b, INT_ATTR("axis", axis)), x));
-    node_set_attr(node, INT_ATTR("axis", -1));
-    node_call_namesake(node);
-    if (!is_last)
-        node->outputs[0] = CALL_WITH(b, Reshape, ATTRS(b, INT_ATTR("allowzero", 1)),
-                                     node->outputs[0], CALL(b, Shape, x));
+    Expr *rows = is_last ? x : CALL_WITH(b, Flatten, ATTRS(b, INT_ATTR("axis", axis)), x);
+    Expr *y = ir_call(b, op, ATTRS(b, INT_ATTR("axis", -1)), &rows, 1, 1);
+    return is_last
+               ? y
+               : CALL_WITH(b, Reshape, ATTRS(b, INT_ATTR("allowzero", 1)), y, CALL(b, Shape, x));
+}
+
+static void import_flattening(Node *node)
+{
+    node_check(node, 1, 1, ATTR_SPECS({"axis", ATTR_INT}));
+    node->outputs[0] = over_trailing_axes(node->b, op_named(node->op_type), node_input(node, 0),
+                                          attr_int(node->attrs, "axis", 1));
 }
 
 DEFINE_IMPORT(NULL, Softmax, 13, import_flattening);

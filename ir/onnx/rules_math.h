@@ -1,4 +1,4 @@
-/* Import rules that the operators of com.microsoft build on. */
+/* Import rules that the operators of other domains build on. */
 #pragma once
 
 #include "ir/onnx/node.h"
@@ -7,3 +7,9 @@
 Expr *node_product(const Node *node, Expr *x, Expr *y);
 
 void import_gemm(Node *node);
+
+/* From each row of x to each row of y, as |x|^2 - 2 x.y + |y|^2, which can round to below 0. */
+Expr *squared_distances(Builder *b, Expr *x, Expr *y);
+
+/* Softmax or its like as before opset 13, which took all axes from `axis` on as one. */
+Expr *over_trailing_axes(Builder *b, const Op *op, Expr *x, int64_t axis);

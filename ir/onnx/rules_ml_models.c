@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "ir/onnx/node.h"
+#include "ir/onnx/rules_math.h"
 #include "ir/ops/forest.h"
 #include "ir/ops/ml.h"
 
@@ -133,18 +133,6 @@ DEFINE_IMPORT(DOMAIN_ML, LinearClassifier, EVERY_OPSET, import_linear_classifier
 
 enum { KERNEL_LINEAR, KERNEL_POLY, KERNEL_RBF, KERNEL_SIGMOID };
 
-/* |x - v|^2 as |x|^2 - 2 x.v + |v|^2. In float64, since its terms can dwarf it. */
-static Expr *squared_distances(Builder *b, Expr *x, Expr *vectors)
-{
-    x = ir_cast(b, x, DT_F64);
-    vectors = ir_cast(b, vectors, DT_F64);
-    Expr *doubled = CALL(b, Mul, x, ir_scalar_like(b, x, -2));
-    Expr *sum = CALL(b, Add, ir_matmul(b, doubled, false, vectors, true),
-                     ir_reduce(b, OP(ReduceSumSquare), x, 1U << 1, true));
-    sum = CALL(b, Add, sum, ir_reduce(b, OP(ReduceSumSquare), vectors, 1U << 1, false));
-    return ir_cast(b, sum, DT_F32);
-}
-
 /* The kernel between each row and each support vector. */
 static Expr *svm_kernel(Node *node, int64_t vector_count)
 {
@@ -158,7 +146,9 @@ static Expr *svm_kernel(Node *node, int64_t vector_count)
     Expr *x = ir_cast(b, rows_of(node, matrix.shape.dims[1]), DT_F32);
     Expr *vectors = ir_constant(b, &matrix);
     if (kind == KERNEL_RBF) {
-        Expr *distances = squared_distances(b, x, vectors);
+        /* In float64, since the terms of a distance can dwarf it. */
+        Expr *distances = ir_cast(
+            b, squared_distances(b, ir_cast(b, x, DT_F64), ir_cast(b, vectors, DT_F64)), DT_F32);
         return CALL(b, Exp, CALL(b, Mul, distances, ir_scalar_like(b, x, -params[0])));
     }
     Expr *y = ir_matmul(b, x, false, vectors, true);

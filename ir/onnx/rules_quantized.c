@@ -1,6 +1,6 @@
 /* The operators that ONNX Runtime's quantizer writes. Most become a float operator between
  * DequantizeLinear and QuantizeLinear, so the passes that speed up QDQ models serve them too. */
-#include "ir/onnx/node.h"
+#include "ir/onnx/rules_math.h"
 #include "ir/ops/algebra.h"
 #include "ir/ops/channels_last.h"
 #include "ir/ops/quantize.h"
@@ -91,21 +91,15 @@ static void import_pool(Node *node)
 DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearAveragePool, EVERY_OPSET, import_pool);
 DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearGlobalAveragePool, EVERY_OPSET, import_pool);
 
-/* Before opset 13, Softmax ran over all axes from its own. */
 static void import_softmax(Node *node)
 {
     Builder *b = node->b;
     node_check(node, 5, 1, ATTR_SPECS({"axis", ATTR_INT}, {"opset", ATTR_INT}));
     bool flattens = attr_int(node->attrs, "opset", 13) < 13;
-    const Attrs *axis =
-        ATTRS(b, INT_ATTR("axis", attr_int(node->attrs, "axis", flattens ? 1 : -1)));
-    Expr *x = dequantized(node, 0), *y;
-    if (flattens) {
-        y = CALL(b, Softmax, CALL_WITH(b, Flatten, axis, x));
-        y = CALL_WITH(b, Reshape, ATTRS(b, INT_ATTR("allowzero", 1)), y, CALL(b, Shape, x));
-    } else {
-        y = CALL_WITH(b, Softmax, axis, x);
-    }
+    int64_t axis = attr_int(node->attrs, "axis", flattens ? 1 : -1);
+    Expr *x = dequantized(node, 0);
+    Expr *y = flattens ? over_trailing_axes(b, OP(Softmax), x, axis)
+                       : CALL_WITH(b, Softmax, ATTRS(b, INT_ATTR("axis", axis)), x);
     give_quantized(node, y, 3, 0);
 }
 DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearSoftmax, EVERY_OPSET, import_softmax);
@@ -140,7 +134,7 @@ static void transpose_input_if(Node *node, const char *flag, int index)
     node_drop_attr(node, flag);
 }
 
-static void import_gemm(Node *node)
+static void import_quantized_gemm(Node *node)
 {
     transpose_input_if(node, "transA", 0);
     transpose_input_if(node, "transB", 3);
@@ -149,7 +143,7 @@ static void import_gemm(Node *node)
     node_drop_attr(node, "alpha");
     node_call_namesake(node);
 }
-DEFINE_IMPORT(DOMAIN_MICROSOFT, QGemm, EVERY_OPSET, import_gemm);
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QGemm, EVERY_OPSET, import_quantized_gemm);
 
 /* The node's own operator on the inputs before its bias, and then the bias. */
 static void call_then_add(Node *node, int bias)
