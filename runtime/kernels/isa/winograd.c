@@ -194,6 +194,17 @@ VEC_INLINE void transform_weights(const float *taps, size_t channels, size_t row
     }
 }
 
+/* Sets `row` up for at most `most` channels from `first`, and returns their weights. */
+VEC_INLINE const float *begin_piece(PointRow *row, const WinogradProduct *p, size_t first,
+                                    size_t most)
+{
+    const float *taps = p->weights + first * 9 * STRIP;
+    row->channels = size_min(most, p->channels - first);
+    row->accumulate = first > 0;
+    row->prefetch = (uintptr_t)(taps + row->channels * 9 * STRIP);
+    return taps;
+}
+
 /* The same sums as multiply_row, for one vector of a strip, with the weights kept in registers. */
 VEC_INLINE void multiply_row_of_few(PointRow *row, const float *taps, size_t index, size_t size)
 {
@@ -225,10 +236,7 @@ VEC_INLINE void multiply_few(const WinogradProduct *p, size_t size)
     const size_t side = size + 2;
     PointRow row = {.prefetch_bytes = 9 * sizeof(vf) / side};
     for (size_t first = 0; first < p->channels; first += VEC_LANES) {
-        const float *taps = p->weights + first * 9 * STRIP;
-        row.channels = size_min(VEC_LANES, p->channels - first);
-        row.accumulate = first > 0;
-        row.prefetch = (uintptr_t)(taps + row.channels * 9 * STRIP);
+        const float *taps = begin_piece(&row, p, first, VEC_LANES);
         EACH(i, side)
         for (size_t lane = 0; lane < STRIP; lane += VEC_LANES) {
             row.inputs = p->inputs + (first * side + i * VEC_LANES) * side * PACK_TILES;
@@ -251,10 +259,7 @@ VEC_INLINE void multiply(const WinogradProduct *p, size_t size)
                     .prefetch_bytes =
                         64 * divide_up(9 * STRIP * sizeof(vf) / 64, side * side * p->packs)};
     for (size_t first = 0; first < p->channels; first += PIECE_CHANNELS) {
-        const float *taps = p->weights + first * 9 * STRIP;
-        row.channels = size_min(PIECE_CHANNELS, p->channels - first);
-        row.accumulate = first > 0;
-        row.prefetch = (uintptr_t)(taps + row.channels * 9 * STRIP);
+        const float *taps = begin_piece(&row, p, first, PIECE_CHANNELS);
         EACH(i, side)
         {
             transform_weights(taps, row.channels, i, size, weights);
