@@ -49,7 +49,25 @@ static Expr *sum_along(const Backward *call, Expr *x)
     return ir_reduce(call->b, OP(ReduceSum), x, 1U << axis, true);
 }
 
-UNARY_GRADIENT(Softmax, ir_mul(b, y, ir_sub(b, dy, sum_along(call, ir_mul(b, dy, y)))))
+static bool comes_from_selection(const Expr *dy)
+{
+    while (is_call(dy, OP(Cast)) || (dy->kind == EXPR_CALL && dy->op->fusion == FUSE_VIEW))
+        dy = dy->args[0];
+    return is_call(dy, OP(Where));
+}
+
+/* A line of -inf has NaN for its softmax, and attention selects zeros in its place. Such a line
+ * must get no gradient, so behind a selection NaN times zero is zero. */
+static Expr *times_softmax(const Backward *call, Expr *x)
+{
+    Builder *b = call->b;
+    Expr *product = ir_mul(b, call->results[0], x);
+    return comes_from_selection(call->dy[0]) ? ir_fill_where(b, ir_equals(b, x, 0), 0, product)
+                                             : product;
+}
+
+UNARY_GRADIENT(Softmax,
+               times_softmax(call, ir_sub(b, dy, sum_along(call, times_softmax(call, dy)))))
 UNARY_GRADIENT(LogSoftmax, ir_sub(b, dy, ir_mul(b, CALL(b, Exp, y), sum_along(call, dy))))
 
 #define SOFTMAX(id, ...)                                                                         \
