@@ -50,6 +50,16 @@ DEFINE_IMPORT(NULL, Softmax, 13, import_flattening);
 DEFINE_IMPORT(NULL, LogSoftmax, 13, import_flattening);
 DEFINE_IMPORT(NULL, Hardmax, 13, import_flattening);
 
+/* A mask with one column applies to every key. Later opsets pad it, as they do any short mask. */
+static void import_broadcast_mask(Node *node)
+{
+    if (node_optional_input(node, 3))
+        node_set_attr(node, INT_ATTR("mask_broadcasts", 1));
+    node_call_namesake(node);
+}
+
+DEFINE_IMPORT(NULL, Attention, 24, import_broadcast_mask);
+
 static Expr *scaled(Builder *b, Expr *x, double factor)
 {
     if (factor == 1 || dtype_in(x->type.dtype, FLOAT_TYPES))

@@ -14,6 +14,9 @@ static void attention_infer(const Infer *call)
             mode);
     require(dtype_in(attr_int(call->attrs, "softmax_precision", DT_F32), FLOAT_TYPES),
             "softmax_precision is not a float type");
+    require(MIN(attr_int(call->attrs, "left_window_size", -1),
+                attr_int(call->attrs, "right_window_size", -1)) >= -1,
+            "a window size must be -1 or more");
     require(rank == UNKNOWN_RANK || rank == 3 || rank == 4, "Q has rank %d, not 3 or 4", rank);
     if (rank == 3) {
         head_size(call->args[QUERY]->shape.dims[2], attr_heads(call->attrs, "q_num_heads"));
@@ -34,13 +37,14 @@ static void attention_infer(const Infer *call)
     }
 }
 
-/* A mask that is too short hides the keys past its end. */
-static void apply_mask(Builder *b, Attending *a, Expr *mask)
+/* A mask that is too short hides the keys past its end, unless it is one that broadcasts. */
+static void apply_mask(Builder *b, Attending *a, Expr *mask, bool may_broadcast)
 {
     bool is_bool = mask->type.dtype == DT_BOOL;
     Shape missing = mask->type.shape;
     int last = missing.rank - 1;
-    if (last >= 0 && missing.dims[last] < dim_of(a->key, POSITION_AXIS)) {
+    if (last >= 0 && missing.dims[last] < dim_of(a->key, POSITION_AXIS) &&
+        !(may_broadcast && missing.dims[last] == 1)) {
         missing.dims[last] = dim_of(a->key, POSITION_AXIS) - missing.dims[last];
         mask = is_bool ? mask : ir_cast(b, mask, a->query->type.dtype);
         Expr *hidden = ir_full(b, mask->type.dtype, &missing, is_bool ? 0 : -INFINITY);
@@ -50,6 +54,14 @@ static void apply_mask(Builder *b, Attending *a, Expr *mask)
         attending_allow(b, a, mask, -INFINITY);
     else
         attending_add_bias(b, a, mask);
+}
+
+/* Queries come after the past. In a padded cache they are the last positions that count. */
+static Expr *first_query_position(Builder *b, Expr *const *args, const Expr *query)
+{
+    if (args[PAST_KEY] || !args[KEY_COUNTS])
+        return IR_INTS(b, args[PAST_KEY] ? dim_of(args[PAST_KEY], POSITION_AXIS) : 0);
+    return ir_plus(b, ir_per_batch(b, args[KEY_COUNTS]), (double)-dim_of(query, POSITION_AXIS));
 }
 
 static void attention_expand(const Expansion *call)
@@ -63,19 +75,21 @@ static void attention_expand(const Expansion *call)
                                            attr_heads(call->attrs,
                                                       i == QUERY ? "q_num_heads" : "kv_num_heads"))
                           : args[i];
+    int64_t back = attr_int(call->attrs, "left_window_size", -1);
+    int64_t ahead =
+        attr_int(call->attrs, "is_causal", 0) ? 0 : attr_int(call->attrs, "right_window_size", -1);
     Attending a = {
         .query = heads[QUERY],
         .key = ir_after_past(b, args[PAST_KEY], heads[KEY]),
         .value = ir_after_past(b, args[PAST_VALUE], heads[VALUE]),
-        .scale = attr_float(call->attrs, "scale", 0),
+        .scale = attr_scale(call->attrs, heads[QUERY]),
         .softcap = attr_float(call->attrs, "softcap", 0),
         .precision = (DType)attr_int(call->attrs, "softmax_precision", 0),
+        .zeroes_hidden_rows = args[MASK] || args[KEY_COUNTS] || back >= 0,
     };
     if (args[MASK])
-        apply_mask(b, &a, args[MASK]);
-    if (attr_int(call->attrs, "is_causal", 0))
-        attending_hide_future(
-            b, &a, IR_INTS(b, args[PAST_KEY] ? dim_of(args[PAST_KEY], POSITION_AXIS) : 0));
+        apply_mask(b, &a, args[MASK], attr_int(call->attrs, "mask_broadcasts", 0));
+    attending_limit_reach(b, &a, first_query_position(b, args, a.query), back, ahead);
     if (args[KEY_COUNTS]) {
         Expr *keys = ir_count_along(b, dim_of(a.key, POSITION_AXIS), 3, 4);
         attending_allow(b, &a, CALL(b, Less, keys, ir_per_batch(b, args[KEY_COUNTS])), -INFINITY);
@@ -94,7 +108,8 @@ DEFINE_OP(Attention,
           .attrs = ATTR_SPECS({"is_causal", ATTR_INT}, {"q_num_heads", ATTR_INT},
                               {"kv_num_heads", ATTR_INT}, {"scale", ATTR_FLOAT},
                               {"softcap", ATTR_FLOAT}, {"softmax_precision", ATTR_INT},
-                              {"qk_matmul_output_mode", ATTR_INT}),
+                              {"qk_matmul_output_mode", ATTR_INT}, {"left_window_size", ATTR_INT},
+                              {"right_window_size", ATTR_INT}, {"mask_broadcasts", ATTR_INT}),
           .max_results = 4, .infer = attention_infer, .expand = attention_expand);
 
 static void rotary_infer(const Infer *call)

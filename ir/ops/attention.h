@@ -19,6 +19,9 @@ int64_t head_size(int64_t width, int64_t heads); /* raises unless it divides */
 /* The factor of the scores: as given, or for 0 one over the root of the head size. */
 double attention_scale(double given, int64_t size);
 
+/* The same from an attribute "scale" for which 0 means 0. */
+double attr_scale(const Attrs *attrs, const Expr *query);
+
 /* To and from [batch, positions, heads * size]. */
 Expr *ir_split_heads(Builder *b, Expr *x, int64_t heads);
 Expr *ir_merge_heads(Builder *b, Expr *x);
@@ -37,19 +40,20 @@ enum { SCORES_SCALED, SCORES_CAPPED, SCORES_BIASED, SCORES_NORMALIZED, SCORE_STA
 /* There may be fewer heads of keys and values than of queries. */
 typedef struct {
     Expr *query, *key, *value;
-    double scale;               /* as attention_scale takes it */
+    double scale;               /* of the scores */
     double softcap;             /* 0 for none */
     DType precision;            /* of the softmax, if it must be wider than float32 */
     Expr *bias;                 /* added to the scores; may be NULL */
+    bool zeroes_hidden_rows;    /* a query whose bias is all -inf gets weights of 0, not NaN */
     Expr *scores[SCORE_STAGES]; /* filled by ir_attend */
 } Attending;
 
 void attending_add_bias(Builder *b, Attending *a, Expr *bias);
 /* Adds `penalty` to the scores where `allowed` does not hold. */
 void attending_allow(Builder *b, Attending *a, Expr *allowed, double penalty);
-/* For each query, how many positions ago each key was; the first query is at position `first`. */
-Expr *attending_ages(Builder *b, const Attending *a, Expr *first);
-void attending_hide_future(Builder *b, Attending *a, Expr *first);
+/* Hides the keys that are more than `back` positions before a query, or more than `ahead` after
+ * it. A negative reach has no limit. The first query is at position `first`. */
+void attending_limit_reach(Builder *b, Attending *a, Expr *first, int64_t back, int64_t ahead);
 Expr *ir_attend(Builder *b, Attending *a);
 
 /* Turns pairs among the first numbers of each head, by angles given as [batch, positions, pairs].

@@ -25,6 +25,12 @@ double attention_scale(double given, int64_t size)
     return given != 0 ? given : 1 / sqrt((double)MAX(size, 1));
 }
 
+double attr_scale(const Attrs *attrs, const Expr *query)
+{
+    return attr_find(attrs, "scale") ? attr_float(attrs, "scale", 0)
+                                     : attention_scale(0, dim_of(query, SIZE_AXIS));
+}
+
 Expr *ir_split_heads(Builder *b, Expr *x, int64_t heads)
 {
     require(x->type.shape.rank == 3, "shape %s is not [batch, positions, width]",
@@ -59,10 +65,11 @@ Expr *ir_per_batch(Builder *b, Expr *numbers)
     return ir_along(b, ir_cast(b, numbers, DT_I64), BATCH_AXIS, 4);
 }
 
-/* x times the matrices of the heads that it shares. The heads of a group are stacked as more rows,
- * so that a cache of keys or values is never copied for each. */
+/* x times the matrices of the heads that it shares. With few rows the heads of a group are stacked,
+ * so that a cache is read once for all of them; with more they broadcast, which can be fused. */
 static Expr *grouped_product(Builder *b, Expr *x, Expr *shared, bool transposed)
 {
+    enum { MOST_STACKED_ROWS = 32 };
     int64_t batch = dim_of(x, BATCH_AXIS), heads = dim_of(x, HEAD_AXIS),
             rows = dim_of(x, POSITION_AXIS);
     int64_t groups = dim_of(shared, HEAD_AXIS);
@@ -70,15 +77,19 @@ static Expr *grouped_product(Builder *b, Expr *x, Expr *shared, bool transposed)
             "%" PRId64 " query heads cannot share %" PRId64 " heads of keys and values", heads,
             groups);
     dim_unify(batch, dim_of(shared, BATCH_AXIS), "the batch sizes");
-    x = IR_RESHAPE(b, x, batch, groups, heads / groups * rows, dim_of(x, SIZE_AXIS));
+    if (rows <= MOST_STACKED_ROWS || heads == groups) {
+        x = IR_RESHAPE(b, x, batch, groups, heads / groups * rows, dim_of(x, SIZE_AXIS));
+    } else {
+        x = IR_RESHAPE(b, x, batch, groups, heads / groups, rows, dim_of(x, SIZE_AXIS));
+        shared = CALL(b, Unsqueeze, shared, IR_INTS(b, 2));
+    }
     Expr *y = ir_matmul(b, x, false, shared, transposed);
-    return IR_RESHAPE(b, y, batch, heads, rows, dim_of(y, SIZE_AXIS));
+    return IR_RESHAPE(b, y, batch, heads, rows, dim_of(y, y->type.shape.rank - 1));
 }
 
 static Expr *scaled_scores(Builder *b, Expr *query, Expr *key, double scale)
 {
-    return ir_times(b, grouped_product(b, query, key, true),
-                    attention_scale(scale, dim_of(query, SIZE_AXIS)));
+    return ir_times(b, grouped_product(b, query, key, true), scale);
 }
 
 static void head_product_infer(const Infer *call)
@@ -90,8 +101,8 @@ static void head_product_infer(const Infer *call)
 
 static void scores_expand(const Expansion *call)
 {
-    call->results[0] =
-        scaled_scores(call->b, call->args[0], call->args[1], attr_float(call->attrs, "scale", 0));
+    call->results[0] = scaled_scores(call->b, call->args[0], call->args[1],
+                                     attr_scale(call->attrs, call->args[0]));
 }
 
 static void mix_expand(const Expansion *call)
@@ -128,15 +139,24 @@ void attending_allow(Builder *b, Attending *a, Expr *allowed, double penalty)
     attending_add_bias(b, a, ir_fill_where(b, allowed, 0, ir_scalar(b, working_type(a), penalty)));
 }
 
-Expr *attending_ages(Builder *b, const Attending *a, Expr *first)
+void attending_limit_reach(Builder *b, Attending *a, Expr *first, int64_t back, int64_t ahead)
 {
     Expr *queries = ir_add(b, ir_count_along(b, dim_of(a->query, POSITION_AXIS), 2, 4), first);
-    return ir_sub(b, queries, ir_count_along(b, dim_of(a->key, POSITION_AXIS), 3, 4));
+    Expr *keys = ir_count_along(b, dim_of(a->key, POSITION_AXIS), 3, 4);
+    /* Each reach is subtracted, which cannot overflow however large it is. */
+    if (ahead >= 0)
+        attending_allow(b, a, CALL(b, LessOrEqual, ir_sub(b, keys, IR_INTS(b, ahead)), queries),
+                        -INFINITY);
+    if (back >= 0)
+        attending_allow(b, a, CALL(b, LessOrEqual, ir_sub(b, queries, IR_INTS(b, back)), keys),
+                        -INFINITY);
 }
 
-void attending_hide_future(Builder *b, Attending *a, Expr *first)
+static Expr *hidden_rows(Builder *b, Expr *bias)
 {
-    attending_allow(b, a, ir_above(b, attending_ages(b, a, first), -1), -INFINITY);
+    int rank = bias->type.shape.rank;
+    Expr *peaks = rank ? ir_reduce(b, OP(ReduceMax), bias, axis_range(rank - 1, rank), true) : bias;
+    return ir_equals(b, peaks, -INFINITY);
 }
 
 Expr *ir_attend(Builder *b, Attending *a)
@@ -152,6 +172,8 @@ Expr *ir_attend(Builder *b, Attending *a)
     a->scores[SCORES_CAPPED] = x;
     a->scores[SCORES_BIASED] = x = ir_add_optional(b, x, a->bias);
     x = CALL(b, Softmax, a->precision == DT_F64 ? ir_cast(b, x, DT_F64) : x);
+    if (a->zeroes_hidden_rows && a->bias)
+        x = ir_fill_where(b, hidden_rows(b, a->bias), 0, x);
     a->scores[SCORES_NORMALIZED] = x;
 
     DType dtype = a->query->type.dtype;

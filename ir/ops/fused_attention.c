@@ -27,7 +27,8 @@ Expr *ir_fused_attention(Builder *b, const FusedAttention *a)
     return ir_call(b, OP(FusedAttention), attrs, args, a->count, 1);
 }
 
-FusedAttention fused_attention_of(const Attrs *attrs, Expr *const *args)
+/* Its views have no bases. */
+static FusedAttention read_attrs(const Attrs *attrs)
 {
     Ints shape = attr_ints(attrs, "shape"), drops = attr_ints(attrs, "drops");
     FusedAttention a = {.count = (int)drops.count,
@@ -41,7 +42,6 @@ FusedAttention fused_attention_of(const Attrs *attrs, Expr *const *args)
     for (int i = 0; i < a.count; i++) {
         StridedView *view = &a.views[i];
         a.drops[i] = drops.items[i];
-        view->base = args ? args[i] : NULL;
         view->shape.rank = (int)*next++;
         view->offset = *next++;
         for (int axis = 0; axis < view->shape.rank; axis++)
@@ -49,6 +49,14 @@ FusedAttention fused_attention_of(const Attrs *attrs, Expr *const *args)
         for (int axis = 0; axis < view->shape.rank; axis++)
             view->strides[axis] = *next++;
     }
+    return a;
+}
+
+FusedAttention fused_attention_of(const Expr *call)
+{
+    FusedAttention a = read_attrs(call->attrs);
+    for (int i = 0; i < call->arg_count; i++)
+        a.views[i].base = call->args[i];
     return a;
 }
 
@@ -117,17 +125,21 @@ static void attend(const Position *at, double *weights, int64_t keys, float *out
         peak = fmax(peak, weights[key] = score(at, key));
     for (int64_t key = 0; key < keys; key++)
         total += weights[key] = exp(weights[key] - peak);
+    bool zeroed = (isnan(total) && at->a.zeroes_nan) ||
+                  (at->call->args[FUSED_HIDDEN] && element(at, FUSED_HIDDEN, at->query, 0) != 0);
+    for (int64_t key = 0; key < keys; key++)
+        weights[key] = zeroed ? 0 : weights[key] / total;
     for (int64_t j = 0; j < width; j++) {
         double sum = 0;
         for (int64_t key = 0; key < keys; key++)
             sum += weights[key] * element(at, FUSED_V, key, j);
-        out[j] = isnan(total) && at->a.zeroes_nan ? 0 : (float)(sum / total);
+        out[j] = (float)sum;
     }
 }
 
 static void fused_attention_eval(const Eval *call)
 {
-    Position at = {call, fused_attention_of(call->attrs, NULL)};
+    Position at = {call, read_attrs(call->attrs)};
     StridedView result = fused_attention_result(&at.a);
     const Shape *shape = &at.a.shape, *k = &at.a.views[FUSED_K].shape;
     int64_t keys = k->dims[k->rank - 1];
@@ -145,6 +157,7 @@ static void fused_attention_eval(const Eval *call)
 
 DEFINE_OP(FusedAttention, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"q", DT_SET(DT_F32)}, {"k", LIKE_ARG(0)}, {"v", LIKE_ARG(0)},
+                       {"hidden", DT_SET(DT_BOOL), ARG_OPTIONAL},
                        {"mask", MASK_TYPES, ARG_OPTIONAL}, {"mask2", MASK_TYPES, ARG_OPTIONAL},
                        {"mask3", MASK_TYPES, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"views", ATTR_INTS, true}, {"fills", ATTR_FLOATS, true},

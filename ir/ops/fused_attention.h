@@ -1,7 +1,8 @@
-/* FusedAttention(q, k, v, masks...) = softmax(masks(scale * q k)) v, made by the attention pass.
+/* FusedAttention(q, k, v, hidden, masks...) = softmax(masks(scale * q k)) v, made by the attention
+ * pass. `hidden` may be omitted; it flags the queries whose weights are all 0 instead.
  *
  * Each argument is read through a view, as a batch of matrices: [queries, depth], [depth, keys],
- * [keys, value depth] and, for a mask, [queries, keys]. The views' leading axes may differ, but
+ * [keys, value depth] and, for the rest, [queries, keys]. The views' leading axes may differ, but
  * all count the same matrices in row-major order. The result's axes may be permuted, but for the
  * last. */
 #pragma once
@@ -9,7 +10,7 @@
 #include "ir/builder.h"
 #include "ir/view.h"
 
-enum { FUSED_Q, FUSED_K, FUSED_V, FUSED_MASKS, FUSED_MAX_ARGS = FUSED_MASKS + 3 };
+enum { FUSED_Q, FUSED_K, FUSED_V, FUSED_HIDDEN, FUSED_MASKS, FUSED_MAX_ARGS = FUSED_MASKS + 3 };
 
 typedef struct {
     int count;
@@ -25,8 +26,7 @@ typedef struct {
 
 Expr *ir_fused_attention(Builder *b, const FusedAttention *attention);
 
-/* `args` gives the views their bases, and may be NULL. */
-FusedAttention fused_attention_of(const Attrs *attrs, Expr *const *args);
+FusedAttention fused_attention_of(const Expr *call);
 
 /* The result, as a view with the shape that it has before `perm`. */
 StridedView fused_attention_result(const FusedAttention *attention);

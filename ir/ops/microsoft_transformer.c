@@ -69,13 +69,13 @@ static Expr *attend_masked(const Expansion *call, Attending *a, Expr *mask, Expr
                            int64_t past_length)
 {
     Builder *b = call->b;
-    a->scale = attr_float(call->attrs, "scale", 0);
+    a->scale = attention_scale(attr_float(call->attrs, "scale", 0), dim_of(a->query, SIZE_AXIS));
     attending_add_bias(b, a, bias);
     if (mask)
         attending_allow(b, a, unmasked_keys(b, a, mask),
                         attr_float(call->attrs, "mask_filter_value", -10000));
     if (attr_int(call->attrs, "unidirectional", 0) && dim_of(a->query, POSITION_AXIS) > 1)
-        attending_hide_future(b, a, IR_INTS(b, past_length));
+        attending_limit_reach(b, a, IR_INTS(b, past_length), -1, 0);
     return ir_merge_heads(b, ir_attend(b, a));
 }
 
@@ -319,16 +319,14 @@ static void group_query_expand(const Expansion *call)
     Expr *keys = write_cache(b, args[GROUP_PAST_KEY], parts[KEY], first, total);
     Expr *values = write_cache(b, args[GROUP_PAST_VALUE], parts[VALUE], first, total);
 
-    Attending a = {parts[QUERY], ir_slice(b, keys, POSITION_AXIS, 0, total),
-                   ir_slice(b, values, POSITION_AXIS, 0, total),
-                   attr_float(call->attrs, "scale", 0), attr_float(call->attrs, "softcap", 0)};
+    Attending a = {
+        parts[QUERY], ir_slice(b, keys, POSITION_AXIS, 0, total),
+        ir_slice(b, values, POSITION_AXIS, 0, total),
+        attention_scale(attr_float(call->attrs, "scale", 0), dim_of(parts[QUERY], SIZE_AXIS)),
+        attr_float(call->attrs, "softcap", 0)};
     attending_add_bias(b, &a, args[GROUP_SCORE_BIAS]);
-    attending_hide_future(b, &a, ir_per_batch(b, first));
     int64_t window = attr_int(call->attrs, "local_window_size", -1);
-    if (window > 0)
-        attending_allow(
-            b, &a, CALL(b, Less, attending_ages(b, &a, ir_per_batch(b, first)), IR_INTS(b, window)),
-            -INFINITY);
+    attending_limit_reach(b, &a, ir_per_batch(b, first), MAX(window, 0) - 1, 0);
     expansion_give(call, EXPRS(ir_merge_heads(b, ir_attend(b, &a)), keys, values));
 }
 

@@ -127,13 +127,13 @@ static bool is_matrix_product(const Expr *e)
     return true;
 }
 
-static void add_mask(FusedAttention *a, Expr *mask, const Shape *shape)
+static StridedView mask_view(Expr *mask, const Shape *shape)
 {
-    StridedView *view = &a->views[a->count++];
-    *view = view_of(mask);
-    if (view->shape.rank > 0 && !is_readable(view, false))
-        *view = view_whole(mask);
-    view_broadcast(view, shape);
+    StridedView view = view_of(mask);
+    if (view.shape.rank > 0 && !is_readable(&view, false))
+        view = view_whole(mask);
+    view_broadcast(&view, shape);
+    return view;
 }
 
 /* Follows the scores back to their product, and lists the masks in the order they are applied.
@@ -166,37 +166,44 @@ static bool match_scores(const Rewriter *r, Expr *e, FusedAttention *a, int mask
             continue;
         a->fills[a->count] = (float)fill;
         a->drops[a->count] = side;
-        add_mask(a, selects ? e->args[0] : other, shape);
+        a->views[a->count++] = mask_view(selects ? e->args[0] : other, shape);
         return true;
     }
     return false;
 }
 
-/* Where(IsNaN(p), 0, p) gives p. */
-static Expr *guarded_value(const Rewriter *r, const Expr *e)
+/* Takes in a Where that zeroes the weights which are NaN, or whole rows of them. Returns the
+ * weights before it, or NULL if anything else uses them. */
+static Expr *match_guard(const Rewriter *r, Expr *e, FusedAttention *a)
 {
     double fill;
-    if (!is_call(e, OP(Where)) || !is_call(e->args[0], OP(IsNaN)) ||
-        !is_known_scalar(e->args[1], &fill))
+    if (rewrite_uses(r, e) != 1)
         return NULL;
-    Expr *p = e->args[2];
-    bool alone =
-        rewrite_uses(r, e) == 1 && rewrite_uses(r, e->args[0]) == 1 && rewrite_uses(r, p) == 2;
-    return alone && fill == 0 && e->args[0]->args[0] == p ? p : NULL;
+    if (!is_call(e, OP(Where)) || !is_known_scalar(e->args[1], &fill) || fill != 0)
+        return e;
+    Expr *flags = e->args[0], *weights = e->args[2];
+    if (is_call(flags, OP(IsNaN)) && flags->args[0] == weights) {
+        a->zeroes_nan = true;
+        return rewrite_uses(r, flags) == 1 && rewrite_uses(r, weights) == 2 ? weights : NULL;
+    }
+    if (rewrite_uses(r, weights) != 1 || !shape_equal(&weights->type.shape, &e->type.shape) ||
+        (flags->type.shape.rank > 0 && from_end(&flags->type.shape, 1) != 1))
+        return NULL;
+    a->views[FUSED_HIDDEN] = mask_view(flags, &e->type.shape);
+    return weights;
 }
 
 static Expr *fuse_product(Rewriter *r, Expr *e)
 {
-    Expr *weights = before_regrouping(r, e->args[0]), *guarded = guarded_value(r, weights);
-    Expr *softmax = guarded ? guarded : weights;
-    if (!is_call(softmax, OP(Softmax)) || (!guarded && rewrite_uses(r, softmax) != 1))
+    FusedAttention a = {.count = FUSED_MASKS, .shape = e->type.shape};
+    Expr *softmax = match_guard(r, before_regrouping(r, e->args[0]), &a);
+    if (!softmax || !is_call(softmax, OP(Softmax)))
         return e;
     const Shape *shape = &e->type.shape, *scores = &softmax->type.shape;
     if (scores->rank < 2 ||
         axis_in(attr_int(softmax->attrs, "axis", -1), scores->rank) != scores->rank - 1 ||
         shape_span(scores, 0, scores->rank - 2) != shape_span(shape, 0, shape->rank - 2))
         return e;
-    FusedAttention a = {.count = FUSED_MASKS, .zeroes_nan = guarded != NULL, .shape = *shape};
     if (!match_scores(r, softmax->args[0], &a, FUSED_MAX_ARGS - FUSED_MASKS, 1))
         return e;
     a.views[FUSED_V] = operand_view(e->args[1], attr_int(e->attrs, "transB", 0), shape, false);
@@ -213,7 +220,7 @@ static Expr *absorb_transpose(Rewriter *r, Expr *e)
     if (!is_call(inner, OP(FusedAttention)) || rewrite_uses(r, inner) != 1 || perm.count == 0 ||
         perm.items[perm.count - 1] != perm.count - 1)
         return e;
-    FusedAttention a = fused_attention_of(inner->attrs, inner->args);
+    FusedAttention a = fused_attention_of(inner);
     for (int axis = 0; axis < a.shape.rank; axis++)
         if (a.perm[axis] != axis)
             return e;

@@ -3,6 +3,7 @@
 #include "runtime/kernels/attention.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "runtime/kernels/gemm.h"
 #include "runtime/kernels/rows.h"
@@ -76,6 +77,20 @@ static void prepare_masking(Masking *m, const Attention *head, size_t key)
     }
 }
 
+static bool is_hidden(const Attention *head, size_t query)
+{
+    return head->hidden.data &&
+           ((const uint8_t *)head->hidden.data)[query * head->hidden.row_stride];
+}
+
+static void hide_rows(const Attention *head, size_t query, const Gemm *score)
+{
+    for (size_t r = 0; head->hidden.data && r < score->m; r++)
+        if (is_hidden(head, query + r))
+            for (size_t j = 0; j < score->n; j++)
+                score->c[r * score->c_stride + j] = -INFINITY;
+}
+
 /* Turns a strip of scores into weights, and discounts what earlier keys gave if the peak rose. */
 static void weigh(const Gemm *mix, float *scores, float *peaks, float *sums)
 {
@@ -95,14 +110,25 @@ static void weigh(const Gemm *mix, float *scores, float *peaks, float *sums)
     }
 }
 
-static void conclude(const Attention *head, float *out, float sum)
+/* Not simply zeros: a value that is not finite still gives NaN. */
+static void mix_with_zero_weights(const Attention *head, float *out)
 {
-    if (sum > 0) {
+    const float *v = head->v.data;
+    memset(out, 0, head->value_depth * sizeof(float));
+    for (size_t key = 0; key < head->keys; key++)
+        for (size_t j = 0; j < head->value_depth; j++)
+            out[j] += 0 * v[key * head->v.row_stride + j * head->v.column_stride];
+}
+
+/* A sum of 0 means that every score was -inf, so that `out` was mixed with weights of 0. */
+static void conclude(const Attention *head, size_t query, float *out, float sum)
+{
+    if (sum > 0)
         row_kernels()->scale_row(out, head->value_depth, 1 / sum);
-        return;
-    }
-    for (size_t j = 0; j < head->value_depth; j++)
-        out[j] = head->zeroes_nan ? 0 : NAN;
+    else if (!head->zeroes_nan && !is_hidden(head, query))
+        row_kernels()->scale_row(out, head->value_depth, NAN);
+    else if (isnan(sum))
+        mix_with_zero_weights(head, out);
 }
 
 /* A head's rows are short and far apart, so no hardware prefetcher follows them. */
@@ -170,6 +196,7 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
             gemm_part(&score, 0, height, 0, keys);
             prefetch_rows(score.a, q.row_stride, height, size_min(2 * height, rows - r),
                           head->depth);
+            hide_rows(head, row + r, &score);
             weigh(&mix, scratch + s.scores, peaks + r, sums + r);
             /* Each strip fetches its share of the next block. */
             size_t next = key + keys + r * s.keys / rows;
@@ -177,7 +204,7 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
                           next + size_min(divide_up(height * s.keys, rows), 2 * height));
             gemm_part(&mix, 0, height, 0, head->value_depth);
             for (size_t i = 0; key + keys == head->keys && i < height; i++)
-                conclude(head, mix.c + i * mix.c_stride, sums[r + i]);
+                conclude(head, row + r + i, mix.c + i * mix.c_stride, sums[r + i]);
         }
     }
 }

@@ -27,7 +27,8 @@ typedef struct Attention {
     float scale;
     size_t mask_count;
     AttentionMask masks[ATTENTION_MAX_MASKS]; /* applied in order */
-    bool zeroes_nan; /* a row whose softmax is NaN, as a wholly masked one is, gives zeros */
+    bool zeroes_nan; /* a row whose softmax is NaN, as a wholly masked one is, has weights of 0 */
+    Operand hidden;  /* bools, [queries, 1]: more rows with weights of 0; the data may be NULL */
 } Attention;
 
 /* A multiple of 16. */

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     Attention head; /* all but its addresses */
     Heads *args, result;
+    bool hides_rows;
     size_t heads, queries, height, blocks;
     size_t tasks_per_turn; /* all of them, if they are too small to share */
     int scratch;
@@ -49,6 +50,8 @@ static void attention_turn(void *context, size_t turn, size_t worker)
         head.q = head_of(job, &s->args[FUSED_Q], index);
         head.k = head_of(job, &s->args[FUSED_K], index);
         head.v = head_of(job, &s->args[FUSED_V], index);
+        if (s->hides_rows)
+            head.hidden = head_of(job, &s->args[FUSED_HIDDEN], index);
         head.out = (float *)head_of(job, &s->result, index).data;
         for (size_t i = 0; i < head.mask_count; i++)
             head.masks[i].values = head_of(job, &s->args[FUSED_MASKS + i], index);
@@ -80,7 +83,7 @@ static size_t from_end(const StridedView *view, int place)
 
 static bool lower_attention(Lowering *l, const Group *group)
 {
-    FusedAttention a = fused_attention_of(group->call->attrs, group->call->args);
+    FusedAttention a = fused_attention_of(group->call);
     StridedView result = fused_attention_result(&a);
     AttentionStep *s = ARENA_NEW(lower_arena(l), AttentionStep, 1);
     Attention *head = &s->head;
@@ -103,8 +106,11 @@ static bool lower_attention(Lowering *l, const Group *group)
 
     lower_step(l, "attention", run_attention, s, flops);
     s->args = ARENA_NEW(lower_arena(l), Heads, a.count);
+    s->hides_rows = a.views[FUSED_HIDDEN].base != NULL;
     for (int i = 0; i < a.count; i++) {
         const Expr *base = a.views[i].base;
+        if (!base)
+            continue;
         s->args[i] = heads_of(&a.views[i], base->type.dtype, step_reads(l, lower_input(l, base)));
         if (i < FUSED_MASKS)
             continue;

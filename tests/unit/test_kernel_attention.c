@@ -38,6 +38,14 @@ static AttentionMask random_mask(size_t queries, size_t keys)
         kind, random_below(2) ? -INFINITY : -3.4e38F, {data, rows > 1 ? keys : 0, 1}};
 }
 
+static Operand random_flags(size_t queries)
+{
+    uint8_t *flags = guarded_bytes(queries);
+    for (size_t i = 0; i < queries; i++)
+        flags[i] = random_below(4) == 0;
+    return (Operand){flags, 1, 0};
+}
+
 static float exact_score(const Attention *head, size_t query, size_t key)
 {
     double sum = 0;
@@ -61,12 +69,13 @@ static void check_query(const Attention *head, size_t query)
         peak = fmax(peak, weights[key] = exact_score(head, query, key));
     for (size_t key = 0; key < head->keys; key++)
         total += weights[key] = exp(weights[key] - peak);
+    bool zeroed = (isnan(total) && head->zeroes_nan) ||
+                  (head->hidden.data && ((const uint8_t *)head->hidden.data)[query]);
     for (size_t j = 0; j < head->value_depth; j++) {
         double wanted = 0;
         for (size_t key = 0; key < head->keys; key++)
             wanted += weights[key] / total * at(head->v, key, j);
-        assert_close(head->out[query * head->out_stride + j],
-                     isnan(total) && head->zeroes_nan ? 0 : wanted, 5e-6);
+        assert_close(head->out[query * head->out_stride + j], zeroed ? 0 : wanted, 5e-6);
     }
 }
 
@@ -90,6 +99,8 @@ static void random_heads(void **state)
         head.out = guarded_floats(queries * head.out_stride - 1);
         for (size_t i = 0; i < head.mask_count; i++)
             head.masks[i] = random_mask(queries, keys);
+        if (random_below(2))
+            head.hidden = random_flags(queries);
         float *scratch = guarded_floats(attention_scratch_floats(&head));
         size_t cut = random_below(queries);
         attention_rows(&head, 0, cut, scratch);
