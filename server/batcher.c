@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "ir/support/clock.h"
+#include "runtime/separable.h"
+#include "server/log.h"
 
 typedef struct Seat {
     struct Batch *batch;
@@ -27,7 +29,7 @@ typedef struct Batch {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-bool batcher_accepts(const Inference *inference)
+static bool could_join(const Inference *inference)
 {
     const ServedModel *served = inference->served;
     const Query *query = &inference->query;
@@ -38,16 +40,34 @@ bool batcher_accepts(const Inference *inference)
     for (int i = 0; i < query->input_count; i++) {
         const Tensor *tensor = &query->inputs[i].tensor;
         const Port *port = model_input(served->model, query->inputs[i].name);
-        /* A string's bytes would be freed if its request left in mid-run. */
         if (!port || port_is_optional(port) || !dtype_in(tensor->dtype, TENSOR_TYPES) ||
-            tensor->dtype == DT_STRING || tensor->shape.rank == 0 ||
-            tensor->shape.dims[0] != inference->rows)
+            tensor->shape.rank == 0 || tensor->shape.dims[0] != inference->rows)
             return false;
     }
     for (int i = 0; i < query->outputs.count; i++)
         if (!model_output(served->model, query->outputs.items[i]))
             return false;
     return true;
+}
+
+static Separability separability(Inference *inference, bool may_compile)
+{
+    ServedModel *served = inference->served;
+    Separability verdict = model_separability(served->model, &inference->query, may_compile,
+                                              &inference->request->arena);
+    if (verdict.reason && !atomic_exchange(&served->warned_of_batching, true))
+        log_line(LOG_WARNING, "model '%s' version %s: requests run alone, not in batches, as %s",
+                 served->name, served->version, verdict.reason);
+    return verdict;
+}
+
+bool batcher_accepts(Inference *inference)
+{
+    if (!could_join(inference))
+        return false;
+    Separability verdict = separability(inference, false);
+    inference->is_separable = verdict.is_separable;
+    return verdict.is_separable || !verdict.is_known;
 }
 
 static bool same_but_for_rows(const Query *a, const Query *b)
@@ -168,6 +188,8 @@ static void join_inputs(void *context)
             const Tensor *part = &seat->inference->query.inputs[i].tensor;
             out = mempcpy(out, part->data, tensor_bytes(part));
         }
+        if (inputs[i].tensor.dtype == DT_STRING) /* a member may leave in mid-run */
+            inputs[i].tensor = tensor_clone(&batch->arena, &inputs[i].tensor);
     }
     int64_t row = 0;
     for (Seat *seat = batch->seats; seat; seat = seat->next) {
@@ -270,7 +292,7 @@ static void await_batch(Request *request)
     }
 }
 
-void batcher_join(Inference *inference)
+static void take_seat(Inference *inference)
 {
     Request *request = inference->request;
     Seat *seat = ARENA_NEW(&request->arena, Seat, 1);
@@ -293,4 +315,20 @@ void batcher_join(Inference *inference)
     if (!batch)
         raise_error(ERR_NO_MEMORY, "out of memory");
     await_batch(request);
+}
+
+static void examine_and_join(Request *request)
+{
+    if (separability(request->state, true).is_separable)
+        take_seat(request->state);
+    else
+        inference_run_alone(request);
+}
+
+void batcher_join(Inference *inference)
+{
+    if (inference->is_separable)
+        take_seat(inference);
+    else
+        request_continue(inference->request, inference->served->lane, examine_and_join);
 }

@@ -1,4 +1,5 @@
-/* Dynamic batching: requests that differ only in their first dimension run as one.
+/* Dynamic batching: requests that differ only in their first dimension run as one, if the
+ * model keeps their rows apart (runtime/separable.h).
  *
  * The first member of a batch waits out the delay and then its turn in the lane, and all that
  * while others may join. If the batch fails for any reason, each member runs again alone, so an
@@ -7,7 +8,8 @@
 
 #include "server/inference.h"
 
-bool batcher_accepts(const Inference *inference);
+/* Raises. */
+bool batcher_accepts(Inference *inference);
 
 /* In place of request_continue; inference->next is called once it has its answer. Raises. */
 void batcher_join(Inference *inference);

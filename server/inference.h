@@ -48,6 +48,7 @@ struct Inference {
     int64_t rows_run; /* with its batch-mates'; 0 if one of those ran the batch */
     int64_t queued_ns, started_ns, computed_ns;
     bool pending;
+    bool is_separable; /* known to be, so it may join a batch at once */
     struct Seat *seat;
 };
 
