@@ -33,7 +33,13 @@ static void import_standard_twin(Node *node)
 }
 DEFINE_IMPORT(DOMAIN_MICROSOFT, QuantizeLinear, EVERY_OPSET, import_standard_twin);
 DEFINE_IMPORT(DOMAIN_MICROSOFT, DequantizeLinear, EVERY_OPSET, import_standard_twin);
-DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearConv, EVERY_OPSET, import_standard_twin);
+
+static void import_conv(Node *node)
+{
+    node_set_attr(node, INT_ATTR("rounds_first", 1));
+    import_standard_twin(node);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearConv, EVERY_OPSET, import_conv);
 
 /* Add for QLinearAdd, and so on. */
 static const Op *float_op(const Node *node)

@@ -36,6 +36,11 @@ Expr *product_arg(const Expr *call, ProductRole role)
     return ARG_AS(call, role);
 }
 
+bool product_rounds_first(const Op *op, const Attrs *attrs)
+{
+    return op == OP(QGemm) || attr_int(attrs, "rounds_first", 0);
+}
+
 static bool convolves(const Op *op)
 {
     return ((const Signature *)op->data)->convolves;
@@ -96,6 +101,7 @@ static void check_parameter(const Infer *call, int arg, const Shape *product)
 static const void *conv_prepare(Arena *arena, const Op *op, const Attrs *attrs)
 {
     (void)op;
+    attrs = attrs_without(arena, attrs, "rounds_first");
     return op_check_attrs(arena, OP(Conv), attrs_without(arena, attrs, "channels_last"));
 }
 
@@ -212,11 +218,11 @@ static Tensor requantized(const Eval *call, const Tensor *sums, const Tensor *sc
     combine(OP(Mul), &scaled, &wide_scales, &scaled);
     double point = tensor_double(zero, 0), low = zero->dtype == DT_I8 ? INT8_MIN : 0,
            high = low + 255;
+    bool rounds_first = product_rounds_first(call->op, call->attrs);
     for (int64_t i = 0, count = tensor_count(&y); i < count; i++) {
-        double value = ((double *)scaled.data)[i] + point;
-        ((uint8_t *)y.data)[i] = (uint8_t)(int)rint(value > high  ? high
-                                                    : value > low ? value
-                                                                  : low);
+        double steps = ((double *)scaled.data)[i];
+        double value = rounds_first ? rint(steps) + point : rint(steps + point);
+        ((uint8_t *)y.data)[i] = (uint8_t)(int)(value > high ? high : value > low ? value : low);
     }
     return y;
 }
@@ -274,7 +280,8 @@ DEFINE_OP(QLinearConv,
                        {"w", BYTE_TYPES}, {"w_scale", F32_ONLY}, {"w_zero_point", LIKE_ARG(3)},
                        {"y_scale", F32_ONLY}, {"y_zero_point", BYTE_TYPES},
                        {"B", DT_SET(DT_I32), ARG_OPTIONAL}),
-          .attrs = ATTR_SPECS(CONV_ATTRS, {"channels_last", ATTR_INT}), .prepare = conv_prepare,
+          .attrs = ATTR_SPECS(CONV_ATTRS, {"channels_last", ATTR_INT}, {"rounds_first", ATTR_INT}),
+          .prepare = conv_prepare,
           PRODUCT(true, OPERAND_ROLES, PRODUCT_Y_SCALE, PRODUCT_Y_ZERO, PRODUCT_BIAS));
 
 /* Import takes away its transposes and its alpha, and it multiplies batches as MatMul does. */

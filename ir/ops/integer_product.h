@@ -24,5 +24,9 @@ typedef enum {
 /* The argument that plays a role in a Call of one of these operators, or NULL. */
 Expr *product_arg(const Expr *call, ProductRole role);
 
+/* Whether y_zero_point is added after the rounding, which decides ties when it is odd. It is in
+ * QuantizeLinear and ONNX Runtime, and is not in onnx's own QLinearMatMul and QLinearConv. */
+bool product_rounds_first(const Op *op, const Attrs *attrs);
+
 /* Of a ConvInteger or a QLinearConv, whichever axis its channels are on. */
 Window product_window(const Expr *call);

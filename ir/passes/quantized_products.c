@@ -1,8 +1,16 @@
 /* Finds the integer products in quantized models: float ones between DequantizeLinear and
  * QuantizeLinear, and MatMulInteger with its Cast and scales. It has to come before constant
  * folding, which would make floats of the weights. */
+#include <float.h>
+
+#include "ir/ops/elements.h"
 #include "ir/ops/integer_product.h"
 #include "ir/passes/quantized.h"
+
+static const Tensor *known_value(const Rewriter *r, const Expr *e)
+{
+    return is_constant(e) ? weight_hold(e->weight, r->scratch) : e->type.value;
+}
 
 /* Whether it makes float32 of bytes with one scale, or with one for each position of `axis`. */
 static bool dequantizes_along(const Expr *e, int axis)
@@ -18,16 +26,45 @@ static bool dequantizes_along(const Expr *e, int axis)
            axis_in(attr_int(e->attrs, "axis", 1), x->shape.rank) == axis_in(axis, x->shape.rank);
 }
 
-static Expr *integer_matmul(Builder *b, Expr *e)
+/* How far from its zero point a byte can be. */
+static double reach(const Rewriter *r, const Expr *bytes, const Expr *zero_point)
 {
+    double low = bytes->type.dtype == DT_I8 ? INT8_MIN : 0, high = low + UINT8_MAX, most = 0;
+    if (!zero_point)
+        return MAX(-low, high);
+    const Tensor *points = known_value(r, zero_point);
+    if (!points)
+        return UINT8_MAX;
+    for (int64_t i = 0, count = tensor_count(points); i < count; i++)
+        most = MAX(most, MAX(tensor_double(points, i) - low, high - tensor_double(points, i)));
+    return most;
+}
+
+/* What is left of 32 bits after the largest sum of a product. Floats have no such limit, so the
+ * product cannot stand in for theirs if this is negative. A depth that is not known counts as 0. */
+static double headroom(const Rewriter *r, const Expr *product)
+{
+    const Expr *a = product_arg(product, PRODUCT_A), *b = product_arg(product, PRODUCT_B);
+    const Shape *w = &b->type.shape;
+    int64_t depth = w->rank < 1                      ? UNKNOWN_DIM
+                    : product->op == OP(QLinearConv) ? shape_span(w, 1, w->rank)
+                                                     : w->dims[MAX(w->rank - 2, 0)];
+    return INT32_MAX - (double)MAX(depth, 0) * reach(r, a, product_arg(product, PRODUCT_A_ZERO)) *
+                           reach(r, b, product_arg(product, PRODUCT_B_ZERO));
+}
+
+static Expr *integer_matmul(Rewriter *r, Expr *e)
+{
+    Builder *b = r->b;
     Expr *x = e->args[0], *w = e->args[1], *weights;
     bool turned = attr_int(e->attrs, "transB", 0);
     if (attr_int(e->attrs, "transA", 0) || !is_plain_dequantize(x) ||
         (turned && w->type.shape.rank != 2) || !dequantizes_along(w, turned ? 0 : -1))
         return e;
     weights = turned ? IR_TRANSPOSE(b, w->args[0], 1, 0) : w->args[0];
-    return CALL(b, MatMulIntegerToFloat, x->args[0], weights, x->args[1], w->args[1],
-                call_arg(x, 2), call_arg(w, 2));
+    Expr *product = CALL(b, MatMulIntegerToFloat, x->args[0], weights, x->args[1], w->args[1],
+                         call_arg(x, 2), call_arg(w, 2));
+    return headroom(r, product) >= 0 ? product : e;
 }
 
 static bool is_one_or_per_column(const Expr *e, const Expr *product)
@@ -58,43 +95,77 @@ static Expr *scaled_matmul(Rewriter *r, Expr *e, Expr *cast, Expr *scale)
                 call_arg(product, 3));
 }
 
-/* The bias in units of the sum. A bias that the quantizer stored comes back as it was. */
-static Expr *integer_bias(Builder *b, Expr *bias, Expr *a_scale, Expr *b_scale)
-{
-    if (!bias)
-        return NULL;
-    Expr *unit = ir_mul(b, ir_reshape(b, a_scale, &SCALAR_SHAPE),
-                        IR_RESHAPE(b, b_scale, shape_count(&b_scale->type.shape)));
-    return ir_cast(b, CALL(b, Round, ir_div(b, ir_cast(b, bias, DT_F64), ir_cast(b, unit, DT_F64))),
-                   DT_I32);
-}
-
-static Expr *quantized_conv(Builder *b, const Expr *q, Expr *conv, Expr *bias)
-{
-    Expr *x = conv->args[0], *w = conv->args[1];
-    if (!is_plain_dequantize(x) || !dequantizes_along(w, 0))
-        return NULL;
-    return CALL_WITH(b, QLinearConv, conv->attrs, x->args[0], x->args[1], zero_point_of(b, x),
-                     w->args[0], w->args[1], zero_point_of(b, w), q->args[1], zero_point_of(b, q),
-                     integer_bias(b, bias, x->args[1], w->args[1]));
-}
-
-static Expr *quantized_gemm(Builder *b, const Expr *q, Expr *product, Expr *bias)
-{
-    Expr *a_scale = product->args[2], *b_scale = product->args[3];
-    if (shape_count(&a_scale->type.shape) != 1 || !is_one_or_per_column(b_scale, product) ||
-        (bias && !is_one_or_per_column(bias, product)))
-        return NULL;
-    return CALL(b, QGemm, product->args[0], a_scale, call_arg(product, 4), product->args[1],
-                b_scale, call_arg(product, 5), integer_bias(b, bias, a_scale, b_scale), q->args[1],
-                zero_point_of(b, q));
-}
-
-/* Only a bias that is stored in int32 is sure to fit the sum. */
 static bool is_integer_bias(const Expr *e)
 {
     return is_call(e, OP(DequantizeLinear)) && is_constant(e->args[0]) &&
            e->args[0]->type.dtype == DT_I32;
+}
+
+static double for_channel(const Tensor *one_or_each, int64_t channel)
+{
+    return tensor_double(one_or_each, channel % tensor_count(one_or_each));
+}
+
+/* Whether an integer bias is stored as quantizers do it, so that it can join the sum as it is: in
+ * the sum's units, to within float32's rounding, and small enough to leave it in 32 bits. */
+static bool joins_sum(const Rewriter *r, const Expr *bias, const Expr *product)
+{
+    const Tensor *stored = known_value(r, bias->args[0]), *units = known_value(r, bias->args[1]);
+    const Tensor *a = known_value(r, product_arg(product, PRODUCT_A_SCALE));
+    const Tensor *b = known_value(r, product_arg(product, PRODUCT_B_SCALE));
+    const Tensor *zeros = call_arg(bias, 2) ? known_value(r, bias->args[2]) : NULL;
+    if (!units || !a || !b || (call_arg(bias, 2) && !zeros) || !tensor_count(stored) ||
+        !tensor_count(b) || attr_int(bias->attrs, "block_size", 0))
+        return false;
+    double room = headroom(r, product);
+    for (int64_t i = 0, count = MAX(tensor_count(stored), tensor_count(b)); i < count; i++) {
+        double unit = for_channel(a, 0) * for_channel(b, i);
+        bool same_unit = fabs(for_channel(units, i) - unit) <= 4 * FLT_EPSILON * fabs(unit);
+        if (!same_unit || fabs(for_channel(stored, i)) > room ||
+            (zeros && for_channel(zeros, i) != 0))
+            return false;
+    }
+    return true;
+}
+
+/* A product that ends in bytes, and has no bias yet, with this one. NULL if it cannot take it. */
+static Expr *with_bias(Rewriter *r, Expr *product, const Expr *bias, int place)
+{
+    if (!bias)
+        return headroom(r, product) >= 0 ? product : NULL;
+    if (!joins_sum(r, bias, product))
+        return NULL;
+    Expr *args[PRODUCT_ROLES];
+    for (int i = 0; i < PRODUCT_ROLES; i++)
+        args[i] = i == place ? bias->args[0] : call_arg(product, i);
+    return ir_call(r->b, product->op, product->attrs, args, PRODUCT_ROLES, 1);
+}
+
+static Expr *quantized_conv(Rewriter *r, const Expr *q, Expr *conv, const Expr *bias)
+{
+    enum { BIAS = 8 };
+    Builder *b = r->b;
+    Expr *x = conv->args[0], *w = conv->args[1];
+    if (!is_plain_dequantize(x) || !dequantizes_along(w, 0))
+        return NULL;
+    Expr *product =
+        CALL_WITH(b, QLinearConv, ATTRS_WITH(b, conv->attrs, INT_ATTR("rounds_first", 1)),
+                  x->args[0], x->args[1], zero_point_of(b, x), w->args[0], w->args[1],
+                  zero_point_of(b, w), q->args[1], zero_point_of(b, q));
+    return with_bias(r, product, bias, BIAS);
+}
+
+static Expr *quantized_gemm(Rewriter *r, const Expr *q, Expr *floats, const Expr *bias)
+{
+    enum { BIAS = 6 };
+    Expr *a_scale = floats->args[2], *b_scale = floats->args[3];
+    if (shape_count(&a_scale->type.shape) != 1 || !is_one_or_per_column(b_scale, floats) ||
+        (bias && !is_one_or_per_column(bias, floats)))
+        return NULL;
+    Expr *product =
+        CALL(r->b, QGemm, floats->args[0], a_scale, call_arg(floats, 4), floats->args[1], b_scale,
+             call_arg(floats, 5), NULL, q->args[1], zero_point_of(r->b, q));
+    return with_bias(r, product, bias, BIAS);
 }
 
 /* The bytes that `q` would make of y, if y is a product and perhaps its bias. */
@@ -112,9 +183,9 @@ static Expr *quantized_product(Rewriter *r, const Expr *q, Expr *y)
     if (rewrite_uses(r, y) > 1)
         return NULL;
     if (is_call(y, OP(Conv)) && !adds)
-        return quantized_conv(r->b, q, y, bias);
+        return quantized_conv(r, q, y, bias);
     if (is_call(y, OP(MatMulIntegerToFloat)) && !adds_to_channels)
-        return quantized_gemm(r->b, q, y, bias);
+        return quantized_gemm(r, q, y, bias);
     return NULL;
 }
 
@@ -143,7 +214,7 @@ static Expr *pool_as_floats(Builder *b, Expr *e)
 static Expr *find_products(Rewriter *r, Expr *e)
 {
     if (is_call(e, OP(MatMul)))
-        return integer_matmul(r->b, e);
+        return integer_matmul(r, e);
     if (is_call(e, OP(Mul))) {
         int side = !is_call(e->args[0], OP(Cast));
         return scaled_matmul(r, e, e->args[side], e->args[!side]);

@@ -47,7 +47,8 @@ typedef struct {
     const float *multiplier;        /* all three are readable for a vector past the last column */
     ByteCode code;                  /* of bytes; its scale is part of the multiplier */
     void *data;
-    size_t stride; /* in elements */
+    size_t stride;     /* in elements */
+    bool rounds_first; /* a tie goes an even number of steps from the zero point, not from 0 */
 } Int8Output;
 
 typedef struct {

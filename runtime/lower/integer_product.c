@@ -29,6 +29,7 @@ typedef struct {
     const int8_t *packed;             /* if B is constant */
     const int32_t *depthwise_weights; /* or NULL; the sum of each channel's follows them */
     Int8Target target;
+    bool rounds_first;
     Tail *tail;
 
     CodeSlots a_code, y_code;
@@ -147,7 +148,8 @@ static void product_task(void *context, size_t task, size_t worker)
                   job->packed ? job->packed + part * part_bytes(&p->b) : NULL,
                   {p->target, t.offset, job->has_b_zero ? t.b_zero : NULL, t.multiplier,
                    code_at(&p->y_code, job->operands),
-                   (char *)job->operands[p->result] + part * p->y_step * element, p->y_stride},
+                   (char *)job->operands[p->result] + part * p->y_step * element, p->y_stride,
+                   p->rounds_first},
                   p->tail ? tail_bind(p->tail, job->operands, part, &bound) : NULL};
     void *scratch = (char *)job->operands[p->scratch] + worker * p->scratch_bytes;
     if (p->depthwise_weights)
@@ -235,6 +237,7 @@ static Product *product_new(Lowering *l, const Expr *call, Factors b)
     p->target = call->type.dtype == DT_I32   ? INT8_TO_INT32
                 : call->type.dtype == DT_F32 ? INT8_TO_FLOAT
                                              : INT8_TO_BYTES;
+    p->rounds_first = product_rounds_first(call->op, call->attrs);
     return p;
 }
 

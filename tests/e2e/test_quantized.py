@@ -222,6 +222,45 @@ def test_qdq_products_are_within_a_step_of_the_floats(engine, dtype):
         assert np.mean(got != want) < 0.01
 
 
+def one_filter(op, x, w, y_code, w_scale=1.0, bias=None):
+    """A QDQ layer with one output for each row of x, as a Conv or a MatMul."""
+    g = Graph()
+    convolves = op == "Conv"
+    x = g.DequantizeLinear(g.input(x[..., None] if convolves else x), 1.0)
+    w = g.DequantizeLinear(w.reshape((1, -1, 1) if convolves else (-1, 1)), w_scale)
+    bias = bias and g.DequantizeLinear(np.int32([bias[0]]), *bias[1:])
+    y = g.Conv(x, w, bias) if convolves else g.MatMul(x, w)
+    y = g.Add(y, bias) if bias and not convolves else y
+    return g.build(g.Reshape(g.QuantizeLinear(y, *y_code), [-1]))
+
+
+@pytest.mark.parametrize("op", ["Conv", "MatMul"])
+def test_qdq_ties_go_to_even_steps_under_an_odd_zero_point(engine, op):
+    case = one_filter(op, U8([[1], [3], [5], [7]]), I8([1]), (2.0, U8(11)))
+    check_kernels(engine, case, [U8([11, 13, 13, 15])])
+
+
+@pytest.mark.parametrize("op", ["Conv", "MatMul"])
+@pytest.mark.parametrize(
+    ("w_scale", "bias", "y_scale", "expected"),
+    [
+        pytest.param(1e-9, (50, 1.0), 1.0, 50, id="coarser than the sum"),
+        pytest.param(1.0, (-9960, 0.01), 0.01, 40, id="finer than the sum"),
+        pytest.param(0.0, (50, 1.0), 1.0, 50, id="of a dead channel"),
+        pytest.param(2**-24, (2**31 - 1, 2**-24), 1.0, 128, id="filling 32 bits"),
+    ],
+)
+def test_qdq_bias_that_cannot_join_the_sum(engine, op, w_scale, bias, y_scale, expected):
+    case = one_filter(op, U8([[100]]), I8([1]), (y_scale, U8(0)), w_scale, bias)
+    engine.check(case, expected=[U8([expected])])
+
+
+@pytest.mark.parametrize("op", ["Conv", "MatMul"])
+def test_qdq_sum_past_32_bits(engine, op):
+    full = np.full((1, 40_000), 255, U8)
+    engine.check(one_filter(op, full, full, (2.601e7, U8(0))), expected=[U8([100])])
+
+
 def test_onnxruntime_operators(engine):
     g = Graph()
     x = g.input(codes(U8, 2, 4, 6, 5)), 0.02, U8(120)

@@ -275,12 +275,12 @@ VEC_INLINE vf vf_byte_range(vf x)
     return vf_min(vf_max(x, vf_zero()), vf_set(255));
 }
 
-/* The definition, in float64. */
+/* The definition, in float64. A tie goes to an even distance from the byte `origin`. */
 static __attribute__((noinline)) vu requantize_exactly(vu sums, vf multipliers, int32_t zero_point,
-                                                       uint8_t flip)
+                                                       int32_t origin)
 {
     vu bytes;
-    double shift = flip;
+    double shift = origin;
     for (size_t lane = 0; lane < VEC_LANES; lane++) {
         double value = (double)(int32_t)sums[lane] * multipliers[lane] + (zero_point - shift);
         value = value > -shift ? value : -shift;
@@ -309,11 +309,13 @@ VEC_INLINE bool is_near_tie(vf value)
                             0);
 }
 
-VEC_INLINE vu requantize(vu sums, vf multipliers, const ByteCode *code)
+VEC_INLINE vu requantize(vu sums, vf multipliers, const Int8Output *out)
 {
+    const ByteCode *code = &out->code;
     vf value = vf_byte_range(vf_fma(vf_of(sums), multipliers, vf_set((float)code->zero_point)));
     if (is_near_tie(value))
-        return requantize_exactly(sums, multipliers, code->zero_point, code->flip);
+        return requantize_exactly(sums, multipliers, code->zero_point,
+                                  out->rounds_first ? code->zero_point : code->flip);
     return (vu)(value + ROUNDER);
 }
 
@@ -321,8 +323,8 @@ VEC_INLINE void store_result(const Int8Output *out, Int8Target target, size_t at
                              vf multipliers, size_t n)
 {
     if (target == INT8_TO_BYTES)
-        store_bytes((uint8_t *)out->data + at,
-                    requantize(sums, multipliers, &out->code) ^ out->code.flip, n);
+        store_bytes((uint8_t *)out->data + at, requantize(sums, multipliers, out) ^ out->code.flip,
+                    n);
     else
         vf_store_n((float *)out->data + at,
                    target == INT8_TO_FLOAT ? vf_of(sums) * multipliers : (vf)sums, n);
