@@ -5,9 +5,15 @@
 
 typedef enum { RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_CUBIC } ResizeMode;
 
+/* A fraction, so that a coordinate takes one division, which never misses a whole or a half. */
+typedef struct {
+    double above, below;
+} ResizeScale;
+
 typedef struct {
     int64_t input, output;
-    double scale;
+    ResizeScale scale;
+    bool in_float32;             /* the scale is one of `scales`, not a ratio of sizes */
     double crop_begin, crop_end; /* 0 and 1 but in tf_crop_and_resize */
 } ResizeAxis;
 

@@ -50,8 +50,9 @@ bool resize_crops(const Attrs *attrs)
     return mapping_of(attrs) == TF_CROP;
 }
 
-/* The frameworks that models come from work out sizes and coordinates in float32, and which side
- * of a whole number one falls on depends on that. Only very long axes need more digits. */
+/* The float in `scales` is seldom the number that was meant. The frameworks that models come from
+ * go on in float32, and which side of a whole number a size or a coordinate falls on depends on
+ * that. Only very long axes need more digits. */
 static double as_frameworks_round(double value)
 {
     return fabs(value) < 1 << 22 ? (float)value : value;
@@ -66,7 +67,8 @@ static int64_t whole_size(double size)
 static void apply_scale(ResizeAxis *axis, double scale)
 {
     require(scale > 0 && isfinite(scale), "'scales' holds %g", scale);
-    axis->scale = scale;
+    axis->scale = (ResizeScale){scale, 1};
+    axis->in_float32 = true;
     if (axis->input >= 0)
         axis->output = whole_size(as_frameworks_round((double)axis->input * scale));
     else if (scale != 1)
@@ -79,23 +81,29 @@ static void apply_size(ResizeAxis *axis, int64_t size)
     require(axis->input != 0 || size == 0, "cannot resize an empty axis to %" PRId64, size);
     axis->output = size;
     if (axis->input > 0)
-        axis->scale = as_frameworks_round((double)size / (double)axis->input);
+        axis->scale = (ResizeScale){(double)size, (double)axis->input};
+}
+
+static bool is_less(ResizeScale a, ResizeScale b)
+{
+    return a.above * b.below < b.above * a.below;
 }
 
 static void keep_aspect_ratio(Resizing *resizing, const IntList *axes, AspectPolicy policy)
 {
-    double scale = policy == NOT_LARGER ? INFINITY : 0;
+    ResizeScale scale = resizing->axes[axes->items[0]].scale;
     bool known = true;
     for (int i = 0; i < axes->count; i++) {
         const ResizeAxis *axis = &resizing->axes[axes->items[i]];
-        scale = policy == NOT_LARGER ? MIN(scale, axis->scale) : MAX(scale, axis->scale);
+        if (policy == NOT_LARGER ? is_less(axis->scale, scale) : is_less(scale, axis->scale))
+            scale = axis->scale;
         known &= axis->input >= 0;
     }
     for (int i = 0; i < axes->count; i++) {
         ResizeAxis *axis = &resizing->axes[axes->items[i]];
         axis->scale = scale;
-        axis->output = known ? whole_size(as_frameworks_round(scale * (double)axis->input) + 0.5)
-                             : UNKNOWN_DIM;
+        axis->output =
+            known ? whole_size((double)axis->input * scale.above / scale.below + 0.5) : UNKNOWN_DIM;
     }
 }
 
@@ -112,7 +120,7 @@ Resizing resizing_of(const Attrs *attrs, const Shape *x, const Tensor *roi, cons
 {
     Resizing resizing = {attrs, x->rank};
     for (int i = 0; i < x->rank; i++)
-        resizing.axes[i] = (ResizeAxis){x->dims[i], x->dims[i], 1, 0, 1};
+        resizing.axes[i] = (ResizeAxis){x->dims[i], x->dims[i], {1, 1}, .crop_end = 1};
     IntList axes = int_list_attr(attrs, "axes");
     if (axes.count == 0)
         axes = first_axes(x->rank);
@@ -139,44 +147,67 @@ Resizing resizing_of(const Attrs *attrs, const Shape *x, const Tensor *roi, cons
 bool resize_keeps_axis(const Resizing *resizing, int axis)
 {
     const ResizeAxis *a = &resizing->axes[axis];
-    return a->input == a->output && a->scale == 1 && a->crop_begin == 0 && a->crop_end == 1;
+    return a->input == a->output && a->scale.above == a->scale.below && a->crop_begin == 0 &&
+           a->crop_end == 1;
+}
+
+/* A distance in the output, as one in the input. */
+static double unscaled(const ResizeAxis *axis, double distance)
+{
+    double exact = distance * axis->scale.below / axis->scale.above;
+    return axis->in_float32 ? as_frameworks_round(exact) : exact;
+}
+
+static double symmetric_coordinate(const ResizeAxis *axis, double at)
+{
+    double input = (double)axis->input, output = (double)axis->output, scale = axis->scale.above;
+    if (!axis->in_float32)
+        return unscaled(axis, at + 0.5 - output / 2) + (input - 1) / 2;
+    double filled = as_frameworks_round(output / as_frameworks_round(input * scale));
+    double margin = as_frameworks_round(input / 2 * (1 - filled));
+    return as_frameworks_round(margin + (at + 0.5) / scale - 0.5);
 }
 
 static double source_coordinate(const ResizeAxis *axis, Mapping mapping, int64_t output)
 {
-    double at = (double)output, input = (double)axis->input, steps = (double)axis->output - 1;
-    double center = as_frameworks_round((at + 0.5) / axis->scale);
+    double at = (double)output, last = (double)axis->input - 1, steps = (double)axis->output - 1;
     switch (mapping) {
     case HALF_PIXEL_SYMMETRIC:
-        return as_frameworks_round((input - (steps + 1) / axis->scale) / 2 + center) - 0.5;
+        return symmetric_coordinate(axis, at);
     case PYTORCH_HALF_PIXEL:
-        return steps > 0 ? center - 0.5 : 0;
+        return steps > 0 ? unscaled(axis, at + 0.5) - 0.5 : 0;
     case ALIGN_CORNERS:
-        return steps > 0 ? at * (input - 1) / steps : 0;
+        return steps > 0 ? at * last / steps : 0;
     case ASYMMETRIC:
-        return as_frameworks_round(at / axis->scale);
+        return unscaled(axis, at);
     case TF_HALF_PIXEL:
-        return center;
-    case TF_CROP: {
-        double along = steps > 0 ? at / steps : 0.5;
-        return as_frameworks_round((axis->crop_begin * (1 - along) + axis->crop_end * along) *
-                                   (input - 1));
-    }
+        return unscaled(axis, at + 0.5);
+    case TF_CROP: /* `roi` is made of floats too */
+        return as_frameworks_round(
+            steps > 0 ? (axis->crop_begin * (steps - at) + axis->crop_end * at) * last / steps
+                      : (axis->crop_begin + axis->crop_end) * last / 2);
     default:
-        return center - 0.5;
+        return unscaled(axis, at + 0.5) - 0.5;
     }
 }
 
-static double round_coordinate(double at, Rounding rounding, double scale)
+static bool shrinks(const ResizeAxis *axis)
 {
+    return axis->scale.above < axis->scale.below;
+}
+
+static double round_coordinate(const ResizeAxis *axis, double at, Rounding rounding)
+{
+    /* What float32 leaves this near to a half is a half, as in ONNX Runtime. */
+    double half = axis->in_float32 ? 0.5 + 1e-6 : 0.5;
     switch (rounding) {
     case HALF_DOWN:
-        return ceil(at - 0.5);
+        return ceil(at - half);
     case HALF_UP:
-        return floor(at + 0.5);
+        return floor(at + half);
     default:
-        return rounding == ROUND_UP || (rounding == UP_IF_SHRINKING && scale < 1) ? ceil(at)
-                                                                                  : floor(at);
+        return rounding == ROUND_UP || (rounding == UP_IF_SHRINKING && shrinks(axis)) ? ceil(at)
+                                                                                      : floor(at);
     }
 }
 
@@ -237,8 +268,8 @@ ResizeTaps resize_taps(Arena *arena, const Resizing *resizing, int index)
     Rounding rounding = rounding_of(attrs);
     Filter filter = {mode == RESIZE_CUBIC, attr_int(attrs, "exclude_outside", 0) != 0,
                      attr_float(attrs, "cubic_coeff_a", -0.75f), 1};
-    if (attr_int(attrs, "antialias", 0) && axis->scale < 1)
-        filter.stretch = 1 / axis->scale;
+    if (attr_int(attrs, "antialias", 0) && shrinks(axis))
+        filter.stretch = axis->scale.below / axis->scale.above;
     filter.reach = filter.stretch * (filter.cubic ? 2 : 1);
 
     ResizeTaps taps = {mode == RESIZE_NEAREST ? 1
@@ -254,8 +285,7 @@ ResizeTaps resize_taps(Arena *arena, const Resizing *resizing, int index)
             blend_at(&taps, o, &filter, at, axis->input);
             continue;
         }
-        taps.first[o] =
-            clamp_index((int64_t)round_coordinate(at, rounding, axis->scale), axis->input);
+        taps.first[o] = clamp_index((int64_t)round_coordinate(axis, at, rounding), axis->input);
         taps.count[o] = 1;
         taps.weights[o] = 1;
     }
