@@ -50,6 +50,23 @@ static Expr *import_body(Node *node, const Type *types, int count, ExprList *cap
     return body;
 }
 
+/* The `item_shapes` of the body's outputs from `first` on; NULL if none has a shape. */
+static const Attrs *declared_items(Node *node, int first)
+{
+    Importer *importer = node->scope->importer;
+    const Onnx__Graph *graph = subgraph_of(importer, node_raw_attr(node, "body"));
+    VEC(int64_t) list = {0};
+    bool any = false;
+    for (size_t i = (size_t)first; i < graph->n_output; i++) {
+        Shape shape = import_type(importer, graph->output[i]->type).shape;
+        any |= shape.rank != UNKNOWN_RANK;
+        vec_push(importer->temp, &list, shape.rank);
+        for (int axis = 0; axis < shape.rank; axis++)
+            vec_push(importer->temp, &list, MAX(shape.dims[axis], UNKNOWN_DIM));
+    }
+    return any ? ATTRS(node->b, INTS_ATTR("item_shapes", list.items, list.count)) : NULL;
+}
+
 static void import_if(Node *node)
 {
     node_check(node, 1, INT_MAX, NULL);
@@ -118,7 +135,8 @@ static void call_loop(Node *node, const Expr *body, ExprList results, ExprList c
     }
     push(b, &params, body->args + LEAD + carried, captures.count);
     args.items[2] = ir_function(b, params.items, params.count, ordered.items, ordered.count);
-    Expr *loop = call_with_captures(b, OP(Loop), NULL, args, captures, count);
+    Expr *loop =
+        call_with_captures(b, OP(Loop), declared_items(node, 1 + carried), args, captures, count);
     for (int i = 0; i < node->output_count; i++) {
         node->outputs[i] = ir_result(b, loop, place[i]);
         if (collects[i])
@@ -188,12 +206,14 @@ static int scanned_count(const Node *node, int input_count)
     return (int)scanned;
 }
 
-static Expr *scan_call(Builder *b, Expr *body, ExprList values, int scanned, ExprList captures)
+static Expr *scan_call(Builder *b, const Attrs *items, Expr *body, ExprList values, int scanned,
+                       ExprList captures)
 {
     ExprList args = {0};
     push(b, &args, &body, 1);
     push(b, &args, values.items, values.count);
-    return call_with_captures(b, OP(Scan), ATTRS(b, INT_ATTR("num_scan_inputs", scanned)), args,
+    return call_with_captures(b, OP(Scan),
+                              ATTRS_WITH(b, items, INT_ATTR("num_scan_inputs", scanned)), args,
                               captures, function_result_count(body));
 }
 
@@ -212,7 +232,8 @@ static void import_scan(Node *node)
         *x = move_axis(b, *x, list_entry(node, "scan_input_axes", i, scanned), 0);
         *x = reverse_if(b, *x, list_entry(node, "scan_input_directions", i, scanned));
     }
-    take_results(node, scan_call(b, body, node->inputs, scanned, captures));
+    take_results(node,
+                 scan_call(b, declared_items(node, states), body, node->inputs, scanned, captures));
     int stacked = function_result_count(body) - states;
     for (int i = 0; states + i < node->output_count; i++) {
         Expr **y = &node->outputs[states + i];
@@ -246,13 +267,13 @@ static void import_batched_scan(Node *node)
         int64_t direction = k < 0 ? 0 : list_entry(node, "directions", k, scanned);
         vec_push(b->arena, &rows, reverse_if(b, params.items[i], direction));
     }
-    Expr *inner =
-        scan_call(b, body, rows, scanned, (ExprList){params.items + count, captures.count});
+    Expr *inner = scan_call(b, declared_items(node, count - scanned), body, rows, scanned,
+                            (ExprList){params.items + count, captures.count});
     for (int i = 0; i < result_count(inner); i++)
         vec_push(b->arena, &results, ir_result(b, inner, i));
     Expr *per_row = ir_function(b, params.items, params.count, results.items, results.count);
-    take_results(node,
-                 scan_call(b, per_row, (ExprList){node->inputs.items + 1, count}, count, captures));
+    take_results(node, scan_call(b, NULL, per_row, (ExprList){node->inputs.items + 1, count}, count,
+                                 captures));
 }
 
 /* A Loop that carries the output sequences and captures the inputs. */

@@ -47,6 +47,14 @@ static void infer_if(const Infer *call)
                         &function_result(call->args[2]->function, i)->type);
 }
 
+Shape stacked_shape(int64_t trips, const Shape *item)
+{
+    Shape shape = SHAPE(trips);
+    for (int axis = 0; axis < item->rank; axis++)
+        shape_append(&shape, item->dims[axis]);
+    return item->rank == UNKNOWN_RANK ? UNKNOWN_SHAPE : shape;
+}
+
 /* The results of a loop whose body gives, from `first` on, the carried values and then items. */
 static void infer_iterated(const Infer *call, const Expr *body, int first,
                            const Type *const *carried, int carried_count, int64_t trips)
@@ -61,16 +69,23 @@ static void infer_iterated(const Infer *call, const Expr *body, int first,
             continue;
         }
         require(dtype_in(given->dtype, TENSOR_TYPES), "a stacked output must be a tensor");
-        Shape shape = SHAPE(trips);
-        for (int axis = 0; axis < given->shape.rank; axis++)
-            shape_append(&shape, given->shape.dims[axis]);
-        call->results[i] = tensor_type(given->dtype, given->shape.rank < 0 ? UNKNOWN_SHAPE : shape);
+        call->results[i] = tensor_type(given->dtype, stacked_shape(trips, &given->shape));
     }
 }
 
-static int loop_carried_count(const Attrs *attrs, int arg_count)
+/* As they are when the Call is about to run. Any less, and a shape that is found now might not be
+ * the one that is found then. */
+static bool all_values_known(const Infer *call)
 {
-    return arg_count - LOOP_FIRST_VALUE - capture_count(attrs);
+    for (int i = 0; i < call->arg_count; i++)
+        if (call->args[i] && !call->args[i]->value && call->args[i]->dtype != DT_FUNCTION)
+            return false;
+    return true;
+}
+
+static bool is_positive_or_omitted(const Type *scalar)
+{
+    return !scalar || tensor_int(scalar->value, 0) > 0;
 }
 
 static void infer_loop(const Infer *call)
@@ -80,10 +95,13 @@ static void infer_loop(const Infer *call)
     require_one_element(call->args[0], "the trip count");
     require_one_element(call->args[1], "the condition");
     check_passed(body, 2, values, call->arg_count - LOOP_FIRST_VALUE);
-    infer_iterated(call, body, 1, values, loop_carried_count(call->attrs, call->arg_count),
+    infer_iterated(call, body, 1, values, count_carried(call->op, call->attrs, call->arg_count),
                    UNKNOWN_DIM);
     require(function_result(body, 0)->type.dtype == DT_BOOL,
             "the first output of its graph must be the condition, a BOOL");
+    if (all_values_known(call) &&
+        !(is_positive_or_omitted(call->args[0]) && is_positive_or_omitted(call->args[1])))
+        infer_empty_stacks(call);
 }
 
 typedef struct {
@@ -92,8 +110,7 @@ typedef struct {
 
 static ScanCounts scan_counts(const Attrs *attrs, int arg_count)
 {
-    int scanned = (int)attr_int(attrs, "num_scan_inputs", 0);
-    return (ScanCounts){arg_count - SCAN_FIRST_VALUE - capture_count(attrs) - scanned, scanned};
+    return (ScanCounts){count_carried(OP(Scan), attrs, arg_count), scan_input_count(attrs)};
 }
 
 static void infer_scan(const Infer *call)
@@ -111,6 +128,8 @@ static void infer_scan(const Infer *call)
             trips = dim_unify(trips, scanned->shape.dims[0], "the lengths of the scan inputs");
     }
     infer_iterated(call, body, 0, values, counts.states, trips);
+    if (trips == 0 && all_values_known(call))
+        infer_empty_stacks(call);
 }
 
 /* The values of the call from `first_value` on, after `lead` free places. */
@@ -190,11 +209,8 @@ static void finish_iteration(const Iteration *it)
         call->results[i] = tensor_copy(call->into, &it->carried[i]);
     for (int i = it->carried_count; i < call->result_count; i++) {
         const Stack *stack = &it->stacks[i];
-        /* With no trip, the type rule's knowledge of the items is all there is. */
-        Shape shape = it->trips || call->results[i].shape.rank < 1 ? SHAPE(it->trips)
-                                                                   : call->results[i].shape;
-        for (int axis = 0; axis < shape.rank; axis++)
-            shape.dims[axis] = MAX(shape.dims[axis], 0);
+        /* With no trip, the type rule has found the shape. */
+        Shape shape = it->trips ? SHAPE(it->trips) : call->results[i].shape;
         for (int axis = 0; axis < stack->shape.rank; axis++)
             shape_append(&shape, stack->shape.dims[axis]);
         char *data = eval_result(call, i, &shape);
@@ -207,7 +223,7 @@ static void finish_iteration(const Iteration *it)
 static void eval_loop(const Eval *call)
 {
     Iteration it = start_iteration(call, LOOP_FIRST_VALUE, 2,
-                                   loop_carried_count(call->attrs, call->arg_count));
+                                   count_carried(call->op, call->attrs, call->arg_count));
     int64_t limit = call->args[0] ? tensor_int(call->args[0], 0) : INT64_MAX, counter;
     bool going = !call->args[1] || tensor_int(call->args[1], 0);
     it.args[0] = (Tensor){DT_I64, SCALAR_SHAPE, &counter};
@@ -368,10 +384,12 @@ DEFINE_OP(If, CONTROL_FLOW,
 DEFINE_OP(Loop, CONTROL_FLOW,
           .args = ARGS({"M", DT_SET(DT_I64), ARG_OPTIONAL}, {"cond", DT_SET(DT_BOOL), ARG_OPTIONAL},
                        {"body", FUNCTION_TYPE}, VALUES_ARG),
-          .attrs = ATTR_SPECS({"captures", ATTR_INT}), .infer = infer_loop, .eval = eval_loop,
-          .expand = expand_by_sinking, .vjp = iteration_vjp);
+          .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"item_shapes", ATTR_INTS}),
+          .infer = infer_loop, .eval = eval_loop, .expand = expand_by_sinking,
+          .vjp = iteration_vjp);
 
 DEFINE_OP(Scan, CONTROL_FLOW, .args = ARGS({"body", FUNCTION_TYPE}, VALUES_ARG),
-          .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"num_scan_inputs", ATTR_INT, true}),
+          .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"num_scan_inputs", ATTR_INT, true},
+                              {"item_shapes", ATTR_INTS}),
           .infer = infer_scan, .eval = eval_scan, .expand = expand_by_sinking,
           .vjp = iteration_vjp);

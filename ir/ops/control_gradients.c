@@ -60,8 +60,8 @@ static LoopLayout layout_of(const Op *op, const Attrs *attrs, int arg_count)
     LoopLayout at = op == OP(Loop) ? (LoopLayout){op, LOOP_FIRST_VALUE, 2, 1}
                                    : (LoopLayout){op, SCAN_FIRST_VALUE, 0, 0};
     at.values = arg_count - at.first_value;
-    at.scanned = (int)attr_int(attrs, "num_scan_inputs", 0);
-    at.states = at.values - at.scanned - capture_count(attrs);
+    at.scanned = scan_input_count(attrs);
+    at.states = count_carried(op, attrs, arg_count);
     return at;
 }
 
@@ -176,8 +176,9 @@ static void eval_loop_gradient(const Eval *call)
 DEFINE_OP(LoopGradient, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"values", VALUE_TYPES | DT_SET(DT_FUNCTION), ARG_OPTIONAL | ARG_VARIADIC}),
           .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"num_scan_inputs", ATTR_INT},
-                              {"of", ATTR_STRING, true}, {"arg_count", ATTR_INT, true},
-                              {"result_types", ATTR_INTS, true}, {"wanted", ATTR_INTS, true}),
+                              {"item_shapes", ATTR_INTS}, {"of", ATTR_STRING, true},
+                              {"arg_count", ATTR_INT, true}, {"result_types", ATTR_INTS, true},
+                              {"wanted", ATTR_INTS, true}),
           .max_results = ANY_RESULT_COUNT, .precision = EVAL_NATIVE, .infer = infer_loop_gradient,
           .eval = eval_loop_gradient);
 
