@@ -80,7 +80,7 @@ static Weight *read_external(Importer *importer, const Onnx__Tensor *proto, Tens
             location = value;
         else if (strcmp(key, "offset") == 0)
             offset = parse_size(key, value);
-        else if (strcmp(key, "length") == 0)
+        else if (strcmp(key, "length") == 0 && parse_size(key, value) != 0) /* 0 is "not given" */
             require_size(tensor, parse_size(key, value), length, "bytes of external data");
     }
     require(location, "is external but has no location");

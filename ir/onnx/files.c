@@ -52,26 +52,38 @@ static bool is_within(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
 }
 
-static bool climbs(const char *location)
+/* With each "name/.." taken out, as onnx reads it. NULL if a ".." leads above the start. */
+static const char *without_detours(Arena *arena, const char *location)
 {
+    char *path = arena_zeroed(arena, strlen(location) + 2, 1), *end = path;
     for (const char *part = location; *part; part += strspn(part, "/")) {
         size_t length = strcspn(part, "/");
-        if (length == 2 && memcmp(part, "..", 2) == 0)
-            return true;
+        if (length == 2 && memcmp(part, "..", 2) == 0) {
+            if (end == path)
+                return NULL;
+            while (*--end != '/')
+                ;
+        } else if (length != 1 || *part != '.') {
+            *end++ = '/';
+            memcpy(end, part, length);
+            end += length;
+        }
         part += length;
     }
-    return false;
+    *end = '\0';
+    return path;
 }
 
 const File *file_open_beside(Arena *arena, const char *model_path, const char *location)
 {
     const char *what = arena_printf(arena, "external data '%.500s'", location);
     require(model_path, "%s needs a model that is a file", what);
-    require(location[0] && location[0] != '/' && !climbs(location),
+    const char *inside = without_detours(arena, location);
+    require(location[0] && location[0] != '/' && inside,
             "%s is refused: it must be a relative path inside the model's folder", what);
     const char *folder = resolve(arena, folder_of(arena, model_path), what);
     const char *linked_folder = folder_of(arena, resolve(arena, model_path, what));
-    const char *path = resolve(arena, arena_printf(arena, "%s/%s", folder, location), what);
+    const char *path = resolve(arena, arena_printf(arena, "%s%s", folder, inside), what);
     require(is_within(path, folder) || is_within(path, linked_folder),
             "%s is refused: it is a link to a place outside the model's folder", what);
     return open_regular(arena, path, O_NOFOLLOW, what);
