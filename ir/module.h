@@ -20,6 +20,7 @@ typedef struct {
     VEC(const char *) dim_names;
     const char *producer; /* "" if the file names none */
     int64_t opset;        /* of the default domain */
+    const char *warning;  /* what whoever loads it should be told, or NULL */
 } Module;
 
 /* The name of an unknown dimension, or NULL. */

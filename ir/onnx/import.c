@@ -1,6 +1,7 @@
 /* The model as a whole: what it needs that we lack, and its inputs and outputs. */
 #include "ir/onnx/import.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "ir/onnx/files.h"
@@ -75,6 +76,37 @@ static void refuse_unknown_operators(Importer *importer, const Onnx__Graph *grap
                  missing->count - 1);
     }
     raise_again(&err);
+}
+
+/* An operator may mean something else in an opset that came after its rules were written. */
+static const char *newer_opsets_warning(Importer *importer)
+{
+    static const struct {
+        const char *domain;
+        int newest;
+    } known[] = {{"ai.onnx", 27},
+                 {DOMAIN_ML, 5},
+                 {"ai.onnx.preview", 1},
+                 {"ai.onnx.preview.training", 1},
+                 {DOMAIN_MICROSOFT, 1}};
+    const Onnx__Model *model = importer->model;
+    const char *list = NULL;
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        int64_t version = scope_opset(&(Scope){importer}, known[i].domain);
+        for (size_t k = 0; k < model->n_functions; k++) {
+            Scope within = {importer, .inlining = &(Inlining){model->functions[k]}};
+            version = MAX(version, scope_opset(&within, known[i].domain));
+        }
+        if (version > known[i].newest)
+            list = arena_printf(importer->temp, "%s%s%s opset %" PRId64 " is newer than %d",
+                                or_empty(list), list ? ", " : "", known[i].domain, version,
+                                known[i].newest);
+    }
+    return list ? arena_printf(&importer->module->arena,
+                               "%s, the last that inferd knows; operators that have changed since "
+                               "keep their older meaning",
+                               list)
+                : NULL;
 }
 
 static Port new_port(Importer *importer, const Onnx__ValueInfo *info)
@@ -216,6 +248,7 @@ static void import_model(void *context)
                  function);
     }
     module->opset = scope_opset(&(Scope){importer}, NULL);
+    module->warning = newer_opsets_warning(importer);
     job->import_graph(importer, model->graph);
 }
 

@@ -59,6 +59,7 @@ static int check(Arena *arena)
         raise_again(&err);
     }
     print_ports(arena, model_module(model_hold(arena, model)));
+    model_log_warning(model, path);
     if (!model_warm(model, &err))
         raise_again(&err);
     puts("It can be served.");

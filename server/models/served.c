@@ -4,6 +4,7 @@
 
 #include "config/settings.h"
 #include "ir/support/suggest.h"
+#include "server/log.h"
 
 ServedModel *served_retain(ServedModel *served)
 {
@@ -38,6 +39,13 @@ ModelOptions model_options(void)
         (size_t)settings.plan_cache};
 }
 
+void model_log_warning(const Model *model, const char *path)
+{
+    const char *warning = model_module(model)->warning;
+    if (warning)
+        log_line(LOG_WARNING, "%s: %s", path, warning);
+}
+
 Model *model_load_held(Arena *arena, const char *path)
 {
     Error err;
@@ -45,6 +53,7 @@ Model *model_load_held(Arena *arena, const char *path)
     Model *model = model_load(path, &options, &err);
     if (!model)
         raise_again(&err);
+    model_log_warning(model, path);
     return model_hold(arena, model);
 }
 

@@ -79,3 +79,5 @@ static inline bool port_is_optional(const Port *input)
 ModelOptions model_options(void);
 /* Loads a file with those options. The arena keeps the model alive. Raises. */
 Model *model_load_held(Arena *arena, const char *path);
+/* Logs what import had to say of the file, if anything. */
+void model_log_warning(const Model *model, const char *path);

@@ -113,6 +113,29 @@ def test_untidy_file(engine):
     engine.check(case, expected=[expected, case.inputs["x"], case.inputs["x"] @ w, w])
 
 
+@pytest.mark.parametrize(
+    ("opsets", "named"),
+    [
+        ({"": 27, "ai.onnx.ml": 5, "com.microsoft": 1, "never.heard.of": 7}, []),
+        ({"": 99}, ["ai.onnx opset 99 is newer than 27"]),
+        ({"ai.onnx": 28, "ai.onnx.ml": 6}, ["ai.onnx opset 28", "ai.onnx.ml opset 6"]),
+        ({"": 17, "com.microsoft": 2}, ["com.microsoft opset 2"]),
+    ],
+)
+def test_newer_opsets_load_with_one_warning(engine, opsets, named):
+    case, expected = dense_layer()
+    del case.model.opset_import[:]
+    case.model.opset_import.extend(helper.make_opsetid(*item) for item in opsets.items())
+    checked = run_inferd("check", engine.save(case))
+    assert checked.returncode == 0
+    with engine.serve(case) as server:
+        assert_same(server.infer(case.inputs)["y"], expected)
+        for log in (server.log, checked.stderr):
+            warnings = [line for line in log.splitlines() if "is newer than" in line]
+            assert len(warnings) == bool(named)
+            assert all(" warning " in warnings[0] and text in warnings[0] for text in named)
+
+
 def test_equal_dimension_names_may_differ(engine):
     g = Graph()
     a, b = g.input(randn(3), shape=["n"]), g.input(randn(5), shape=["n"])
@@ -190,6 +213,25 @@ def test_external_data_behind_the_links_of_a_cache(tmp_path):
         assert_same(server.infer(case.inputs)["y"], expected)
 
 
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"length": "0"},
+        {"length": "48", "checksum": "unread"},
+        {"location": "./weights.bin"},
+        {"location": "sub/../weights.bin"},
+        {"location": "sub/.././/sub/../weights.bin"},
+        {"location": "absent/too/../../weights.bin"},
+    ],
+    ids=str,
+)
+def test_spellings_of_external_data(tmp_path, entries):
+    (tmp_path / "sub").mkdir()
+    path, case, expected = save_external(tmp_path, **entries)
+    with Server(path) as server:
+        assert_same(server.infer(case.inputs)["y"], expected)
+
+
 def test_external_data_stays_in_the_folder(tmp_path):
     folder, outside = tmp_path / "model", tmp_path / "outside.bin"
     outside.write_bytes(bytes(100))
@@ -200,6 +242,9 @@ def test_external_data_stays_in_the_folder(tmp_path):
         str(outside),
         "../outside.bin",
         "a/../../outside.bin",
+        "./../outside.bin",
+        "../model/weights.bin",
+        "a/../link",
         "link",
         "up/outside.bin",
     ):

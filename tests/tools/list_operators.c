@@ -18,9 +18,10 @@ typedef struct {
 static const char introduction[] =
     "# Operators\n\n"
     "`make docs` writes this page from the operator table; do not edit it.\n\n"
-    "Each operator has its own meaning in every opset from 6 on, and inputs are listed as in the\n"
-    "newest. A model that uses any other operator is refused at load, with a list of all that are\n"
-    "missing. Model-local functions are inlined.\n\n"
+    "Each operator has its own meaning in every opset from 6 to 27, and inputs are listed as in\n"
+    "the newest. A model of a later opset loads with a warning. A model that uses any other\n"
+    "operator is refused at load, with a list of all that are missing. Model-local functions are\n"
+    "inlined.\n\n"
     "| Notation | Meaning |\n|---|---|\n"
     "| `x?`, `x...` | an optional input; any number of inputs |\n"
     "| rewritten | import turns the node into other operators, whose types apply |\n"
