@@ -1,27 +1,6 @@
 #include "ir/rewrite.h"
 
-/* Bounds the search for what a replacement swallowed, so that a rule's cost stays constant. */
-enum { LARGEST_PATTERN = 96 };
-
-typedef struct {
-    Expr *items[LARGEST_PATTERN];
-    int count;
-} ExprSet;
-
-static bool set_has(const ExprSet *set, const Expr *e)
-{
-    for (int i = 0; i < set->count; i++)
-        if (set->items[i] == e)
-            return true;
-    return false;
-}
-
-static void set_add(ExprSet *set, Expr *e)
-{
-    bool computed = e && (e->kind == EXPR_CALL || e->kind == EXPR_TUPLE_GET_ITEM);
-    if (computed && set->count < LARGEST_PATTERN && !set_has(set, e))
-        set->items[set->count++] = e;
-}
+#include "ir/origins.h"
 
 /* Origins are compared by address: each node's name is stored once. */
 static bool origin_has(Names origin, const char *name)
@@ -46,52 +25,6 @@ Names origins_join(Arena *arena, Names a, Names b)
     return (Names){items, count};
 }
 
-static bool any_origin_has(const ExprSet *set, const char *name)
-{
-    for (int i = 0; i < set->count; i++)
-        if (origin_has(set->items[i]->origin, name))
-            return true;
-    return false;
-}
-
-/* Gives the new parts of a replacement the origins of all that it stands for. */
-static void inherit_origins(Builder *b, Expr *replaced, Expr *replacement, uint64_t first_new)
-{
-    ExprSet made, kept, swallowed;
-    made.count = kept.count = swallowed.count = 0;
-    if (replacement->kind == EXPR_TUPLE)
-        made.items[made.count++] = replacement;
-    set_add(&made, replacement);
-    for (int i = 0; i < made.count; i++)
-        for (int k = 0; k < made.items[i]->arg_count; k++) {
-            Expr *arg = made.items[i]->args[k];
-            set_add(arg && arg->serial >= first_new ? &made : &kept, arg);
-        }
-    if (!made.count || set_has(&kept, replaced))
-        return;
-    set_add(&swallowed, replaced);
-    for (int i = 0; i < swallowed.count; i++)
-        for (int k = 0; k < swallowed.items[i]->arg_count; k++)
-            if (!set_has(&kept, swallowed.items[i]->args[k]))
-                set_add(&swallowed, swallowed.items[i]->args[k]);
-
-    const char *names[LARGEST_PATTERN];
-    Names inner = {names, 0};
-    for (int i = swallowed.count - 1; i > 0; i--) {
-        Names origin = swallowed.items[i]->origin;
-        for (int k = 0; k < origin.count && inner.count < LARGEST_PATTERN; k++)
-            if (!any_origin_has(&kept, origin.items[k]) && !origin_has(inner, origin.items[k]))
-                names[inner.count++] = origin.items[k];
-    }
-    if (!inner.count)
-        return;
-    inner.items = arena_copy(b->arena, names, (size_t)inner.count, sizeof *names);
-    Names joined = origins_join(b->arena, inner, replaced->origin);
-    for (int i = 0; i < made.count; i++)
-        if (made.items[i]->origin.items == replaced->origin.items)
-            made.items[i]->origin = joined;
-}
-
 int rewrite_uses(const Rewriter *r, const Expr *e)
 {
     int place = walk_place(r->walk, e);
@@ -104,7 +37,7 @@ static void add_uses(Rewriter *r, const Expr *e, int count)
     map_put_int(r->scratch, &r->gained_uses, e, map_get_int(&r->gained_uses, e) + count);
 }
 
-static Expr *apply_rule(Rewriter *r, RewriteRule rule, Expr *e, int uses)
+static Expr *apply_rule(Rewriter *r, RewriteRule rule, Expr *e, int uses, Replacements *made)
 {
     if (e->kind == EXPR_VAR || e->kind == EXPR_TUPLE || e->kind == EXPR_FUNCTION)
         return e;
@@ -116,7 +49,7 @@ static Expr *apply_rule(Rewriter *r, RewriteRule rule, Expr *e, int uses)
     if (replacement == e)
         return e;
     if (replacement->serial >= first_new)
-        inherit_origins(r->b, e, replacement, first_new);
+        vec_push(r->scratch, made, (Replacement){e, replacement, first_new, ir_next_serial()});
     for (int k = 0; k < e->arg_count; k++)
         uses -= e->args[k] == replacement;
     add_uses(r, replacement, MAX(uses, 0));
@@ -130,6 +63,7 @@ static Expr *rebuild(Rewriter *r, const Map *replacements, RewriteRule rule)
     uint64_t first_new = ir_next_serial();
     Expr **rebuilt = ARENA_NEW(r->scratch, Expr *, walk->order.count);
     ExprList args = {0};
+    Replacements made = {0};
     for (int i = 0; i < walk->order.count; i++) {
         Expr *old = walk->order.items[i], *e = old;
         const int *places = walk->arg_places.items[i];
@@ -146,13 +80,14 @@ static Expr *rebuild(Rewriter *r, const Map *replacements, RewriteRule rule)
         if (rule && changed)
             add_uses(r, e, walk->uses.items[i]);
         if (rule)
-            e = apply_rule(r, rule, e, walk->uses.items[i]);
+            e = apply_rule(r, rule, e, walk->uses.items[i], &made);
         /* Older expressions may be shared with other threads, and keep their names. */
         if (e != old && !e->name && e->serial >= first_new)
             e->name = old->name;
         rebuilt[i] = e;
     }
     Expr *result = rebuilt[walk->order.count - 1];
+    origins_inherit(b->arena, r->scratch, result, made);
     arena_free(r->scratch);
     return result;
 }

@@ -110,10 +110,7 @@ static Expr *join(Rewriter *r, Expr *producer, Expr *consumer)
     map_put(r->scratch, &j.inner, producer, bring_inside(&j, producer));
     Expr *body = bring_inside(&j, consumer);
     j.args.items[0] = ir_function(r->b, j.params.items, j.params.count, &body, 1);
-    Expr *joined = ir_call(r->b, OP(Fused), NULL, j.args.items, j.args.count, 1);
-    /* The driver would leave out a convolution that shares its origin with the Transpose before. */
-    joined->origin = origins_join(r->b->arena, producer->origin, consumer->origin);
-    return joined;
+    return ir_call(r->b, OP(Fused), NULL, j.args.items, j.args.count, 1);
 }
 
 static Expr *join_chains(Rewriter *r, Expr *e)

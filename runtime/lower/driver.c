@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/lower/memory_plan.h"
+#include "runtime/lower/stepless.h"
 #include "runtime/threads/pool.h"
 
 extern const LoweringRule *const first_lowering[] __asm__("__start_inferd_lowerings");
@@ -18,10 +19,9 @@ struct Lowering {
     Upcoming *upcoming;
     Buffer *workspace;
     size_t *workspace_stride;
-    Map buffers;               /* from an expression to an array with one for each result */
-    const Expr *current;       /* whose results are being made */
-    Buffer **results;          /* of `current`; NULL until asked for */
-    VEC(const char *) carried; /* origins of Calls that needed no step, for the next that does */
+    Map buffers;         /* from an expression to an array with one for each result */
+    const Expr *current; /* whose results are being made */
+    Buffer **results;    /* of `current`; NULL until asked for */
 };
 
 bool lower_can_fuse(const Expr *call)
@@ -200,19 +200,6 @@ static void begin_call(Lowering *l, const Expr *call)
     l->b->origin = call->origin;
 }
 
-static void take_carried_origins(Lowering *l, StepInfo *info)
-{
-    if (!l->carried.count)
-        return;
-    for (int i = 0; i < info->origin.count; i++)
-        if (info->origin.items[i] != l->carried.items[l->carried.count - 1])
-            vec_push(l->scratch, &l->carried, info->origin.items[i]);
-    info->origin.count = l->carried.count;
-    info->origin.items =
-        arena_copy(l->b->arena, l->carried.items, (size_t)l->carried.count, sizeof(char *));
-    l->carried.count = 0;
-}
-
 static void finish_call(Lowering *l, int first_step)
 {
     const Expr *call = l->current;
@@ -220,15 +207,9 @@ static void finish_call(Lowering *l, int first_step)
         lower_result(l, i);
     map_put(l->scratch, &l->buffers, call, l->results);
     arena_reset(l->peeked);
-    if (l->schedule->steps.count == first_step) {
-        for (int i = 0; i < call->origin.count; i++)
-            if (!l->carried.count ||
-                l->carried.items[l->carried.count - 1] != call->origin.items[i])
-                vec_push(l->scratch, &l->carried, call->origin.items[i]);
+    if (l->schedule->steps.count == first_step)
         return;
-    }
     Step *last = newest_step(l);
-    take_carried_origins(l, &last->info);
     last->info.dtype = result_type(call, 0)->dtype;
     last->results = ARENA_NEW(l->b->arena, StepOperand, result_count(call));
     for (int i = 0; i < result_count(call); i++)
@@ -350,19 +331,21 @@ static void copy_bytes(const void *params, void *const *operands)
     memcpy(operands[1], operands[0], *(const size_t *)params);
 }
 
-/* A result is written straight to its place unless it is part of something else. */
-static void deliver_result(Lowering *l, const Expr *result, int base)
+/* A result is written straight to its place unless it is part of something else. Returns
+ * whether it takes a step. */
+static bool deliver_result(Lowering *l, const Expr *result, int base)
 {
     Buffer *buffer = lower_input(l, result), *root = movable_root(buffer);
     if (root) {
         root->base = base;
-        return;
+        return false;
     }
     l->current = result;
     lower_step(l, "copy", copy_bytes, arena_copy(l->b->arena, &buffer->bytes, 1, sizeof(size_t)),
                0);
     step_reads(l, buffer);
     step_writes(l, new_buffer(l, buffer->bytes, base, 0));
+    return true;
 }
 
 Schedule *lower_function(Builder *b, const PassOptions *options, Expr *function)
@@ -376,20 +359,26 @@ Schedule *lower_function(Builder *b, const PassOptions *options, Expr *function)
                    new_buffer(&l, bytes_of(&function->args[i]->type), BASE_FIRST_ARGUMENT + i, 0));
 
     Walk walk = ir_walk(l.scratch, function, 0);
+    Step **last_steps = ARENA_NEW(l.scratch, Step *, walk.order.count);
     for (int i = 0; i < walk.order.count; i++) {
         Expr *e = walk.order.items[i];
+        int first_step = l.schedule->steps.count;
         if (is_call(e, OP(Fused)))
             lower_fused(&l, e);
         else if (e->kind == EXPR_CALL)
             lower_call(&l, e);
         else if (e->kind == EXPR_TUPLE_GET_ITEM)
             set_buffer(&l, e, ((Buffer **)map_get(&l.buffers, e->args[0]))[e->index]);
+        last_steps[i] = l.schedule->steps.count > first_step ? newest_step(&l) : NULL;
     }
     b->origin = (Names){0};
-    for (int i = 0; i < function_result_count(function); i++)
-        deliver_result(&l, function_result(function, i), BASE_FIRST_ARGUMENT + param_count + i);
-    if (l.schedule->steps.count)
-        take_carried_origins(&l, &newest_step(&l)->info);
+    for (int i = 0; i < function_result_count(function); i++) {
+        const Expr *result = function_result(function, i);
+        Step **last = &last_steps[walk_place(&walk, result)];
+        if (deliver_result(&l, result, BASE_FIRST_ARGUMENT + param_count + i) && !*last)
+            *last = newest_step(&l);
+    }
+    credit_stepless_calls(b->arena, l.scratch, l.schedule, &walk, last_steps);
     plan_memory(l.schedule);
     arena_free(l.scratch);
     return l.schedule;
