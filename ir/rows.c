@@ -329,14 +329,13 @@ RowsFault rows_find_fault(Arena *arena, Expr *outputs, int64_t rows)
 {
     Walk walk = ir_walk(arena, outputs, 0);
     Rows *known = ARENA_NEW(arena, Rows, walk.order.count);
-    VEC(Rows) args = {0};
     for (int i = 0; i < walk.order.count; i++) {
         const Expr *e = walk.order.items[i];
         const int *places = walk.arg_places.items[i];
-        args.count = 0;
+        Rows *args = ARENA_NEW(arena, Rows, e->arg_count);
         for (int k = 0; places && k < e->arg_count; k++)
-            vec_push(arena, &args, places[k] < 0 ? (Rows){0} : known[places[k]]);
-        known[i] = follow(&(Site){rows, e, args.items});
+            args[k] = places[k] < 0 ? (Rows){0} : known[places[k]];
+        known[i] = follow(&(Site){rows, e, args});
     }
     for (int i = 0; i < outputs->arg_count; i++) {
         const Expr *output = outputs->args[i];

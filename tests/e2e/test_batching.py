@@ -11,8 +11,9 @@ from support.serving import add_model, refused
 
 SIZES = """one = Constant<value_ints=[1]>() zero = Constant<value_ints=[0]>()
     minus = Constant<value_ints=[-1]>() i0 = Constant<value_int=0>() i1 = Constant<value_int=1>()
-    far = Constant<value_ints=[-99999]>() dims = Shape(x) n = Gather(dims, i0) ns = Gather(dims, zero)
-    numbers = Range(i0, n, i1) f0 = Constant<value_float=0.0>() positive = Greater(x, f0)"""
+    far = Constant<value_ints=[-99999]>() dims = Shape(x) n = Gather(dims, i0)
+    ns = Gather(dims, zero) numbers = Range(i0, n, i1) f0 = Constant<value_float=0.0>()
+    positive = Greater(x, f0)"""
 WEIGHTS = """w = Constant<value=float[2,2]{1,2,3,-4}>()
     gate = Constant<value=float[1,4,2]{1,2,3,-4,0.5,0.1,-0.3,0.2}>()
     again = Constant<value=float[1,4,1]{0.1,0.2,0.3,-0.4}>()"""
@@ -80,7 +81,8 @@ SEPARATE = {
         both = Concat<axis=1>(rows, at) v = ReduceMin<axes=[1], keepdims=0>(x)
         y = ScatterND(x, both, v)""",
     "branch_by_shape": """length = Gather(dims, i1) is_one = Equal(length, i1)
-        y = If<then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (q) { q = Abs(x) }>(is_one)""",
+        y = If<then_branch = a () => (p) { p = Neg(x) },
+            else_branch = b () => (q) { q = Abs(x) }>(is_one)""",
     "sequence": "parts = SplitToSequence<axis=1>(x) y = SequenceAt(parts, i1)",
     "filled": "y = ConstantOfShape(dims)",
     "size_of_a_trial": """wide = Constant<value_ints=[1,1009]>() t = Tile(x, wide)
