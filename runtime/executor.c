@@ -58,20 +58,25 @@ static Tensor tensor_at(const Type *type, void *data)
     return (Tensor){type->dtype, type->shape, data};
 }
 
-static void run_reference(Frame *frame, const Expr *call, void *const *operands)
+static const Tensor **reference_args(Arena *arena, const Expr *call, void *const *operands)
 {
-    Arena *scratch = frame->host.scratch;
-    int count = result_count(call);
     const Tensor **args =
-        ARENA_NEW(scratch, const Tensor *, op_padded_arg_count(call->op, call->arg_count));
-    Tensor *tensors =
-        arena_buffer(scratch, (size_t)call->arg_count + (size_t)count, sizeof(Tensor));
+        ARENA_NEW(arena, const Tensor *, op_padded_arg_count(call->op, call->arg_count));
+    Tensor *tensors = arena_buffer(arena, (size_t)call->arg_count, sizeof(Tensor));
     for (int i = 0; i < call->arg_count; i++)
         if (call->args[i]) {
             tensors[i] = tensor_at(&call->args[i]->type, operands[i]);
             args[i] = &tensors[i];
         }
-    Tensor *results = tensors + call->arg_count;
+    return args;
+}
+
+static void run_reference(Frame *frame, const Expr *call, void *const *operands)
+{
+    Arena *scratch = frame->host.scratch;
+    int count = result_count(call);
+    const Tensor **args = reference_args(scratch, call, operands);
+    Tensor *results = arena_buffer(scratch, (size_t)count, sizeof(Tensor));
     for (int i = 0; i < count; i++)
         results[i] = tensor_at(result_type(call, i), operands[call->arg_count + i]);
     op_evaluate(
@@ -79,7 +84,8 @@ static void run_reference(Frame *frame, const Expr *call, void *const *operands)
     arena_reset(scratch);
 }
 
-static void report_step(Frame *frame, const Step *step, const uintptr_t *bases, int64_t start_ns)
+static void report_step(Frame *frame, const Step *step, const uintptr_t *bases,
+                        void *const *operands, int64_t start_ns)
 {
     int64_t end_ns = clock_ns();
     int count = step->results ? result_count(step->call) : 0;
@@ -87,7 +93,10 @@ static void report_step(Frame *frame, const Step *step, const uintptr_t *bases, 
     for (int i = 0; i < count; i++)
         results[i] = tensor_at(result_type(step->call, i), address_of(&step->results[i], bases));
     Run *run = frame->execution->run;
-    run->observe(run, &step->info, results, count, start_ns, end_ns);
+    const Tensor **args =
+        step->function ? NULL : reference_args(frame->host.scratch, step->call, operands);
+    run->observe(run,
+                 &(StepReport){&step->info, step->call, args, results, count, start_ns, end_ns});
     arena_reset(frame->host.scratch);
 }
 
@@ -143,7 +152,7 @@ static void run_schedule(Frame *frame, const Plan *plan, const Tensor *args, Ten
             run_reference(frame, step->call, operands);
         if (run->observe) {
             set_accessible(step->results, result_count(step->call), bases, true);
-            report_step(frame, step, bases, start_ns);
+            report_step(frame, step, bases, operands, start_ns);
         }
         set_accessible(step->operands.items, step->operands.count, bases, false);
     }
@@ -172,8 +181,8 @@ static void run_dynamic_call(Frame *frame, const Stage *stage, Tensor *slots, Ar
     info.shape = results[0].shape;
     int64_t end_ns = clock_ns();
     /* The steps of its Functions have reported the time already. */
-    run->observe(run, &info, results, stage->result_count, calls_functions ? end_ns : start_ns,
-                 end_ns);
+    run->observe(run, &(StepReport){&info, call, args, results, stage->result_count,
+                                    calls_functions ? end_ns : start_ns, end_ns});
 }
 
 static void run_segment(Frame *frame, const Stage *stage, Tensor *slots, Arena *into)

@@ -7,14 +7,13 @@
 #include "ir/convert.h"
 #include "ir/support/clock.h"
 #include "ir/support/order.h"
+#include "runtime/non_finite.h"
 #include "runtime/rerun.h"
 
 typedef struct {
     Arena *arena;
     Profile profile;
     Dict layers_by_look;
-    const Layer *first_non_finite;
-    ExprList suspects; /* the imported values of the nodes that it came from */
     int timed_runs;
     int64_t start_ns;
 } Profiler;
@@ -45,21 +44,6 @@ static void add_values(ValueStats *stats, const Tensor *tensor)
     }
 }
 
-static bool is_finite(const Tensor *tensor)
-{
-    ValueStats stats = {0};
-    add_values(&stats, tensor);
-    return !stats.nan_count && !stats.inf_count;
-}
-
-static bool share_a_name(Names first, Names second)
-{
-    for (int i = 0; i < first.count; i++)
-        if (names_find(second, first.items[i]) >= 0)
-            return true;
-    return false;
-}
-
 /* A step may be gone by the end of the run, with its plan, so the layer copies it. */
 static Layer *layer_of(Profiler *p, const StepInfo *step)
 {
@@ -86,81 +70,47 @@ static Layer *layer_of(Profiler *p, const StepInfo *step)
     return layer;
 }
 
-static void examine_step(Run *run, const StepInfo *step, const Tensor *results, int result_count,
-                         int64_t start_ns, int64_t end_ns)
+static void examine_step(Run *run, const StepReport *step)
 {
-    (void)start_ns, (void)end_ns;
     Profiler *p = run->context;
-    Layer *layer = layer_of(p, step);
+    Layer *layer = layer_of(p, step->info);
     layer->calls++;
-    layer->step.flops += step->flops;
-    p->profile.flops += step->flops;
-    for (int i = 0; i < result_count; i++)
-        add_values(&layer->values, &results[i]);
-    if (!p->first_non_finite && (layer->values.nan_count || layer->values.inf_count))
-        p->first_non_finite = layer;
+    layer->step.flops += step->info->flops;
+    p->profile.flops += step->info->flops;
+    for (int i = 0; i < step->result_count; i++)
+        add_values(&layer->values, &step->results[i]);
 }
 
-static void time_step(Run *run, const StepInfo *step, const Tensor *results, int result_count,
-                      int64_t start_ns, int64_t end_ns)
+static void time_step(Run *run, const StepReport *step)
 {
-    (void)results, (void)result_count;
     Profiler *p = run->context;
-    Layer *layer = layer_of(p, step);
-    TraceEvent event = {layer, (double)(start_ns - p->start_ns) / 1e3,
-                        (double)(end_ns - start_ns) / 1e3};
+    Layer *layer = layer_of(p, step->info);
+    TraceEvent event = {layer, (double)(step->start_ns - p->start_ns) / 1e3,
+                        (double)(step->end_ns - step->start_ns) / 1e3};
     layer->times[p->timed_runs] += event.us;
     if (p->profile.trace.count < MAX_TRACE_EVENTS)
         vec_push(p->arena, &p->profile.trace, event);
 }
 
-/* The ONNX name of a step's result, or NULL if that is only a part of its node's work. */
-static const char *value_name(const Profiler *p, const StepInfo *step, int index, int result_count)
+/* A layer shows only its last value, so a run with a NaN or a bad output is traced in full. */
+static const char *find_culprit(const Profiler *p, Model *model, const Query *query, const Run *run,
+                                const Answer *answer)
 {
-    for (int i = 0; i < p->suspects.count; i++) {
-        const Expr *value = p->suspects.items[i];
-        if (result_count == 1 ? strcmp(value->name, step->name) == 0
-                              : value->kind == EXPR_TUPLE_GET_ITEM && value->index == index &&
-                                    share_a_name(value->args[0]->origin, step->origin))
-            return value->name;
-    }
-    return NULL;
-}
-
-static void find_culprit(Run *run, const StepInfo *step, const Tensor *results, int result_count,
-                         int64_t start_ns, int64_t end_ns)
-{
-    (void)start_ns, (void)end_ns;
-    Profiler *p = run->context;
-    for (int i = 0; i < result_count && !p->profile.first_non_finite; i++) {
-        const char *name = value_name(p, step, i, result_count);
-        if (name && !is_finite(&results[i]))
-            p->profile.first_non_finite = name;
-    }
-}
-
-/* A layer shows only its last value, so the model runs again, one operator at a time. */
-static void name_first_non_finite(Profiler *p, Model *model, Query query, Run run, Arena *scratch)
-{
-    for (int i = 0; i < query.input_count; i++)
-        if (!is_finite(&query.inputs[i].tensor)) {
-            p->profile.first_non_finite = query.inputs[i].name;
-            return;
-        }
-    if (!p->first_non_finite)
-        return;
-    Walk walk = ir_walk(scratch, model_module(model)->main, WALK_FUNCTIONS);
-    for (int i = 0; i < walk.order.count; i++) {
-        Expr *e = walk.order.items[i], *call = e->kind == EXPR_TUPLE_GET_ITEM ? e->args[0] : e;
-        if (e->name && share_a_name(call->origin, p->first_non_finite->step.origin))
-            vec_push(scratch, &p->suspects, e);
-    }
-    query.has_opt_level = true;
-    query.opt_level = 0;
-    run.observe = find_culprit;
-    model_run_in(scratch, model, &query, &run);
-    if (!p->profile.first_non_finite)
-        p->profile.first_non_finite = p->first_non_finite->step.name;
+    const char *bad_output = NULL, *first_nan = NULL;
+    for (int i = 0; !bad_output && i < answer->output_count; i++)
+        if (non_finite_kinds(&answer->outputs[i].tensor))
+            bad_output = answer->outputs[i].name;
+    for (int i = 0; !first_nan && i < query->input_count; i++)
+        if (non_finite_kinds(&query->inputs[i].tensor) & HAS_NAN)
+            first_nan = query->inputs[i].name;
+    for (int i = 0; !first_nan && i < p->profile.layers.count; i++)
+        if (p->profile.layers.items[i]->values.nan_count)
+            first_nan = p->profile.layers.items[i]->step.name;
+    if (!bad_output && !first_nan)
+        return NULL;
+    const char *culprit = first_non_finite(model, query, run);
+    /* Level 0 rounds differently, and may not overflow where this run did. */
+    return culprit || !bad_output ? culprit : first_nan ? first_nan : bad_output;
 }
 
 static double median(double *values, int count)
@@ -193,8 +143,8 @@ Profile model_profile(Model *model, const Query *query, const Run *like, double 
     Run run = *like;
     run.context = &p;
     run.observe = examine_step;
-    model_run_in(results, model, query, &run);
-    name_first_non_finite(&p, model, *query, run, results);
+    Answer answer = model_run_in(results, model, query, &run);
+    p.profile.first_non_finite = find_culprit(&p, model, query, like, &answer);
 
     run.observe = time_step;
     int64_t end_ns = clock_ns() + (int64_t)(seconds * 1e9);

@@ -17,6 +17,16 @@ typedef struct {
 
 typedef VEC(StepInfo) StepInfos;
 
+/* A step that has just run. */
+typedef struct {
+    const StepInfo *info;
+    const struct Expr *call;
+    const Tensor *const *args; /* of the Call; NULL after a fast kernel, which may overwrite them */
+    const Tensor *results;     /* those that the step finished */
+    int result_count;
+    int64_t start_ns, end_ns;
+} StepReport;
+
 typedef struct Run {
     Arena *arena; /* holds the results; its budget bounds all of the run's memory */
 
@@ -27,8 +37,6 @@ typedef struct Run {
      * than handing the request to another thread. */
     bool only_if_quick;
 
-    /* Called after each step, with the results that it finished. It may raise. */
-    void (*observe)(struct Run *run, const StepInfo *step, const Tensor *results, int result_count,
-                    int64_t start_ns, int64_t end_ns);
-    void *context; /* for the hook */
+    void (*observe)(struct Run *run, const StepReport *step); /* after each; it may raise */
+    void *context;                                            /* for the hook */
 } Run;

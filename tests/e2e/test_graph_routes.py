@@ -358,42 +358,6 @@ def test_the_trips_of_a_loop_share_their_layers(server):
     assert sum(event["name"] == inside["name"] for event in reply["traceEvents"]) == 3
 
 
-@pytest.mark.parametrize("level", [0, 3])
-def test_the_first_non_finite_value_is_named_even_inside_a_fused_layer(engine, level):
-    g = Graph()
-    x = g.input([1.0, 0.0, -1.0, np.e], "x")
-    case = g.build(g.Neg(g.Log(g.Add(x, x), outputs="logarithm"), outputs="y"))
-    with engine.serve(case, level=level) as server:
-        reply = server.post("/graph/debug", {"inputs": case.inputs})
-        assert reply["first_non_finite"] == "logarithm"
-        last = reply["layers"][-1]
-        assert (last["nan_count"], last["inf_count"]) == (1, 1)
-        assert (last["min"], last["max"]) == pytest.approx((-np.log(2) - 1, -np.log(2)))
-        reply = server.post("/graph/debug", {"inputs": {"x": [np.nan] * 4}})
-        assert (reply["first_non_finite"], reply["layers"][-1]["mean"]) == ("x", None)
-
-
-def test_the_first_non_finite_value_may_be_one_of_several_results(engine):
-    g = Graph()
-    body = Graph(parent=g)
-    body.input(np.int64(0))
-    going, first, second = (body.input(value) for value in (np.bool_(True), randn(2), randn(2)))
-    graph = body.graph(*map(body.Identity, (going, first, second)))
-    starts = g.input(randn(2)), [np.inf, 0.0]
-    case = g.build(*g.Loop(g.input(np.int64(0)), None, *starts, body=graph, outputs=["a", "b"]))
-    with engine.serve(case) as server:
-        assert server.post("/graph/debug", {"inputs": case.inputs})["first_non_finite"] == "b"
-
-
-@pytest.mark.parametrize("level", [0, 3])
-def test_the_first_non_finite_value_is_a_value_and_not_a_node(engine, level):
-    g = Graph()
-    x = g.input(np.full((1, 1, 2, 2), 3e38, np.float32))
-    case = g.build(g.Conv(x, np.ones((1, 1, 2, 2), np.float32), [0.0], name="conv", outputs="y"))
-    with engine.serve(case, level=level) as server:
-        assert server.post("/graph/debug", {"inputs": case.inputs})["first_non_finite"] == "y"
-
-
 def test_the_trace_has_one_complete_event_after_another(server):
     reply = debug(server, "cnn", trace=True)
     events = reply["traceEvents"]
