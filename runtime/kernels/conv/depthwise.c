@@ -45,9 +45,9 @@ static void depthwise_task(void *context, size_t index, size_t worker)
         area.first_line.columns = size_min(d->task_channels, channels - channel);
         for (size_t i = 0; i < area.line_count; i++, left -= count) {
             TapRange taps = slide_taps(down, next.at[SLIDE_HEIGHT]);
+            size_t line = input_line(p->axes, next.image, next.at[SLIDE_DEPTH], taps.input);
             area.lines[i] = (DepthwiseLine){
-                p->run.x + input_line(p->axes, next.image, 0, taps.input) * channels + channel,
-                taps.count,
+                p->run.x + line * channels + channel, taps.count,
                 p->run.packed + taps.first * across->taps * p->in_channels * channels + channel};
             pixel_advance(&next, p->axes, count);
         }
