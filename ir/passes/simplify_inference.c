@@ -1,5 +1,7 @@
 /* Removes what only training needs, and makes per-channel operators (BatchNormalization, BiasAdd)
  * plain arithmetic. */
+#include <math.h>
+
 #include "ir/passes/pass.h"
 
 /* A vector with an entry for each channel, shaped to broadcast along axis 1 of x. */
@@ -17,19 +19,43 @@ static bool has_channels(const Expr *x, const Expr *vector)
            vector->type.shape.dims[0] > 0 && x->type.shape.dims[1] == vector->type.shape.dims[0];
 }
 
+enum { GAMMA, BETA, MEAN, VARIANCE, STATISTICS };
+
+/* Whether the mean can be taken off after scaling, with the shift. The two then cancel, and leave
+ * an error that must be small beside a typical result. */
+static bool mean_is_small(const Expr *norm, double epsilon)
+{
+    enum { LARGEST_RATIO = 32 };
+    const Tensor *stats[STATISTICS];
+    for (int i = 0; i < STATISTICS; i++)
+        if (!(stats[i] = norm->args[i + 1]->type.value))
+            return false;
+    double typical = 0, cancelled = 0;
+    int64_t channels = tensor_count(stats[GAMMA]);
+    for (int64_t c = 0; c < channels; c++) {
+        double gamma = fabs(tensor_double(stats[GAMMA], c));
+        double deviation = sqrt(tensor_double(stats[VARIANCE], c) + epsilon);
+        typical += (gamma + fabs(tensor_double(stats[BETA], c))) / (double)channels;
+        cancelled = fmax(cancelled, gamma * fabs(tensor_double(stats[MEAN], c)) / deviation);
+    }
+    return cancelled <= LARGEST_RATIO * typical;
+}
+
 static Expr *scale_and_shift(Builder *b, const Expr *norm)
 {
-    Expr *x = norm->args[0], *stats[4];
-    DType wide = x->type.dtype == DT_F64 ? DT_F64 : DT_F32;
-    for (int i = 0; i < 4; i++)
+    DType wide = norm->type.dtype == DT_F64 ? DT_F64 : DT_F32;
+    Expr *x = ir_cast(b, norm->args[0], wide), *stats[STATISTICS];
+    for (int i = 0; i < STATISTICS; i++)
         stats[i] = ir_cast(b, norm->args[i + 1], wide);
-    Expr *gamma = stats[0], *beta = stats[1], *mean = stats[2], *variance = stats[3];
-    Expr *epsilon = ir_scalar(b, wide, attr_float(norm->attrs, "epsilon", 1e-5f));
-    Expr *deviation = CALL(b, Sqrt, CALL(b, Add, variance, epsilon));
-    Expr *scale = CALL(b, Div, gamma, deviation);
-    Expr *shift = CALL(b, Sub, beta, CALL(b, Mul, mean, scale));
-    Expr *scaled = CALL(b, Mul, ir_cast(b, x, wide), along_channels(b, scale, x));
-    return ir_cast(b, CALL(b, Add, scaled, along_channels(b, shift, x)), x->type.dtype);
+    float epsilon = attr_float(norm->attrs, "epsilon", 1e-5F);
+    Expr *deviation = CALL(b, Sqrt, CALL(b, Add, stats[VARIANCE], ir_scalar(b, wide, epsilon)));
+    Expr *scale = CALL(b, Div, stats[GAMMA], deviation), *shift = stats[BETA];
+    if (mean_is_small(norm, epsilon))
+        shift = CALL(b, Sub, shift, CALL(b, Mul, stats[MEAN], scale));
+    else
+        x = CALL(b, Sub, x, along_channels(b, stats[MEAN], x));
+    Expr *scaled = CALL(b, Mul, x, along_channels(b, scale, x));
+    return ir_cast(b, CALL(b, Add, scaled, along_channels(b, shift, x)), norm->type.dtype);
 }
 
 static bool is_idle_dropout(const Expr *e)

@@ -1,7 +1,8 @@
 /* What happens to a product before it leaves the cache:
- *     y = program(clamp(x * scale[column] + bias[column] + residual[row, column]))
- * Every part is optional, and a zeroed Epilogue does nothing. Rows and columns are those of the
- * whole output: for a convolution in NHWC, pixels and channels. */
+ *     y = program(clamp((x + offset[j]) * scale[j] + bias[j] + residual[i, j]))
+ * Each operation rounds, in that order, as the graph's own would. Every part is optional, and a
+ * zeroed Epilogue does nothing. Rows and columns are those of the whole output: for a convolution
+ * in NHWC, pixels and channels. */
 #pragma once
 
 #include "runtime/kernels/program.h"
@@ -14,6 +15,7 @@ typedef struct Epilogue {
     float low, high;
     const Program *program;
     const Operand *operands;
+    const float *offset; /* only with a scale */
 } Epilogue;
 
 /* Runs the program, if there is one, on a block that has been through the other parts. */

@@ -18,7 +18,7 @@ typedef struct {
 struct Tail {
     Tiling tiling;
     Epilogue epilogue; /* all but its addresses */
-    TailInput *scale, *bias, *residual;
+    TailInput *offset, *scale, *bias, *residual;
     TailInput *operands; /* of the program */
     int operand_count;
     Tail *rest; /* what is left for a step of its own */
@@ -98,13 +98,15 @@ static bool absorb(Lowering *l, Tail *tail, const Expr *call, const Expr *x)
     if (!matrices_fit(&other.matrices, &tail->tiling) || other.matrices.column_stride != 1)
         return false;
     bool per_column = other.matrices.row_stride == 0;
-    if (!adds && (!per_column || tail->bias || tail->residual))
+    if (tail->residual || (!adds && (!per_column || tail->scale)))
         return false;
+    if (!adds) {
+        tail->offset = tail->bias;
+        tail->bias = NULL;
+    }
     TailInput **place = !adds                       ? &tail->scale
                         : per_column && !tail->bias ? &tail->bias
                                                     : &tail->residual;
-    if (*place)
-        return false;
     *place = arena_copy(lower_arena(l), &other, 1, sizeof other);
     return true;
 }
@@ -147,6 +149,7 @@ const Epilogue *tail_bind(const Tail *tail, void *const *operands, size_t matrix
     Epilogue *epilogue = &bound->epilogue;
     Operand residual = bind_input(tail, tail->residual, operands, matrix);
     *epilogue = tail->epilogue;
+    epilogue->offset = bind_input(tail, tail->offset, operands, matrix).data;
     epilogue->scale = bind_input(tail, tail->scale, operands, matrix).data;
     epilogue->bias = bind_input(tail, tail->bias, operands, matrix).data;
     epilogue->residual = residual.data;
@@ -226,6 +229,7 @@ bool tail_needs_own_step(const Tail *tail)
 
 void tail_attach(Lowering *l, Tail *tail, Buffer *result)
 {
+    attach_inputs(l, tail->offset, 1);
     attach_inputs(l, tail->scale, 1);
     attach_inputs(l, tail->bias, 1);
     attach_inputs(l, tail->residual, 1);

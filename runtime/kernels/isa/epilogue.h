@@ -8,8 +8,10 @@
  * of the epilogue, so that the compiler knows that stores do not change it. */
 VEC_INLINE vf epilogue_vector(const Epilogue *e, vf x, size_t row, size_t column, size_t n)
 {
+    if (e->offset)
+        x += vf_load_n(e->offset + column, n);
     if (e->scale)
-        x *= vf_load_n(e->scale + column, n);
+        x = vf_rounded_product(x, vf_load_n(e->scale + column, n));
     if (e->bias)
         x += vf_load_n(e->bias + column, n);
     if (e->residual)

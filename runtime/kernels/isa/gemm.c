@@ -33,14 +33,16 @@ VEC_INLINE void finish_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, s
                             size_t last)
 {
     const Epilogue *e = t->epilogue;
-    if (e->scale && e->bias) {
+    if (e->scale) {
+        if (e->offset) {
+            EACH_SUM(r, v)
+            sum[r][v] += load_columns(e->offset + t->out.column, v, vectors, last);
+        }
         EACH_SUM(r, v)
-        sum[r][v] = vf_fma(sum[r][v], load_columns(e->scale + t->out.column, v, vectors, last),
-                           load_columns(e->bias + t->out.column, v, vectors, last));
-    } else if (e->scale) {
-        EACH_SUM(r, v)
-        sum[r][v] *= load_columns(e->scale + t->out.column, v, vectors, last);
-    } else if (e->bias) {
+        sum[r][v] =
+            vf_rounded_product(sum[r][v], load_columns(e->scale + t->out.column, v, vectors, last));
+    }
+    if (e->bias) {
         EACH_SUM(r, v)
         sum[r][v] += load_columns(e->bias + t->out.column, v, vectors, last);
     }

@@ -14,9 +14,14 @@ VEC_INLINE void epilogue_store_pixels(const Epilogue *e, const Block *out, vf *s
 {
     size_t column = out->column + channel;
     if (e->scale) {
+        if (e->offset) {
+            vf offset = vf_load_n(e->offset + column, n);
+            EACH_PIXEL(r)
+            sum[r] += offset;
+        }
         vf scale = vf_load_n(e->scale + column, n);
         EACH_PIXEL(r)
-        sum[r] *= scale;
+        sum[r] = vf_rounded_product(sum[r], scale);
     }
     if (e->bias) {
         vf bias = vf_load_n(e->bias + column, n);

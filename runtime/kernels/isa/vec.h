@@ -118,6 +118,18 @@ VEC_INLINE void vf_store_n(float *p, vf v, size_t n)
 #endif
 }
 
+/* A product that the compiler cannot fuse with an addition after it. */
+VEC_INLINE vf vf_rounded_product(vf a, vf b)
+{
+    vf product = a * b;
+#if defined(ISA_avx512) || defined(ISA_avx2)
+    __asm__("" : "+v"(product));
+#elif defined(__aarch64__) && VEC_LANES == 4
+    __asm__("" : "+w"(product));
+#endif
+    return product;
+}
+
 /* VEC_LANES bytes, widened. */
 VEC_INLINE vi vi_load_bytes(const uint8_t *p)
 {
