@@ -95,7 +95,7 @@ static void normalize_vjp(const Backward *call)
 
     Expr *x = ir_reshape(b, ir_widen(b, call->args[0]), &g.view);
     DType dtype = x->type.dtype;
-    Expr *centred = g.centred ? ir_sub(b, x, ir_reduce(b, OP(ReduceMean), x, axes, true)) : x;
+    Expr *centred = g.centred ? ir_minus_mean(b, x, axes) : x;
     Expr *inverse = inverse_deviation(
         b, ir_reduce(b, OP(ReduceMean), ir_square(b, centred), axes, true), call->attrs);
     Expr *unit = ir_mul(b, centred, inverse);

@@ -187,6 +187,14 @@ REDUCTION(ReduceProd, NUMBER_TYPES, FOLDING);
 REDUCTION(ReduceMax, NUMBER_TYPES | DT_SET(DT_BOOL), FOLDING);
 REDUCTION(ReduceMin, NUMBER_TYPES | DT_SET(DT_BOOL), FOLDING);
 
+Expr *ir_minus_mean(Builder *b, Expr *x, unsigned axes)
+{
+    /* The second turn takes off what the first mean lost to rounding. */
+    for (int turn = 0; turn < 2; turn++)
+        x = ir_sub(b, x, ir_reduce(b, OP(ReduceMean), x, axes, true));
+    return x;
+}
+
 Expr *ir_norm_of_squares(Builder *b, Expr *squares)
 {
     Expr *is_zero = ir_equals(b, squares, 0);

@@ -48,7 +48,7 @@ static void standardize_expand(const Expansion *call)
     Builder *b = call->b;
     Expr *x = ir_widen(b, call->args[0]);
     unsigned axes = standardized_axes(call->attrs, x->type.shape.rank);
-    Expr *centred = ir_sub(b, x, ir_reduce(b, OP(ReduceMean), x, axes, true));
+    Expr *centred = ir_minus_mean(b, x, axes);
     Expr *deviation =
         ir_norm_of_squares(b, ir_reduce(b, OP(ReduceMean), ir_square(b, centred), axes, true));
     call->results[0] =

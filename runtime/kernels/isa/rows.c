@@ -1,5 +1,7 @@
 #include "runtime/kernels/rows.h"
 
+#include <float.h>
+
 #include "runtime/kernels/isa/vec_math.h"
 #include "runtime/kernels/move.h"
 
@@ -166,33 +168,54 @@ static void softmax_columns(float *y, const float *x, size_t length, size_t stri
                    columns);
 }
 
-VEC_INLINE vf scale_and_shift(vf x, const float *scale, const float *bias, size_t i, size_t n)
+/* A row is normalised as (x - centre) * factor + offset. The centre is the float nearest to the
+ * mean, and the offset makes up for the rest, which matters when the deviation is as small. */
+typedef struct Moments {
+    float centre, factor, offset;
+} Moments;
+
+VEC_INLINE void finish_vector(float *y, const float *x, Moments m, const float *scale,
+                              const float *bias, size_t i, size_t n)
 {
-    return vf_fma(x, scale ? vf_load_n(scale + i, n) : vf_set(1),
-                  bias ? vf_load_n(bias + i, n) : vf_zero());
+    vf unit = vf_fma(vf_load_n(x + i, n) - m.centre, vf_set(m.factor), vf_set(m.offset));
+    vf_store_n(y + i,
+               vf_fma(unit, scale ? vf_load_n(scale + i, n) : vf_set(1),
+                      bias ? vf_load_n(bias + i, n) : vf_zero()),
+               n);
 }
 
-static void finish_row(float *y, const float *x, const Normalization *norm, size_t group,
-                       float mean, float factor)
+static void finish_row(float *y, const float *x, const Normalization *norm, size_t group, Moments m)
 {
     size_t run = norm->run, length = norm->channels * run;
     const float *scale = norm->scale ? norm->scale + group * norm->channels : NULL;
     const float *bias = norm->bias ? norm->bias + group * norm->channels : NULL;
     if (run > 1) {
-        for (size_t c = 0; c < norm->channels; c++)
-            rescale(y + c * run, x + c * run, run, mean, scale ? factor * scale[c] : factor,
-                    bias ? bias[c] : 0);
+        for (size_t c = 0; c < norm->channels; c++) {
+            float gain = scale ? scale[c] : 1;
+            rescale(y + c * run, x + c * run, run, m.centre, m.factor * gain,
+                    m.offset * gain + (bias ? bias[c] : 0));
+        }
         return;
     }
     size_t i = 0;
     for (; i + VEC_LANES <= length; i += VEC_LANES)
-        vf_store(y + i,
-                 scale_and_shift((vf_load(x + i) - mean) * factor, scale, bias, i, VEC_LANES));
-    if (i < length) {
-        size_t n = length - i;
-        vf_store_n(y + i, scale_and_shift((vf_load_n(x + i, n) - mean) * factor, scale, bias, i, n),
-                   n);
-    }
+        finish_vector(y, x, m, scale, bias, i, VEC_LANES);
+    if (i < length)
+        finish_vector(y, x, m, scale, bias, i, length - i);
+}
+
+/* For a row whose squares are too large or too small for float32. */
+static void normalize_in_double(float *y, const float *x, size_t length, const Normalization *norm)
+{
+    double total = 0, squares = 0;
+    for (size_t i = 0; norm->centres && i < length; i++)
+        total += x[i];
+    double mean = total / (double)length;
+    for (size_t i = 0; i < length; i++)
+        squares += (x[i] - mean) * (x[i] - mean);
+    double factor = 1 / sqrt(squares / (double)length + norm->epsilon);
+    for (size_t i = 0; i < length; i++)
+        y[i] = (float)((x[i] - mean) * factor);
 }
 
 /* Short rows go several at a time, so that one's sum is on its way while another's is waited for.
@@ -204,15 +227,29 @@ static void normalize_rows(float *y, const float *x, const Normalization *norm, 
     size_t length = norm->channels * norm->run, together = length <= SHORT_ROW ? TOGETHER : 1;
     for (size_t first = begin; first < end; first += together) {
         size_t rows = size_min(together, end - first), at = first * length;
-        float means[TOGETHER] = {0}, factors[TOGETHER];
-        for (size_t r = 0; norm->centres && r < rows; r++)
-            means[r] = fold_row(FOLD_SUM, x + at + r * length, length, 0) / (float)length;
+        float centres[TOGETHER] = {0}, rests[TOGETHER] = {0}, variances[TOGETHER];
+        for (size_t r = 0; norm->centres && r < rows; r++) {
+            /* Distances from one element are exact where a plain sum would round them away. */
+            const float *row = x + at + r * length;
+            float distance = fold_row(FOLD_SUM, row, length, row[0]) / (float)length;
+            centres[r] = row[0] + distance;
+            rests[r] = distance - (centres[r] - row[0]);
+        }
         for (size_t r = 0; r < rows; r++)
-            factors[r] = 1 / sqrtf(fold_row(FOLD_SQUARES, x + at + r * length, length, means[r]) /
-                                       (float)length +
-                                   norm->epsilon);
-        for (size_t r = 0; r < rows; r++, at += length)
-            finish_row(y + at, x + at, norm, (first + r) % norm->groups, means[r], factors[r]);
+            variances[r] =
+                fold_row(FOLD_SQUARES, x + at + r * length, length, centres[r]) / (float)length -
+                rests[r] * rests[r] + norm->epsilon;
+        for (size_t r = 0; r < rows; r++, at += length) {
+            size_t group = (first + r) % norm->groups;
+            if (variances[r] >= FLT_MIN && variances[r] <= FLT_MAX) {
+                float factor = 1 / sqrtf(variances[r]);
+                finish_row(y + at, x + at, norm, group,
+                           (Moments){centres[r], factor, -rests[r] * factor});
+            } else {
+                normalize_in_double(y + at, x + at, length, norm);
+                finish_row(y + at, y + at, norm, group, (Moments){.factor = 1});
+            }
+        }
     }
 }
 
@@ -222,24 +259,26 @@ static void normalize_rows(float *y, const float *x, const Normalization *norm, 
      : (reduction) == REDUCTION_MIN ? function(FOLD_MIN, __VA_ARGS__) \
                                     : function(FOLD_SUM, __VA_ARGS__))
 
-VEC_INLINE vf conclude(vf total, size_t length, Reduction reduction)
+/* A mean is corrected by the mean distance from it, so that equal numbers have their own value for
+ * a mean, and a norm that is spelled out sees no deviation in them. */
+VEC_INLINE vf corrected(vf mean, vf distances, size_t length)
 {
-    return reduction == REDUCTION_MEAN ? total / (float)length : total;
+    return vf_select(vf_abs(distances) < INFINITY, mean + distances / (float)length, mean);
 }
 
 /* Short rows are folded side by side, one to a lane. */
-VEC_INLINE vf fold_rows(Fold how, const float *x, size_t rows, size_t length)
+VEC_INLINE vf fold_rows(Fold how, const float *x, size_t rows, size_t length, vf centres)
 {
     _Alignas(64) float lanes[VEC_LANES][VEC_LANES];
     if (length > VEC_LANES) {
         for (size_t r = 0; r < rows; r++)
-            lanes[0][r] = fold_row(how, x + r * length, length, 0);
+            lanes[0][r] = fold_row(how, x + r * length, length, centres[r]);
         return vf_load_n(lanes[0], rows);
     }
     move_kernels()->transpose(lanes[0], VEC_LANES, x, length, rows, length);
-    vf total = vf_load_n(lanes[0], rows);
+    vf total = vf_load_n(lanes[0], rows) - centres;
     for (size_t i = 1; i < length; i++)
-        total = fold(how, total, vf_load_n(lanes[i], rows));
+        total = fold(how, total, vf_load_n(lanes[i], rows) - centres);
     return total;
 }
 
@@ -247,15 +286,17 @@ static void reduce_rows(float *y, const float *x, size_t rows, size_t length, Re
 {
     for (size_t r = 0; r < rows; r += VEC_LANES) {
         size_t n = size_min(VEC_LANES, rows - r);
-        vf_store_n(
-            y + r,
-            conclude(WITH_FOLD(reduction, fold_rows, x + r * length, n, length), length, reduction),
-            n);
+        vf result = WITH_FOLD(reduction, fold_rows, x + r * length, n, length, vf_zero());
+        if (reduction == REDUCTION_MEAN) {
+            vf mean = result / (float)length;
+            result = corrected(mean, fold_rows(FOLD_SUM, x + r * length, n, length, mean), length);
+        }
+        vf_store_n(y + r, result, n);
     }
 }
 
 VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length, size_t stride,
-                             size_t columns)
+                             size_t columns, const vf *centres)
 {
     vf runs[REDUCE_COLUMNS / VEC_LANES];
     size_t whole = columns / VEC_LANES, rest = columns % VEC_LANES, vectors = whole + (rest > 0);
@@ -264,9 +305,12 @@ VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length
     for (size_t i = 0; i < length; i++) {
         const float *row = x + i * stride;
         for (size_t v = 0; v < whole; v++)
-            runs[v] = fold(how, runs[v], vf_load(row + v * VEC_LANES));
+            runs[v] = fold(how, runs[v],
+                           vf_load(row + v * VEC_LANES) - (centres ? centres[v] : vf_zero()));
         if (rest)
-            runs[whole] = fold(how, runs[whole], vf_load_n(row + whole * VEC_LANES, rest));
+            runs[whole] = fold(how, runs[whole],
+                               vf_load_n(row + whole * VEC_LANES, rest) -
+                                   (centres ? centres[whole] : vf_zero()));
         if ((i + 1) % COLUMN_RUN != 0 && i + 1 < length)
             continue;
         for (size_t v = 0; v < vectors; v++) {
@@ -279,11 +323,18 @@ VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length
 static void reduce_columns(float *y, const float *x, size_t length, size_t stride, size_t columns,
                            Reduction reduction)
 {
-    vf totals[REDUCE_COLUMNS / VEC_LANES];
-    WITH_FOLD(reduction, fold_columns, totals, x, length, stride, columns);
+    vf results[REDUCE_COLUMNS / VEC_LANES], distances[REDUCE_COLUMNS / VEC_LANES];
+    size_t vectors = divide_up(columns, VEC_LANES);
+    WITH_FOLD(reduction, fold_columns, results, x, length, stride, columns, NULL);
+    if (reduction == REDUCTION_MEAN) {
+        for (size_t v = 0; v < vectors; v++)
+            results[v] /= (float)length;
+        fold_columns(FOLD_SUM, distances, x, length, stride, columns, results);
+        for (size_t v = 0; v < vectors; v++)
+            results[v] = corrected(results[v], distances[v], length);
+    }
     for (size_t j = 0; j < columns; j += VEC_LANES)
-        vf_store_n(y + j, conclude(totals[j / VEC_LANES], length, reduction),
-                   size_min(VEC_LANES, columns - j));
+        vf_store_n(y + j, results[j / VEC_LANES], size_min(VEC_LANES, columns - j));
 }
 
 const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_rows,  softmax_columns,
