@@ -111,6 +111,12 @@ static void expand_gradient(const Expansion *call)
             *result++ = conform(b, forward->op, dx[i], &args[i]->type);
 }
 
+const Expr *gradient_forward(const Expr *call)
+{
+    const Gradient *gradient = call->op->expand == expand_gradient ? call->op->data : NULL;
+    return gradient ? gradient->forward : NULL;
+}
+
 /* The place of an omitted last argument is taken by a result. */
 static unsigned given_shape_args(const Expr *call)
 {

@@ -45,6 +45,8 @@ typedef struct {
     /* One of the two. A rule's r->context is the PassContext. */
     RewriteRule rewrite;
     Expr *(*run)(PassContext *context, Expr *function);
+    /* Optional: whether the answer depends on the pass, which then runs at any level. */
+    bool (*is_needed)(const Walk *walk);
 } Pass;
 
 /* A pass defined in any file as `const Pass pass_ID`. */

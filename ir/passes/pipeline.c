@@ -12,9 +12,10 @@ static const Pass *pass_at(PassPhase phase, size_t index)
     // clang-format off
     const Pass *const at_load[] = {
         PASS(quantized_products), /* while biases and quantized weights are as in the file */
+        PASS(recompose_activations), /* while types tell how coarsely constants were rounded */
+        PASS(widen_halves),
         PASS(simplify_inference),
         PASS(lower_bias),
-        PASS(widen_halves),
         PASS(transpose_matmul), /* before folding, which would copy a transposed weight */
         PASS(eliminate_common), /* likewise: copies of a large Constant are never merged */
         PASS(fold_constants),
@@ -24,9 +25,9 @@ static const Pass *pass_at(PassPhase phase, size_t index)
         PASS(eliminate_dead),
     };
     const Pass *const for_shapes[] = {
+        PASS(widen_halves),
         PASS(simplify_inference),
         PASS(lower_bias),
-        PASS(widen_halves),
         PASS(fold_constants),
         PASS(simplify),
         PASS(eliminate_common),
@@ -90,10 +91,12 @@ bool passes_check_names(const PassOptions *options, Error *err)
     return check_names(options->disabled, err) && check_names(options->required, err);
 }
 
-static bool is_enabled(const PassOptions *options, const Pass *pass)
+static bool is_enabled(const PassContext *context, const Pass *pass)
 {
+    const PassOptions *options = &context->options;
     return names_find(options->disabled, pass->name) < 0 &&
-           (pass->level <= options->level || names_find(options->required, pass->name) >= 0);
+           (pass->level <= options->level || names_find(options->required, pass->name) >= 0 ||
+            (pass->is_needed && pass->is_needed(&context->walk)));
 }
 
 static int node_count(Builder *b, Expr *function)
@@ -121,8 +124,7 @@ static void verify_after(PassContext *context, const char *name, Expr *before, E
 static Expr *run_pass(PassContext *context, const Pass *pass, Expr *function)
 {
     Builder *b = context->b;
-    PassRecord record = {pass->name, context->phase, pass->level,
-                         is_enabled(&context->options, pass)};
+    PassRecord record = {pass->name, context->phase, pass->level, is_enabled(context, pass)};
     Expr *result = function;
     if (record.ran) {
         int64_t start = clock_ns();

@@ -70,9 +70,12 @@ static bool multiply_out(const Candidate *c, const Expr *e, int depth, Polynomia
     return (number == 2 || number == 3) && multiply(p, &q) && (number == 2 || multiply(p, &q));
 }
 
-static bool is_near(double value, double wanted)
+/* A 16-bit model holds the constants only as exactly as its type can. */
+static bool is_near(const Expr *e, double value, double wanted)
 {
-    return fabs(value - wanted) <= 2e-6 * fabs(wanted);
+    DType dtype = e->type.dtype;
+    double error = dtype == DT_F16 ? 0x1p-11 : dtype == DT_BF16 ? 0x1p-8 : 2e-6;
+    return fabs(value - wanted) <= error * fabs(wanted);
 }
 
 static bool equals(const Candidate *c, const Expr *e, Polynomial wanted)
@@ -81,7 +84,7 @@ static bool equals(const Candidate *c, const Expr *e, Polynomial wanted)
     if (!multiply_out(c, e, 0, &p))
         return false;
     for (int i = 0; i <= MAX_DEGREE; i++)
-        if (!is_near(p.at[i][0], wanted.at[i][0]) || !is_near(p.at[i][1], wanted.at[i][1]))
+        if (!is_near(e, p.at[i][0], wanted.at[i][0]) || !is_near(e, p.at[i][1], wanted.at[i][1]))
             return false;
     return true;
 }
@@ -105,7 +108,7 @@ static bool is_relu6(const Expr *e)
 static bool is_gate(const Expr *e)
 {
     if (is_call(e, OP(HardSigmoid)))
-        return is_near(attr_float(e->attrs, "alpha", 0.2F), 1.0 / 6) &&
+        return is_near(e, attr_float(e->attrs, "alpha", 0.2F), 1.0 / 6) &&
                attr_float(e->attrs, "beta", 0.5F) == 0.5F;
     return is_call(e, OP(Erf)) || is_call(e, OP(Tanh)) || is_call(e, OP(Sigmoid)) || is_relu6(e);
 }
@@ -132,8 +135,8 @@ static Expr *search(Builder *b, Candidate c, Expr *e, int depth)
     if (!c.gate && is_gate(e))
         return search(b, (Candidate){c.product, NULL, e}, c.product, 0);
     c.x = e;
-    bool may_be_x =
-        c.gate && depth > 0 && e != c.gate && !is_constant(e) && e->type.dtype == DT_F32;
+    bool may_be_x = c.gate && depth > 0 && e != c.gate && !is_constant(e) &&
+                    e->type.dtype == c.product->type.dtype;
     Expr *found = may_be_x ? activation_of(b, &c) : NULL;
     for (int i = 0; !found && depth < SEARCH_DEPTH && is_arithmetic(e) && i < 2; i++)
         found = search(b, c, e->args[i], depth + 1);
@@ -142,7 +145,8 @@ static Expr *search(Builder *b, Candidate c, Expr *e, int depth)
 
 static Expr *recompose_activation(Rewriter *r, Expr *e)
 {
-    if (e->type.dtype != DT_F32 || (!is_call(e, OP(Mul)) && !is_call(e, OP(Div))))
+    if (!dtype_in(e->type.dtype, DT_SET(DT_F32) | HALF_TYPES) ||
+        (!is_call(e, OP(Mul)) && !is_call(e, OP(Div))))
         return e;
     Expr *found = search(r->b, (Candidate){e}, e, 0);
     return found ? found : e;
