@@ -25,6 +25,8 @@ static void add_passes(Preview *p, PassRecords records)
             vec_push(&p->entry->arena, &p->passes, records.items[i]);
             continue;
         }
+        p->passes.items[i].ran |= records.items[i].ran;
+        p->passes.items[i].changed |= records.items[i].changed;
         p->passes.items[i].ms += records.items[i].ms;
         p->passes.items[i].nodes_before += records.items[i].nodes_before;
         p->passes.items[i].nodes_after += records.items[i].nodes_after;

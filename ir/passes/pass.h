@@ -14,7 +14,7 @@ typedef struct {
     const char *name;
     PassPhase phase;
     int level;
-    bool ran;
+    bool ran, changed;
     double ms;
     int nodes_before, nodes_after;
 } PassRecord;

@@ -131,6 +131,7 @@ static Expr *run_pass(PassContext *context, const Pass *pass, Expr *function)
         result = pass->run ? pass->run(context, function)
                            : ir_rewrite(b, &context->walk, pass->rewrite, context);
         record.ms = (double)(clock_ns() - start) / 1e6;
+        record.changed = result != function;
         verify_after(context, pass->name, function, result);
     }
     if (context->records) {

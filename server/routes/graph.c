@@ -84,10 +84,11 @@ static void get_passes(Request *request)
     json_t *reply = reply_about(&view), *passes = json_array();
     for (int i = 0; i < view.inspection.passes.count; i++) {
         const PassRecord *pass = &view.inspection.passes.items[i];
-        json_add(passes, json_pack("{ss ss si sb sf si si}", "name", pass->name, "phase",
-                                   pass->phase == PHASE_LOAD ? "load" : "shape", "level",
-                                   pass->level, "ran", pass->ran, "ms", pass->ms, "nodes_before",
-                                   pass->nodes_before, "nodes_after", pass->nodes_after));
+        json_add(passes,
+                 json_pack("{ss ss si sb sb sf si si}", "name", pass->name, "phase",
+                           pass->phase == PHASE_LOAD ? "load" : "shape", "level", pass->level,
+                           "ran", pass->ran, "changed", pass->changed, "ms", pass->ms,
+                           "nodes_before", pass->nodes_before, "nodes_after", pass->nodes_after));
     }
     json_put(reply, "passes", passes);
     reply_json(request, reply);
