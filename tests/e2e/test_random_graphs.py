@@ -1,22 +1,93 @@
-"""Optimisation changes no answer. GRAPH_SEEDS=START:STOP tries other graphs."""
+"""Optimisation changes no answer, and the graphs that show it reach every kernel and pass.
+
+GRAPH_SEEDS=START:STOP tries other graphs, and -rP prints how many reach each.
+"""
 
 import os
+from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from support import assert_same, run_onnxruntime
+from support import assert_same
 from support.random_graphs import RandomGraph
 
-SEEDS = range(*map(int, os.environ.get("GRAPH_SEEDS", "0:150").split(":")))
+SEEDS = range(*map(int, os.environ.get("GRAPH_SEEDS", "0:400").split(":")))
+SEEDS_FOR_EACH_VISIT = 400
+KERNELS = """attention conv_bands conv_depthwise conv_direct conv_merged conv_thin conv_winograd_2x2
+    conv_winograd_4x4 copy elementwise gemm gemm-dynamic move normalize openblas-gemv pooling
+    pooling_gradient recurrent reduce softmax transpose""".split()
+NOT_KERNELS = {"reference", "dynamic", "planned at run time"}
+_reached = {}
+
+
+def assert_close(got, want, what, tolerance=None, share=1e-4):
+    """By default within `share` of the largest number, or one rounding of a 16-bit type."""
+    if tolerance is None and want.dtype.kind not in "biuO":
+        largest = np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=1)
+        tolerance = (share + float(ml_dtypes.finfo(want.dtype).eps)) * largest
+    if tolerance and want.dtype.kind in "iu":
+        assert got.dtype == want.dtype, what
+        got, want = got.astype(np.float64), want.astype(np.float64)
+    assert_same(got, want, 0, tolerance, what)
+
+
+def gradients(server, case, trial):
+    rng = np.random.default_rng(0)
+    seeds = {
+        name: rng.standard_normal(y.shape).astype(y.dtype).astype(case.inputs[trial.wrt[0]].dtype)
+        for name, y in zip(case.output_names, trial.expected)
+    }
+    return server.gradients(case.inputs, seeds, wrt=trial.wrt)
+
+
+def kernels_and_passes(server, case):
+    shapes = [f"{name}:{'x'.join(map(str, x.shape))}" for name, x in case.inputs.items() if x.ndim]
+    steps = server.get("/graph/plan", shape=shapes)["steps"]
+    passes = server.get("/graph/passes", shape=shapes)["passes"]
+    return {step["kernel"] for step in steps} | {row["name"] for row in passes if row["changed"]}
+
+
+def check(engine, seed):
+    """Returns the kernels that ran, and the passes that changed the graph."""
+    trial = RandomGraph(seed).trial()
+    case, reached = trial.case, set()
+    reference = engine.run(case, 0)
+    if trial.wrt:
+        with engine.serve(trial.in_float32, level=0) as server:
+            reference_gradients = gradients(server, trial.in_float32, trial)
+    for level in (3, 1 + seed % 2):
+        narrow_vectors = {"INFERD_ISA": "portable"} if seed % 7 == 0 else {}
+        flags = ("--threads", 1 + seed % 3)
+        with engine.serve(case, *flags, level=level, env=narrow_vectors) as server:
+            outputs = server.infer(case.inputs)
+            for oracle, values in (("level 0", reference), ("ONNX Runtime", trial.expected)):
+                for name, want, tolerance in zip(case.output_names, values, trial.tolerances):
+                    what = f"level {level}, {name} against {oracle}"
+                    assert_close(outputs[name], want, what, tolerance)
+            reached |= kernels_and_passes(server, case)
+            for name, got in gradients(server, case, trial).items() if trial.wrt else ():
+                with np.errstate(over="ignore"):
+                    want = reference_gradients[name].astype(got.dtype)
+                assert_close(got, want, f"level {level}, gradient of {name}", share=1e-3)
+    # No route shows the plan of a gradient, but every pool lies between an input and a seed.
+    return reached | ({"pooling_gradient"} if trial.wrt and "pooling" in reached else set())
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_level_3_agrees_with_level_0_and_onnxruntime(engine, seed):
-    case = RandomGraph(seed).build()
-    optimized = engine.run(case, 3)
-    oracles = {"level 0": engine.run(case, 0), "ONNX Runtime": run_onnxruntime(case)}
-    for oracle, outputs in oracles.items():
-        for name, got, want in zip(case.output_names, optimized, outputs):
-            tolerance = 1e-4 * np.abs(want).max(initial=1)
-            assert_same(got, want, 0, tolerance, f"{name} against {oracle}")
+def test_optimised_levels_agree_with_level_0_and_onnxruntime(engine, seed):
+    _reached[seed] = set()
+    _reached[seed] = check(engine, seed)
+
+
+def test_the_graphs_reach_every_kernel_and_pass(engine):
+    counts = Counter()
+    for seed in SEEDS:
+        counts.update(_reached[seed] if seed in _reached else check(engine, seed))
+    with engine.serve(RandomGraph(0).build()) as server:
+        passes = {row["name"] for row in server.get("/graph/passes", stage="optimized")["passes"]}
+    wanted = [*KERNELS, *sorted(passes)]
+    print("\n".join(f"{counts[name]:6} {name}" for name in wanted))
+    assert set(counts) - NOT_KERNELS <= set(wanted), "a kernel is missing from KERNELS"
+    assert [name for name in wanted if counts[name] < len(SEEDS) // SEEDS_FOR_EACH_VISIT] == []

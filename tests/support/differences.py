@@ -9,29 +9,30 @@ from support.models import Case
 _NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
-def _widen_tensor(tensor):
+def _retype_tensor(tensor, dtype):
     if tensor.data_type in _NARROW:
-        wide = numpy_helper.to_array(tensor).astype(np.float64)
-        tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+        values = numpy_helper.to_array(tensor).astype(dtype)
+        tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
 
 
-def _widen_graph(graph):
+def _retype_graph(graph, dtype):
+    code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     for info in (*graph.input, *graph.output, *graph.value_info):
         if info.type.tensor_type.elem_type in _NARROW:
-            info.type.tensor_type.elem_type = TensorProto.DOUBLE
+            info.type.tensor_type.elem_type = code
     # Resize takes its scales in float32, whatever its data is.
     scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
     for tensor in graph.initializer:
         if tensor.name not in scales:
-            _widen_tensor(tensor)
+            _retype_tensor(tensor, dtype)
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("t"):
-                _widen_tensor(attribute.t)
+                _retype_tensor(attribute.t, dtype)
             elif attribute.HasField("g"):
-                _widen_graph(attribute.g)
+                _retype_graph(attribute.g, dtype)
             elif attribute.name == "to" and attribute.i in _NARROW:
-                attribute.i = TensorProto.DOUBLE
+                attribute.i = code
 
 
 def _float_type(value):
@@ -40,6 +41,15 @@ def _float_type(value):
 
 def float_inputs(case):
     return [name for name, value in case.inputs.items() if _float_type(value)]
+
+
+def retyped(case, dtype):
+    """The same graph and inputs in another float type."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    _retype_graph(model.graph, dtype)
+    floats = {name: case.inputs[name].astype(dtype) for name in float_inputs(case)}
+    return Case(model, case.inputs | floats)
 
 
 def float64_twin(case, wrt):
@@ -53,10 +63,8 @@ def float64_twin(case, wrt):
             helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
         )
         graph.initializer.remove(weight)
-    if any(inputs[name].dtype != np.float64 for name in wrt):
-        _widen_graph(graph)
-        inputs |= {n: v.astype(np.float64) for n, v in inputs.items() if _float_type(v)}
-    return Case(model, inputs)
+    twin = Case(model, inputs)
+    return twin if all(inputs[n].dtype == np.float64 for n in wrt) else retyped(twin, np.float64)
 
 
 def slope(function, inputs, name, direction, step):

@@ -1,180 +1,126 @@
-"""Seeded random float32 graphs, with broadcasts, odd sizes, shared values and extra outputs."""
+"""Seeded random graphs, with broadcasts, odd sizes, shared values and extra outputs."""
 
 import math
+from dataclasses import dataclass, field
 
+import ml_dtypes
 import numpy as np
 
-from support.models import Graph
+from support.differences import float_inputs, retyped
+from support.models import Case
+from support.oracles import run_onnxruntime
+from support.random_steps import dense, sequences, windows
+from support.random_steps.growth import CHANNELS, SIZES, Growth
 
-SIZES = (1, 2, 3, 5, 7, 8, 13, 16, 17, 33)
-CHANNELS = (1, 3, 8, 12, 16, 19, 32, 48, 67)
 MAX_ELEMENTS = 60_000
-ACTIVATIONS = "Relu Sigmoid Tanh Erf Neg Abs HardSwish HardSigmoid LeakyRelu Gelu Softplus Elu"
+LARGEST_NUMBER = 8  # so that the next step amplifies no error by much
+
+
+@dataclass
+class Trial:
+    """`expected` is ONNX Runtime's. A tolerance is absolute, or None for the datatype's own."""
+
+    case: Case
+    expected: list
+    tolerances: list
+    wrt: list = field(default_factory=list)  # if its gradients are stable enough to compare
+    in_float32: Case = None
+
+
+def past_float16(g, x, shape):
+    """Some operator on numbers that only float32 can hold."""
+    step = g.pick([dense.view, dense.movement, dense.product, windows.pool, windows.resize, None])
+    large = g.Mul(g.Mul(x, 4096.0), 4096.0)
+    if step is windows.pool or not step:
+        op = g.pick(["ReduceMean", "ReduceMax", "ReduceSum", "ReduceL2"])
+        y = g.node(op, large, [g.axis(shape)]) if step else g.LeakyRelu(large, alpha=0.5)
+    else:
+        y = step(g, large, shape)
+    return y and g.Div(g.Div(y, 4096.0), 4096.0)
+
+
+STEPS = {
+    dense.activation: 6,
+    dense.spelled_activation: 2,
+    dense.arithmetic: 6,
+    dense.per_channel: 3,
+    dense.where: 1,
+    dense.expansion: 1,
+    dense.product: 4,
+    dense.whole_numbers: 0.5,
+    dense.normalization: 3,
+    dense.flat_rows: 1,
+    dense.reduction: 2,
+    dense.view: 2,
+    dense.movement: 3,
+    dense.redundancy: 2,
+    past_float16: 1,
+    windows.convolution: 10,
+    windows.residual_block: 2,
+    windows.inverted_block: 3,
+    windows.transposed_convolution: 2,
+    windows.pool: 3,
+    windows.resize: 1,
+    windows.shuffle: 1,
+    sequences.spelled_attention: 2,
+    sequences.attention: 3,
+    sequences.recurrent: 3,
+}
 
 
 class RandomGraph:
-    """Each `_add_` method grows the graph from a value, and returns None where it does not fit."""
+    """Floats of one type. ONNX Runtime runs a 16-bit graph's float32 twin, since that is what such
+    a graph means here."""
 
     def __init__(self, seed):
-        self._rng = np.random.default_rng(seed)
-        self._g = Graph(opset=21)
-        self._shapes = {}
-
-    def _pick(self, options):
-        return options[self._rng.integers(len(options))]
-
-    def _chance(self, probability=0.5):
-        return self._rng.random() < probability
-
-    def _normal(self, *shape, scale=1.0):
-        return np.asarray(self._rng.standard_normal(shape) * scale, np.float32)
-
-    def _shape_of(self, name):
-        declared = self._g.build(name).model.graph.output[0].type.tensor_type
-        return [dimension.dim_value for dimension in declared.shape.dim]
-
-    def _axis(self, shape):
-        return int(self._rng.integers(-len(shape), len(shape)))
-
-    def _broadcast_shape(self, shape):
-        kept = shape[self._rng.integers(len(shape) + 1) :]
-        return [1 if self._chance(0.4) else size for size in kept]
-
-    def _operand(self, shape, scale=1.0):
-        """An earlier value of that shape, a new input or a constant."""
-        earlier = [name for name, other in self._shapes.items() if other == list(shape)]
-        if earlier and self._chance(0.7):
-            return self._pick(earlier)
-        value = self._normal(*shape, scale=scale)
-        return self._g.input(value) if self._chance(0.3) else self._g.const(value)
-
-    def _add_activation(self, x, shape):
-        if self._chance(0.2):
-            return (
-                self._g.Clip(x, 0.0, 6.0) if self._chance() else self._g.Mul(x, self._g.Sigmoid(x))
-            )
-        return self._g.node(self._pick(ACTIVATIONS.split()), x)
-
-    def _add_arithmetic(self, x, shape):
-        other = self._operand(shape if self._chance() else self._broadcast_shape(shape))
-        op = self._pick(["Add", "Add", "Sub", "Mul", "Mul", "Max", "Min", "Div"])
-        if op == "Div":
-            return self._g.Div(x, self._g.Add(self._g.Abs(other), 1.0))
-        return self._g.node(op, *((x, other) if self._chance() else (other, x)))
-
-    def _add_where(self, x, shape):
-        mask = self._normal(*self._broadcast_shape(shape)) > 0
-        condition = self._g.input(mask) if self._chance() else mask
-        return self._g.Where(condition, x, self._operand(self._broadcast_shape(shape)))
-
-    def _add_product(self, x, shape):
-        depth, width = shape[-1], self._pick(CHANNELS)
-        if len(shape) == 2 and self._chance():
-            weight = self._operand([width, depth], depth**-0.5)
-            return self._g.Gemm(x, weight, self._normal(width), transB=1, alpha=0.5, beta=2.0)
-        batch = self._broadcast_shape(shape[:-2]) if self._chance(0.3) else []
-        y = self._g.MatMul(x, self._operand([*batch, depth, width], depth**-0.5))
-        return self._g.Add(y, self._normal(width)) if self._chance() else y
-
-    def _add_attention(self, x, shape):
-        if len(shape) < 3:
-            return None
-        g, rank, keys = self._g, len(shape), [*shape[:-2], self._pick(SIZES), shape[-1]]
-        swapped = g.Transpose(self._operand(keys), perm=[*range(rank - 2), rank - 1, rank - 2])
-        scores = g.Mul(g.MatMul(g.Tanh(x), swapped), shape[-1] ** -0.5)
-        if self._chance():
-            scores = g.Add(scores, self._operand(self._broadcast_shape([*shape[:-1], keys[-2]])))
-        return g.MatMul(g.Softmax(scores), self._operand(keys))
-
-    def _window(self, shape):
-        kernel = self._pick([1, 3, 3, 5])
-        even = self._chance(0.7) or min(shape[2:]) < kernel
-        spatial = len(shape) - 2
-        pads = [kernel // 2 if even else int(self._rng.integers(kernel // 2 + 1)) for _ in range(4)]
-        return {
-            "kernel_shape": [kernel] * spatial,
-            "pads": pads[: 2 * spatial],
-            "strides": [self._pick([1, 1, 2])] * spatial,
-        }
-
-    def _add_convolution(self, x, shape):
-        if len(shape) not in (3, 4):
-            return None
-        window, channels = self._window(shape), shape[1]
-        group = self._pick([1, 1, channels, math.gcd(channels, 4)])
-        filters = self._pick([channels, self._pick(CHANNELS) if group == 1 else 2 * channels])
-        taps = [channels // group, *window["kernel_shape"]]
-        weight = self._normal(filters, *taps, scale=math.prod(taps) ** -0.5)
-        bias = [self._normal(filters)] if self._chance() else []
-        return self._g.Conv(x, weight, *bias, group=group, **window)
-
-    def _add_pool(self, x, shape):
-        if len(shape) not in (3, 4):
-            return None
-        if self._chance(0.3):
-            return self._g.Mul(x, self._g.Sigmoid(self._g.GlobalAveragePool(x)))
-        return self._g.node(self._pick(["MaxPool", "AveragePool"]), x, **self._window(shape))
-
-    def _add_normalization(self, x, shape):
-        if len(shape) > 1 and self._chance():
-            scale, bias, mean, deviation = self._normal(4, shape[1])
-            return self._g.BatchNormalization(x, scale, bias, mean, 0.5 + deviation**2)
-        return self._g.LayerNormalization(x, *self._normal(2, shape[-1]), epsilon=0.01)
-
-    def _add_reduction(self, x, shape):
-        if self._chance(0.3):
-            return self._g.node(self._pick(["Softmax", "LogSoftmax"]), x, axis=self._axis(shape))
-        op = self._pick(["ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"])
-        return self._g.node(op, x, [self._axis(shape)], keepdims=int(self._chance(0.7)))
-
-    def _add_view(self, x, shape):
-        g, axis = self._g, self._axis(shape) % len(shape)
-        return self._pick(
-            [
-                lambda: g.Transpose(x, perm=self._rng.permutation(len(shape)).tolist()),
-                lambda: g.Reshape(x, [*shape[:axis], -1]),
-                lambda: g.Unsqueeze(x, [axis]) if len(shape) < 5 else g.Flatten(x, axis=axis),
-            ]
-        )()
-
-    def _add_movement(self, x, shape):
-        g, axis = self._g, self._axis(shape)
-        size = shape[axis]
-        return self._pick(
-            [
-                lambda: g.Concat(x, self._operand(shape), axis=axis),
-                lambda: g.Slice(x, [size // 3], [size], [axis], [self._pick([1, 2])]),
-                lambda: g.Gather(x, self._rng.integers(-size, size, 4), axis=axis),
-                lambda: g.Pad(x, [1, 2], 0.0, [axis]),
-                lambda: (
-                    self._pick(g.Split(x, [1, size - 1], axis=axis, outputs=2))
-                    if size > 1
-                    else None
-                ),
-            ]
-        )()
+        rng = np.random.default_rng(seed)
+        dtype = rng.choice([np.float32, np.float16, ml_dtypes.bfloat16], p=[0.8, 0.15, 0.05])
+        self._g = Growth(rng, dtype, int(rng.choice([21, 23])))
+        self._avoids_kinks = self._g.chance(0.3)
 
     def _first_shape(self):
-        if self._chance(0.6):
-            return [self._pick([1, 2]), self._pick(CHANNELS), self._pick(SIZES), self._pick(SIZES)]
-        return [self._pick(SIZES) for _ in range(self._rng.integers(3))] + [self._pick(CHANNELS)]
+        g = self._g
+        if g.chance(0.3):
+            return [g.pick(SIZES) for _ in range(g.below(3))] + [g.pick(CHANNELS)]
+        sizes = g.pick([[(*SIZES, 150)], [SIZES] * 2, [SIZES] * 2, [SIZES[:4], SIZES[:8], SIZES[:8]]])
+        return [g.pick([1, 2]), g.pick(CHANNELS), *map(g.pick, sizes)]
+
+    def _grow(self, x):
+        """The new value, or None."""
+        g, odds = self._g, np.array(list(STEPS.values()))
+        step, mark = g.rng.choice(list(STEPS), p=odds / odds.sum()), g.mark()
+        y = step(g, x, list(g.values[x].shape))
+        if y is None or (self._avoids_kinks and g.kinks):
+            g.undo(mark)
+            return None
+        value = g.evaluate(y, mark)
+        if (largest := np.abs(value).max()) > LARGEST_NUMBER:
+            factor = 2.0 ** -math.ceil(math.log2(largest / LARGEST_NUMBER))
+            y, value = g.Mul(y, factor), value * np.float32(factor)
+        if value.ndim and value.size <= MAX_ELEMENTS:
+            g.values[y] = value
+        return y
+
+    def _float32_case(self):
+        g = self._g
+        first = g.input(g.normal(*self._first_shape()))
+        g.values[first] = g.inputs[first]
+        leaves, length = [], 3 + g.below(25)
+        while len(g.nodes) < length:
+            usable = list(g.values)
+            x = usable[-1] if g.chance(0.8) else g.pick(usable)
+            if y := self._grow(x):
+                if x in leaves and g.chance(0.9):
+                    leaves.remove(x)
+                leaves.append(y)
+        return g.build(*leaves, annotate=False)
+
+    def trial(self):
+        g, wide = self._g, self._float32_case()
+        feed = {name: g.oracle_inputs.get(name, value) for name, value in wide.inputs.items()}
+        expected = [y.astype(g.dtype) for y in run_onnxruntime(Case(wide.model, feed))]
+        wrt = [] if g.kinks else float_inputs(wide)
+        return Trial(retyped(wide, g.dtype), expected, [None] * len(expected), wrt, wide)
 
     def build(self):
-        shape = self._first_shape()
-        first = self._g.input(self._normal(*shape))
-        self._shapes[first] = shape
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("_add_")]
-        steps += [self._add_activation, self._add_arithmetic, self._add_convolution] * 2
-        leaves, length = [], self._rng.integers(3, 20)
-        while len(self._g.nodes) < length:
-            usable = list(self._shapes)
-            x = usable[-1] if self._chance(0.8) else self._pick(usable)
-            if (y := self._pick(steps)(x, self._shapes[x])) is None:
-                continue
-            if x in leaves and self._chance(0.9):
-                leaves.remove(x)
-            leaves.append(y)
-            shape = self._shape_of(y)
-            if shape and math.prod(shape) <= MAX_ELEMENTS:
-                self._shapes[y] = shape
-        return self._g.build(*leaves)
+        return retyped(self._float32_case(), self._g.dtype)
