@@ -34,6 +34,9 @@ def planned(engine, case):
         ("Conv", (1, 6, 9, 11), (12, 1, 3, 3), {"group": 6}),
         ("Conv", (2, 33, 300), (35, 33, 7), {"dilations": [3], "pads": [9, 9]}),
         ("Conv", (1, 4, 5, 6, 7), (9, 4, 2, 3, 2), {"pads": [1, 0, 1, 0, 1, 1]}),
+        ("Conv", (2, 24, 4, 6, 7), (24, 1, 1, 3, 3), {"group": 24, "pads": [0, 1, 1] * 2}),
+        ("Conv", (1, 24, 3, 6, 7), (24, 2, 1, 3, 2), {"group": 12, "strides": [1, 2, 1]}),
+        ("ConvTranspose", (1, 20, 3, 4, 5), (20, 1, 1, 3, 3), {"strides": [1, 2, 2], "group": 20}),
         ("Conv", (1, 40, 90), (1, 40, 7), {"pads": [3, 3]}),
         ("ConvTranspose", (1, 40, 9, 8), (40, 2, 7, 7), {"strides": [2, 2], "pads": [3] * 4}),
         ("ConvTranspose", (1, 20, 31), (20, 10, 16), {"strides": [8], "pads": [4, 4]}),
@@ -50,6 +53,20 @@ def planned(engine, case):
 def test_one_convolution(engine, op, x, w, attributes, constant):
     weights = Const(filters(*w)) if constant else filters(*w)
     engine.check_op(op, randn(*x), weights, **attributes, **CLOSE)
+
+
+def test_a_depthwise_convolution_reads_each_frame_of_a_video(engine):
+    x, ones = (
+        np.arange(6, dtype=np.float32).reshape(1, 2, 3, 1, 1),
+        np.ones((2, 1, 1, 1, 1), np.float32),
+    )
+    engine.check_op("Conv", x, Const(ones), group=2, expected=[x], **CLOSE)
+
+
+def test_the_gradient_of_a_depthwise_convolution_of_a_video(engine):
+    g = Graph()
+    x, w = g.input(randn(1, 4, 3, 5, 5), "x"), g.const(randn(4, 1, 1, 3, 3), "w")
+    engine.check_gradients(g.build(g.Conv(x, w, group=4)), wrt=["x", "w"])
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from support.models import Case
+from support.tensors import datatype_of
 
-_NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def _retype_tensor(tensor, dtype):
@@ -35,12 +36,12 @@ def _retype_graph(graph, dtype):
                 attribute.i = code
 
 
-def _float_type(value):
-    return value.dtype if isinstance(value, np.ndarray) and value.dtype.kind == "f" else None
-
-
 def float_inputs(case):
-    return [name for name, value in case.inputs.items() if _float_type(value)]
+    return [
+        name
+        for name, value in case.inputs.items()
+        if isinstance(value, np.ndarray) and datatype_of(value) in ("FP64", "FP32", "FP16", "BF16")
+    ]
 
 
 def retyped(case, dtype):
