@@ -11,13 +11,15 @@ import numpy as np
 import pytest
 
 from support import assert_same
-from support.random_graphs import RandomGraph
+from support.random_graphs import RandomGraph, random_trial
 
 SEEDS = range(*map(int, os.environ.get("GRAPH_SEEDS", "0:400").split(":")))
 SEEDS_FOR_EACH_VISIT = 400
 KERNELS = """attention conv_bands conv_depthwise conv_direct conv_merged conv_thin conv_winograd_2x2
-    conv_winograd_4x4 copy elementwise gemm gemm-dynamic move normalize openblas-gemv pooling
-    pooling_gradient recurrent reduce softmax transpose""".split()
+    conv_winograd_4x4 copy dequantize elementwise gemm gemm-dynamic int8-binary int8-conv
+    int8-depthwise int8-gemm int8-table move nbits-gemm normalize openblas-gemv pooling
+    pooling_gradient quantize quantize-dynamic recurrent reduce softmax transpose trees
+    trees-general"""
 NOT_KERNELS = {"reference", "dynamic", "planned at run time"}
 _reached = {}
 
@@ -46,12 +48,13 @@ def kernels_and_passes(server, case):
     shapes = [f"{name}:{'x'.join(map(str, x.shape))}" for name, x in case.inputs.items() if x.ndim]
     steps = server.get("/graph/plan", shape=shapes)["steps"]
     passes = server.get("/graph/passes", shape=shapes)["passes"]
-    return {step["kernel"] for step in steps} | {row["name"] for row in passes if row["changed"]}
+    kernels = {("kernel", step["kernel"]) for step in steps if step["kernel"] not in NOT_KERNELS}
+    return kernels | {("pass", row["name"]) for row in passes if row["changed"]}
 
 
 def check(engine, seed):
     """Returns the kernels that ran, and the passes that changed the graph."""
-    trial = RandomGraph(seed).trial()
+    trial = random_trial(seed)
     case, reached = trial.case, set()
     reference = engine.run(case, 0)
     if trial.wrt:
@@ -72,7 +75,9 @@ def check(engine, seed):
                     want = reference_gradients[name].astype(got.dtype)
                 assert_close(got, want, f"level {level}, gradient of {name}", share=1e-3)
     # No route shows the plan of a gradient, but every pool lies between an input and a seed.
-    return reached | ({"pooling_gradient"} if trial.wrt and "pooling" in reached else set())
+    if trial.wrt and ("kernel", "pooling") in reached:
+        reached.add(("kernel", "pooling_gradient"))
+    return reached
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -87,7 +92,8 @@ def test_the_graphs_reach_every_kernel_and_pass(engine):
         counts.update(_reached[seed] if seed in _reached else check(engine, seed))
     with engine.serve(RandomGraph(0).build()) as server:
         passes = {row["name"] for row in server.get("/graph/passes", stage="optimized")["passes"]}
-    wanted = [*KERNELS, *sorted(passes)]
-    print("\n".join(f"{counts[name]:6} {name}" for name in wanted))
-    assert set(counts) - NOT_KERNELS <= set(wanted), "a kernel is missing from KERNELS"
-    assert [name for name in wanted if counts[name] < len(SEEDS) // SEEDS_FOR_EACH_VISIT] == []
+    wanted = [("kernel", name) for name in KERNELS.split()]
+    wanted += [("pass", name) for name in sorted(passes)]
+    print("\n".join(f"{counts[kind, name]:6} {kind} {name}" for kind, name in wanted))
+    assert set(counts) - set(wanted) == set(), "a kernel is missing from KERNELS"
+    assert [item for item in wanted if counts[item] < len(SEEDS) // SEEDS_FOR_EACH_VISIT] == []

@@ -9,6 +9,8 @@ import numpy as np
 from support.differences import float_inputs, retyped
 from support.models import Case
 from support.oracles import run_onnxruntime
+from support.random_forests import forest_case
+from support.random_quantized import quantized_case
 from support.random_steps import dense, sequences, windows
 from support.random_steps.growth import CHANNELS, SIZES, Growth
 
@@ -28,14 +30,17 @@ class Trial:
 
 
 def past_float16(g, x, shape):
-    """Some operator on numbers that only float32 can hold."""
-    step = g.pick([dense.view, dense.movement, dense.product, windows.pool, windows.resize, None])
+    """Some linear operator, on numbers that float16 cannot hold."""
     large = g.Mul(g.Mul(x, 4096.0), 4096.0)
-    if step is windows.pool or not step:
-        op = g.pick(["ReduceMean", "ReduceMax", "ReduceSum", "ReduceL2"])
-        y = g.node(op, large, [g.axis(shape)]) if step else g.LeakyRelu(large, alpha=0.5)
-    else:
-        y = step(g, large, shape)
+    y = g.pick(
+        [
+            lambda: g.pick([dense.view, dense.movement, dense.product, windows.resize])(
+                g, large, shape
+            ),
+            lambda: g.node("Reduce" + g.pick(["Mean", "Max", "Sum", "L2"]), large, [g.axis(shape)]),
+            lambda: g.LeakyRelu(large, alpha=0.5),
+        ]
+    )()
     return y and g.Div(g.Div(y, 4096.0), 4096.0)
 
 
@@ -56,8 +61,9 @@ STEPS = {
     dense.redundancy: 2,
     past_float16: 1,
     windows.convolution: 10,
-    windows.residual_block: 2,
-    windows.inverted_block: 3,
+    windows.residual_block: 3,
+    windows.inverted_block: 6,
+    windows.thin_convolution: 1,
     windows.transposed_convolution: 2,
     windows.pool: 3,
     windows.resize: 1,
@@ -82,7 +88,9 @@ class RandomGraph:
         g = self._g
         if g.chance(0.3):
             return [g.pick(SIZES) for _ in range(g.below(3))] + [g.pick(CHANNELS)]
-        sizes = g.pick([[(*SIZES, 150)], [SIZES] * 2, [SIZES] * 2, [SIZES[:4], SIZES[:8], SIZES[:8]]])
+        sizes = g.pick(
+            [[(*SIZES, 150)], [SIZES] * 2, [SIZES] * 2, [SIZES[:4], SIZES[:8], SIZES[:8]]]
+        )
         return [g.pick([1, 2]), g.pick(CHANNELS), *map(g.pick, sizes)]
 
     def _grow(self, x):
@@ -124,3 +132,14 @@ class RandomGraph:
 
     def build(self):
         return retyped(self._float32_case(), self._g.dtype)
+
+
+def random_trial(seed):
+    """Most are of floats. The others are quantized, or tree ensembles."""
+    generate = {0: forest_case, 1: quantized_case, 2: quantized_case, 3: quantized_case}.get(
+        seed % 13
+    )
+    if not generate:
+        return RandomGraph(seed).trial()
+    case, tolerances = generate(np.random.default_rng(seed))
+    return Trial(case, run_onnxruntime(case), tolerances)

@@ -8,8 +8,8 @@ import numpy as np
 from support.models import Graph
 from support.random_steps.growth import CHANNELS, SIZES
 
-ACTIVATIONS = """Relu Relu Sigmoid Tanh Erf Neg Abs HardSwish HardSigmoid LeakyRelu Gelu Softplus Elu
-    Selu Mish Softsign Sin Cos Atan""".split()
+ACTIVATIONS = """Relu Relu Sigmoid Tanh Erf Neg Abs HardSwish HardSigmoid LeakyRelu Gelu Softplus
+    Elu Selu Mish Softsign Sin Cos Atan"""
 
 
 def activation(g, x, shape):
@@ -17,7 +17,7 @@ def activation(g, x, shape):
         return g.Add(g.Mul(x, x), 1.0)
 
     if g.chance(0.7):
-        return g.node(g.pick(ACTIVATIONS), x)
+        return g.node(g.pick(ACTIVATIONS.split()), x)
     return g.pick(
         [
             lambda: g.Clip(x, g.pick([0.0, -1.0, None]), g.pick([6.0, 0.5, None])),

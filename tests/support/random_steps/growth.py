@@ -10,10 +10,10 @@ CHANNELS = (1, 2, 3, 4, 8, 12, 16, 19, 32, 48, 67)
 
 # On the same bits, every implementation of these gives the same bits.
 _EXACT = """Abs Add Clip Concat Div Expand Flatten Gather Identity Max MaxPool Min Mul Neg Pad
-    ReduceMax ReduceMin Relu Reshape Slice Split Sub Tile Transpose Unsqueeze Where""".split()
+    ReduceMax ReduceMin Relu Reshape Slice Split Sub Tile Transpose Unsqueeze Where"""
 # Their gradients jump, so that an argument's last bit can decide one.
 _KINKED = """Abs Clip Elu GlobalMaxPool HardSigmoid HardSwish LeakyRelu LpPool Max MaxPool Min PRelu
-    ReduceL2 ReduceMax ReduceMin Relu Selu""".split()
+    ReduceL2 ReduceMax ReduceMin Relu Selu"""
 
 
 class Growth(Graph):
@@ -72,9 +72,9 @@ class Growth(Graph):
     def node(self, op, *operands, **options):
         results = super().node(op, *operands, **options)
         follows_inexact = self.inexact.intersection(self.nodes[-1].input)
-        if follows_inexact or op not in _EXACT:
+        if follows_inexact or op not in _EXACT.split():
             self.inexact.update(self.nodes[-1].output)
-        if follows_inexact and op in _KINKED:
+        if follows_inexact and op in _KINKED.split():
             self.kinks.append(op)
         return results
 

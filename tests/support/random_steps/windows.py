@@ -33,7 +33,12 @@ def window(g, shape):
     elif g.chance(0.15):
         axes[g.below(len(sizes))] = (1, 1, 1, 0, 0)
     taps, strides, dilations, before, after = map(list, zip(*axes))
-    return {"kernel_shape": taps, "strides": strides, "dilations": dilations, "pads": before + after}
+    return {
+        "kernel_shape": taps,
+        "strides": strides,
+        "dilations": dilations,
+        "pads": before + after,
+    }
 
 
 def _groups_and_filters(g, channels):
@@ -71,27 +76,44 @@ def _square(shape, taps, stride=1):
     return {"kernel_shape": kernel, "pads": pads, "strides": [stride] * len(kernel)}
 
 
+def _widened(g, x, shape, width):
+    return _conv(g, x, shape[1], 1, width, _square(shape, 1)), [shape[0], width, *shape[2:]]
+
+
 def residual_block(g, x, shape):
-    """Wide 3x3 windows, as Winograd wants them."""
+    """Wide 3x3 windows, as Winograd wants them. It takes smaller tiles on a small map."""
     if len(shape) not in (4, 5) or math.prod(shape) > 1000 * shape[1]:
         return None
-    width = g.pick([24, 32, 64])
-    x = _conv(g, x, shape[1], 1, width, _square(shape, 1))
-    y = _conv(g, x, width, g.pick([1, 1, 2]), width, _square(shape, 3))
-    y = dense.per_channel(g, y, [shape[0], width, *shape[2:]]) if g.chance(0.3) else y
+    if g.chance(0.4):
+        x, shape = g.Resize(x, None, None, [*shape[:-2], 4, 4], mode="linear"), [*shape[:-2], 4, 4]
+    x, shape = _widened(g, x, shape, g.pick([24, 32, 64, 128]))
+    y = _conv(g, x, shape[1], g.pick([1, 1, 2]), shape[1], _square(shape, 3))
+    y = dense.per_channel(g, y, shape) if g.chance(0.3) else y
     return g.Add(y, x) if g.chance() else y
 
 
 def inverted_block(g, x, shape):
-    """A wide image between two narrow ones, as bands want it."""
-    if not _is_image(shape) or not 130 <= math.prod(shape) // shape[1] <= 2000:
+    """A large image between two narrow ones, as bands want it."""
+    if len(shape) not in (3, 4) or (pixels := math.prod(shape) // shape[1]) > 2000:
         return None
-    width = min(g.pick([24_000, 110_000]) * shape[1] // math.prod(shape) + 1, 200)
-    y = g.node(g.pick(["Relu", "Tanh"]), _conv(g, x, shape[1], 1, width, _square(shape, 1)))
+    if pixels < 300 * shape[0]:
+        repeats = [1, 1, 600 // pixels + 1, 1][: len(shape)]
+        x, shape = g.Tile(x, repeats), [size * times for size, times in zip(shape, repeats)]
+    y, shape = _widened(g, x, shape, g.pick([24_000, 110_000]) * shape[1] // math.prod(shape) + 1)
+    y, width = g.node(g.pick(["Relu", "Tanh"]), y), shape[1]
     if g.chance(0.3):
-        return pool(g, y, [shape[0], width, *shape[2:]])
+        return pool(g, y, shape)
     y = _conv(g, y, width, width, width, window(g, shape))
     return _conv(g, g.Sigmoid(y), width, 1, g.pick(CHANNELS), _square(shape, 1))
+
+
+def thin_convolution(g, x, shape):
+    """Many channels into one or two."""
+    if not _is_image(shape) or math.prod(shape) > 1000 * shape[1]:
+        return None
+    x, shape = _widened(g, x, shape, 48)
+    attributes = window(g, shape) | {"strides": [1] * (len(shape) - 2)}
+    return _conv(g, x, shape[1], 1, g.pick([1, 2]), attributes)
 
 
 def transposed_convolution(g, x, shape):
@@ -119,7 +141,8 @@ def pool(g, x, shape):
         return None
     if op == "AveragePool":
         attributes["count_include_pad"] = g.below(2)
-    return g.node(op, x, ceil_mode=int(g.chance(0.3)), **attributes)
+    # Before opset 22, onnx infers one window too many under ceil_mode, and ONNX Runtime trusts it.
+    return g.node(op, x, ceil_mode=int(g.opset >= 22 and g.chance()), **attributes)
 
 
 def resize(g, x, shape):
