@@ -16,7 +16,8 @@ RIVAL_SUFFIX = ".rivals.onnx"
 FAMILIES = {
     "vision": """resnet18 resnet50 resnet50_torchvision mobilenetv2 efficientnet_b0 vit_b16 detr
         ssdlite resnext50 densenet121 squeezenet shufflenet convnext_tiny dinov2_small small_cnn""",
-    "text": "minilm minilm_int8 bert distilbert_sst2 distilgpt2 t5_encoder roformer",
+    "text": """minilm minilm_int8 bert distilbert_sst2 distilgpt2 t5_encoder roformer
+        smollm2_float16 smollm2_float16_ports""",
     "audio": "piper whisper_tiny_encoder silero_vad lstm",
     "classical": "text_pipeline random_forest xgboost_classifier lightgbm_classifier",
     "tensorflow": "keras_crnn",

@@ -17,5 +17,8 @@ fi
 export PIP_ROOT_USER_ACTION=ignore
 "$1/bin/python" -m pip install --quiet "torch==$TORCH" "torchvision==$TORCHVISION" \
     -r "$(dirname "$0")/requirements.txt"
+# optimum needs an older transformers than the other exports, so it has a folder of its own.
+"$1/bin/python" -m pip install --quiet --no-deps --upgrade --target "$1/optimum" optimum==2.1.0 \
+    optimum-onnx==0.1.0 transformers==4.57.6 tokenizers==0.22.2 huggingface_hub==0.36.2
 # OpenVINO works without the package that reports its use.
 "$1/bin/python" -m pip uninstall --quiet --yes openvino-telemetry

@@ -8,7 +8,8 @@ from support import assert_same
 from support.oracles import OnnxRuntime, relative_error
 
 AT_EVERY_LEVEL = ("resnet50", "minilm", "bert")
-FLOAT_MODELS = [name for name in catalog.FAMILY_OF if name != "minilm_int8"]
+FLOAT16_MODELS = ("smollm2_float16", "smollm2_float16_ports")
+FLOAT_MODELS = [name for name in catalog.FAMILY_OF if name not in ("minilm_int8", *FLOAT16_MODELS)]
 RUNS = [
     (name, level)
     for name in FLOAT_MODELS
@@ -65,12 +66,13 @@ def greedy_steps(engine, feed, steps):
     for _ in range(steps):
         outputs = engine.infer(feed)
         yield outputs
+        caches = [name for name in feed if name.startswith("past")]
         length = feed["attention_mask"].shape[1]
         feed = {
             "input_ids": outputs["logits"][:, -1:].argmax(2),
             "attention_mask": np.ones((1, length + 1), np.int64),
             "position_ids": np.array([[length]]),
-        } | {n.replace("present", "past"): v for n, v in outputs.items() if n != "logits"}
+        } | {name: outputs["present." + name.partition(".")[2]] for name in caches}
 
 
 def test_distilgpt2_decodes_with_its_own_cache(serve):
@@ -79,6 +81,20 @@ def test_distilgpt2_decodes_with_its_own_cache(serve):
     for got, expected in zip(ours, theirs):
         assert_outputs(got, expected, 1e-3)
         assert got["logits"][0, -1].argmax() == expected["logits"][0, -1].argmax()
+
+
+@pytest.mark.parametrize("name", FLOAT16_MODELS)
+def test_smollm2_in_float16_writes_what_onnxruntime_writes_with_its_norms_fused(serve, name):
+    engines = serve(catalog.path(name)), OnnxRuntime(catalog.path(name))
+    for prompt in catalog.sample(name).feeds:
+        ours, theirs = (
+            [step["logits"][0, -1].argmax() for step in greedy_steps(engine, prompt, 32)]
+            for engine in engines
+        )
+        assert ours == theirs
+    shapes = [f"{port}:{'x'.join(map(str, value.shape))}" for port, value in prompt.items()]
+    operators = [step["op"] for step in engines[0].get("/graph/plan", shape=shapes)["steps"]]
+    assert operators.count("RMSNormalization") == 2 * 30 + 1 and "ReduceMean" not in operators
 
 
 def speech_probabilities(engine, windows):

@@ -1,9 +1,16 @@
 """Language models. RoFormer has random weights."""
 
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import onnx
 import torch
 import transformers
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from models.catalog import Sample
 from models.recipes.hub import download
@@ -122,3 +129,33 @@ def distilgpt2(path):
     }
     outputs = ["logits", *(f"present.{part}" for part in parts)]
     return export(Calling(inner, _decode_step), path, [feed(1, 0), feed(2, 9)], outputs, dynamic)
+
+
+def _export_with_optimum(repository, task):
+    environment = os.environ | {"PYTHONPATH": str(Path(sys.prefix, "optimum")), "USE_TF": "0"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["-m", "optimum.exporters.onnx", "--model", repository, "--task", task, folder]
+        subprocess.run([sys.executable, *command], check=True, env=environment)
+        return onnx.load(Path(folder, "model.onnx"))
+
+
+def smollm2_float16(path, port_type=np.float32):
+    """optimum's export through ONNX Runtime's converter, which leaves no norm in float32."""
+    repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = _export_with_optimum(repository, "text-generation-with-past")
+    onnx.save(convert_float_to_float16(model, keep_io_types=port_type is np.float32), path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    caches = [value.name for value in model.graph.input if value.name.startswith("past")]
+
+    def feed(ids):
+        return {
+            "input_ids": np.array([ids]),
+            "attention_mask": np.ones((1, len(ids)), np.int64),
+            "position_ids": np.array([range(len(ids))]),
+        } | dict.fromkeys(caches, np.zeros((1, 3, 0, 64), port_type))
+
+    return Sample([feed(tokenizer(text)["input_ids"]) for text in SENTENCES[::2]])
+
+
+def smollm2_float16_ports(path):
+    return smollm2_float16(path, np.float16)
