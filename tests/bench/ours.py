@@ -11,6 +11,8 @@ from support import Server, run_inferd
 from support.client import binary_request
 from support.tensors import encode_all
 
+SEEDS = {"logits": {"index": "argmax"}}
+
 
 def _in_process(model, feeds, threads, seconds):
     length = ("--seconds", seconds) if len(feeds) == 1 else ("--runs", len(feeds) - WARMUP_RUNS)
@@ -23,10 +25,15 @@ def _in_process(model, feeds, threads, seconds):
     return json.loads(done.stdout)
 
 
+def outputs(variant, workload, feed, threads):
+    with Server(catalog.path(workload.model_for(variant)), "--threads", threads) as server:
+        answer = server.gradients(feed, SEEDS) if variant == "gradient" else server.infer(feed)
+    return list(answer.values())
+
+
 def block(variant, workload, feeds, threads, seconds):
     if variant not in ("clients", "gradient"):
-        model = workload.model.removesuffix("_int8") if variant == "float" else workload.model
-        return _in_process(model, feeds, threads, seconds)
+        return _in_process(workload.model_for(variant), feeds, threads, seconds)
     with Server(catalog.path(workload.model), "--threads", threads) as server:
 
         def post(request):
@@ -35,7 +42,7 @@ def block(variant, workload, feeds, threads, seconds):
         if variant == "clients":
             request = (f"/v2/models/{workload.model}/infer", *binary_request(feeds[0]))
             return {"latency_us": timing.throughput([post] * workload.clients, request, seconds)}
-        body = {"inputs": encode_all(feeds[0]), "seeds": {"logits": {"index": "argmax"}}}
+        body = {"inputs": encode_all(feeds[0]), "seeds": SEEDS}
         request = ("/gradients", json.dumps(body | {"encoding": "b64"}).encode())
         return {"latency_us": timing.latency(post, [request], seconds)}
 

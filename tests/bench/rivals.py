@@ -1,15 +1,17 @@
-"""Usage: ENGINE WORKLOAD THREADS. Loads a rival, and times a block for each line of seconds read.
+"""Usage: ENGINE WORKLOAD THREADS. Loads a rival, and answers each line of JSON that it reads.
 
 Each engine returns `streams` functions that may run at once, sharing `threads` between them.
 """
 
 import json
+import pickle
 import sys
+from pathlib import Path
 
 from bench import timing
 from bench.workloads import WORKLOADS
 from models import catalog
-from support.oracles import import_onnxruntime
+from support.oracles import as_tensor, import_onnxruntime
 
 
 def _fused_file(path):
@@ -58,7 +60,8 @@ def openvino(path, variant, fixed, threads, streams):
     compiled = core.compile_model(model, "CPU", settings)
     requests = [compiled.create_infer_request() for _ in range(streams)]
     return [
-        lambda feed, r=r: r.infer(feed, share_inputs=True, share_outputs=True) for r in requests
+        lambda feed, r=r: r.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+        for r in requests
     ]
 
 
@@ -90,11 +93,15 @@ def main(engine, key, threads):
         threads,
         threads if workload.clients else 1,
     )
-    for seconds in map(float, sys.stdin):
-        if workload.clients:
-            result = timing.throughput(runs, feeds[0], seconds)
+    for question in map(json.loads, sys.stdin):
+        result = None
+        if "outputs_to" in question:
+            outputs = [as_tensor(output) for output in runs[0](feeds[0])]
+            Path(question["outputs_to"]).write_bytes(pickle.dumps(outputs))
+        elif workload.clients:
+            result = timing.throughput(runs, feeds[0], question["seconds"])
         else:
-            result = timing.latency(runs[0], feeds, seconds)
+            result = timing.latency(runs[0], feeds, question["seconds"])
         print(json.dumps({"latency_us": result}), flush=True)
 
 

@@ -1,14 +1,16 @@
 """Times inferd and its rivals on the same files, cores and thread counts.
 
-Engines take many short turns, so that each meets the quiet moments of a shared machine, and an
-engine's time is that of its best block. Only one runs at a time: no idle thread pool spins beside
-it. Results replace the same rows of earlier runs in the output folder.
+An engine is timed only if its outputs are right. Engines take many short turns, so that each meets
+the quiet moments of a shared machine, and an engine's time is that of its best block. Only one runs
+at a time: no idle thread pool spins beside it. Results replace the same rows of earlier runs in the
+output folder.
 """
 
 import argparse
 import importlib.metadata
 import json
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -16,7 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import ours, report
+from bench import answers, ours, report
 from bench.workloads import WORKLOADS
 from support import run_inferd
 
@@ -34,9 +36,17 @@ class Rival:
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True
         )
 
+    def outputs(self):
+        with tempfile.NamedTemporaryFile() as file:
+            self._ask(outputs_to=file.name)
+            return pickle.load(file)
+
     def block(self, seconds):
+        return self._ask(seconds=seconds)
+
+    def _ask(self, **question):
         self.process.send_signal(signal.SIGCONT)
-        print(seconds, file=self.process.stdin, flush=True)
+        print(json.dumps(question), file=self.process.stdin, flush=True)
         line = next((line for line in self.process.stdout if line.startswith("{")), None)
         self.process.send_signal(signal.SIGSTOP)
         self.errors.seek(0)
@@ -50,33 +60,48 @@ class Rival:
 
 
 def take_turns(workload, feeds, threads, rounds, seconds):
-    """The blocks of each engine, and why any failed."""
+    """The blocks of each engine, how far its outputs are off, and why any failed."""
     blocks = {engine: [] for engine in (workload.ours, *workload.rivals, *workload.shown)}
-    errors, rivals = {}, {}
+    distances, errors, rivals = {}, {}, {}
 
-    def block(engine):
-        name, _, variant = engine.partition(":")
-        if name == "inferd":
-            return ours.block(variant, workload, feeds, threads, seconds)
+    def rival(engine):
         if engine in rivals and len(feeds) > 1:
             rivals.pop(engine).close()  # its shapes would not be new a second time
         if engine not in rivals:
             rivals[engine] = Rival(engine, workload, threads)
-        return rivals[engine].block(seconds)
+        return rivals[engine]
+
+    def check(engine):
+        name, _, variant = engine.partition(":")
+        if name == "inferd":
+            outputs = ours.outputs(variant, workload, feeds[0], threads)
+        else:
+            outputs = rival(engine).outputs()
+        if name == "pytorch" or variant == "gradient":
+            distances[engine] = answers.check_gradient(outputs, rival("pytorch").outputs())
+        else:
+            distances[engine] = answers.check_outputs(outputs, workload, variant, feeds[0])
+
+    def block(engine):
+        name, _, variant = engine.partition(":")
+        if name == "inferd":
+            blocks[engine].append(ours.block(variant, workload, feeds, threads, seconds))
+        else:
+            blocks[engine].append(rival(engine).block(seconds))
 
     os.sched_setaffinity(0, CORES[-threads:])
     try:
-        for _ in range(rounds):
+        for turn in [check] + [block] * rounds:
             for engine in [engine for engine in blocks if engine not in errors]:
                 try:
-                    blocks[engine].append(block(engine))
+                    turn(engine)
                 except AssertionError as error:
                     errors[engine] = " ".join(str(error).split())[-300:]
     finally:
         os.sched_setaffinity(0, CORES)
-        for rival in rivals.values():
-            rival.close()
-    return blocks, errors
+        for process in rivals.values():
+            process.close()
+    return blocks, distances, errors
 
 
 def measure(workload, threads, rounds, seconds):
@@ -85,7 +110,7 @@ def measure(workload, threads, rounds, seconds):
     row = {"quick": rounds < ROUNDS}
     if workload.clients or len(feeds) > 1:
         rounds, seconds = (rounds + 1) // 2, seconds * 4
-    blocks, row["errors"] = take_turns(workload, feeds, threads, rounds, seconds)
+    blocks, row["distances"], row["errors"] = take_turns(workload, feeds, threads, rounds, seconds)
     best = {
         engine: min(results, key=lambda result: result["latency_us"][statistic])
         for engine, results in blocks.items()

@@ -55,6 +55,9 @@ class Workload:
     ours: str = "inferd"
     clients: int = 0
 
+    def model_for(self, variant):
+        return self.model.removesuffix("_int8") if variant == "float" else self.model
+
     def feeds(self):
         return self.select(catalog.sample(self.model).feeds)
 

@@ -24,6 +24,13 @@ def import_onnxruntime():
     return onnxruntime
 
 
+def as_tensor(output):
+    """Another engine's output as an array, even if it is a ZipMap's list of dictionaries."""
+    if isinstance(output, list):
+        return np.array([list(row.values()) for row in output], np.float32)
+    return np.asarray(output)
+
+
 class OnnxRuntime:
     """A file, or its bytes, on one thread and with ONNX Runtime's own graph rewrites off."""
 
@@ -38,9 +45,7 @@ class OnnxRuntime:
     def run(self, inputs):
         """The outputs in order, with a ZipMap as the tensor that inferd gives."""
         return [
-            np.array([list(row.values()) for row in value], np.float32)
-            if output.type.startswith("seq(map(")
-            else value
+            as_tensor(value) if output.type.startswith("seq(map(") else value
             for output, value in zip(self._session.get_outputs(), self._session.run(None, inputs))
         ]
 
