@@ -74,39 +74,62 @@ static void import_distances(Node *node)
 
 DEFINE_IMPORT(DOMAIN_MICROSOFT, CDist, EVERY_OPSET, import_distances);
 
-/* Takes the activation off the node. NULL if it has none. */
-static const Op *take_activation(Node *node)
+/* Takes the activation's name off the node. NULL if it has none. */
+static const char *take_activation(Node *node)
 {
     const char *name = attr_string(node->attrs, "activation", NULL);
     node_drop_attr(node, "activation");
-    const Op *op = name ? op_find(NULL, name) : NULL;
-    if (name && (!op || op->fusion != FUSE_ELEMENTWISE))
+    return name;
+}
+
+static const Op *activation_named(const char *name)
+{
+    const Op *op = op_find(NULL, name);
+    if (!op || op->fusion != FUSE_ELEMENTWISE)
         raise_error(ERR_UNSUPPORTED, "activation '%s' is not supported", name);
     return op;
 }
 
+/* `given` has the activation's attributes with a prefix, and perhaps some that it has no use for.
+ */
+static Expr *activate_gemm(Builder *b, const char *name, const Attrs *given, Expr *x)
+{
+    const Op *scaled = !strcmp(name, "ScaledTanh")           ? OP(Tanh)
+                       : !strcmp(name, "ParametricSoftplus") ? OP(Softplus)
+                                                             : NULL;
+    if (scaled) {
+        require(attr_find(given, "activation_alpha") && attr_find(given, "activation_beta"),
+                "%s needs attributes 'activation_alpha' and 'activation_beta'", name);
+        return scaled_activation(b, scaled, x, attr_float(given, "activation_alpha", 1),
+                                 attr_float(given, "activation_beta", 1));
+    }
+    const Op *op = activation_named(name);
+    const Attrs *attrs = NULL;
+    for (const AttrSpec *spec = op->attrs; spec && spec->name; spec++) {
+        const char *prefixed = arena_printf(b->arena, "activation_%s", spec->name);
+        if (attr_find(given, prefixed))
+            attrs = ATTRS_WITH(b, attrs, FLOAT_ATTR(spec->name, attr_float(given, prefixed, 0)));
+    }
+    return ir_call(b, op, attrs, &x, 1, 1);
+}
+
 static void import_fused_gemm(Node *node)
 {
-    static const char *const names[] = {"activation_alpha", "activation_beta", "activation_gamma"};
-    Builder *b = node->b;
-    const Op *activation = take_activation(node);
-    const Attrs *attrs = NULL;
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (attr_find(node->attrs, names[i]))
-            attrs = ATTRS_WITH(
-                b, attrs,
-                FLOAT_ATTR(strchr(names[i], '_') + 1, attr_float(node->attrs, names[i], 0)));
-        node_drop_attr(node, names[i]);
-    }
+    const char *activation = take_activation(node);
+    const Attrs *given = node->attrs;
+    node_drop_attr(node, "activation_alpha");
+    node_drop_attr(node, "activation_beta");
+    node_drop_attr(node, "activation_gamma");
     import_gemm(node);
     if (activation)
-        node->outputs[0] = ir_call(b, activation, attrs, node->outputs, 1, 1);
+        node->outputs[0] = activate_gemm(node->b, activation, given, node->outputs[0]);
 }
 
 DEFINE_IMPORT(DOMAIN_MICROSOFT, FusedGemm, EVERY_OPSET, import_fused_gemm);
 
-static Expr *activate(Builder *b, const Op *op, Floats parameters, Expr *x)
+static Expr *activate_conv(Builder *b, const char *name, Floats parameters, Expr *x)
 {
+    const Op *op = activation_named(name);
     if (op == OP(Clip)) {
         require(parameters.count == 2, "Clip needs two activation_params");
         return CALL(b, Clip, x, ir_scalar_like(b, x, parameters.items[0]),
@@ -123,14 +146,14 @@ static void import_fused_conv(Node *node)
     Builder *b = node->b;
     require(node->inputs.count <= 4 && node->output_count == 1,
             "takes at most 4 inputs, and has one output");
-    const Op *activation = take_activation(node);
+    const char *activation = take_activation(node);
     Floats parameters = attr_floats(node->attrs, "activation_params");
     node_drop_attr(node, "activation_params");
     Expr *y = CALL_WITH(b, Conv, node->attrs, node_input(node, 0), node_input(node, 1));
     if (node_optional_input(node, 2))
         y = CALL(b, BiasAdd, y, node_input(node, 2));
     y = ir_add_optional(b, y, node_optional_input(node, 3));
-    node->outputs[0] = activation ? activate(b, activation, parameters, y) : y;
+    node->outputs[0] = activation ? activate_conv(b, activation, parameters, y) : y;
 }
 
 DEFINE_IMPORT(DOMAIN_MICROSOFT, FusedConv, EVERY_OPSET, import_fused_conv);

@@ -28,6 +28,11 @@ Expr *squared_distances(Builder *b, Expr *x, Expr *y)
     return ir_add(b, sum, ir_reduce(b, OP(ReduceSumSquare), y, axis_range(1, 2), false));
 }
 
+Expr *scaled_activation(Builder *b, const Op *op, Expr *x, double alpha, double beta)
+{
+    return ir_times(b, ir_call(b, op, NULL, EXPRS(ir_times(b, x, beta)), 1), alpha);
+}
+
 Expr *over_trailing_axes(Builder *b, const Op *op, Expr *x, int64_t axis)
 {
     int rank = x->type.shape.rank;

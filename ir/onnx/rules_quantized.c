@@ -1,9 +1,12 @@
 /* The operators that ONNX Runtime's quantizer writes. Most become a float operator between
  * DequantizeLinear and QuantizeLinear, so the passes that speed up QDQ models serve them too. */
+#include <string.h>
+
 #include "ir/onnx/rules_math.h"
 #include "ir/ops/algebra.h"
 #include "ir/ops/channels_last.h"
 #include "ir/ops/quantize.h"
+#include "ir/ops/window.h"
 
 /* A tensor input that its scale and zero point follow. */
 static Expr *dequantized(const Node *node, int index)
@@ -94,15 +97,42 @@ static void import_pool(Node *node)
     if (channels_last)
         node->outputs[0] = move_channels(node->b, node->outputs[0], true);
 }
-DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearAveragePool, EVERY_OPSET, import_pool);
 DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearGlobalAveragePool, EVERY_OPSET, import_pool);
+
+/* Replaces ceil_mode with the padding that gives the same windows: enough for one more stride, but
+ * not for a window that would start past the input. */
+static void pad_for_last_windows(Node *node)
+{
+    Window window = window_of_pool(node->attrs, &UNKNOWN_SHAPE);
+    int64_t pads[2 * MAX_SPATIAL_RANK];
+    for (int i = 0; i < window.rank; i++) {
+        const WindowAxis *axis = &window.axes[i];
+        pads[i] = axis->pad_begin;
+        pads[window.rank + i] =
+            MAX(axis->pad_end, MIN(axis->pad_end + axis->stride, window_extent(axis)) - 1);
+    }
+    node_set_attr(node, INTS_ATTR("pads", pads, 2 * (int64_t)window.rank));
+    node_drop_attr(node, "auto_pad");
+    node_drop_attr(node, "ceil_mode");
+}
+
+/* Unlike AveragePool, it counts as padding what ceil_mode lets a window hang over. */
+static void import_average_pool(Node *node)
+{
+    bool pads_to_fit = strstr(attr_string(node->attrs, "auto_pad", ""), "SAME");
+    if (attr_int(node->attrs, "ceil_mode", 0) && attr_int(node->attrs, "count_include_pad", 0) &&
+        !pads_to_fit)
+        pad_for_last_windows(node);
+    import_pool(node);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, QLinearAveragePool, EVERY_OPSET, import_average_pool);
 
 static void import_softmax(Node *node)
 {
     Builder *b = node->b;
     node_check(node, 5, 1, ATTR_SPECS({"axis", ATTR_INT}, {"opset", ATTR_INT}));
     bool flattens = attr_int(node->attrs, "opset", 13) < 13;
-    int64_t axis = attr_int(node->attrs, "axis", flattens ? 1 : -1);
+    int64_t axis = attr_int(node->attrs, "axis", -1); /* whatever the opset */
     Expr *x = dequantized(node, 0);
     Expr *y = flattens ? over_trailing_axes(b, OP(Softmax), x, axis)
                        : CALL_WITH(b, Softmax, ATTRS(b, INT_ATTR("axis", axis)), x);
@@ -160,8 +190,14 @@ static void call_then_add(Node *node, int bias)
     node->outputs[0] = ir_add_optional(node->b, y, node_optional_input(node, bias));
 }
 
+/* ONNX Runtime's optimiser may leave B's scales in A's place, where the kernels want just one. */
 static void import_integer_to_float(Node *node)
 {
+    Expr *a_scale = node_input(node, 2);
+    if (shape_count(&a_scale->type.shape) > 1) {
+        node_set_input(node, 2, node_input(node, 3));
+        node_set_input(node, 3, a_scale);
+    }
     call_then_add(node, 6);
 }
 DEFINE_IMPORT(DOMAIN_MICROSOFT, MatMulIntegerToFloat, EVERY_OPSET, import_integer_to_float);

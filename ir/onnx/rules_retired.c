@@ -1,6 +1,6 @@
 /* Experimental operators that ONNX dropped in opset 10. Models converted from Core ML and Caffe
  * still hold them, under any opset, and ONNX Runtime still runs them. */
-#include "ir/onnx/node.h"
+#include "ir/onnx/rules_math.h"
 #include "ir/ops/algebra.h"
 
 static void check_alpha_and_beta(const Node *node, bool required)
@@ -17,13 +17,12 @@ static void import_affine(Node *node)
 }
 DEFINE_IMPORT(NULL, Affine, EVERY_OPSET, import_affine);
 
-/* alpha * op(beta * x) */
 static void import_scaled(Node *node, const Op *op)
 {
     check_alpha_and_beta(node, true);
-    Expr *x = ir_times(node->b, node_input(node, 0), attr_float(node->attrs, "beta", 1));
-    node->outputs[0] = ir_times(node->b, ir_call(node->b, op, NULL, &x, 1, 1),
-                                attr_float(node->attrs, "alpha", 1));
+    node->outputs[0] =
+        scaled_activation(node->b, op, node_input(node, 0), attr_float(node->attrs, "alpha", 1),
+                          attr_float(node->attrs, "beta", 1));
 }
 
 static void import_scaled_tanh(Node *node)

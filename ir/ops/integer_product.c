@@ -65,6 +65,14 @@ static bool of_a(ProductRole role)
     return role == PRODUCT_A_SCALE || role == PRODUCT_A_ZERO;
 }
 
+/* Whether it only has to broadcast to the result. MatMulIntegerToFloat's scales are what is left of
+ * a Mul, so they may come in either order. */
+static bool of_result(const Op *op, ProductRole role)
+{
+    return role == PRODUCT_BIAS ||
+           (op == OP(MatMulIntegerToFloat) && (role == PRODUCT_A_SCALE || role == PRODUCT_B_SCALE));
+}
+
 /* The shape under which a parameter broadcasts. A vector runs along A's rows, B's columns, or a
  * convolution's output channels, which are at `channel_axis` of `rank`. */
 static Shape spread(const Op *op, ProductRole role, const Shape *given, int channel_axis, int rank)
@@ -73,7 +81,8 @@ static Shape spread(const Op *op, ProductRole role, const Shape *given, int chan
         return SCALAR_SHAPE;
     if (convolves(op))
         return shape_along(shape_count(given), channel_axis, rank);
-    return given->rank == 1 && of_a(role) ? SHAPE(given->dims[0], 1) : *given;
+    return given->rank == 1 && of_a(role) && !of_result(op, role) ? SHAPE(given->dims[0], 1)
+                                                                  : *given;
 }
 
 static void check_parameter(const Infer *call, int arg, const Shape *product)
@@ -90,7 +99,7 @@ static void check_parameter(const Infer *call, int arg, const Shape *product)
         return;
     Shape shape = spread(call->op, role, given, 1, product->rank);
     require_broadcasts_to(&shape, product, name);
-    if (convolves(call->op) || role == PRODUCT_BIAS)
+    if (convolves(call->op) || of_result(call->op, role))
         return;
     require_broadcasts_to(&shape, operand, name);
     int depth_axis = shape.rank - (of_a(role) ? 1 : MIN(operand->rank, 2));

@@ -4,6 +4,10 @@
 #include "ir/ops/algebra.h"
 #include "ir/ops/arguments.h"
 #include "ir/ops/elements.h"
+#include "ir/ops/quantize.h"
+
+/* Codes that are numbers themselves. They have no zero point, and their scales may broadcast. */
+#define FLOAT_CODES (FLOAT8_TYPES | DT_SET(DT_F4E2M1))
 
 static int code_bits(const Attrs *attrs)
 {
@@ -107,9 +111,13 @@ DEFINE_OP(MatMulNBits, .domain = DOMAIN_MICROSOFT,
 
 static void gather_infer(const Infer *call)
 {
-    code_bits(call->attrs);
-    require(attr_int(call->attrs, "block_size", 128) > 0,
-            "attribute 'block_size' must be positive");
+    bool are_floats = dtype_in(call->args[0]->dtype, FLOAT_CODES);
+    int64_t block = attr_int(call->attrs, "block_size", 128);
+    require(block > 0 || (are_floats && block == 0), "attribute 'block_size' must be positive");
+    if (are_floats)
+        require(!call->args[3], "floating-point data takes no zero_points");
+    else
+        code_bits(call->attrs);
     call->results[0].dtype = call->args[2]->dtype;
     if (infer_ranks_known(call)) {
         infer_require_min_rank(call, 0, 1);
@@ -133,40 +141,54 @@ static Expr *unpacked(Builder *b, Expr *bytes, int bits)
                       &shape);
 }
 
+/* A scale for each block of floating-point codes, where the file may share one among rows. */
+static Expr *scale_for_each_block(Builder *b, Expr *scales, const Shape *data, int blocked)
+{
+    Shape each = *data;
+    each.dims[blocked] = scales->type.shape.dims[blocked];
+    require_broadcasts_to(&scales->type.shape, &each, "scales");
+    return ir_broadcast_to(b, scales, &each);
+}
+
 /* Only the gathered rows are dequantized, unless the blocks lie along the same axis. */
 static void gather_expand(const Expansion *call)
 {
     Builder *b = call->b;
-    Expr *indices = call->args[1], *parts[] = {call->args[0], call->args[2], call->args[3]};
-    int rank = parts[0]->type.shape.rank, bits = code_bits(call->attrs);
+    Expr *data = call->args[0], *indices = call->args[1], *scales = call->args[2],
+         *zeros = call->args[3];
+    int rank = data->type.shape.rank;
     int gathered = axis_in(attr_int(call->attrs, "gather_axis", 0), rank);
     int blocked = axis_in(attr_int(call->attrs, "quantize_axis", 1), rank);
-    bool is_packed = parts[0]->type.dtype == DT_U8;
+    bool is_packed = data->type.dtype == DT_U8;
+    int bits = is_packed ? code_bits(call->attrs) : 0;
+    int64_t block = attr_int(call->attrs, "block_size", 128);
+    if (block == 0)
+        block = MAX(data->type.shape.dims[blocked], 1);
     bool gathers_first = gathered != blocked && !(is_packed && gathered == rank - 1);
     const Attrs *along = ATTRS(b, INT_ATTR("axis", gathered));
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        require(!parts[i] || parts[i]->type.shape.rank == rank,
-                "scales and zero points need the data's rank");
-        if (parts[i] && gathers_first)
-            parts[i] = CALL_WITH(b, Gather, along, parts[i], indices);
+    require(scales->type.shape.rank == rank && (!zeros || zeros->type.shape.rank == rank),
+            "scales and zero points need the data's rank");
+    if (dtype_in(data->type.dtype, FLOAT_CODES))
+        scales = scale_for_each_block(b, scales, &data->type.shape, blocked);
+    if (gathers_first) {
+        data = CALL_WITH(b, Gather, along, data, indices);
+        scales = CALL_WITH(b, Gather, along, scales, indices);
+        zeros = zeros ? CALL_WITH(b, Gather, along, zeros, indices) : NULL;
+        blocked += gathered < blocked ? indices->type.shape.rank - 1 : 0;
     }
-    if (gathers_first && gathered < blocked)
-        blocked += indices->type.shape.rank - 1;
-    const Shape *blocks = &parts[1]->type.shape;
+    const Shape *blocks = &scales->type.shape;
     int last = blocks->rank - 1;
-    Expr *zero_points = parts[2]
-                            ? ir_slice(b, unpacked(b, parts[2], bits), last, 0, blocks->dims[last])
+    Expr *zero_points = zeros ? ir_slice(b, unpacked(b, zeros, bits), last, 0, blocks->dims[last])
                         : is_packed ? ir_full(b, DT_U8, blocks, 1 << (bits - 1))
                                     : NULL;
-    const Attrs *blocking = ATTRS(b, INT_ATTR("axis", blocked),
-                                  INT_ATTR("block_size", attr_int(call->attrs, "block_size", 128)));
-    Expr *y = CALL_WITH(b, DequantizeLinear, blocking, unpacked(b, parts[0], bits), parts[1],
-                        zero_points);
+    const Attrs *blocking = ATTRS(b, INT_ATTR("axis", blocked), INT_ATTR("block_size", block));
+    Expr *y =
+        CALL_WITH(b, DequantizeLinear, blocking, unpacked(b, data, bits), scales, zero_points);
     call->results[0] = gathers_first ? y : CALL_WITH(b, Gather, along, y, indices);
 }
 
 DEFINE_OP(GatherBlockQuantized, .domain = DOMAIN_MICROSOFT,
-          .args = ARGS({"data", DT_SET(DT_U8) | DT_SET(DT_U4) | DT_SET(DT_I4)},
+          .args = ARGS({"data", DT_SET(DT_U8) | DT_SET(DT_U4) | DT_SET(DT_I4) | FLOAT_CODES},
                        {"indices", INDEX_TYPES}, {"scales", DT_SET(DT_F32) | HALF_TYPES},
                        {"zero_points", LIKE_ARG(0), ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"bits", ATTR_INT}, {"block_size", ATTR_INT},
