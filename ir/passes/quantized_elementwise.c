@@ -17,6 +17,13 @@ typedef struct {
     int length;
 } Chain;
 
+/* A table also covers bytes that no run brings, and on those an integer Div could raise. */
+static bool never_fails(const Expr *e)
+{
+    return e->kind == EXPR_CALL && e->op->fusion == FUSE_ELEMENTWISE &&
+           dtype_in(e->type.dtype, FLOAT_TYPES | DT_SET(DT_BOOL));
+}
+
 /* The value of e for each possible byte, if it is an element-wise function of them alone. */
 static const Tensor *tabulate(Chain *chain, Expr *e)
 {
@@ -25,8 +32,7 @@ static const Tensor *tabulate(Chain *chain, Expr *e)
                           1, sizeof(Tensor));
     bool is_source = is_plain_dequantize(e) && has_known_code(e) &&
                      (!chain->bytes || chain->bytes == e->args[0]);
-    bool is_step = e->kind == EXPR_CALL &&
-                   (e->op->fusion == FUSE_ELEMENTWISE || (!chain->length && is_plain_quantize(e)));
+    bool is_step = never_fails(e) || (!chain->length && is_plain_quantize(e));
     if (!is_source && (!is_step || chain->length++ > LONGEST_CHAIN))
         return NULL;
     const Tensor **args =

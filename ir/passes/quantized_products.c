@@ -106,6 +106,23 @@ static double for_channel(const Tensor *one_or_each, int64_t channel)
     return tensor_double(one_or_each, channel % tensor_count(one_or_each));
 }
 
+/* PyTorch spells a bias's zero points as a Cast of a ConstantOfShape. */
+static bool is_zero_or_absent(const Rewriter *r, const Expr *e)
+{
+    if (!e)
+        return true;
+    if (is_call(e, OP(Cast)))
+        e = e->args[0];
+    const Tensor *values =
+        is_call(e, OP(ConstantOfShape)) ? attr_tensor(e->attrs, "value") : known_value(r, e);
+    if (!values || !dtype_in(values->dtype, NUMBER_TYPES))
+        return false;
+    for (int64_t i = 0, count = tensor_count(values); i < count; i++)
+        if (tensor_double(values, i) != 0)
+            return false;
+    return true;
+}
+
 /* Whether an integer bias is stored as quantizers do it, so that it can join the sum as it is: in
  * the sum's units, to within float32's rounding, and small enough to leave it in 32 bits. */
 static bool joins_sum(const Rewriter *r, const Expr *bias, const Expr *product)
@@ -113,16 +130,14 @@ static bool joins_sum(const Rewriter *r, const Expr *bias, const Expr *product)
     const Tensor *stored = known_value(r, bias->args[0]), *units = known_value(r, bias->args[1]);
     const Tensor *a = known_value(r, product_arg(product, PRODUCT_A_SCALE));
     const Tensor *b = known_value(r, product_arg(product, PRODUCT_B_SCALE));
-    const Tensor *zeros = call_arg(bias, 2) ? known_value(r, bias->args[2]) : NULL;
-    if (!units || !a || !b || (call_arg(bias, 2) && !zeros) || !tensor_count(stored) ||
-        !tensor_count(b) || attr_int(bias->attrs, "block_size", 0))
+    if (!units || !a || !b || !tensor_count(stored) || !tensor_count(b) ||
+        !is_zero_or_absent(r, call_arg(bias, 2)) || attr_int(bias->attrs, "block_size", 0))
         return false;
     double room = headroom(r, product);
     for (int64_t i = 0, count = MAX(tensor_count(stored), tensor_count(b)); i < count; i++) {
         double unit = for_channel(a, 0) * for_channel(b, i);
         bool same_unit = fabs(for_channel(units, i) - unit) <= 4 * FLT_EPSILON * fabs(unit);
-        if (!same_unit || fabs(for_channel(stored, i)) > room ||
-            (zeros && for_channel(zeros, i) != 0))
+        if (!same_unit || fabs(for_channel(stored, i)) > room)
             return false;
     }
     return true;
@@ -194,6 +209,10 @@ static Expr *absorb_quantize(Rewriter *r, Expr *q)
 {
     Builder *b = r->b;
     Expr *y = q->args[0];
+    double scale;
+    /* A product has one multiplier for all three scales, which this one would make meaningless. */
+    if (is_known_scalar(q->args[1], &scale) && !isnormal((float)scale))
+        return q;
     bool clamps = (is_call(y, OP(Relu)) || is_call(y, OP(Clip))) && rewrite_uses(r, y) == 1;
     Expr *bytes = quantized_product(r, q, clamps ? y->args[0] : y);
     if (!bytes || !clamps)

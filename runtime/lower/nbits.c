@@ -2,6 +2,8 @@
  * are, and more rows share slabs that are expanded for the float GEMM. */
 #include "ir/ops/nbits.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "runtime/kernels/gemm.h"
@@ -111,23 +113,6 @@ static void few_rows_task(void *context, size_t index, size_t worker)
     epilogue_apply(tail_bind(p->tail, job->operands, 0, &bound), &out);
 }
 
-static void run_few_rows(const void *params, void *const *operands)
-{
-    const Product *p = params;
-    memset(operands[p->scratch], 0, p->m * padded_row(p) * sizeof(float));
-    for (size_t row = 0; row < p->m; row++) {
-        float *a = (float *)operands[p->scratch] + row * padded_row(p);
-        memcpy(a, (const float *)operands[p->a] + row * p->k, p->k * sizeof *a);
-        for (size_t block = 0; block < p->blocks; block++) {
-            float sum = 0;
-            for (const float *x = a + block * p->block, *end = x + p->block; x < end; x += 4)
-                sum += (x[0] + x[1]) + (x[2] + x[3]);
-            a[p->blocks * p->block + block] = sum;
-        }
-    }
-    parallel_for(panel_count(p), few_rows_task, &(Job){p, operands});
-}
-
 static void slab_task(void *context, size_t index, size_t worker)
 {
     const Job *job = context;
@@ -163,6 +148,30 @@ static void run_slabs(const void *params, void *const *operands)
 {
     const Product *p = params;
     parallel_for(panel_count(p) * divide_up(p->m, p->height), slab_task, &(Job){p, operands});
+}
+
+/* The kernel multiplies by bare codes and takes the zero points off afterwards. An A so large that
+ * this could overflow goes the other way. */
+static void run_few_rows(const void *params, void *const *operands)
+{
+    const Product *p = params;
+    const float largest_sum = FLT_MAX / (float)(p->block << p->bits);
+    memset(operands[p->scratch], 0, p->m * padded_row(p) * sizeof(float));
+    for (size_t row = 0; row < p->m; row++) {
+        float *a = (float *)operands[p->scratch] + row * padded_row(p);
+        memcpy(a, (const float *)operands[p->a] + row * p->k, p->k * sizeof *a);
+        for (size_t block = 0; block < p->blocks; block++) {
+            float sum = 0;
+            for (const float *x = a + block * p->block, *end = x + p->block; x < end; x += 4)
+                sum += (x[0] + x[1]) + (x[2] + x[3]);
+            if (!(fabsf(sum) < largest_sum)) {
+                run_slabs(params, operands);
+                return;
+            }
+            a[p->blocks * p->block + block] = sum;
+        }
+    }
+    parallel_for(panel_count(p), few_rows_task, &(Job){p, operands});
 }
 
 static bool suits_kernels(const Expr *call)
@@ -203,9 +212,9 @@ static bool lower_nbits(Lowering *l, const Group *group)
                2.0 * (double)(p->m * p->n) * (double)p->k);
     p->a = step_reads(l, lower_input(l, call->args[NBITS_A]));
     p->y = step_writes(l, result);
+    size_t slab_floats = pool_size() * SLAB_DEPTH * gemm_kernels()->panel;
     p->scratch =
-        step_scratch(l, sizeof(float) * (few ? p->m * padded_row(p)
-                                             : pool_size() * SLAB_DEPTH * gemm_kernels()->panel));
+        step_scratch(l, sizeof(float) * size_max(few ? p->m * padded_row(p) : 0, slab_floats));
     tail_attach(l, tail, result);
     return true;
 }

@@ -9,6 +9,7 @@ import pytest
 
 from support import Const, Graph, assert_same, node_case, randn
 from support.oracles import run_onnxruntime, run_reference
+from support.plans import checked_kernels
 
 MS = "com.microsoft"
 U8, I8 = np.uint8, np.int8
@@ -256,6 +257,27 @@ def test_qdq_bias_that_cannot_join_the_sum(engine, op, w_scale, bias, y_scale, e
 
 
 @pytest.mark.parametrize("op", ["Conv", "MatMul"])
+def test_qdq_output_scale_too_small_to_divide_by(engine, op):
+    engine.check(one_filter(op, U8([[0], [1]]), I8([1]), (1e-42, U8(7))), expected=[U8([7, 255])])
+
+
+def test_a_table_is_not_made_of_what_could_fail(engine):
+    g = Graph()
+    divisors = g.Cast(g.DequantizeLinear(g.input(U8([5, 9])), 1.0), to=6)
+    y = g.QuantizeLinear(g.Cast(g.Div(np.int32(90), divisors), to=1), 1.0)
+    engine.check(g.build(y), expected=[U8([18, 10])])
+
+
+def test_qdq_bias_as_pytorch_exports_it_joins_the_sum(engine):
+    g, filters = Qdq(U8), 100
+    x, units = g.rounded(g.input(randn(1, 2, 3, 3)), 1 / 32), np.full(filters, 1 / 512, np.float32)
+    zeros = g.Cast(g.ConstantOfShape([filters], value=np.int32([0])), to=6)
+    bias = g.DequantizeLinear(np.int32(randn(filters) * 3000), units / 32, zeros, axis=0)
+    y = g.Conv(x, g.DequantizeLinear(codes(I8, filters, 2, 3, 3), units, axis=0), bias)
+    assert "int8-conv" in checked_kernels(engine, g.build(g.rounded(y, 1 / 16)))
+
+
+@pytest.mark.parametrize("op", ["Conv", "MatMul"])
 def test_qdq_sum_past_32_bits(engine, op):
     full = np.full((1, 40_000), 255, U8)
     engine.check(one_filter(op, full, full, (2.601e7, U8(0))), expected=[U8([100])])
@@ -337,6 +359,15 @@ def test_matmul_nbits(engine):
             outputs.append(g.MatMulNBits(x, *operands, zeros, None, randn(n), domain=MS, **sizes))
     case = g.build(*outputs)
     check_kernels(engine, case, run_onnxruntime(case))
+
+
+@pytest.mark.parametrize("large", [1e37, np.inf])
+def test_matmul_nbits_overflows_only_as_its_weights_would(engine, large):
+    x, ones = np.float32([[large] + [0] * 15]), np.full((1, 1, 16), 129, U8)
+    sizes = {"K": 16, "N": 1, "bits": 8, "block_size": 16}
+    engine.check_op(
+        "MatMulNBits", x, Const(ones), [0.5], domain=MS, **sizes, expected=[x[:, :1] / 2]
+    )
 
 
 def test_matmul_bnb4(engine):
