@@ -160,7 +160,7 @@ static void gather_expand(const Expansion *call)
     int gathered = axis_in(attr_int(call->attrs, "gather_axis", 0), rank);
     int blocked = axis_in(attr_int(call->attrs, "quantize_axis", 1), rank);
     bool is_packed = data->type.dtype == DT_U8;
-    int bits = is_packed ? code_bits(call->attrs) : 0;
+    int bits = is_packed ? code_bits(call->attrs) : 8;
     int64_t block = attr_int(call->attrs, "block_size", 128);
     if (block == 0)
         block = MAX(data->type.shape.dims[blocked], 1);
