@@ -100,9 +100,12 @@ static bool is_our_host(const char *host)
     char name[256];
     size_t length = MIN(strcspn(host, ":"), sizeof name - 1);
     *(char *)mempcpy(name, host, length) = '\0';
+    if (length > 1 && name[length - 1] == '.' && !is_listed(settings.allow_host, name) &&
+        strcasecmp(name, settings.host) != 0)
+        name[length - 1] = '\0'; /* it is only fully qualified */
     struct in_addr address;
     const char *last_dot = strrchr(name, '.');
-    return host[0] == '[' || inet_pton(AF_INET, name, &address) == 1 ||
+    return host[0] == '\0' || host[0] == '[' || inet_pton(AF_INET, name, &address) == 1 ||
            strcasecmp(last_dot ? last_dot + 1 : name, "localhost") == 0 ||
            strcasecmp(name, settings.host) == 0 || is_listed(settings.allow_host, name);
 }
@@ -115,7 +118,7 @@ static bool header_is(const Request *request, const char *name, const char *valu
 
 void access_check_origin(const Request *request)
 {
-    const char *origin = request_header(request, "Origin"), *host = request_header(request, "Host");
+    const char *origin = request_header(request, "Origin"), *host = request->host;
     bool is_allowed = access_allowed_origin(request);
     const char *authority = origin ? strstr(origin, "://") : NULL;
     if (origin && !is_allowed && !(authority && host && strcasecmp(authority + 3, host) == 0))

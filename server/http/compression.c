@@ -7,17 +7,44 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "ir/dtype.h"
+
 enum { GZIP_WRAPPER = 16, ANY_WRAPPER = 32, SAMPLE_BYTES = 16 << 10, PIECE_BYTES = 64 << 10 };
 
-bool request_is_compressed(const Request *request)
+/* The name that the next item of a list of codings starts with; empty at the list's end. */
+static String next_coding(const char **list)
 {
-    const char *coding = request_header(request, "Content-Encoding");
-    if (!coding || !*coding || strcasecmp(coding, "identity") == 0)
-        return false;
-    require(strcasecmp(coding, "gzip") == 0 || strcasecmp(coding, "x-gzip") == 0 ||
-                strcasecmp(coding, "deflate") == 0,
-            "Content-Encoding: expected gzip or deflate, got '%.40s'", coding);
-    return true;
+    *list += strspn(*list, ", \t");
+    String name = {*list, strcspn(*list, ",; \t")};
+    *list += strcspn(*list, ",");
+    return name;
+}
+
+static bool is_named(String name, const char *coding)
+{
+    return name.length == strlen(coding) && strncasecmp(name.bytes, coding, name.length) == 0;
+}
+
+static const char *compression_named(String name)
+{
+    if (is_named(name, "gzip") || is_named(name, "x-gzip"))
+        return "gzip";
+    return is_named(name, "deflate") ? "deflate" : NULL;
+}
+
+bool request_is_compressed(Request *request)
+{
+    const char *list = request_header_list(request, "Content-Encoding");
+    bool compressed = false;
+    for (const char *at = list; at && *at;) {
+        String name = next_coding(&at);
+        if (!*name.bytes || is_named(name, "identity"))
+            continue;
+        require(compression_named(name) && !compressed,
+                "Content-Encoding: expected gzip or deflate, got '%.40s'", list);
+        compressed = true;
+    }
+    return compressed;
 }
 
 static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, Error *err)
@@ -58,19 +85,15 @@ bool body_inflate(Body *body, Error *err)
 /* The coding with the highest q-value, the first on a tie; NULL for none. */
 static const char *preferred_coding(const char *accepted)
 {
-    static const char *const codings[] = {"gzip", "deflate", "identity"};
     const char *best = NULL;
     double best_quality = 0;
-    for (const char *at = accepted; *(at += strspn(at, ", \t")); at += strcspn(at, ",")) {
-        size_t length = strcspn(at, ",; \t");
-        const char *q = memchr(at, '=', strcspn(at, ","));
+    for (const char *at = accepted; *at;) {
+        String name = next_coding(&at);
+        const char *q = memchr(name.bytes, '=', (size_t)(at - name.bytes));
         double quality = q ? strtod(q + 1, NULL) : 1;
-        for (size_t i = 0; i < COUNT_OF(codings); i++) {
-            if (quality > best_quality && length == strlen(codings[i]) &&
-                strncasecmp(at, codings[i], length) == 0) {
-                best = i + 1 < COUNT_OF(codings) ? codings[i] : NULL;
-                best_quality = quality;
-            }
+        if (quality > best_quality && (compression_named(name) || is_named(name, "identity"))) {
+            best = compression_named(name);
+            best_quality = quality;
         }
     }
     return best;
@@ -106,7 +129,7 @@ static size_t pack(Arena *arena, const void *bytes, size_t length, bool gzip, vo
 void reply_compress(Request *request)
 {
     Reply *reply = &request->reply;
-    const char *accepted = request_header(request, "Accept-Encoding");
+    const char *accepted = request_header_list(request, "Accept-Encoding");
     const char *coding = accepted ? preferred_coding(accepted) : NULL;
     if (!coding || reply->length > INT_MAX)
         return;

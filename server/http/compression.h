@@ -5,7 +5,7 @@
 #include "server/http/request.h"
 
 /* Whether it has a Content-Encoding to undo. Raises if that is one we lack. */
-bool request_is_compressed(const Request *request);
+bool request_is_compressed(Request *request);
 
 /* Replaces the body with what it inflates to. */
 bool body_inflate(Body *body, Error *err);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/random.h>
 
 #include "ir/support/clock.h"
@@ -12,6 +11,7 @@
 #include "server/http/access.h"
 #include "server/http/compression.h"
 #include "server/http/connections.h"
+#include "server/http/head.h"
 #include "server/http/route.h"
 #include "server/log.h"
 #include "server/machine.h"
@@ -66,44 +66,6 @@ static void choose_id(Request *request)
 }
 
 typedef struct {
-    const char *length, *coding;
-    bool conflicting;
-} Framing;
-
-static enum MHD_Result note_framing(void *context, enum MHD_ValueKind kind, const char *name,
-                                    const char *value)
-{
-    (void)kind;
-    Framing *framing = context;
-    if (strcasecmp(name, "Content-Length") == 0) {
-        framing->conflicting |= framing->length && strcmp(framing->length, value) != 0;
-        framing->length = value;
-    } else if (strcasecmp(name, "Transfer-Encoding") == 0) {
-        framing->conflicting |= framing->coding != NULL;
-        framing->coding = value;
-    }
-    return MHD_YES;
-}
-
-/* libmicrohttpd accepts these, and a proxy in front of us might read them differently. */
-static void check_framing(Exchange *exchange)
-{
-    Framing framing = {0};
-    MHD_get_connection_values(exchange->request.connection, MHD_HEADER_KIND, note_framing,
-                              &framing);
-    int64_t length = 0;
-    exchange->must_close = true;
-    require(!framing.conflicting && !(framing.length && framing.coding),
-            "the request's Content-Length and Transfer-Encoding headers conflict");
-    require(!framing.coding || strcasecmp(framing.coding, "chunked") == 0,
-            "Transfer-Encoding: only chunked is supported");
-    require(!framing.length || parse_count(framing.length, &length),
-            "Content-Length is not a number");
-    exchange->must_close = false;
-    exchange->body.expected = (size_t)length;
-}
-
-typedef struct {
     NamedText *items;
     int count;
 } Arguments;
@@ -135,15 +97,30 @@ static void read_query(Request *request)
     }
 }
 
+static void answer_preflight(Request *request)
+{
+    const char *headers = request_header_list(request, "Access-Control-Request-Headers");
+    reply_bytes(request, NULL, "", 0);
+    reply_header(request, "Access-Control-Allow-Methods", "GET, POST, DELETE");
+    reply_header(request, "Access-Control-Max-Age", "600");
+    if (headers)
+        reply_header(request, "Access-Control-Allow-Headers", headers);
+}
+
 /* All that the headers can decide. */
 static void admit(void *context)
 {
     Exchange *exchange = context;
     Request *request = &exchange->request;
-    check_framing(exchange);
-    exchange->preflight = strcmp(request->method, "OPTIONS") == 0 && access_allowed_origin(request);
-    if (exchange->preflight)
+    exchange->must_close = true;
+    exchange->body.expected = head_read(request);
+    exchange->must_close = false;
+    exchange->preflight = strcmp(request->method, "OPTIONS") == 0 &&
+                          (access_allowed_origin(request) || strcmp(request->path, "*") == 0);
+    if (exchange->preflight) {
+        answer_preflight(request);
         return;
+    }
     route_find(request);
     const Route *route = request->route;
     access_check_origin(request);
@@ -161,16 +138,6 @@ static void admit(void *context)
     int64_t offset;
     if (header_length && parse_count(header_length, &offset))
         exchange->body.aligned_from = (size_t)offset;
-}
-
-static void answer_preflight(Request *request)
-{
-    const char *headers = request_header(request, "Access-Control-Request-Headers");
-    reply_bytes(request, NULL, "", 0);
-    reply_header(request, "Access-Control-Allow-Methods", "GET, POST, DELETE");
-    reply_header(request, "Access-Control-Max-Age", "600");
-    if (headers)
-        reply_header(request, "Access-Control-Allow-Headers", headers);
 }
 
 static void run_handler(Request *request)
@@ -220,7 +187,7 @@ static enum MHD_Result send_reply(Exchange *exchange)
 {
     Request *request = &exchange->request;
     const Reply *reply = &request->reply;
-    if (reply->status == 0)
+    if (exchange->refused || reply->status == 0)
         reply_error(request, &exchange->error_body);
     if (request->finished)
         request->finished(request->finished_context);
@@ -272,11 +239,11 @@ static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const 
     /* Until it has a body to work on it takes little, and health must answer when all is used. */
     request->arena.budget = &request->budget;
     request->budget = (Budget){"one request (--max-run-memory)", SIZE_MAX, ERR_TOO_LARGE};
-    choose_id(request);
     JsonScope *outer = json_scope();
     json_scope_enter(&request->json);
     exchange->refused = !attempt(admit, exchange, &request->error);
     json_scope_enter(outer);
+    choose_id(request);
 
     /* A reply from this first call closes the connection, so it is only for what cannot wait. */
     bool hopeless = exchange->must_close || exchange->body.expected > drain_limit();
@@ -312,12 +279,8 @@ static void apply_limits(Request *request)
 static enum MHD_Result serve(Exchange *exchange, const char *version)
 {
     Request *request = &exchange->request;
-    if (exchange->refused)
+    if (exchange->refused || exchange->preflight)
         return send_reply(exchange);
-    if (exchange->preflight) {
-        answer_preflight(request);
-        return send_reply(exchange);
-    }
     request->received_ns = clock_ns();
     apply_limits(request);
     if (!starts_here(exchange))

@@ -1,8 +1,8 @@
 #include "server/http/request.h"
 
 #include <assert.h>
-#include <microhttpd.h>
 #include <string.h>
+#include <strings.h>
 
 #include "config/utf8.h"
 #include "ir/support/clock.h"
@@ -19,7 +19,26 @@ const char *request_parameter(const Request *request, const char *name)
 
 const char *request_header(const Request *request, const char *name)
 {
-    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+    for (int i = 0; i < request->header_count; i++)
+        if (strcasecmp(request->headers[i].name, name) == 0)
+            return request->headers[i].value;
+    return NULL;
+}
+
+const char *request_header_list(Request *request, const char *name)
+{
+    const char *first = NULL;
+    Text joined = {0};
+    for (const NamedText *header = request->headers;
+         header < request->headers + request->header_count; header++) {
+        if (strcasecmp(header->name, name) != 0)
+            continue;
+        if (first)
+            text_printf(&joined, "%s, %s", joined.length ? "" : first, header->value);
+        else
+            first = header->value;
+    }
+    return joined.length || joined.failed ? text_move(&request->arena, &joined) : first;
 }
 
 const char *request_query(const Request *request, const char *name)

@@ -45,6 +45,7 @@ struct Request {
 
     const Route *route;
     const char *method, *path;
+    const char *host; /* of its target, or else its Host header; may be NULL */
     char id[MAX_REQUEST_ID + 1];
     const char *body; /* decompressed, and followed by a NUL */
     size_t body_length;
@@ -63,13 +64,17 @@ struct Request {
     JsonScope json;
     NamedText parameters[MAX_PATH_PARAMETERS];
     VEC(NamedText) query;
+    NamedText *headers;
+    int header_count;
     struct MHD_Connection *connection;
     Ticket ticket;
 };
 
 /* {name} of the route's path, unescaped; NULL if this route has none. */
 const char *request_parameter(const Request *request, const char *name);
-const char *request_header(const Request *request, const char *name); /* or NULL */
+/* Without the space around it, or NULL. A list may come on several lines, which are joined. */
+const char *request_header(const Request *request, const char *name);
+const char *request_header_list(Request *request, const char *name);
 
 const char *request_query(const Request *request, const char *name); /* the last, or NULL */
 Names request_query_all(Request *request, const char *name);

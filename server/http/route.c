@@ -25,13 +25,20 @@ static int hex_value(char digit)
     return digit <= '9' ? digit - '0' : (digit | 0x20) - 'a' + 10;
 }
 
+/* The character that "%XX" stands for, or -1 if the text starts with anything else. */
+static int escaped_at(const char *at)
+{
+    bool is_escape = *at == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2]);
+    return is_escape ? hex_value(at[1]) * 16 + hex_value(at[2]) : -1;
+}
+
 char *url_unescape(Arena *arena, const char *text, size_t length)
 {
     char *plain = arena_string(arena, text, length), *out = plain;
     for (const char *at = plain; *at; at++, out++) {
         *out = *at;
-        if (*at == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
-            *out = (char)(hex_value(at[1]) * 16 + hex_value(at[2]));
+        if (escaped_at(at) >= 0) {
+            *out = (char)escaped_at(at);
             require(*out != '\0', "the URL holds a NUL character");
             at += 2;
         }
@@ -47,8 +54,13 @@ static int match(const char *pattern, const char *path, Request *request)
     int count = 0;
     while (*pattern) {
         if (*pattern != '{') {
-            if (*pattern++ != *path++)
+            if (*pattern == *path)
+                path++;
+            else if (*pattern != '/' && *pattern == escaped_at(path))
+                path += 3;
+            else
                 return -1;
+            pattern++;
             continue;
         }
         size_t name_length = strcspn(++pattern, "}"), length = strcspn(path, "/");

@@ -1,7 +1,9 @@
 """The transport: framing, limits, slow clients, keys, origins and TLS."""
 
 import contextlib
+import gzip
 import http.client
+import json
 import resource
 import signal
 import ssl
@@ -48,6 +50,94 @@ def test_routing(server):
     assert "unknown key 'limit'" in refused(server.get, "/models", limit=1).message
 
 
+def exchange(server, line, *headers, body=b""):
+    """The status, headers and raw body of the reply to a request that is sent as it is spelled."""
+    lines = [f"{line} HTTP/1.1", *headers, f"Content-Length: {len(body)}", "", ""]
+    with send(server, "\r\n".join(lines).encode() + body) as connection:
+        reply = http.client.HTTPResponse(connection)
+        reply.begin()
+        with reply:
+            return reply.status, reply.headers, reply.read()
+
+
+@pytest.mark.parametrize(
+    ("line", "host", "status"),
+    [
+        ("GET http://localhost/v2/health/live", "localhost", 200),
+        ("GET HTTPS://127.0.0.1:1/v2/models/m?any=thing", "localhost", 200),
+        ("GET http://[::1]:8000", "localhost", 200),
+        ("GET http://localhost/models?limit=1", "localhost", 400),
+        ("GET http://localhost/models", "rebound.example", 200),
+        ("GET http://rebound.example/models", "localhost", 403),
+        ("GET http://localhost:1@rebound.example/models", "localhost", 400),
+        ("GET http:///models", "localhost", 400),
+        ("GET ftp://localhost/models", "localhost", 404),
+        ("GET /v2/health/%6cive", "localhost", 200),
+        ("GET /v2%2Fhealth/live", "localhost", 404),
+        ("OPTIONS *", "localhost", 200),
+        ("GET *", "localhost", 404),
+        ("GET /models", "", 200),
+        ("GET /models", "localhost.:80", 200),
+        ("GET /models", "rebound.example.", 403),
+    ],
+)
+def test_forms_of_a_target(server, line, host, status):
+    assert exchange(server, line, f"Host: {host}")[0] == status
+
+
+def test_no_form_of_a_target_avoids_a_key_or_a_switch(serve, model, tmp_path):
+    (tmp_path / "keys").write_text("key")
+    server = serve(model, "--api-key-file", tmp_path / "keys", "--disable", "graph")
+    for target, with_key in [
+        ("http://localhost/models", 200),
+        ("http://localhost/graph/nodes", 403),
+        ("/%67raph/nodes", 403),
+    ]:
+        assert exchange(server, f"GET {target}")[0] == 401
+        assert exchange(server, f"GET {target}", "Authorization: Bearer key\t")[0] == with_key
+
+
+@pytest.mark.parametrize("space", [" ", "\t", " \t "])
+def test_space_around_a_header_is_no_part_of_it(server, space):
+    def padded(**headers):
+        return [f"{k.replace('_', '-')}:{space}{v}{space}" for k, v in headers.items()]
+
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2]}
+    head = json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": 8}}]}).encode()
+    headers = padded(
+        Host="localhost",
+        Origin="https://app.example",
+        X_Request_Id="mine",
+        Content_Encoding="gzip",
+        Accept_Encoding="gzip",
+        Inference_Header_Content_Length=len(head),
+    )
+    body = gzip.compress(head + bytes(8))
+    status, got, reply = exchange(server, "POST /v2/models/m/infer", *headers, body=body)
+    assert (status, got["X-Request-Id"]) == (200, "mine")
+    assert got["Access-Control-Allow-Origin"] == "https://app.example"
+    assert json.loads(gzip.decompress(reply))["outputs"][0]["data"] == [0, 0]
+    assert exchange(server, "GET /models", *padded(Sec_Fetch_Site="cross-site"))[0] == 403
+    name = space.encode().hex() * 16
+    reply = exchange(server, "POST /sessions", *padded(Inferd_Session=name[:32]))[2]
+    assert json.loads(reply)["session"] == name[:32]
+
+
+def test_a_list_may_have_gaps_and_several_lines(server):
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
+    body = gzip.compress(json.dumps({"inputs": [tensor]}).encode())
+    line = "POST /v2/models/m/infer"
+    sent = ["Content-Encoding: identity", "Content-Encoding: , GZIP ,"]
+    accepted = ["Accept-Encoding: br", "Accept-Encoding: deflate;q=0.1, x-gzip ; q=0.5"]
+    status, headers, _ = exchange(server, line, *sent, *accepted, body=body)
+    assert (status, headers["Content-Encoding"]) == (200, "gzip")
+    status, _, reply = exchange(server, line, *sent * 2, body=gzip.compress(body))
+    assert (status, b"Content-Encoding: expected" in reply) == (400, True)
+    asked = [f"Access-Control-Request-Headers: {name}" for name in "abc"]
+    headers = exchange(server, "OPTIONS /infer", "Origin: https://app.example", *asked)[1]
+    assert headers["Access-Control-Allow-Headers"] == "a, b, c"
+
+
 def test_pipelined_and_chunked_requests(server):
     chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (BODY[:9], BODY[9:], b""))
     chunked = HEAD + b"Transfer-Encoding: chunked\r\n\r\n" + chunks
@@ -63,6 +153,8 @@ def test_pipelined_and_chunked_requests(server):
         b"Content-Length: 2\r\nContent-Length: 3",
         b"Content-Length: 2\r\nTransfer-Encoding: chunked",
         b"Transfer-Encoding: gzip, chunked",
+        b"Content-Length : 2",
+        b"Transfer-Encoding\t: chunked",
     ],
 )
 def test_ambiguous_framing_is_refused(server, headers):
