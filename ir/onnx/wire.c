@@ -1,6 +1,6 @@
 #include "ir/onnx/wire.h"
 
-#include <string.h>
+#include "ir/support/formats.h"
 
 enum {
     SMALLEST_BLOCK = 64 << 10,
@@ -97,43 +97,6 @@ const void *wire_nested(Wire *wire, const ProtobufCMessageDescriptor *kind,
     return message;
 }
 
-/* What people point us at by mistake. */
-static const char *other_format(const char *bytes, size_t length)
-{
-#define MAGIC(offset, text, what)            \
-    {                                        \
-        offset, sizeof(text) - 1, text, what \
-    }
-    static const struct {
-        size_t offset, length;
-        const char *magic, *what;
-    } formats[] = {
-        MAGIC(0, "version https://git-lfs",
-              "a Git LFS pointer; fetch the model with `git lfs pull`"),
-        MAGIC(0, "PK\3\4",
-              "a ZIP archive, as PyTorch's .pt and Keras's files are; export it to ONNX"),
-        MAGIC(0, "\x80\2", "a Python pickle, such as a PyTorch .pt file; export it to ONNX"),
-        MAGIC(0, "\x80\3", "a Python pickle; export the model to ONNX"),
-        MAGIC(0, "\x80\4", "a Python pickle; export the model to ONNX"),
-        MAGIC(0, "\x80\5", "a Python pickle; export the model to ONNX"),
-        MAGIC(0, "\x89HDF", "an HDF5 file, such as a Keras model; export it to ONNX"),
-        MAGIC(0, "\x1f\x8b", "a gzip file; unpack it first"),
-        MAGIC(0, "GGUF", "a GGUF file"),
-        MAGIC(4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"),
-        MAGIC(4, "ORTM", "in ONNX Runtime's own .ort format; use the .onnx file it was made from"),
-        MAGIC(5, "\0\0\0{\"", "a safetensors file, which has weights but no graph"),
-        MAGIC(0, "<", "an HTML or XML page, perhaps from a failed download"),
-        MAGIC(0, "{", "JSON text"),
-        MAGIC(0, "ir_version", "ONNX in text form; save it as binary protobuf"),
-    };
-#undef MAGIC
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (length >= formats[i].offset + formats[i].length &&
-            memcmp(bytes + formats[i].offset, formats[i].magic, formats[i].length) == 0)
-            return formats[i].what;
-    return NULL;
-}
-
 static bool read_varint(const uint8_t **next, const uint8_t *end, uint64_t *value)
 {
     *value = 0;
@@ -173,8 +136,10 @@ const Onnx__Model *wire_model(Wire *wire, const void *bytes, size_t length)
     const Onnx__Model *model = unpack(wire, &onnx__model__descriptor, bytes, length);
     if (model && model->graph)
         return model;
-    const char *what = other_format(bytes, length);
-    require(!what, "not an ONNX model: the file is %s", what);
+    const Format *format = format_of(bytes, length);
+    require(!format, "not an ONNX model: the file is %s%s", format->name,
+            format->for_model ? format->for_model : "");
+    require(*(const char *)bytes != '{', "not an ONNX model: the file is JSON text");
     require(!is_cut_short(bytes, length), "the file is truncated: it ends after %zu bytes, mid-way",
             length);
     require(!model, "not an ONNX model, or a truncated one: the file has no graph");

@@ -12,5 +12,5 @@ typedef struct {
 
 void suggestions_offer(Suggestions *suggestions, const char *name);
 
-/* "; did you mean 'a' or 'b'?", or "" when nothing was offered. */
+/* "; did you mean 'a' or 'b'?", or "" when nothing that was offered is like it. */
 const char *suggestions_phrase(Suggestions *suggestions);

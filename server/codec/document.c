@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "config/file.h"
+#include "ir/support/formats.h"
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 
@@ -90,6 +91,15 @@ static _Noreturn void fail_depth(const Span *text, const char *at)
                 arena_printf(current->arena, "nested deeper than %d levels", MAX_JSON_DEPTH));
 }
 
+static _Noreturn void fail_trailing(const Span *text, const char *at)
+{
+    fail_syntax(text, at,
+                looks_binary(at, (size_t)(text->end - at))
+                    ? "binary data follows the object; /v2 takes that if "
+                      "Inference-Header-Content-Length says where it starts"
+                    : "more follows the object");
+}
+
 /* Only brackets are matched here. The rest is checked by whoever reads the array. */
 static const char *array_end(const Span *text, const char *bracket, int depth)
 {
@@ -156,6 +166,8 @@ static void find_spans(const Span *text, bool is_list)
             raise_error(ERR_TOO_LARGE, "the JSON around the tensor data is larger than %d MiB",
                         MAX_ENVELOPE_BYTES >> 20);
         at = skip_space(end);
+        if (depth == 0 && end[-1] == '}' && at < text->end)
+            fail_trailing(text, at);
     }
 }
 
@@ -212,9 +224,21 @@ static json_t *parse(Span text, bool is_list)
     return value;
 }
 
+static void refuse_other_formats(String body)
+{
+    const char *start = skip_space(body.bytes);
+    if (*start == '{' && *skip_space(start + 1) == '"')
+        return;
+    const Format *format = format_of(body.bytes, body.length);
+    require(!format, "expected JSON, but this is %s%s", format->name,
+            format->for_json ? format->for_json : "");
+    require(!looks_binary(body.bytes, body.length), "expected JSON, but this is binary data");
+}
+
 json_t *document_parse(const char *text, size_t length)
 {
     String body = text_without_mark(text, length);
+    refuse_other_formats(body);
     return parse((Span){body.bytes, body.bytes + body.length, body.bytes}, false);
 }
 

@@ -18,15 +18,21 @@ typedef struct {
     Shape nesting; /* its rank is unknown until an element or an empty list shows it */
 } Reader;
 
+static bool is_null(const char *at)
+{
+    return strncmp(at, "null", 4) == 0;
+}
+
 static _Noreturn void fail_element(const Reader *reader, const char *at, const char *problem)
 {
     int length = (int)MIN(MAX(strcspn(at, ",]} \t\r\n"), 1), 40);
+    problem = is_null(at) ? "stands for NaN, and there is no NaN in" : problem;
     span_fail(&reader->text, at, reader->what,
               arena_printf(json_arena(), "element %" PRId64 " is %.*s, which %s %s", reader->count,
                            length, at, problem, dtype_name(reader->dtype)));
 }
 
-/* A number; NaN and the infinities may be in quotes. */
+/* A number; NaN and the infinities may be in quotes, and null is NaN. */
 static inline const char *read_number(const Reader *reader, const char *at, Number *number)
 {
     const char *end = number_scan(at, reader->text.end, number);
@@ -35,7 +41,11 @@ static inline const char *read_number(const Reader *reader, const char *at, Numb
     if (*at == '"' && (end = number_scan(at + 1, reader->text.end, number)) &&
         number->kind != NUMBER_FINITE && *end == '"')
         return end + 1;
-    fail_element(reader, at, "is not a number of type");
+    if (!is_null(at))
+        fail_element(reader, at, "is not a number of type");
+    static const char nan[] = "NaN";
+    number_scan(nan, nan + strlen(nan), number);
+    return at + 4;
 }
 
 static inline const char *read_float(const Reader *reader, const char *at, float *element)

@@ -31,8 +31,9 @@ DType dtype_from_json(json_t *value, const char *what)
     for (int other = 0; other < DT_COUNT; other++)
         if (dtype_in(other, TENSOR_TYPES))
             suggestions_offer(&suggestions, dtype_name((DType)other));
+    const char *nearest = suggestions_phrase(&suggestions);
     raise_error(ERR_INVALID, "%s: unknown datatype '%s'%s", what, name,
-                suggestions_phrase(&suggestions));
+                *nearest ? nearest : "; they have names like FP32, INT64, BOOL and BYTES");
 }
 
 Ints ints_from_json(json_t *value, const char *what)
@@ -61,7 +62,7 @@ Shape shape_from_json(json_t *value, bool partial, const char *what)
 
 static Tensor container_from_json(json_t *value, const Type *expected, const char *what)
 {
-    static const Type unknown = {DT_UNDEFINED};
+    static const Type unknown = {DT_UNDEFINED, {UNKNOWN_RANK}};
     Arena *arena = json_arena();
     const Type *item_type = expected->field_count > 0 ? expected->fields : &unknown;
     json_t *items = json_array();
@@ -88,7 +89,8 @@ Tensor tensor_from_json(json_t *value, const Type *expected, const char *what)
 {
     if (dtype_in(expected->dtype, CONTAINER_TYPES))
         return container_from_json(value, expected, what);
-    require(value && !json_is_null(value), "%s: expected a tensor, got null", what);
+    require(value && (!json_is_null(value) || expected->shape.rank == 0),
+            "%s: expected a tensor, got null", what);
     DType dtype = expected->dtype == DT_UNDEFINED ? DT_F32 : expected->dtype;
     if (!json_is_object(value))
         return tensor_from_data(value, dtype, NULL, what);

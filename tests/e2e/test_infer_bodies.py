@@ -1,6 +1,10 @@
 """POST /infer: the forms of a tensor, and what a bad body is told."""
 
+import gzip
+import io
 import json
+import pickle
+import zlib
 
 import numpy as np
 import pytest
@@ -22,6 +26,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name, dtype in DTYPES.items():
         identity(dtype, None).save(folder / f"{name}.onnx")
+    identity(shape=()).save(folder / "point.onnx")
     for make in (scaler, lookup, containers):
         make().save(folder / f"{make.__name__}.onnx")
     with Server(folder) as started:
@@ -93,6 +98,43 @@ def test_forms(server, datatype, text, shape, data):
     assert echo(server, datatype, text) == {"datatype": datatype, "shape": shape, "data": data}
 
 
+WITH_NAN = [name for name in DTYPES if name.startswith(("FP", "BF")) and name != "FP4E2M1"]
+
+
+@pytest.mark.parametrize("datatype", WITH_NAN)
+def test_null_is_nan(server, datatype):
+    data = [None, 1, 2, None, None, 4]
+    tensor = {"name": "x", "datatype": datatype, "shape": [2, 3], "data": data}
+    for reply in (
+        echo(server, datatype, json.dumps([data[:3], data[3:]])),
+        echo(server, datatype, json.dumps({"shape": [2, 3], "data": data}, separators=",:")),
+        server.post(f"/v2/models/{datatype}/infer", {"inputs": [tensor]})["outputs"][0],
+    ):
+        assert reply["shape"] == [2, 3]
+        np.testing.assert_array_equal(reply["data"], np.array(data, float))
+
+
+@pytest.mark.parametrize("datatype", [name for name in DTYPES if name not in WITH_NAN])
+def test_null_is_refused_where_there_is_no_nan(server, datatype):
+    message = refused(echo, server, datatype, "[null]").message
+    assert f"element 0 is null, which stands for NaN, and there is no NaN in {datatype}" in message
+
+
+def test_null_in_scalars_sequences_seeds_and_slots(server):
+    def check(tensor, expected):
+        np.testing.assert_array_equal(tensor["data"], expected)
+
+    check(echo(server, "point", "null"), [np.nan])
+    body = {"model": "containers", "inputs": {"sequence": {"sequence": [[None, 1]]}}}
+    check(server.post("/infer", body)["outputs"]["items"]["sequence"][0], [np.nan, 1])
+    body = {"model": "scaler", "inputs": {"x": [[1, None]]}, "seeds": {"y": [[None, 1]]}}
+    check(server.post("/gradients", body)["gradients"]["x"], [np.nan, 2])
+    arrays = f"/sessions/{server.post('/sessions')['session']}/arrays"
+    server.post(arrays, {"name": "a", "size": 1})
+    server.post(f"{arrays}/a/write", {"index": 0, "value": [3, None]})
+    check(server.post(f"{arrays}/a/read", {"index": 0})["value"], [3, np.nan])
+
+
 def test_strict_encoding_quotes_what_json_lacks(server):
     reply = echo(server, "FP32", "[NaN, 1, -Infinity]", encoding="strict")
     assert reply["data"] == ["NaN", 1, "-Infinity"]
@@ -128,7 +170,8 @@ def test_sequences_and_optionals(server):
         ("FP32", "[1,\n 2 3]", "line 2, column 4"),
         ("FP32", "[01]", "element 0 is 01"),
         ("FP32", "[.5]", "element 0 is .5"),
-        ("FP32", "[1, null]", "element 1 is null"),
+        ("FP32", "[nul]", "element 0 is nul"),
+        ("FP32", "[nulls]", "expected ','"),
         ("FP32", '["1"]', "not a number"),
         ("FP32", "[true]", "not a number"),
         ("FP32", "[1e39]", "does not fit FP32"),
@@ -157,6 +200,7 @@ def test_sequences_and_optionals(server):
         ("FP32", '{"b64": "AACAPw=="}', "'shape' is missing"),
         ("FP32", '{"shape": [1], "dtaa": [1]}', "did you mean 'data'"),
         ("FP32", '{"datatype": "fp32", "data": [1]}', "did you mean 'FP32'"),
+        ("FP32", '{"datatype": "double", "data": [1]}', "names like FP32"),
         ("FP32", '{"datatype": "INT32", "data": [1]}', "FP32"),
         ("FP32", '{"array": "h", "index": 0}', "no 'session'"),
         ("BYTES", '{"shape": [1], "b64": "/////w=="}', "claims 4294967295 bytes"),
@@ -206,6 +250,69 @@ def test_bad_bodies(server, body, status, words):
     assert error.status == status
     assert words in error.message
     assert server.infer({"x": [[1, 2]]}, model="scaler")["y"].tolist() == [[2, 4]]
+
+
+def saved_by(save):
+    file = io.BytesIO()
+    save(file, np.arange(300, dtype=np.float32))
+    return file.getvalue()
+
+
+NOISE = b"[" * 99 + bytes(range(256))
+OTHER_FORMATS = {
+    "a NumPy .npy file": saved_by(np.save),
+    "a ZIP archive, as NumPy's .npz": saved_by(np.savez),
+    "a Python pickle": pickle.dumps(NOISE),
+    "a JPEG image": b"\xff\xd8\xff\xe0\0\x10JFIF\0" + NOISE * 15000,
+    "a PNG image": b"\x89PNG\r\n\x1a\n" + NOISE,
+    "a WebP image": b"RIFF\0\1\0\0WEBPVP8 " + NOISE,
+    "a WAV recording": b"RIFF\0\1\0\0WAVEfmt " + NOISE,
+    "a safetensors file": b'{\0\0\0\0\0\0\0{"x":' + NOISE,
+    "a gzip file; name that in a Content-Encoding": gzip.compress(b"{}"),
+    "deflate data": zlib.compress(b"{}"),
+    "a multipart form": b'--x\r\nContent-Disposition: form-data; name="x"\r\n\r\n[[1\r\n--x--',
+    "a URL-encoded form": b"inputs%5Bx%5D=[[1&model=scaler",
+    "CSV text": b"age,income\r\n1,2\r\n",
+    "the name of a file": b"@request.json",
+    "UTF-16 text": '{"inputs": {}}'.encode("utf-16-le"),
+    "this is binary data": NOISE,
+    "Inference-Header-Content-Length": b'{"inputs": []}' + NOISE,
+}
+
+
+@pytest.mark.parametrize("words", OTHER_FORMATS)
+def test_a_body_that_is_not_json_is_named(server, words):
+    for path in ("/infer", "/v2/models/scaler/infer", "/gradients", "/sessions"):
+        error = refused(server.post, path, OTHER_FORMATS[words])
+        assert (error.status, words in error.message) == (400, True), error.message
+
+
+def test_only_names_that_are_alike_are_suggested(serve, tmp_path):
+    g = Graph()
+    value = g.input(np.float32([1]), "image")
+    inner = ["/layer4/layer4.0/relu/Relu_output_0", "/layer4/Add_output_0", "layer3"]
+    for name in [*inner, "fc.bias", "logits"]:
+        value = g.Relu(value, outputs=name)
+    server = serve(g.build(value).save(tmp_path / "resnet.onnx"))
+
+    def suggested(call, *args, **fields):
+        return refused(call, *args, **fields).message.partition("did you mean")[2].split("'")[1::2]
+
+    for wanted, names in {
+        "layer4": [inner[1], inner[0], inner[2]],
+        "RELU": [inner[0]],
+        "lgoits": ["logits"],
+        "logits:0": ["logits"],
+        "attention": [],
+        "e": [],
+        "": [],
+    }.items():
+        assert suggested(server.gradients, {"image": [1]}, {"logits": [1]}, wrt=[wanted]) == names
+    assert suggested(server.infer, {"tokens": [1]}) == []
+    assert suggested(server.infer, {}, model="bert") == []
+    assert suggested(server.infer, {}, temperature=1) == []
+    assert suggested(server.get, "/favicon.png") == []
+    assert suggested(server.post, "/api/infer") == ["/infer"]
 
 
 def test_a_saved_file_reads_like_clean_json(server):

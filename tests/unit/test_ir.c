@@ -261,8 +261,7 @@ static void test_the_nearest_names_come_first(void **state)
                                  "zzzzzzzzzzzzzzzz"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         suggestions_offer(&nearest, names[i]);
-    assert_string_equal(suggestions_phrase(&nearest),
-                        "; did you mean 'input_ids', 'input' or 'mask'?");
+    assert_string_equal(suggestions_phrase(&nearest), "; did you mean 'input_ids' or 'input'?");
 }
 
 int main(void)
