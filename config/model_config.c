@@ -21,7 +21,7 @@ static const PbtxtSchema schema = {
           "source_input", "target_name", "step", "control_input", "control", "state",
           "initial_state", "int32_false_true", "fp32_false_true", "bool_false_true", "agents",
           "gpu_execution_accelerator", "cpu_execution_accelerator", "graph_spec", "dim",
-          "op_library_filename", "metric_control", "buckets"),
+          "op_library_filename", "metric_control", "buckets", "resources"),
     NAMES("parameters", "cc_model_filenames", "metric_tags", "inputs", "priority_queue_policy",
           "input_map", "output_map"),
 };
@@ -43,6 +43,8 @@ static const Field model_fields[] = {
     {"dynamic_batching"},
     {"default_model_filename"},
     {"model_transaction_policy"},
+    {"model_operations"},
+    {"model_repository_agents"},
     {"runtime", IGNORED},
     {"instance_group", IGNORED},
     {"optimization", IGNORED},
@@ -56,8 +58,6 @@ static const Field model_fields[] = {
     {"sequence_batching", REFUSED, "Triton's sequence batcher (sessions hold state here)"},
     {"batch_input", REFUSED, "ragged batching"},
     {"batch_output", REFUSED, "ragged batching"},
-    {"model_operations", REFUSED, "custom operator libraries"},
-    {"model_repository_agents", REFUSED, "repository agents"},
     {NULL},
 };
 
@@ -92,6 +92,18 @@ static const Field latest_fields[] = {{"num_versions"}, {NULL}};
 static const Field specific_fields[] = {{"versions"}, {NULL}};
 static const Field reshape_fields[] = {{"shape"}, {NULL}};
 static const Field transaction_fields[] = {{"decoupled", REFUSED, "decoupled replies"}, {NULL}};
+static const Field operations_fields[] = {
+    {"op_library_filename", REFUSED, "custom operator libraries (model_operations)"}, {NULL}};
+static const Field agents_fields[] = {
+    {"agents", REFUSED, "repository agents (model_repository_agents)"}, {NULL}};
+
+/* In the order of their numbers. */
+static const Names data_types =
+    NAMES("TYPE_INVALID", "TYPE_BOOL", "TYPE_UINT8", "TYPE_UINT16", "TYPE_UINT32", "TYPE_UINT64",
+          "TYPE_INT8", "TYPE_INT16", "TYPE_INT32", "TYPE_INT64", "TYPE_FP16", "TYPE_FP32",
+          "TYPE_FP64", "TYPE_STRING", "TYPE_BF16");
+static const Names formats = NAMES("FORMAT_NONE", "FORMAT_NHWC", "FORMAT_NCHW");
+static const Names timeout_actions = NAMES("REJECT", "DELAY");
 
 typedef struct {
     Pbtxt file;
@@ -110,15 +122,6 @@ static _Noreturn PRINTF_LIKE(4) void fail_at(const Reader *reader, json_t *messa
     line = line ? line : pbtxt_line(&reader->file, message, NULL);
     require(line, "%s", problem);
     raise_error(ERR_INVALID, "line %d: %s", line, problem);
-}
-
-/* What JSON spells out for a field that the text would leave out. */
-static bool is_default(const json_t *value)
-{
-    return json_is_false(value) || json_is_null(value) ||
-           (json_is_integer(value) && json_integer_value(value) == 0) ||
-           (json_is_string(value) && json_string_length(value) == 0) ||
-           (json_is_array(value) && json_array_size(value) == 0);
 }
 
 static void note_ignored(Reader *reader, const char *name)
@@ -141,10 +144,10 @@ static void check_fields(Reader *reader, json_t *message, const Field *fields)
         if (!field->name)
             fail_at(reader, message, key, "unknown field '%s'%s", key,
                     suggestions_phrase(&suggestions));
-        if (field->use == REFUSED && !is_default(value))
+        if (field->use == REFUSED && !pbtxt_is_default(value))
             fail_at(reader, message, key, "%s needs %s, which inferd does not have", key,
                     field->needs);
-        if (field->use == IGNORED && !is_default(value))
+        if (field->use == IGNORED && !pbtxt_is_default(value))
             note_ignored(reader, field->name);
     }
 }
@@ -170,6 +173,18 @@ static const char *string_at(const Reader *reader, json_t *message, const char *
 {
     json_t *value = member(reader, message, key, JSON_STRING, "a string");
     return value && json_string_length(value) > 0 ? json_string_value(value) : NULL;
+}
+
+/* The name of an enum's value, which may be given by its number. */
+static const char *enum_at(const Reader *reader, json_t *message, const char *key, Names names)
+{
+    json_t *value = json_object_get(message, key);
+    if (!json_is_integer(value))
+        return string_at(reader, message, key);
+    json_int_t number = json_integer_value(value);
+    if (number < 0 || number >= names.count)
+        fail_at(reader, message, key, "%s has no value numbered %lld", key, number);
+    return names.items[number];
 }
 
 static const char *filename_at(const Reader *reader, json_t *message, const char *key)
@@ -200,6 +215,15 @@ static int64_t count_at(const Reader *reader, json_t *message, const char *key)
     return value && !json_is_null(value) ? as_int(reader, message, key, value, 0) : 0;
 }
 
+/* Files say "for ever" with the largest number that they can. */
+static int64_t microseconds_at(const Reader *reader, json_t *message, const char *key)
+{
+    json_t *value = json_object_get(message, key);
+    double number =
+        json_is_string(value) ? strtod(json_string_value(value), NULL) : json_number_value(value);
+    return number > (double)MAX_ELEMENTS ? MAX_ELEMENTS : count_at(reader, message, key);
+}
+
 static Int64s ints_at(const Reader *reader, json_t *message, const char *key, int64_t least)
 {
     json_t *list = member(reader, message, key, JSON_ARRAY, "a list");
@@ -227,7 +251,7 @@ const char *model_config_type_name(DType dtype)
 
 static DType dtype_at(const Reader *reader, json_t *tensor)
 {
-    const char *name = string_at(reader, tensor, "data_type");
+    const char *name = enum_at(reader, tensor, "data_type", data_types);
     if (!name || strcmp(name, "TYPE_INVALID") == 0)
         return DT_UNDEFINED;
     Suggestions suggestions = {name};
@@ -253,7 +277,7 @@ static TensorConfig read_tensor(Reader *reader, json_t *tensor, const char *role
         .dims = shape_at(reader, tensor, "dims"),
         .reshape = reshape ? shape_at(reader, reshape, "shape") : UNKNOWN_SHAPE,
         .label_filename = filename_at(reader, tensor, "label_filename"),
-        .format = string_at(reader, tensor, "format"),
+        .format = enum_at(reader, tensor, "format", formats),
         .line = pbtxt_line(&reader->file, tensor, NULL),
     };
     if (!config.name)
@@ -306,11 +330,15 @@ static void read_batching(Reader *reader)
     if (batching && !config->dynamic_batching)
         note_ignored(reader, "dynamic_batching (max_batch_size is 0)");
     config->preferred_batch_sizes = ints_at(reader, batching, "preferred_batch_size", 1);
-    config->max_queue_delay_us = count_at(reader, batching, "max_queue_delay_microseconds");
+    config->max_queue_delay_us = microseconds_at(reader, batching, "max_queue_delay_microseconds");
+    config->has_queue_policy = queue;
     config->max_queue_size = count_at(reader, queue, "max_queue_size");
-    const char *action = string_at(reader, queue, "timeout_action");
-    if (!action || strcmp(action, "DELAY") != 0)
-        config->default_timeout_us = count_at(reader, queue, "default_timeout_microseconds");
+    config->default_timeout_us = microseconds_at(reader, queue, "default_timeout_microseconds");
+    const char *action = enum_at(reader, queue, "timeout_action", timeout_actions);
+    config->serves_late = action && strcmp(action, "DELAY") == 0;
+    json_t *may_override = json_object_get(queue, "allow_timeout_override");
+    config->ignores_timeouts =
+        may_override && !json_is_null(may_override) && pbtxt_is_default(may_override);
 }
 
 static void check_runtime(const Reader *reader, const char *key, const char *wanted)
@@ -331,6 +359,8 @@ static ModelConfig *read_config(Pbtxt file, const char *model_name)
     check_runtime(&reader, "backend", "onnxruntime");
     check_fields(&reader, root, model_fields);
     message_at(&reader, root, "model_transaction_policy", transaction_fields);
+    message_at(&reader, root, "model_operations", operations_fields);
+    message_at(&reader, root, "model_repository_agents", agents_fields);
     const char *name = string_at(&reader, root, "name");
     if (name && model_name && strcmp(name, model_name) != 0)
         fail_at(&reader, root, "name", "name is '%s', but the model's folder is '%s'", name,
@@ -362,21 +392,21 @@ static const char *snake_case(const char *key)
     return name;
 }
 
-/* Protobuf's JSON may name a field in either case. */
-static json_t *with_snake_keys(json_t *value, int depth)
+/* Protobuf's JSON may name a field in either case. A map's keys are not fields. */
+static json_t *with_snake_keys(json_t *value, bool is_map, int depth)
 {
     require(depth < 32, "the config is nested too deeply");
     for (size_t i = 0; i < json_array_size(value); i++)
-        json_array_set(value, i, with_snake_keys(json_array_get(value, i), depth + 1));
+        json_array_set(value, i, with_snake_keys(json_array_get(value, i), false, depth + 1));
     if (!json_is_object(value))
         return value;
     json_t *renamed = json_object(), *entry;
     const char *key;
     json_object_foreach(value, key, entry)
     {
-        const char *name = snake_case(key);
-        json_t *converted = with_snake_keys(entry, depth + 1);
-        json_put(renamed, name, names_find(schema.maps, name) >= 0 ? entry : converted);
+        const char *name = is_map ? key : snake_case(key);
+        bool holds_map = !is_map && names_find(schema.maps, name) >= 0;
+        json_put(renamed, name, with_snake_keys(entry, holds_map, depth + 1));
     }
     return renamed;
 }
@@ -388,5 +418,5 @@ ModelConfig *model_config_from_json(const char *text, size_t length, const char 
     json_t *root = json_loadb(body.bytes, body.length, 0, &error);
     require(root, "line %d: %s", error.line, error.text);
     require(json_is_object(root), "expected a JSON object");
-    return read_config((Pbtxt){with_snake_keys(root, 0)}, model_name);
+    return read_config((Pbtxt){with_snake_keys(root, false, 0)}, model_name);
 }

@@ -34,7 +34,12 @@ typedef struct {
 
     bool dynamic_batching;
     Int64s preferred_batch_sizes;
-    int64_t max_queue_delay_us, max_queue_size, default_timeout_us;
+    int64_t max_queue_delay_us;
+
+    bool has_queue_policy; /* which holds even where nothing is batched */
+    int64_t max_queue_size, default_timeout_us;
+    bool serves_late;      /* timeout_action is DELAY: the default timeout refuses nothing */
+    bool ignores_timeouts; /* of /v2 requests, as the file says allow_timeout_override: false */
 
     const char *ignored; /* the fields that only tune Triton, for a warning; NULL if none */
 } ModelConfig;

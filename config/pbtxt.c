@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "config/file.h"
 #include "config/utf8.h"
@@ -28,6 +29,15 @@ int pbtxt_line(const Pbtxt *file, json_t *message, const char *key)
     const void *place = key ? json_object_iter_at(message, key) : message;
     const int *line = place ? map_get(&file->lines, place) : NULL;
     return line ? *line : 0;
+}
+
+bool pbtxt_is_default(const json_t *value)
+{
+    const char *text = json_string_value(value);
+    return json_is_false(value) || json_is_null(value) ||
+           (json_is_integer(value) && json_integer_value(value) == 0) ||
+           (text && (!*text || strcmp(text, "f") == 0)) ||
+           (json_is_array(value) && json_array_size(value) == 0);
 }
 
 /* The next character that counts. */
@@ -92,22 +102,43 @@ static unsigned take_digits(Parser *parser, int base, size_t most)
 
 typedef VEC(char) Bytes;
 
+static bool is_surrogate(unsigned code, unsigned half)
+{
+    return code >> 10 == half >> 10;
+}
+
+/* After "\u" or "\U". Two of UTF-16's halves are one character. */
+static unsigned take_code_point(Parser *parser, size_t digits)
+{
+    enum { HIGH = 0xD800, LOW = 0xDC00 };
+    unsigned code = take_digits(parser, 16, digits);
+    if (is_surrogate(code, HIGH) && strncmp(parser->at, "\\u", 2) == 0) {
+        parser->at += 2;
+        unsigned low = take_digits(parser, 16, 4);
+        if (is_surrogate(low, LOW))
+            code = 0x10000 + ((code - HIGH) << 10) + (low - LOW);
+    }
+    require(code <= INT32_MAX && utf8proc_codepoint_valid((int32_t)code),
+            "line %d: U+%04X is not a character", parser->line, code);
+    return code;
+}
+
 static void take_escape(Parser *parser, Bytes *bytes)
 {
     static const char letters[] = "abfnrtv\\'\"?", meanings[] = "\a\b\f\n\r\t\v\\'\"?";
     char letter = *parser->at;
     const char *simple = letter ? strchr(letters, letter) : NULL;
-    parser->at += simple || letter == 'x' || letter == 'u';
-    unsigned code = simple          ? (unsigned)meanings[simple - letters]
-                    : letter == 'x' ? take_digits(parser, 16, 2)
-                    : letter == 'u' ? take_digits(parser, 16, 4)
-                                    : take_digits(parser, 8, 3);
-    require(code % 256 != 0 || (letter == 'u' && code != 0), "line %d: a string cannot hold a NUL",
-            parser->line);
-    int tail = letter != 'u' ? 0 : (code >= 0x80) + (code >= 0x800);
-    vec_push(json_arena(), bytes, (char)((tail ? 0xFF80U >> tail : 0) | code >> (6 * tail)));
-    while (tail-- > 0)
-        vec_push(json_arena(), bytes, (char)(0x80 | (code >> (6 * tail) & 0x3F)));
+    bool is_hex = letter == 'x' || letter == 'X', is_unicode = letter == 'u' || letter == 'U';
+    parser->at += simple || is_hex || is_unicode;
+    unsigned code = simple       ? (unsigned)meanings[simple - letters]
+                    : is_hex     ? take_digits(parser, 16, 2)
+                    : is_unicode ? take_code_point(parser, letter == 'u' ? 4 : 8)
+                                 : take_digits(parser, 8, 3);
+    uint8_t encoded[4] = {(uint8_t)code};
+    ssize_t length = is_unicode ? utf8proc_encode_char((int32_t)code, encoded) : 1;
+    require(encoded[0] != 0, "line %d: a string cannot hold a NUL", parser->line);
+    for (ssize_t i = 0; i < length; i++)
+        vec_push(json_arena(), bytes, (char)encoded[i]);
 }
 
 /* Strings side by side are one string. */
@@ -170,10 +201,12 @@ static void add_value(Parser *parser, json_t *container, json_t *value, const ch
         return;
     }
     json_t *key = json_object_get(value, "key"), *entry = json_object_get(value, "value");
-    require(json_is_string(key) || json_is_integer(key), "line %d: an entry of '%s' has no key",
-            parser->line, name);
+    require(json_is_object(value) && (key || json_object_size(value) == (entry != NULL)),
+            "line %d: an entry of '%s' has no key", parser->line, name);
     json_put(container,
-             json_is_string(key) ? json_string_value(key) : json_dumps(key, JSON_ENCODE_ANY),
+             !key                  ? ""
+             : json_is_string(key) ? json_string_value(key)
+                                   : json_dumps(key, JSON_ENCODE_ANY),
              entry ? entry : json_object());
 }
 
@@ -186,7 +219,8 @@ static void parse_field(Parser *parser, json_t *message, int depth)
     bool is_list = take(parser, '['), is_map = names_find(parser->schema->maps, name) >= 0;
     bool is_many = is_list || is_map || names_find(parser->schema->repeated, name) >= 0;
     json_t *value = json_object_get(message, name);
-    if (value) {
+    /* As in protobuf, a single value that is its default has not been given. */
+    if (value && (json_is_array(value) || !pbtxt_is_default(value))) {
         require(is_map || json_is_array(value), "line %d: '%s' was already given on line %d", line,
                 name, pbtxt_line(parser->file, message, name));
     } else {

@@ -76,8 +76,7 @@ static void record_stats(void *context)
 
 static void check_queue(const ServedModel *served, int waiting)
 {
-    int64_t limit = served->config->max_queue_size;
-    limit = limit ? limit : settings.max_queue;
+    int64_t limit = served_queue_limit(served->config);
     if (waiting >= limit)
         raise_coded(ERR_UNAVAILABLE, "queue_full",
                     "the queue of model '%s' is full, with %" PRId64 " requests", served->name,
@@ -180,7 +179,7 @@ static void start_pending(Inference *inference)
     /* The config's timeout is on the wait alone. */
     int64_t timeout_us = inference->served->config->default_timeout_us;
     Request *request = inference->request;
-    if (timeout_us > 0)
+    if (timeout_us > 0 && !inference->served->config->serves_late)
         request_limit_time(request, (double)(inference->queued_ns - request->received_ns) / 1e9 +
                                         (double)timeout_us / 1e6);
 }

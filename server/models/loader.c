@@ -104,6 +104,8 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     served->fingerprint = fingerprint;
     ModelConfig *config = read_config(load, arena);
     read_labels(load, arena, config);
+    if (!load->source->is_folder)
+        config->filename = arena_printf(arena, "%s", basename(load->source->path));
     served->config = config;
     served->model = model_load_held(arena, source_model_path(arena, load->source, config, number));
     served_bind_config(served);

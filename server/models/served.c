@@ -32,6 +32,11 @@ ServedModel *served_hold(Arena *arena, ServedModel *served)
     return served;
 }
 
+int64_t served_queue_limit(const ModelConfig *config)
+{
+    return config->max_queue_size ? config->max_queue_size : settings.max_queue;
+}
+
 ModelOptions model_options(void)
 {
     return (ModelOptions){

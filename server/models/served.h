@@ -75,6 +75,9 @@ static inline bool port_is_optional(const Port *input)
     return is_constant(input->value);
 }
 
+/* How many requests may wait: what the config says, or else the settings. */
+int64_t served_queue_limit(const ModelConfig *config);
+
 /* What the settings say. */
 ModelOptions model_options(void);
 /* Loads a file with those options. The arena keeps the model alive. Raises. */

@@ -10,6 +10,7 @@
 
 #include "config/file.h"
 #include "server/codec/number.h"
+#include "server/log.h"
 
 enum { FINGERPRINT_DEPTH = 3 };
 
@@ -201,15 +202,20 @@ Int64s source_versions(Arena *arena, const ModelSource *source, const ModelConfi
     require(present.count > 0, "%s has no version folder, such as 1/%s", source->path,
             config->filename);
     Int64s specific = config->specific_versions;
-    for (int i = 0; i < specific.count; i++)
-        require(has_version(present, specific.items[i]),
-                "version_policy asks for version %" PRId64 ", which %s does not have",
-                specific.items[i], source->path);
     for (int i = 0; i < present.count; i++) {
         bool is_latest = present.count - i <= config->latest_count;
         if (config->version_policy == VERSIONS_ALL || has_version(specific, present.items[i]) ||
             (config->version_policy == VERSIONS_LATEST && is_latest))
             vec_push(arena, &chosen, present.items[i]);
+    }
+    for (int i = 0; i < specific.count; i++) {
+        if (has_version(present, specific.items[i]))
+            continue;
+        const char *problem = arena_printf(
+            arena, "version_policy asks for version %" PRId64 ", which %s does not have",
+            specific.items[i], source->path);
+        require(chosen.count > 0, "%s", problem);
+        log_line(LOG_ERROR, "model '%s': %s", source->name, problem);
     }
     require(chosen.count > 0, "version_policy picks no version");
     return chosen;

@@ -21,7 +21,7 @@ ModelSources sources_scan(Arena *arena);
 /* The text of its config.pbtxt, which is empty if it has none. */
 String source_config_text(Arena *arena, const ModelSource *source);
 
-/* The versions that the policy picks, rising; there is at least one. */
+/* The versions that the policy picks, rising; there is at least one. Logs those that it lacks. */
 Int64s source_versions(Arena *arena, const ModelSource *source, const ModelConfig *config);
 const char *source_model_path(Arena *arena, const ModelSource *source, const ModelConfig *config,
                               int64_t version);

@@ -105,7 +105,8 @@ static json_t *tensor_config(const ServedModel *served, const WirePort *wire, bo
     }
     json_put(config, "format", json_text(given && given->format ? given->format : "FORMAT_NONE"));
     json_put(config, "allow_ragged_batch", json_false());
-    json_put(config, "optional", json_boolean(port_is_optional(wire->port)));
+    json_put(config, "optional",
+             json_boolean(port_is_optional(wire->port) || wire->port->type.dtype == DT_OPTIONAL));
     return config;
 }
 
@@ -128,15 +129,23 @@ static json_t *version_policy(const ModelConfig *config)
                      ints_to_json(specific->items, specific->count));
 }
 
+static json_t *queue_policy(const ModelConfig *config)
+{
+    return json_pack("{ss sI sb sI}", "timeout_action", config->serves_late ? "DELAY" : "REJECT",
+                     "default_timeout_microseconds", (json_int_t)config->default_timeout_us,
+                     "allow_timeout_override", !config->ignores_timeouts, "max_queue_size",
+                     (json_int_t)served_queue_limit(config));
+}
+
 static json_t *dynamic_batching(const ModelConfig *config)
 {
     const Int64s *sizes = &config->preferred_batch_sizes;
-    return json_pack("{so sI s{ss sI sb sI}}", "preferred_batch_size",
-                     ints_to_json(sizes->items, sizes->count), "max_queue_delay_microseconds",
-                     (json_int_t)config->max_queue_delay_us, "default_queue_policy",
-                     "timeout_action", "REJECT", "default_timeout_microseconds",
-                     (json_int_t)config->default_timeout_us, "allow_timeout_override", true,
-                     "max_queue_size", (json_int_t)config->max_queue_size);
+    bool batches = config->dynamic_batching;
+    return json_pack("{so sI so}", "preferred_batch_size",
+                     ints_to_json(sizes->items, batches ? sizes->count : 0),
+                     "max_queue_delay_microseconds",
+                     (json_int_t)(batches ? config->max_queue_delay_us : 0), "default_queue_policy",
+                     queue_policy(config));
 }
 
 /* What is in force, so fields that were ignored are not here. Clients keep their own things in
@@ -154,7 +163,7 @@ static void get_config(Request *request)
         (json_int_t)pool_size(), "gpus", "default_model_filename", json_text(config->filename),
         "parameters", config->parameters ? config->parameters : json_object(),
         "model_transaction_policy", "decoupled", false);
-    if (config->dynamic_batching)
+    if (config->dynamic_batching || config->has_queue_policy)
         json_put(reply, "dynamic_batching", dynamic_batching(config));
     reply_json(request, reply);
 }
@@ -228,7 +237,7 @@ static void post_infer(Request *request)
     V2Request *v2 = inference->context = ARENA_NEW(&request->arena, V2Request, 1);
     *v2 = v2_request_read(inference->served, (String){request->body, request->body_length},
                           request_header(request, V2_HEADER_LENGTH));
-    if (v2->timeout_us > 0)
+    if (v2->timeout_us > 0 && !inference->served->config->ignores_timeouts)
         request_limit_time(request, (double)v2->timeout_us / 1e6);
     inference->query = (Query){v2->inputs.items, v2->inputs.count,
                                .outputs = {v2->output_names.items, v2->output_names.count}};

@@ -1,5 +1,6 @@
 """Sources, Triton's layout and config.pbtxt, and reloading."""
 
+import json
 import os
 import shutil
 import signal
@@ -51,6 +52,84 @@ def test_config_as_people_write_it(serve, tmp_path):
     assert "instance_group, optimization" in warning
 
 
+def parameter(text):
+    return f'parameters {{ key: "k" value {{ string_value: {text} }} }}'
+
+
+def queue(text):
+    return f"max_batch_size: 2 dynamic_batching {{ default_queue_policy {{ {text} }} }}"
+
+
+# Each means to protobuf what the plainer one after it does.
+SPELLINGS = {
+    'instance_group { rate_limiter { resources { name: "a" } resources { name: "b" } } }': "",
+    "model_operations {} model_repository_agents { agents: [] }": "",
+    "model_transaction_policy { decoupled: f }": "",
+    'input { name: "x" allow_ragged_batch: f is_shape_tensor: 0 optional: False }': "",
+    'input { name: "x" data_type: 11 format: 2 }': 'input { name: "x" format: FORMAT_NCHW }',
+    "max_batch_size: 0 max_batch_size: 010": "max_batch_size: 8",
+    'parameters { value { string_value: "v" } }': parameter('"v"').replace('"k"', '""'),
+    parameter(r'"\U0001F600 \ud83d\ude00 \u00e9 \xc3\251"'): parameter('"😀 😀 é é"'),
+    queue("timeout_action: 1 allow_timeout_override: t"): queue("timeout_action: DELAY"),
+    queue("allow_timeout_override: f"): queue("allow_timeout_override: false"),
+    queue(f"default_timeout_microseconds: {2**64 - 1}"): queue(
+        f"default_timeout_microseconds: {2**48}"
+    ),
+}
+
+
+@pytest.mark.parametrize("text", SPELLINGS, ids=range(len(SPELLINGS)))
+def test_every_spelling_of_the_text_format(serve, tmp_path, text):
+    servers = [
+        serve(add_model(tmp_path / str(i), "m", scaler(), config))
+        for i, config in enumerate([text, SPELLINGS[text]])
+    ]
+    assert servers[0].get("/v2/models/m/config") == servers[1].get("/v2/models/m/config")
+
+
+def test_a_listed_version_that_is_absent_is_only_logged(serve, tmp_path):
+    policy = "version_policy { specific { versions: [1, 3] } }"
+    server = serve(add_model(tmp_path, "m", scaler(1), policy), "--model-control")
+    assert server.get("/v2/models/m")["versions"] == ["1"]
+    (line,) = [line for line in server.log.splitlines() if "version 3" in line]
+    assert "error" in line
+    add_model(tmp_path, "m", {3: scaler(3)})
+    server.request("POST", "/v2/repository/models/m/load").checked()
+    assert factor(server) == ("3", 3)
+
+
+def test_the_config_route_gives_what_is_in_force(serve, tmp_path):
+    strict = "timeout_action: DELAY allow_timeout_override: false default_timeout_microseconds: 1"
+    add_model(tmp_path, "strict", scaler(), queue(strict + " max_queue_size: 3"))
+    add_model(tmp_path, "plain", scaler(), queue(""))
+    unbatched = "preferred_batch_size: 2 default_queue_policy { max_queue_size: 5 }"
+    add_model(tmp_path, "unbatched", scaler(), f"dynamic_batching {{ {unbatched} }}")
+    scaler().save(tmp_path / "file.onnx")
+    server = serve(tmp_path, "--max-queue", 7, "--model-control")
+
+    def policy(name):
+        batching = server.get(f"/v2/models/{name}/config")["dynamic_batching"]
+        assert batching["preferred_batch_size"] == []
+        keys = "timeout_action default_timeout_microseconds allow_timeout_override max_queue_size"
+        return [batching["default_queue_policy"][key] for key in keys.split()]
+
+    assert policy("strict") == ["DELAY", 1, False, 3]
+    assert policy("plain") == ["REJECT", 0, True, 7]
+    assert policy("unbatched") == ["REJECT", 0, True, 5]
+    assert server.get("/v2/models/file/config")["default_model_filename"] == "file.onnx"
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
+    hurried = {"inputs": [tensor], "parameters": {"timeout": 1}}
+    assert server.request("POST", "/v2/models/strict/infer", hurried).status == 200
+    assert server.request("POST", "/v2/models/plain/infer", hurried).status == 504
+
+    config = server.get("/v2/models/strict/config")
+    sent = config | {"parameters": {"myKey": {"stringValue": "v"}}}
+    body = {"parameters": {"config": json.dumps(sent)}}
+    server.request("POST", "/v2/repository/models/strict/load", body).checked()
+    config["parameters"] = {"myKey": {"string_value": "v"}}
+    assert server.get("/v2/models/strict/config") == config
+
+
 BAD_CONFIGS = {
     "max_batch_size: 8\nmax_bach_size: 8": "line 2: unknown field 'max_bach_size'; did you mean",
     'name: "other"': "line 1: name is 'other'",
@@ -69,7 +148,14 @@ BAD_CONFIGS = {
     'output { name: "Y" }': "output 'Y' is not in the model; did you mean 'y'",
     'output { name: "y" label_filename: "../m" }': "must stay inside",
     'output { name: "y" label_filename: "absent.txt" }': "absent.txt: No such file",
-    "version_policy { specific { versions: [1, 3] } }": "version 3",
+    "version_policy { specific { versions: [3, 4] } }": "version 3",
+    'input { name: "x" data_type: 15 }': "data_type has no value numbered 15",
+    'name: "\\U00110000"': "U+110000 is not a character",
+    'name: "\\ud83d"': "U+D83D is not a character",
+    'parameters { name: "a" }': "has no key",
+    'model_operations { op_library_filename: "a.so" }': "custom operator libraries",
+    'model_repository_agents { agents { name: "checksum" } }': "repository agents",
+    "model_transaction_policy { decoupled: t }": "decoupled",
     'platform: "ensemble"': "no ensembles",
     'backend: "python"': "only ONNX",
     "\nsequence_batching { }": "line 2: sequence_batching needs Triton's sequence batcher",
