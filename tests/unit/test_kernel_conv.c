@@ -57,9 +57,7 @@ static void plain_pixel(const Conv *c, const float *x, const float *weights, siz
 
 static double finished(const Epilogue *e, double sum, size_t row, size_t column)
 {
-    sum = sum * (e->scale ? e->scale[column] : 1) + (e->bias ? e->bias[column] : 0);
-    sum += e->residual ? e->residual[row * e->residual_stride + column] : 0;
-    sum = e->clamps ? fmin(fmax(sum, e->low), e->high) : sum;
+    sum = plain_epilogue(e, sum, row, column);
     if (e->program)
         sum -= ((const float *)e->operands->data)[row * e->operands->row_stride + column];
     return sum;
@@ -105,6 +103,7 @@ static void check(const Conv *conv)
                   .high = 3,
                   .program = random_below(3) ? NULL : &subtract,
                   .operands = &(Operand){extra, channels, 1}};
+    e.offset = e.scale && random_below(2) ? guarded_floats(channels) : NULL;
     ConvRun run = {x, packed, .epilogue = &e};
     float *alone = convolved(conv, run, count, 1);
     float *shared = convolved(conv, run, count, pool_size());
@@ -122,6 +121,13 @@ static void check(const Conv *conv)
         }
     }
     guarded_free_all();
+}
+
+/* A first axis that the window leaves alone, which the kernels for two axes also take. */
+static Slide frames(void)
+{
+    size_t count = between(1, 3);
+    return (Slide){count, count, 1, 1, 1, 0};
 }
 
 static void any_window(void **state)
@@ -173,7 +179,7 @@ static void narrow_groups(void **state)
     (void)state;
     for (int i = 0; i < 300; i++) {
         size_t width = i % 3 ? 1 : (size_t)1 << between(1, 3);
-        Conv conv = {between(1, 2), between(2, 70 / width), width, width, {SLIDE_NONE}, i % 5 == 0};
+        Conv conv = {between(1, 2), between(2, 70 / width), width, width, {frames()}, i % 5 == 0};
         conv.axes[1] =
             sliding(between(1, 4), between(1, 3), between(1, 2), between(1, 2), conv.transposed);
         conv.axes[2] = sliding(between(1, 25), i % 4 ? 1 + 2 * between(1, 3) : between(1, 4),
@@ -188,9 +194,8 @@ static void few_output_channels(void **state)
 {
     (void)state;
     for (int i = 0; i < 60; i++) {
-        Conv conv = {
-            between(1, 2), 1,        between(1, 20), between(1, 8), {SLIDE_NONE, SLIDE_NONE},
-            i % 2,         CONV_THIN};
+        Conv conv = {between(1, 2),          1,     between(1, 20), between(1, 8),
+                     {frames(), SLIDE_NONE}, i % 2, CONV_THIN};
         for (int axis = i % 5 ? SLIDE_HEIGHT : SLIDE_WIDTH; axis < SLIDE_AXES; axis++) {
             size_t stride = conv.transposed ? between(1, 3) : 1;
             conv.axes[axis] =
@@ -212,7 +217,7 @@ static void winograd(void **state)
                      i % 7 ? 1 : 2,
                      between(1, most),
                      between(1, most),
-                     {SLIDE_NONE},
+                     {frames()},
                      i % 5 == 0,
                      i % 2 ? CONV_WINOGRAD_2 : CONV_WINOGRAD_4};
         if (conv.groups > 1)

@@ -11,7 +11,8 @@ static const Program times_operand = {
 static Epilogue random_epilogue(size_t m, size_t n, Operand *operand)
 {
     *operand = (Operand){guarded_floats(m * n), n, 1};
-    return (Epilogue){random_below(2) ? guarded_floats(n) : NULL,
+    const float *scale = random_below(2) ? guarded_floats(n) : NULL;
+    return (Epilogue){scale,
                       random_below(2) ? guarded_floats(n) : NULL,
                       random_below(2) ? guarded_floats(m * (n + 1) - 1) : NULL,
                       n + 1,
@@ -19,14 +20,13 @@ static Epilogue random_epilogue(size_t m, size_t n, Operand *operand)
                       -0.5F,
                       2,
                       random_below(2) ? &times_operand : NULL,
-                      operand};
+                      operand,
+                      scale && random_below(2) ? guarded_floats(n) : NULL};
 }
 
 static double finished(const Epilogue *e, double x, size_t row, size_t column)
 {
-    x = x * (e->scale ? e->scale[column] : 1) + (e->bias ? e->bias[column] : 0);
-    x += e->residual ? e->residual[row * e->residual_stride + column] : 0;
-    x = e->clamps ? fmin(fmax(x, e->low), e->high) : x;
+    x = plain_epilogue(e, x, row, column);
     return e->program
                ? x * ((const float *)e->operands->data)[row * e->operands->row_stride + column]
                : x;
@@ -127,6 +127,16 @@ static void epilogue_in_place(void **state)
     }
 }
 
+static void scale_and_bias_round_apart(void **state)
+{
+    (void)state;
+    float a = 10, packed[16] = {1}, scale = 0.7F, bias = -7, c = 1;
+    Epilogue epilogue = {&scale, &bias};
+    gemm(&(Gemm){1, 1, 1, &a, 1, packed, &c, 1, &epilogue});
+    epilogue_apply(&epilogue, &(Block){&a, 1, 0, 0, 1, 1});
+    assert_true(c == 0 && a == 0);
+}
+
 static void clamp_keeps_nan(void **state)
 {
     (void)state;
@@ -138,9 +148,10 @@ static void clamp_keeps_nan(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_tile_shape),     cmocka_unit_test(lone_row_across_panels),
-        cmocka_unit_test(blocked_and_threaded), cmocka_unit_test(rows_behind_pointers),
-        cmocka_unit_test(epilogue_in_place),    cmocka_unit_test(clamp_keeps_nan)};
+        cmocka_unit_test(every_tile_shape),          cmocka_unit_test(lone_row_across_panels),
+        cmocka_unit_test(blocked_and_threaded),      cmocka_unit_test(rows_behind_pointers),
+        cmocka_unit_test(epilogue_in_place),         cmocka_unit_test(clamp_keeps_nan),
+        cmocka_unit_test(scale_and_bias_round_apart)};
     pool_start(3);
     int failures = RUN_FOR_EACH_ISA(tests);
     pool_stop();

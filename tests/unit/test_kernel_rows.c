@@ -117,10 +117,38 @@ static void normalizations(void **state)
     }
 }
 
+/* Rows of one number, and of its nearest neighbours. */
+static void flat_rows(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 60; trial++) {
+        Normalization norm = {2,
+                              1,
+                              1 + random_below(trial % 2 ? 5 : 900),
+                              trial % 2 ? 1 + random_below(300) : 1,
+                              true,
+                              1e-30F};
+        size_t length = norm.channels * norm.run;
+        float *x = guarded_floats(2 * length), *y = guarded_floats(2 * length);
+        float number = ldexpf(random_float(), (int)random_below(30));
+        for (size_t i = 0; i < 2 * length; i++)
+            x[i] = i < length || random_below(2) ? number : nextafterf(number, INFINITY);
+        normalize(y, x, &norm);
+        for (size_t row = 0; row < 2; row++)
+            check_normalized_row(&norm, y + row * length, x + row * length, 0);
+        reduce_axis(y, x, (AxisShape){1, length, 1}, REDUCTION_MEAN);
+        assert_close(y[0], number, 0);
+        reduce_axis(y, x, (AxisShape){1, norm.channels, norm.run}, REDUCTION_MEAN);
+        assert_close(y[0], number, 0);
+        guarded_free_all();
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(reductions), cmocka_unit_test(softmaxes),
-                                       cmocka_unit_test(normalizations)};
+                                       cmocka_unit_test(normalizations),
+                                       cmocka_unit_test(flat_rows)};
     pool_start(3);
     int failures = RUN_FOR_EACH_ISA(tests);
     pool_stop();
