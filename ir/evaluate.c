@@ -76,6 +76,8 @@ static void check_signature(const Infer *call)
             continue;
         }
         DTypeSet allowed = spec->types;
+        if (!allowed)
+            raise_error(ERR_UNSUPPORTED, "input '%s' is not supported", spec->name);
         while (allowed & LIKE_ARG(0)) {
             unsigned other = allowed & ~LIKE_ARG(0);
             allowed = call->args[other] ? DT_SET(call->args[other]->dtype) : op->args[other].types;

@@ -68,21 +68,21 @@ static DTypeSet types_of(const Op *op, const ArgSpec *arg)
     return arg->types;
 }
 
-/* Neighbours of the same types share one mention of them. */
+/* Neighbours of the same types share one mention of them. Inputs of no types are refused. */
 static void print_inputs(const Op *op)
 {
-    for (const ArgSpec *arg = op->args; arg && arg->name; arg++) {
+    for (const ArgSpec *arg = op->args; arg && arg->types; arg++) {
         printf("`%s%s`", arg->name,
                arg->flags & ARG_VARIADIC   ? "..."
                : arg->flags & ARG_OPTIONAL ? "?"
                                            : "");
-        if (arg[1].name && types_of(op, arg) == types_of(op, arg + 1)) {
+        if (arg[1].types && types_of(op, arg) == types_of(op, arg + 1)) {
             printf(", ");
             continue;
         }
         printf(": ");
         print_types(types_of(op, arg), 0);
-        printf("%s", arg[1].name ? "; " : "");
+        printf("%s", arg[1].types ? "; " : "");
     }
 }
 
