@@ -89,7 +89,11 @@ static void attention_expand(const Expansion *call)
     };
     if (args[MASK])
         apply_mask(b, &a, args[MASK], attr_int(call->attrs, "mask_broadcasts", 0));
-    attending_limit_reach(b, &a, first_query_position(b, args, a.query), back, ahead);
+    Expr *first = first_query_position(b, args, a.query);
+    if (ahead >= 0)
+        attending_allow(b, &a, attending_within(b, &a, first, ahead), -INFINITY);
+    if (back >= 0)
+        attending_hide(b, &a, attending_within(b, &a, first, -back - 1));
     if (args[KEY_COUNTS]) {
         Expr *keys = ir_count_along(b, dim_of(a.key, POSITION_AXIS), 3, 4);
         attending_allow(b, &a, CALL(b, Less, keys, ir_per_batch(b, args[KEY_COUNTS])), -INFINITY);
@@ -180,6 +184,13 @@ static void draft_rotary_expand(const Expansion *call)
     int64_t heads = attr_int(call->attrs, "num_heads", 0)
                         ? attr_heads(call->attrs, "num_heads")
                         : MAX(dim_of(x, 2) / (2 * dim_of(angles[0], 1)), 1);
+    /* ONNX Runtime reads a table that is too wide as if its rows were packed. */
+    int64_t pairs = attr_int(call->attrs, "rotary_embedding_dim", 0) / 2;
+    for (int i = 0; i < 2 && pairs > 0 && pairs < dim_of(call->args[2], 1); i++) {
+        int64_t rows = dim_of(call->args[2], 0);
+        Expr *flat = IR_RESHAPE(b, angles[i], shape_count(&angles[i]->type.shape));
+        angles[i] = IR_RESHAPE(b, ir_slice(b, flat, 0, 0, rows * pairs), rows, pairs);
+    }
     call->results[0] = rotate_embedding(call, x, heads, angles, positions);
 }
 

@@ -44,6 +44,7 @@ typedef struct {
     double softcap;             /* 0 for none */
     DType precision;            /* of the softmax, if it must be wider than float32 */
     Expr *bias;                 /* added to the scores; may be NULL */
+    Expr *sinks;                /* a score for each head that shares in the softmax; may be NULL */
     bool zeroes_hidden_rows;    /* a query whose bias is all -inf gets weights of 0, not NaN */
     Expr *scores[SCORE_STAGES]; /* filled by ir_attend */
 } Attending;
@@ -51,9 +52,9 @@ typedef struct {
 void attending_add_bias(Builder *b, Attending *a, Expr *bias);
 /* Adds `penalty` to the scores where `allowed` does not hold. */
 void attending_allow(Builder *b, Attending *a, Expr *allowed, double penalty);
-/* Hides the keys that are more than `back` positions before a query, or more than `ahead` after
- * it. A negative reach has no limit. The first query is at position `first`. */
-void attending_limit_reach(Builder *b, Attending *a, Expr *first, int64_t back, int64_t ahead);
+void attending_hide(Builder *b, Attending *a, Expr *hidden); /* adds -inf where it holds */
+/* Which keys are at most `ahead` positions after each query, the first of which is at `first`. */
+Expr *attending_within(Builder *b, const Attending *a, Expr *first, int64_t ahead);
 Expr *ir_attend(Builder *b, Attending *a);
 
 /* Turns pairs among the first numbers of each head, by angles given as [batch, positions, pairs].

@@ -139,17 +139,30 @@ void attending_allow(Builder *b, Attending *a, Expr *allowed, double penalty)
     attending_add_bias(b, a, ir_fill_where(b, allowed, 0, ir_scalar(b, working_type(a), penalty)));
 }
 
-void attending_limit_reach(Builder *b, Attending *a, Expr *first, int64_t back, int64_t ahead)
+void attending_hide(Builder *b, Attending *a, Expr *hidden)
+{
+    attending_add_bias(b, a, ir_only_where(b, hidden, ir_scalar(b, working_type(a), -INFINITY)));
+}
+
+Expr *attending_within(Builder *b, const Attending *a, Expr *first, int64_t ahead)
 {
     Expr *queries = ir_add(b, ir_count_along(b, dim_of(a->query, POSITION_AXIS), 2, 4), first);
     Expr *keys = ir_count_along(b, dim_of(a->key, POSITION_AXIS), 3, 4);
-    /* Each reach is subtracted, which cannot overflow however large it is. */
-    if (ahead >= 0)
-        attending_allow(b, a, CALL(b, LessOrEqual, ir_sub(b, keys, IR_INTS(b, ahead)), queries),
-                        -INFINITY);
-    if (back >= 0)
-        attending_allow(b, a, CALL(b, LessOrEqual, ir_sub(b, queries, IR_INTS(b, back)), keys),
-                        -INFINITY);
+    /* No sequence is this long, and so the sum cannot overflow. */
+    double reach = fmax(fmin((double)ahead, 0x1p52), -0x1p52);
+    return CALL(b, LessOrEqual, keys, ir_plus(b, queries, reach));
+}
+
+static Expr *softmax_with_sinks(Builder *b, Expr *scores, Expr *sinks)
+{
+    if (!sinks)
+        return CALL(b, Softmax, scores);
+    Shape column = scores->type.shape;
+    column.dims[SIZE_AXIS] = 1;
+    sinks = ir_along(b, ir_cast(b, sinks, scores->type.dtype), HEAD_AXIS, 4);
+    require_broadcasts_to(&sinks->type.shape, &column, "head_sink");
+    Expr *all = ir_concat(b, EXPRS(scores, ir_broadcast_to(b, sinks, &column)), SIZE_AXIS);
+    return ir_slice(b, CALL(b, Softmax, all), SIZE_AXIS, 0, dim_of(scores, SIZE_AXIS));
 }
 
 static Expr *hidden_rows(Builder *b, Expr *bias)
@@ -171,7 +184,7 @@ Expr *ir_attend(Builder *b, Attending *a)
         x = ir_times(b, CALL(b, Tanh, ir_times(b, x, 1 / a->softcap)), a->softcap);
     a->scores[SCORES_CAPPED] = x;
     a->scores[SCORES_BIASED] = x = ir_add_optional(b, x, a->bias);
-    x = CALL(b, Softmax, a->precision == DT_F64 ? ir_cast(b, x, DT_F64) : x);
+    x = softmax_with_sinks(b, a->precision == DT_F64 ? ir_cast(b, x, DT_F64) : x, a->sinks);
     if (a->zeroes_hidden_rows && a->bias)
         x = ir_fill_where(b, hidden_rows(b, a->bias), 0, x);
     a->scores[SCORES_NORMALIZED] = x;

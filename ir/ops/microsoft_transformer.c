@@ -1,37 +1,31 @@
 /* The transformer blocks that ONNX Runtime's optimiser writes, taken apart again. */
-#include <math.h>
-#include <string.h>
+#include "ir/ops/microsoft_transformer.h"
+
+#include <float.h>
 
 #include "ir/ops/arguments.h"
-#include "ir/ops/attention.h"
 
-#define INT32_ONLY DT_SET(DT_I32)
-#define OPTIONAL_FLOAT(name)            \
-    {                                   \
-        name, LIKE_ARG(0), ARG_OPTIONAL \
-    }
 #define MASKED_ATTENTION_ATTRS                                                          \
     {"num_heads", ATTR_INT, true}, {"scale", ATTR_FLOAT}, {"unidirectional", ATTR_INT}, \
     {                                                                                   \
         "mask_filter_value", ATTR_FLOAT                                                 \
     }
 
-static void refuse_args_from(const Infer *call, int first)
-{
-    for (int i = first; i < call->arg_count; i++) {
-        if (call->args[i])
-            raise_error(ERR_UNSUPPORTED, "input '%s' is not supported", call->op->args[i].name);
-    }
-}
-
-static void refuse_flag(const Infer *call, const char *name)
+void refuse_flag(const Infer *call, const char *name)
 {
     if (attr_int(call->attrs, name, 0) > 0)
         raise_error(ERR_UNSUPPORTED, "attribute '%s' is not supported", name);
 }
 
-/* A sequence like the first argument, and then caches of that rank. */
-static void infer_sequence_and_caches(const Infer *call, int cache_rank)
+int64_t known_length(const Expansion *call, int arg)
+{
+    double known;
+    if (!is_known_scalar(call->args[arg], &known))
+        raise_error(ERR_UNSUPPORTED, "%s is not known", call->op->args[arg].name);
+    return (int64_t)known;
+}
+
+void infer_sequence_and_caches(const Infer *call, int cache_rank)
 {
     const Shape *x = &call->args[0]->shape;
     attr_heads(call->attrs, "num_heads");
@@ -43,7 +37,7 @@ static void infer_sequence_and_caches(const Infer *call, int cache_rank)
 }
 
 /* A mask has a flag for each key or each pair; a vector has the ends of the valid keys, and
- * perhaps then their starts. */
+ * perhaps then their starts, or offsets that only repeat the ends. */
 static Expr *unmasked_keys(Builder *b, const Attending *a, Expr *mask)
 {
     const Shape *shape = &mask->type.shape;
@@ -54,15 +48,28 @@ static Expr *unmasked_keys(Builder *b, const Attending *a, Expr *mask)
                                    shape->rank == 3 ? shape->dims[1] : 1,
                                    shape->dims[shape->rank - 1]),
                         0);
-    require(shape->rank == 1 && (shape->dims[0] == batch || shape->dims[0] == 2 * batch),
+    require(shape->rank == 1 && (shape->dims[0] == batch || shape->dims[0] == 2 * batch ||
+                                 shape->dims[0] == 3 * batch + 2),
             "a mask of shape %s is not supported for a batch of %" PRId64, SHAPE_TEXT(shape),
             batch);
     Expr *keys = ir_count_along(b, dim_of(a->key, POSITION_AXIS), 3, 4);
     Expr *allowed = CALL(b, Less, keys, ir_per_batch(b, ir_slice(b, mask, 0, 0, batch)));
-    if (shape->dims[0] == batch)
+    if (shape->dims[0] != 2 * batch)
         return allowed;
     Expr *starts = ir_per_batch(b, ir_slice(b, mask, 0, batch, 2 * batch));
     return CALL(b, And, allowed, CALL(b, GreaterOrEqual, keys, starts));
+}
+
+/* The penalty is finite and replaces the mask's. The last query sees all keys, however many. */
+static void hide_future(Builder *b, Attending *a, int64_t past_length)
+{
+    int64_t queries = dim_of(a->query, POSITION_AXIS);
+    Expr *seen = attending_within(b, a, IR_INTS(b, past_length), 0);
+    if (past_length + queries < dim_of(a->key, POSITION_AXIS))
+        seen = CALL(b, Or, seen,
+                    ir_equals(b, ir_count_along(b, queries, 2, 4), (double)(queries - 1)));
+    Expr *padding = a->bias ? a->bias : ir_widen(b, ir_scalar_like(b, a->query, 0));
+    a->bias = CALL(b, Where, seen, padding, ir_scalar_like(b, padding, -FLT_MAX));
 }
 
 static Expr *attend_masked(const Expansion *call, Attending *a, Expr *mask, Expr *bias,
@@ -70,17 +77,16 @@ static Expr *attend_masked(const Expansion *call, Attending *a, Expr *mask, Expr
 {
     Builder *b = call->b;
     a->scale = attention_scale(attr_float(call->attrs, "scale", 0), dim_of(a->query, SIZE_AXIS));
-    attending_add_bias(b, a, bias);
     if (mask)
         attending_allow(b, a, unmasked_keys(b, a, mask),
                         attr_float(call->attrs, "mask_filter_value", -10000));
-    if (attr_int(call->attrs, "unidirectional", 0) && dim_of(a->query, POSITION_AXIS) > 1)
-        attending_limit_reach(b, a, IR_INTS(b, past_length), -1, 0);
+    if (attr_int(call->attrs, "unidirectional", 0) == 1 && dim_of(a->query, POSITION_AXIS) > 1)
+        hide_future(b, a, past_length);
+    attending_add_bias(b, a, bias);
     return ir_merge_heads(b, ir_attend(b, a));
 }
 
-/* Cuts the last axis into the queries, keys and values, of those widths. */
-static void split_projection(Builder *b, Expr *packed, const int64_t widths[3], Expr *parts[3])
+void split_projection(Builder *b, Expr *packed, const int64_t widths[3], Expr *parts[3])
 {
     int last = packed->type.shape.rank - 1;
     int64_t total = checked_add(checked_add(widths[0], widths[1]), widths[2]), begin = 0;
@@ -91,19 +97,10 @@ static void split_projection(Builder *b, Expr *packed, const int64_t widths[3], 
         parts[i] = ir_slice(b, packed, last, begin, begin + widths[i]);
 }
 
-enum {
-    SELF_INPUT,
-    SELF_WEIGHTS,
-    SELF_BIAS,
-    SELF_MASK,
-    SELF_PAST,
-    SELF_SCORE_BIAS,
-    SELF_UNSUPPORTED
-};
+enum { SELF_INPUT, SELF_WEIGHTS, SELF_BIAS, SELF_MASK, SELF_PAST, SELF_SCORE_BIAS };
 
 static void self_attention_infer(const Infer *call)
 {
-    refuse_args_from(call, SELF_UNSUPPORTED);
     refuse_flag(call, "do_rotary");
     refuse_flag(call, "past_present_share_buffer");
     Ints widths = attr_ints(call->attrs, "qkv_hidden_sizes");
@@ -141,8 +138,12 @@ static void self_attention_expand(const Expansion *call)
 
     Attending a = {parts[0], ir_after_past(b, cache_half(b, past, 0), parts[1]),
                    ir_after_past(b, cache_half(b, past, 1), parts[2])};
+    /* A mask of one column stands for none, whatever it holds. */
+    Expr *mask = args[SELF_MASK];
+    if (mask && mask->type.shape.rank == 2 && dim_of(mask, 1) == 1)
+        mask = NULL;
     call->results[0] =
-        attend_masked(call, &a, args[SELF_MASK], args[SELF_SCORE_BIAS], past ? dim_of(past, 3) : 0);
+        attend_masked(call, &a, mask, args[SELF_SCORE_BIAS], past ? dim_of(past, 3) : 0);
     if (call->result_count > 1) {
         Expr *halves[] = {CALL(b, Unsqueeze, a.key, IR_INTS(b, 0)),
                           CALL(b, Unsqueeze, a.value, IR_INTS(b, 0))};
@@ -169,27 +170,37 @@ DEFINE_OP(ProjectedAttention, .domain = DOMAIN_INTERNAL,
                               {"past_present_share_buffer", ATTR_INT}),
           .max_results = 2, .infer = self_attention_infer, .expand = self_attention_expand);
 
-enum {
-    QUERY,
-    KEY,
-    VALUE,
-    MULTI_BIAS,
-    MULTI_MASK,
-    MULTI_SCORE_BIAS,
-    MULTI_PAST_KEY,
-    MULTI_PAST_VALUE,
-    MULTI_UNSUPPORTED
-};
+enum { QUERY, KEY, VALUE };
+
+/* Where an operator has its other inputs. */
+typedef struct {
+    int bias, mask, score_bias, past_key, past_value, past_length, beams;
+} MultiHeadInputs;
+
+enum { MULTI_PAST_LENGTH = 8, DECODER_PAST_LENGTH = 7 };
 
 static void multi_head_infer(const Infer *call)
 {
-    refuse_args_from(call, MULTI_UNSUPPORTED);
+    const MultiHeadInputs *in = call->op->data;
     if (!call->args[KEY] || !call->args[VALUE])
         raise_error(ERR_UNSUPPORTED, "packed queries, keys and values are not supported");
     infer_require_rank(call, QUERY, 3);
-    infer_require_rank(call, MULTI_BIAS, 1);
-    infer_require_together(call, MULTI_PAST_KEY, MULTI_PAST_VALUE);
+    infer_require_rank(call, in->bias, 1);
+    infer_require_together(call, in->past_key, in->past_value);
+    infer_require_rank(call, in->past_key, 4);
+    infer_require_rank(call, in->past_value, 4);
+    infer_require_single(call, in->past_length);
+    infer_require_rank(call, in->beams, 3);
     infer_sequence_and_caches(call, 4);
+}
+
+static void decoder_infer(const Infer *call)
+{
+    const MultiHeadInputs *in = call->op->data;
+    multi_head_infer(call);
+    require(!call->args[in->past_key] || (call->args[in->past_length] &&
+                                          attr_int(call->attrs, "past_present_share_buffer", 0)),
+            "past_key needs past_sequence_length and past_present_share_buffer");
 }
 
 static int64_t merged_width(const Expr *x)
@@ -199,15 +210,73 @@ static int64_t merged_width(const Expr *x)
     return x->type.shape.rank == 3 ? dim_of(x, 2) : dim_of(x, HEAD_AXIS) * dim_of(x, SIZE_AXIS);
 }
 
+/* ONNX Runtime follows beams only for one query, with no mask or a flag for each key. */
+static Expr *followed_beams(const Expansion *call)
+{
+    const MultiHeadInputs *in = call->op->data;
+    const Expr *mask = call->args[in->mask];
+    bool follows = call->args[in->past_key] && call->args[in->past_length] &&
+                   dim_of(call->args[QUERY], 1) == 1 && (!mask || mask->type.shape.rank == 2);
+    return follows ? call->args[in->beams] : NULL;
+}
+
+/* All the beams of the nth search take the nth row of the bias. */
+static Expr *bias_by_search(Builder *b, Expr *bias, const Expr *beams)
+{
+    if (!bias || !beams || bias->type.shape.rank != 4 || dim_of(bias, BATCH_AXIS) <= 1)
+        return bias;
+    Expr *rows = ir_count_along(b, dim_of(bias, BATCH_AXIS), 0, 1);
+    return CALL(b, Gather, bias, ir_div(b, rows, IR_INTS(b, dim_of(beams, 1))));
+}
+
+/* The past in a buffer with room to spare. In a beam search, `beams` is [batch, beams, room] and
+ * tells which of a search's beams holds each position. */
+static Expr *buffered_past(Builder *b, Expr *buffer, int64_t length, Expr *beams)
+{
+    Expr *past = ir_slice(b, buffer, POSITION_AXIS, 0, length);
+    if (!beams)
+        return past;
+    int64_t searches = dim_of(beams, 0), width = dim_of(beams, 1);
+    require(searches * width == dim_of(past, BATCH_AXIS) &&
+                dim_of(beams, 2) == dim_of(buffer, POSITION_AXIS),
+            "cache_indirection has shape %s, which does not fit a cache of shape %s",
+            SHAPE_TEXT(&beams->type.shape), SHAPE_TEXT(&buffer->type.shape));
+    Shape by_beam =
+        SHAPE(searches, width, dim_of(past, HEAD_AXIS), length, dim_of(past, SIZE_AXIS));
+    beams = IR_RESHAPE(b, ir_slice(b, beams, 2, 0, length), searches, width, 1, length, 1);
+    Expr *chosen = CALL_WITH(b, GatherElements, ATTRS(b, INT_ATTR("axis", 1)),
+                             ir_reshape(b, past, &by_beam), ir_broadcast_to(b, beams, &by_beam));
+    return ir_reshape(b, chosen, &past->type.shape);
+}
+
+/* Puts the past before the recent keys or values, and returns the cache for the next call. */
+static Expr *extend_cache(const Expansion *call, Expr *past, Expr **recent)
+{
+    Builder *b = call->b;
+    const MultiHeadInputs *in = call->op->data;
+    if (!past || !call->args[in->past_length])
+        return *recent = ir_after_past(b, past, *recent);
+    int64_t length = known_length(call, in->past_length), added = dim_of(*recent, POSITION_AXIS);
+    require(length >= 0 && length + added <= dim_of(past, POSITION_AXIS),
+            "past_sequence_length is %" PRId64
+            ", but a cache of shape %s must hold that and %" PRId64 " more",
+            length, SHAPE_TEXT(&past->type.shape), added);
+    Expr *starts = ir_full(b, DT_I64, &SHAPE(dim_of(past, BATCH_AXIS)), (double)length);
+    Expr *present = CALL(b, TensorScatter, past, *recent, starts);
+    *recent = ir_after_past(b, buffered_past(b, past, length, followed_beams(call)), *recent);
+    return present;
+}
+
 static void multi_head_expand(const Expansion *call)
 {
     Builder *b = call->b;
     Expr *const *args = call->args;
+    const MultiHeadInputs *in = call->op->data;
     int64_t widths[] = {merged_width(args[QUERY]), merged_width(args[KEY]),
                         merged_width(args[VALUE])};
-    Expr *biases[3] = {0}, *parts[3], *past = args[MULTI_PAST_KEY];
-    if (args[MULTI_BIAS])
-        split_projection(b, args[MULTI_BIAS], widths, biases);
+    Expr *biases[3] = {0}, *parts[3];
+    if (args[in->bias])
+        split_projection(b, args[in->bias], widths, biases);
     /* Keys and values that come split into heads are from a cache, and have their bias. */
     for (int i = QUERY; i <= VALUE; i++)
         parts[i] = args[i]->type.shape.rank == 4
@@ -215,135 +284,53 @@ static void multi_head_expand(const Expansion *call)
                        : ir_split_heads(b, ir_add_optional(b, args[i], biases[i]),
                                         attr_heads(call->attrs, "num_heads"));
 
-    Attending a = {parts[QUERY], ir_after_past(b, past, parts[KEY]),
-                   ir_after_past(b, args[MULTI_PAST_VALUE], parts[VALUE])};
-    Expr *y = attend_masked(call, &a, args[MULTI_MASK], args[MULTI_SCORE_BIAS],
-                            past ? dim_of(past, POSITION_AXIS) : 0);
-    expansion_give(call, EXPRS(y, a.key, a.value, a.scores[SCORES_BIASED]));
+    Attending a = {parts[QUERY], parts[KEY], parts[VALUE]};
+    Expr *keys = extend_cache(call, args[in->past_key], &a.key);
+    Expr *values = extend_cache(call, args[in->past_value], &a.value);
+    Expr *bias = bias_by_search(b, args[in->score_bias], followed_beams(call));
+    Expr *y = attend_masked(call, &a, args[in->mask], bias,
+                            dim_of(a.key, POSITION_AXIS) - dim_of(parts[KEY], POSITION_AXIS));
+    expansion_give(call, EXPRS(y, keys, values, a.scores[SCORES_BIASED]));
 }
+
+static const MultiHeadInputs multi_head_inputs = {.bias = 3,
+                                                  .mask = 4,
+                                                  .score_bias = 5,
+                                                  .past_key = 6,
+                                                  .past_value = 7,
+                                                  .past_length = MULTI_PAST_LENGTH,
+                                                  .beams = 9};
 
 DEFINE_OP(MultiHeadAttention, .domain = DOMAIN_MICROSOFT,
           .args = ARGS({"query", FLOAT_TYPES}, OPTIONAL_FLOAT("key"), OPTIONAL_FLOAT("value"),
-                       OPTIONAL_FLOAT("bias"), {"key_padding_mask", INT32_ONLY, ARG_OPTIONAL},
+                       OPTIONAL_FLOAT("bias"), OPTIONAL_INT32("key_padding_mask"),
                        OPTIONAL_FLOAT("attention_bias"), OPTIONAL_FLOAT("past_key"),
-                       OPTIONAL_FLOAT("past_value"),
-                       {"past_sequence_length", INT32_ONLY, ARG_OPTIONAL},
-                       {"cache_indirection", INT32_ONLY, ARG_OPTIONAL}),
-          .attrs = ATTR_SPECS(MASKED_ATTENTION_ATTRS), .max_results = 4, .infer = multi_head_infer,
-          .expand = multi_head_expand);
+                       OPTIONAL_FLOAT("past_value"), OPTIONAL_INT32("past_sequence_length"),
+                       OPTIONAL_INT32("cache_indirection")),
+          .attrs = ATTR_SPECS(MASKED_ATTENTION_ATTRS), .max_results = 4,
+          .shape_args = ARG_BIT(MULTI_PAST_LENGTH), .data = &multi_head_inputs,
+          .infer = multi_head_infer, .expand = multi_head_expand);
 
-enum {
-    GROUP_PAST_KEY = VALUE + 1,
-    GROUP_PAST_VALUE,
-    GROUP_LAST_POSITIONS,
-    GROUP_TOTAL_LENGTH,
-    GROUP_COSINES,
-    GROUP_SINES,
-    GROUP_POSITIONS,
-    GROUP_SCORE_BIAS,
-    GROUP_UNSUPPORTED
-};
+/* beam_width only repeats a dimension of cache_indirection. */
+static const MultiHeadInputs decoder_inputs = {.mask = 3,
+                                               .score_bias = 4,
+                                               .past_key = 5,
+                                               .past_value = 6,
+                                               .past_length = DECODER_PAST_LENGTH,
+                                               .beams = 9,
+                                               .bias = 10};
 
-static void group_query_infer(const Infer *call)
-{
-    refuse_args_from(call, GROUP_UNSUPPORTED);
-    refuse_flag(call, "smooth_softmax");
-    refuse_flag(call, "qk_output");
-    attr_heads(call->attrs, "kv_num_heads");
-    infer_require_together(call, KEY, VALUE);
-    infer_require_together(call, GROUP_PAST_KEY, GROUP_PAST_VALUE);
-    infer_require_together(call, GROUP_COSINES, GROUP_SINES);
-    require(call->args[GROUP_COSINES] || !attr_int(call->attrs, "do_rotary", 0),
-            "do_rotary needs cos_cache and sin_cache");
-    infer_require_rank(call, QUERY, 3);
-    infer_require_rank(call, GROUP_PAST_KEY, 4);
-    infer_require_rank(call, GROUP_PAST_VALUE, 4);
-    infer_require_single(call, GROUP_TOTAL_LENGTH);
-    infer_sequence_and_caches(call, 4);
-}
-
-/* The cache, grown to `total` positions if it is shorter, with `recent` written from `first` on. */
-static Expr *write_cache(Builder *b, Expr *past, Expr *recent, Expr *first, int64_t total)
-{
-    Shape room = recent->type.shape;
-    room.dims[POSITION_AXIS] = MAX(total - (past ? dim_of(past, POSITION_AXIS) : 0), 0);
-    Expr *cache = ir_after_past(b, past, ir_full(b, recent->type.dtype, &room, 0));
-    return CALL(b, TensorScatter, cache, recent, first);
-}
-
-static void group_query_heads(const Expansion *call, Expr *first, Expr *parts[3])
-{
-    Builder *b = call->b;
-    Expr *const *args = call->args;
-    int64_t heads = attr_heads(call->attrs, "num_heads"),
-            groups = attr_heads(call->attrs, "kv_num_heads");
-    memcpy(parts, args, 3 * sizeof(Expr *));
-    if (!args[KEY]) {
-        int64_t size = head_size(dim_of(args[QUERY], 2), heads + 2 * groups);
-        split_projection(b, args[QUERY], (int64_t[]){heads * size, groups * size, groups * size},
-                         parts);
-    }
-    for (int i = QUERY; i <= VALUE; i++)
-        parts[i] = ir_split_heads(b, parts[i], i == QUERY ? heads : groups);
-    if (!attr_int(call->attrs, "do_rotary", 0))
-        return;
-
-    Expr *positions = args[GROUP_POSITIONS];
-    if (!positions)
-        positions =
-            ir_add(b, ir_along(b, first, 0, 2), ir_count_along(b, dim_of(args[QUERY], 1), 1, 2));
-    Expr *cosines = CALL(b, Gather, args[GROUP_COSINES], positions),
-         *sines = CALL(b, Gather, args[GROUP_SINES], positions);
-    for (int i = QUERY; i <= KEY; i++)
-        parts[i] = ir_rotate(b, parts[i], POSITION_AXIS, cosines, sines,
-                             attr_int(call->attrs, "rotary_interleaved", 0));
-}
-
-static void group_query_expand(const Expansion *call)
-{
-    Builder *b = call->b;
-    Expr *const *args = call->args;
-    int64_t batch = dim_of(args[QUERY], 0), length = dim_of(args[QUERY], 1);
-    double known;
-    if (!is_known_scalar(args[GROUP_TOTAL_LENGTH], &known))
-        raise_error(ERR_UNSUPPORTED, "total_sequence_length is not known");
-    int64_t total = (int64_t)known;
-    require(total >= length, "total_sequence_length is less than the number of queries");
-
-    /* A first prompt starts at 0 however it is padded. Later tokens end at each last position. */
-    Expr *last = IR_RESHAPE(b, ir_cast(b, args[GROUP_LAST_POSITIONS], DT_I64), batch);
-    Expr *first = total == length ? ir_full(b, DT_I64, &SHAPE(batch), 0)
-                                  : ir_plus(b, last, (double)(1 - length));
-    Expr *parts[3];
-    group_query_heads(call, first, parts);
-    Expr *keys = write_cache(b, args[GROUP_PAST_KEY], parts[KEY], first, total);
-    Expr *values = write_cache(b, args[GROUP_PAST_VALUE], parts[VALUE], first, total);
-
-    Attending a = {
-        parts[QUERY], ir_slice(b, keys, POSITION_AXIS, 0, total),
-        ir_slice(b, values, POSITION_AXIS, 0, total),
-        attention_scale(attr_float(call->attrs, "scale", 0), dim_of(parts[QUERY], SIZE_AXIS)),
-        attr_float(call->attrs, "softcap", 0)};
-    attending_add_bias(b, &a, args[GROUP_SCORE_BIAS]);
-    int64_t window = attr_int(call->attrs, "local_window_size", -1);
-    attending_limit_reach(b, &a, ir_per_batch(b, first), MAX(window, 0) - 1, 0);
-    expansion_give(call, EXPRS(ir_merge_heads(b, ir_attend(b, &a)), keys, values));
-}
-
-DEFINE_OP(GroupQueryAttention, .domain = DOMAIN_MICROSOFT,
+DEFINE_OP(DecoderMaskedMultiHeadAttention, .domain = DOMAIN_MICROSOFT,
           .args = ARGS({"query", FLOAT_TYPES}, OPTIONAL_FLOAT("key"), OPTIONAL_FLOAT("value"),
+                       OPTIONAL_INT32("mask_index"), OPTIONAL_FLOAT("attention_bias"),
                        OPTIONAL_FLOAT("past_key"), OPTIONAL_FLOAT("past_value"),
-                       {"seqlens_k", INT32_ONLY}, {"total_sequence_length", INT32_ONLY},
-                       OPTIONAL_FLOAT("cos_cache"), OPTIONAL_FLOAT("sin_cache"),
-                       {"position_ids", INT64_ONLY, ARG_OPTIONAL}, OPTIONAL_FLOAT("attention_bias"),
-                       OPTIONAL_FLOAT("head_sink")),
-          .attrs = ATTR_SPECS({"num_heads", ATTR_INT, true}, {"kv_num_heads", ATTR_INT, true},
-                              {"scale", ATTR_FLOAT}, {"softcap", ATTR_FLOAT},
-                              {"local_window_size", ATTR_INT}, {"do_rotary", ATTR_INT},
-                              {"rotary_interleaved", ATTR_INT}, {"smooth_softmax", ATTR_INT},
-                              {"qk_output", ATTR_INT}),
-          .max_results = 3, .shape_args = ARG_BIT(GROUP_TOTAL_LENGTH), .infer = group_query_infer,
-          .expand = group_query_expand);
+                       OPTIONAL_INT32("past_sequence_length"), OPTIONAL_INT32("beam_width"),
+                       OPTIONAL_INT32("cache_indirection"), OPTIONAL_FLOAT("bias")),
+          .attrs = ATTR_SPECS({"num_heads", ATTR_INT, true}, {"scale", ATTR_FLOAT},
+                              {"mask_filter_value", ATTR_FLOAT}, {"output_qk", ATTR_INT},
+                              {"past_present_share_buffer", ATTR_INT}),
+          .max_results = 4, .shape_args = ARG_BIT(DECODER_PAST_LENGTH), .data = &decoder_inputs,
+          .infer = decoder_infer, .expand = multi_head_expand);
 
 enum {
     EMBED_WORDS,
