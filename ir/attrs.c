@@ -84,6 +84,13 @@ const char *attr_string(const Attrs *attrs, const char *name, const char *fallba
     return attr ? attr->string : fallback;
 }
 
+String attr_text(const Attrs *attrs, const char *name)
+{
+    const Attr *attr = find_as(attrs, name, ATTR_STRING);
+    return attr ? (String){attr->string, attr->count ? (size_t)attr->count : strlen(attr->string)}
+                : (String){"", 0};
+}
+
 const Tensor *attr_tensor(const Attrs *attrs, const char *name)
 {
     const Attr *attr = find_as(attrs, name, ATTR_TENSOR);
@@ -137,7 +144,7 @@ static bool attr_equal(const Attr *a, const Attr *b)
     case ATTR_FLOAT:
         return same_bytes(&a->real, &b->real, 1, sizeof(float));
     case ATTR_STRING:
-        return strcmp(a->string, b->string) == 0;
+        return strcmp(a->string, b->string) == 0 && same_bytes(a->string, b->string, a->count, 1);
     case ATTR_TENSOR:
         return tensor_equal(a->tensor, b->tensor);
     case ATTR_INTS:

@@ -19,7 +19,7 @@ typedef enum {
 typedef struct {
     const char *name;
     AttrKind kind;
-    int64_t count; /* of a list */
+    int64_t count; /* of a list, or of the bytes of a string that has a NUL among them */
     union {
         int64_t integer;
         float real;
@@ -77,6 +77,7 @@ const Attr *attr_find(const Attrs *attrs, const char *name);
 int64_t attr_int(const Attrs *attrs, const char *name, int64_t fallback);
 float attr_float(const Attrs *attrs, const char *name, float fallback);
 const char *attr_string(const Attrs *attrs, const char *name, const char *fallback);
+String attr_text(const Attrs *attrs, const char *name); /* past any NUL; empty if absent */
 const Tensor *attr_tensor(const Attrs *attrs, const char *name);
 Ints attr_ints(const Attrs *attrs, const char *name);
 Floats attr_floats(const Attrs *attrs, const char *name);

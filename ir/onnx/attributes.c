@@ -57,6 +57,14 @@ static String copy_text(Arena *arena, const ProtobufCBinaryData *text)
     return (String){arena_string(arena, (const char *)text->data, text->len), text->len};
 }
 
+static Attr string_attr(const char *name, String text)
+{
+    Attr attr = STRING_ATTR(name, text.bytes);
+    if (strlen(text.bytes) < text.length)
+        attr.count = (int64_t)text.length;
+    return attr;
+}
+
 static Attr strings_attr(Arena *arena, const char *name, const Onnx__Attribute *proto)
 {
     String *strings = ARENA_NEW(arena, String, proto->n_strings);
@@ -74,7 +82,7 @@ static Attr import_attr(Importer *importer, const char *name, const Onnx__Attrib
     case KIND_INT:
         return INT_ATTR(name, proto->integer);
     case KIND_STRING:
-        return STRING_ATTR(name, copy_text(arena, &proto->text).bytes);
+        return string_attr(name, copy_text(arena, &proto->text));
     case KIND_FLOATS:
         return FLOATS_ATTR(name, proto->floats, (int64_t)proto->n_floats);
     case KIND_INTS:

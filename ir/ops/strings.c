@@ -139,13 +139,13 @@ static void split_at(Pieces *pieces, int64_t element, String text, int64_t split
 static void split_eval(const Eval *call)
 {
     const Tensor *x = call->args[0];
-    const char *delimiter = attr_string(call->attrs, "delimiter", "");
+    String delimiter = attr_text(call->attrs, "delimiter");
     int64_t splits = attr_int(call->attrs, "maxsplit", -1), count = tensor_count(x);
     Pieces pieces = pieces_new(call);
     for (int64_t i = 0; i < count; i++) {
         String text = ((const String *)x->data)[i];
-        if (*delimiter)
-            split_at(&pieces, i, text, splits, (String){delimiter, strlen(delimiter)});
+        if (delimiter.length)
+            split_at(&pieces, i, text, splits, delimiter);
         else
             split_at_spaces(&pieces, i, text, splits);
     }
@@ -247,8 +247,7 @@ DEFINE_OP(StringNormalizer, .args = ARGS({"X", STRING_TYPES}),
 static const void *match_prepare(Arena *arena, const Op *op, const Attrs *attrs)
 {
     (void)op;
-    const char *pattern = attr_string(attrs, "pattern", "");
-    return regex_compile(arena, (String){pattern, strlen(pattern)}, REGEX_WHOLE);
+    return regex_compile(arena, attr_text(attrs, "pattern"), REGEX_WHOLE);
 }
 
 static void match_infer(const Infer *call)

@@ -10,6 +10,15 @@ size_t utf8_next(String text, size_t offset, int32_t *character);
 /* The number of characters. Raises likewise. */
 size_t utf8_length(String text);
 
+/* In valid text, where the character at `offset` ends; from the end, one past it. */
+static inline size_t utf8_after(String text, size_t offset)
+{
+    do
+        offset++;
+    while (offset < text.length && (text.bytes[offset] & 0xC0) == 0x80);
+    return offset;
+}
+
 /* Pieces of the first argument's elements, gathered one element after another. */
 typedef struct {
     const Eval *call;

@@ -1,6 +1,4 @@
 /* com.microsoft's Tokenizer, which begins scikit-learn's text pipelines. */
-#include <string.h>
-
 #include "ir/ops/regex.h"
 #include "ir/ops/strings.h"
 
@@ -18,13 +16,13 @@ static const void *tokenizer_prepare(Arena *arena, const Op *op, const Attrs *at
     (void)op;
     Tokenizing *how = ARENA_NEW(arena, Tokenizing, 1);
     Strings separators = attr_strings(attrs, "separators");
-    const char *token = attr_string(attrs, "tokenexp", "");
+    String token = attr_text(attrs, "tokenexp");
     int64_t least = attr_int(attrs, "mincharnum", 1);
-    require(separators.count || *token, "needs attribute 'separators' or 'tokenexp'");
+    require(separators.count || token.length, "needs attribute 'separators' or 'tokenexp'");
     require(least > 0, "attribute 'mincharnum' must be positive");
     how->least_characters = (size_t)least;
     if (separators.count ? separators.count == 1 && !separators.items[0].length
-                         : !strcmp(token, ".")) {
+                         : string_equal(token, (String){".", 1})) {
         require(least == 1, "attribute 'mincharnum' must be 1 when tokens are characters");
     } else if (separators.count) {
         how->separator_count = separators.count;
@@ -32,7 +30,7 @@ static const void *tokenizer_prepare(Arena *arena, const Op *op, const Attrs *at
         for (int64_t i = 0; i < separators.count; i++)
             how->separators[i] = regex_compile(arena, separators.items[i], REGEX_SEARCH);
     } else {
-        how->token = regex_compile(arena, (String){token, strlen(token)}, REGEX_SEARCH);
+        how->token = regex_compile(arena, token, REGEX_SEARCH);
     }
     return how;
 }
@@ -53,16 +51,10 @@ static bool keep_if_long(Tokenizer *t, String token)
     return true;
 }
 
-static size_t after_character(String text, size_t offset)
-{
-    int32_t character;
-    return offset + (offset < text.length ? utf8_next(text, offset, &character) : 1);
-}
-
 static void take_characters(Tokenizer *t, String text)
 {
     for (size_t at = 0, end; at < text.length; at = end) {
-        end = after_character(text, at);
+        end = utf8_after(text, at);
         keep_if_long(t, (String){text.bytes + at, end - at});
     }
 }
@@ -70,10 +62,10 @@ static void take_characters(Tokenizer *t, String text)
 static void take_matches(Tokenizer *t, String text)
 {
     String match;
-    for (size_t at = 0;
-         at < text.length && regex_search(t->matcher, t->how->token, text, at, &match);) {
+    regex_start_search(t->matcher, t->how->token, text);
+    for (size_t at = 0; at < text.length && regex_search(t->matcher, at, &match);) {
         at = (size_t)(match.bytes - text.bytes);
-        at = keep_if_long(t, match) ? at + match.length : after_character(text, at);
+        at = keep_if_long(t, match) ? at + match.length : utf8_after(text, at);
     }
 }
 
@@ -81,10 +73,11 @@ static void take_between(Tokenizer *t, String text, const Regex *separator)
 {
     String match;
     size_t at = 0;
-    while (at < text.length && regex_search(t->matcher, separator, text, at, &match)) {
+    regex_start_search(t->matcher, separator, text);
+    while (at < text.length && regex_search(t->matcher, at, &match)) {
         size_t begin = (size_t)(match.bytes - text.bytes);
         keep_if_long(t, (String){text.bytes + at, begin - at});
-        at = match.length ? begin + match.length : after_character(text, begin);
+        at = match.length ? begin + match.length : utf8_after(text, begin);
     }
     if (at < text.length)
         keep_if_long(t, (String){text.bytes + at, text.length - at});
@@ -136,8 +129,7 @@ static void tokenizer_eval(const Eval *call)
     }
     if (!any)
         pieces.most = 0;
-    const char *padding = attr_string(call->attrs, "pad_value", "");
-    pieces_write(&pieces, (String){padding, strlen(padding)});
+    pieces_write(&pieces, attr_text(call->attrs, "pad_value"));
 }
 
 DEFINE_OP(Tokenizer, .domain = DOMAIN_MICROSOFT, .args = ARGS({"X", STRING_TYPES}),
