@@ -32,6 +32,7 @@ static const struct {
     [DT_I2] = {"INT2", 2},
     [DT_SEQUENCE] = {"SEQUENCE", 8 * sizeof(void *)},
     [DT_OPTIONAL] = {"OPTIONAL", 8 * sizeof(void *)},
+    [DT_MAP] = {"MAP", 8 * sizeof(void *)},
     [DT_TUPLE] = {"TUPLE", 0},
     [DT_FUNCTION] = {"FUNCTION", 0},
 };

@@ -37,9 +37,10 @@ typedef enum {
     /* A sequence is a vector of `const Tensor *`; an optional is one of length 0 or 1. */
     DT_SEQUENCE = 27,
     DT_OPTIONAL = 28,
+    DT_MAP = 29, /* a pair of them: a vector of distinct keys, and one of their values */
     /* Only expressions have these two. */
-    DT_TUPLE = 29,
-    DT_FUNCTION = 30,
+    DT_TUPLE = 30,
+    DT_FUNCTION = 31,
     DT_COUNT
 } DType;
 
@@ -52,7 +53,7 @@ typedef struct {
 
 bool string_equal(String a, String b);
 
-typedef uint32_t DTypeSet;
+typedef uint64_t DTypeSet;
 #define DT_SET(dtype) ((DTypeSet)1 << (dtype))
 #define HALF_TYPES (DT_SET(DT_F16) | DT_SET(DT_BF16))
 #define FLOAT_TYPES (DT_SET(DT_F32) | DT_SET(DT_F64) | HALF_TYPES)
@@ -67,7 +68,7 @@ typedef uint32_t DTypeSet;
 #define MINIINT_TYPES (DT_SET(DT_U4) | DT_SET(DT_I4) | DT_SET(DT_U2) | DT_SET(DT_I2))
 #define TENSOR_TYPES \
     (NUMBER_TYPES | MINIFLOAT_TYPES | MINIINT_TYPES | DT_SET(DT_BOOL) | DT_SET(DT_STRING))
-#define CONTAINER_TYPES (DT_SET(DT_SEQUENCE) | DT_SET(DT_OPTIONAL))
+#define CONTAINER_TYPES (DT_SET(DT_SEQUENCE) | DT_SET(DT_OPTIONAL) | DT_SET(DT_MAP))
 #define VALUE_TYPES (TENSOR_TYPES | CONTAINER_TYPES)
 
 /* Takes any number, so that it can check one that a file gave. */

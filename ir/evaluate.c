@@ -79,7 +79,7 @@ static void check_signature(const Infer *call)
         if (!allowed)
             raise_error(ERR_UNSUPPORTED, "input '%s' is not supported", spec->name);
         while (allowed & LIKE_ARG(0)) {
-            unsigned other = allowed & ~LIKE_ARG(0);
+            DTypeSet other = allowed & ~LIKE_ARG(0);
             allowed = call->args[other] ? DT_SET(call->args[other]->dtype) : op->args[other].types;
         }
         if (!dtype_in(call->args[i]->dtype, allowed))

@@ -76,7 +76,7 @@ typedef struct {
 enum { ARG_OPTIONAL = 1, ARG_VARIADIC = 2 /* this and any number more; last only */ };
 
 /* In place of a set of types: the element type of an earlier argument. */
-#define LIKE_ARG(index) ((DTypeSet)1 << 31 | (index))
+#define LIKE_ARG(index) ((DTypeSet)1 << 63 | (index))
 
 typedef struct {
     const char *name;

@@ -21,6 +21,11 @@ static void print_name(Text *out, const char *name)
 
 void print_type(Text *out, const Module *module, const Type *type)
 {
+    if (type->dtype == DT_MAP) {
+        text_printf(out, "MAP(%s, %s)", dtype_name(type->fields[0].dtype),
+                    dtype_name(type->fields[1].dtype));
+        return;
+    }
     if (type->dtype == DT_TUPLE || dtype_in(type->dtype, CONTAINER_TYPES)) {
         text_printf(out, "%s(", type->dtype == DT_TUPLE ? "" : dtype_name(type->dtype));
         for (int i = 0; i < type->field_count; i++) {

@@ -7,6 +7,14 @@ Type container_type(Arena *arena, DType container, int64_t length, const Type *i
     return (Type){.dtype = container, .shape = SHAPE(length), .fields = field, .field_count = 1};
 }
 
+Type map_type(Arena *arena, DType keys, DType values)
+{
+    Type *fields = ARENA_NEW(arena, Type, 2);
+    fields[0] = tensor_type(keys, SHAPE(UNKNOWN_DIM));
+    fields[1] = tensor_type(values, SHAPE(UNKNOWN_DIM));
+    return (Type){.dtype = DT_MAP, .shape = SHAPE(2), .fields = fields, .field_count = 2};
+}
+
 bool type_is_static(const Type *type)
 {
     if (type->dtype != DT_TUPLE)
@@ -19,6 +27,8 @@ bool type_is_static(const Type *type)
 
 Type type_without_shape(Arena *arena, const Type *type)
 {
+    if (type->dtype == DT_MAP)
+        return *type;
     if (!dtype_in(type->dtype, CONTAINER_TYPES))
         return tensor_type(type->dtype, UNKNOWN_SHAPE);
     Type item = type_without_shape(arena, type->fields);
@@ -33,6 +43,8 @@ Type type_common(Arena *arena, const Type *a, const Type *b)
     if (!dtype_in(a->dtype, CONTAINER_TYPES))
         return tensor_type(a->dtype, shape);
     Type item = type_common(arena, a->fields, b->fields);
+    if (a->dtype == DT_MAP)
+        return map_type(arena, item.dtype, type_common(arena, &a->fields[1], &b->fields[1]).dtype);
     return container_type(arena, a->dtype, shape.dims[0], &item);
 }
 

@@ -9,7 +9,8 @@ typedef struct Type {
     DType dtype;
     Shape shape;         /* [length] for a sequence or an optional */
     const Tensor *value; /* if it is small and already known */
-    /* A tuple's fields, or the one type that all items of a container have. */
+    /* A tuple's fields, a map's keys and values, or the one type that all items of another
+     * container have. */
     const struct Type *fields;
     int field_count;
     Expr *function; /* for DT_FUNCTION */
@@ -21,6 +22,13 @@ static inline Type tensor_type(DType dtype, Shape shape)
 }
 
 Type container_type(Arena *arena, DType container, int64_t length, const Type *item);
+Type map_type(Arena *arena, DType keys, DType values);
+
+/* Of a container's item. */
+static inline const Type *item_type(const Type *container, int64_t index)
+{
+    return &container->fields[container->dtype == DT_MAP ? index : 0];
+}
 
 /* Has a static shape; for a tuple, every field has. A function counts as static. */
 bool type_is_static(const Type *type);

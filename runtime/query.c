@@ -29,7 +29,7 @@ static void check_element_types(const char *name, const Tensor *given, const Typ
                     dtype_name(given->dtype), dtype_name(expected->dtype));
     if (dtype_in(given->dtype, CONTAINER_TYPES))
         for (int64_t i = 0; i < tensor_count(given); i++)
-            check_element_types(name, tensor_items(given)[i], expected->fields);
+            check_element_types(name, tensor_items(given)[i], item_type(expected, i));
 }
 
 static void feed(Asking *a, const NamedTensor *input)

@@ -111,7 +111,7 @@ static void read_inputs(Inference *inference, json_t *inputs)
     {
         const Port *port = model_require_input(inference->served->model, name);
         const char *what = arena_printf(arena, "input '%s'", name);
-        if (!field(value, "array")) {
+        if (port->type.dtype == DT_MAP || !field(value, "array")) {
             add_input(inference, port->name, tensor_from_json(value, &port->type, what));
             continue;
         }

@@ -130,7 +130,7 @@ static Port import_input(Scope *scope, const Onnx__ValueInfo *info)
     if (port.type.dtype == DT_UNDEFINED)
         raise_error(ERR_UNSUPPORTED, "input '%s' %s", port.name,
                     info->type && info->type->has_map_type
-                        ? "is a map, which no request can carry; export the model for a tensor"
+                        ? "is a map, but not one from strings or int64 to numbers or strings"
                         : "has no type, or one that is not supported");
     require(shape_fits(&port.type.shape), "input '%s' has shape %s, which is too large", port.name,
             SHAPE_TEXT(&port.type.shape));

@@ -105,32 +105,17 @@ static void import_positional_encoder(Node *node)
 }
 DEFINE_IMPORT(DOMAIN_ML, LabelEncoder, 2, import_positional_encoder);
 
-static void refuse_map(Node *node)
-{
-    raise_error(ERR_UNSUPPORTED,
-                "%s takes a map, which no request can carry; export the model with a tensor input",
-                node->op_type);
-}
-DEFINE_IMPORT(DOMAIN_ML, DictVectorizer, EVERY_OPSET, refuse_map);
-
 static int compare_keys(const void *left, const void *right)
 {
     int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
     return (a > b) - (a < b);
 }
 
-/* The only maps that exist here are ZipMap's, so this picks their columns in the order of keys.
- * A column of zeros after the last stands for the keys that a sparse map lacks. */
-static void import_cast_map(Node *node)
+/* ZipMap's result is a tensor to us, so this picks its columns in the order of keys. A column of
+ * zeros after the last stands for the keys that a sparse map lacks. */
+static Expr *zipped_in_order(const Node *node, Expr *map)
 {
-    static const DType targets[] = {DT_F32, DT_I64, DT_STRING};
     Builder *b = node->b;
-    node_check(
-        node, 1, 1,
-        ATTR_SPECS({"cast_to", ATTR_STRING}, {"map_form", ATTR_STRING}, {"max_map", ATTR_INT}));
-    Expr *map = node_input(node, 0);
-    if (!is_call(map, OP(ZipMap)))
-        refuse_map(node);
     Ints keys = attr_ints(map->attrs, "classlabels_int64s");
     require(keys.count, "the map's keys must be integers");
     bool sparse = ATTR_CHOICE(node->attrs, "map_form", "DENSE", "SPARSE");
@@ -152,7 +137,21 @@ static void import_cast_map(Node *node)
             columns[place] = entries[i][1];
     }
     Expr *padded = CALL(b, Pad, map, IR_INTS(b, 0, 0, 0, 1));
-    Expr *picked = CALL(b, ArrayFeatureExtractor, padded, ir_ints(b, columns, width));
+    return CALL(b, ArrayFeatureExtractor, padded, ir_ints(b, columns, width));
+}
+
+static void import_cast_map(Node *node)
+{
+    static const DType targets[] = {DT_F32, DT_I64, DT_STRING};
+    Builder *b = node->b;
+    node_check(
+        node, 1, 1,
+        ATTR_SPECS({"cast_to", ATTR_STRING}, {"map_form", ATTR_STRING}, {"max_map", ATTR_INT}));
+    Expr *map = node_input(node, 0);
+    Expr *picked =
+        is_call(map, OP(ZipMap))
+            ? zipped_in_order(node, map)
+            : CALL_WITH(b, MapInOrder, attrs_without(b->arena, node->attrs, "cast_to"), map);
     int target = ATTR_CHOICE(node->attrs, "cast_to", "TO_FLOAT", "TO_INT64", "TO_STRING");
     node->outputs[0] = ir_cast(b, picked, targets[target]);
 }

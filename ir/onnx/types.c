@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ir/onnx/importer.h"
+#include "ir/ops/ml.h"
 
 enum { DEEPEST_CONTAINER = 2 }; /* an optional sequence */
 
@@ -34,6 +35,19 @@ static Shape import_shape(Importer *importer, const Onnx__Shape *proto)
     return shape;
 }
 
+/* Exporters give the values any shape, but each is one element. */
+static Type import_map(Importer *importer, const Onnx__Type *proto)
+{
+    const Onnx__MapType *map =
+        wire_nested(importer->wire, &onnx__map_type__descriptor, &proto->map_type);
+    const Onnx__Type *value =
+        wire_nested(importer->wire, &onnx__type__descriptor, &map->value_type);
+    if (!dtype_in(map->key_type, MAP_KEY_TYPES) || !value->tensor_type ||
+        !dtype_in(value->tensor_type->elem_type, MAP_VALUE_TYPES))
+        return tensor_type(DT_UNDEFINED, UNKNOWN_SHAPE);
+    return map_type(importer->b.arena, (DType)map->key_type, (DType)value->tensor_type->elem_type);
+}
+
 static Type type_at_depth(Importer *importer, const Onnx__Type *proto, int depth)
 {
     Type none = tensor_type(DT_UNDEFINED, UNKNOWN_SHAPE);
@@ -42,6 +56,8 @@ static Type type_at_depth(Importer *importer, const Onnx__Type *proto, int depth
     const Onnx__TensorType *tensor = proto->tensor_type;
     if (tensor && dtype_in(tensor->elem_type, TENSOR_TYPES))
         return tensor_type((DType)tensor->elem_type, import_shape(importer, tensor->shape));
+    if (proto->has_map_type && depth == 0)
+        return import_map(importer, proto);
 
     const Onnx__ContainerType *container =
         proto->sequence_type ? proto->sequence_type : proto->optional_type;

@@ -4,6 +4,8 @@
 #include "ir/op.h"
 
 #define FEATURE_TYPES (FLOAT_TYPES | INDEX_TYPES)
+#define MAP_KEY_TYPES (DT_SET(DT_STRING) | DT_SET(DT_I64))
+#define MAP_VALUE_TYPES (NUMBER_TYPES | DT_SET(DT_STRING))
 
 /* The two lists from which a node takes its labels, or its keys. */
 #define LABEL_SPECS(ints_name, strings_name) \

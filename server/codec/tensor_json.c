@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "config/utf8.h"
@@ -64,7 +65,7 @@ static Tensor container_from_json(json_t *value, const Type *expected, const cha
 {
     static const Type unknown = {DT_UNDEFINED, {UNKNOWN_RANK}};
     Arena *arena = json_arena();
-    const Type *item_type = expected->field_count > 0 ? expected->fields : &unknown;
+    const Type *wanted = expected->field_count > 0 ? expected->fields : &unknown;
     json_t *items = json_array();
     if (expected->dtype == DT_OPTIONAL) {
         if (!json_is_null(value))
@@ -79,14 +80,55 @@ static Tensor container_from_json(json_t *value, const Type *expected, const cha
     for (size_t i = 0; i < json_array_size(items); i++) {
         const char *item_what =
             expected->dtype == DT_OPTIONAL ? what : arena_printf(arena, "%s, item %zu", what, i);
-        Tensor item = tensor_from_json(json_array_get(items, i), item_type, item_what);
+        Tensor item = tensor_from_json(json_array_get(items, i), wanted, item_what);
         tensor_items(&container)[i] = arena_copy(arena, &item, 1, sizeof item);
     }
     return container;
 }
 
+/* Only in its plain spelling, so that no two of an object's keys are one number. */
+static int64_t integer_key(const char *key, const char *what)
+{
+    int64_t number = strtoll(key, NULL, 10);
+    char plain[INTEGER_TEXT_MAX + 1];
+    *write_signed(plain, number) = '\0';
+    require(strcmp(plain, key) == 0, "%s: the map's keys are INT64, and '%.100s' is not one", what,
+            key);
+    return number;
+}
+
+/* A map's values are never objects, so {"map": {...}} cannot be one that has the key "map". */
+static Tensor map_from_json(json_t *value, const Type *expected, const char *what)
+{
+    Arena *arena = json_arena();
+    require(json_is_object(value), "%s: expected {\"map\": {KEY: VALUE, ...}}, got %s", what,
+            value_kind(value));
+    json_t *inner = json_object_get(value, "map"), *entry;
+    json_t *entries = json_is_object(inner) && json_object_size(value) == 1 ? inner : value;
+    Tensor map = tensor_new(arena, DT_MAP, &SHAPE(2)), *parts = ARENA_NEW(arena, Tensor, 2);
+    for (int i = 0; i < 2; i++) {
+        parts[i] = tensor_new(arena, expected->fields[i].dtype,
+                              &SHAPE((int64_t)json_object_size(entries)));
+        tensor_items(&map)[i] = &parts[i];
+    }
+    char *keys = parts[0].data, *values = parts[1].data;
+    const char *key;
+    json_object_foreach(entries, key, entry)
+    {
+        const void *read = parts[0].dtype == DT_STRING ? (const void *)&(String){key, strlen(key)}
+                                                       : &(int64_t){integer_key(key, what)};
+        keys = mempcpy(keys, read, dtype_size(parts[0].dtype));
+        Tensor element = tensor_from_data(entry, parts[1].dtype, &SCALAR_SHAPE,
+                                          arena_printf(arena, "%s, key '%.100s'", what, key));
+        values = mempcpy(values, element.data, tensor_bytes(&element));
+    }
+    return map;
+}
+
 Tensor tensor_from_json(json_t *value, const Type *expected, const char *what)
 {
+    if (expected->dtype == DT_MAP)
+        return map_from_json(value, expected, what);
     if (dtype_in(expected->dtype, CONTAINER_TYPES))
         return container_from_json(value, expected, what);
     require(value && (!json_is_null(value) || expected->shape.rank == 0),
@@ -201,8 +243,34 @@ json_t *tensor_data_to_json(const Tensor *tensor, Encoding encoding, const char 
                        base64_size(bytes.length) + 2);
 }
 
+static char *write_lone_element(char *out, const void *elements)
+{
+    return write_element(out, elements, 0);
+}
+
+static json_t *map_to_json(const Tensor *map, Encoding encoding, const char *what)
+{
+    Arena *arena = json_arena();
+    const Tensor *keys = tensor_items(map)[0], *values = tensor_items(map)[1];
+    json_t *entries = json_object();
+    for (int64_t i = 0; i < tensor_count(keys); i++) {
+        const String *text = keys->dtype == DT_STRING ? (const String *)keys->data + i : NULL;
+        const char *key = text ? arena_string(arena, text->bytes, text->length)
+                               : arena_printf(arena, "%" PRId64, tensor_int(keys, i));
+        Elements value = {{values->dtype, SCALAR_SHAPE,
+                           (char *)values->data + (size_t)i * dtype_size(values->dtype)},
+                          encoding != ENCODING_DATA};
+        json_put(entries, key,
+                 json_splice(write_lone_element, arena_copy(arena, &value, 1, sizeof value),
+                             elements_limit(&value.tensor, what)));
+    }
+    return json_pack("{so}", "map", entries);
+}
+
 json_t *tensor_to_json(const Tensor *tensor, Encoding encoding, const char *what)
 {
+    if (tensor->dtype == DT_MAP)
+        return map_to_json(tensor, encoding, what);
     if (tensor->dtype == DT_OPTIONAL)
         return tensor_count(tensor) ? tensor_to_json(tensor_items(tensor)[0], encoding, what)
                                     : json_null();
@@ -235,6 +303,12 @@ json_t *shape_to_json(const Shape *shape, const Module *module)
 
 void type_to_json(json_t *object, const Type *type, const Module *module)
 {
+    if (type->dtype == DT_MAP) {
+        json_put(object, "map",
+                 json_pack("{ss ss}", "key", dtype_name(type->fields[0].dtype), "value",
+                           dtype_name(type->fields[1].dtype)));
+        return;
+    }
     if (dtype_in(type->dtype, CONTAINER_TYPES)) {
         json_t *item = json_object();
         if (type->field_count > 0)

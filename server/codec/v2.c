@@ -93,9 +93,8 @@ static String take_bytes(Reading *reading, int64_t size, const char *what)
 static void require_tensor(DType dtype, const char *role, const char *name)
 {
     if (dtype_in(dtype, CONTAINER_TYPES))
-        raise_error(ERR_UNSUPPORTED,
-                    "%s '%s' is a sequence or an optional, which /v2 cannot carry; use /infer",
-                    role, name);
+        raise_error(ERR_UNSUPPORTED, "%s '%s' is %s, which /v2 cannot carry; use /infer", role,
+                    name, dtype == DT_MAP ? "a map" : "a sequence or an optional");
 }
 
 static void read_input(Reading *reading, json_t *input)
@@ -283,7 +282,7 @@ json_t *v2_port_to_json(const WirePort *wire)
     const Type *type = &wire->port->type;
     Shape shape = wire->shape;
     while (dtype_in(type->dtype, CONTAINER_TYPES) && type->field_count > 0) {
-        type = type->fields;
+        type = &type->fields[type->field_count - 1];
         shape = type->shape;
     }
     shape = shape.rank == UNKNOWN_RANK ? SHAPE(UNKNOWN_DIM) : shape;

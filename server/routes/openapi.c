@@ -21,6 +21,9 @@ static const char components[] =
     "     \"labels\": {\"type\": \"array\"}}},"
     "   {\"type\": \"object\", \"required\": [\"sequence\"], \"properties\": {\"sequence\":"
     "    {\"type\": \"array\", \"items\": {\"$ref\": \"#/components/schemas/Tensor\"}}}},"
+    "   {\"description\": \"A map, whose INT64 keys are in decimal\", \"type\": \"object\","
+    "    \"required\": [\"map\"], \"properties\": {\"map\": {\"type\": \"object\","
+    "     \"additionalProperties\": {\"type\": [\"number\", \"string\", \"null\"]}}}},"
     "   {\"description\": \"A slot of a session's array\", \"type\": \"object\","
     "    \"required\": [\"array\", \"index\"], \"properties\": {\"array\": {\"type\": \"string\"},"
     "     \"index\": {\"type\": \"integer\"}, \"flow_in\": {\"type\": \"integer\"}}}]}}}";

@@ -41,7 +41,7 @@ static Tensor draw_tensor(Arena *arena, const Type *type, uint64_t *state)
         void *element = (char *)tensor.data + (size_t)i * dtype_size(tensor.dtype);
         int64_t number = i < 256 ? draw_integer(state) : 1;
         if (dtype_in(tensor.dtype, CONTAINER_TYPES)) {
-            Tensor item = draw_tensor(arena, type->fields, state);
+            Tensor item = draw_tensor(arena, item_type(type, i), state);
             tensor_items(&tensor)[i] = arena_copy(arena, &item, 1, sizeof item);
         } else if (tensor.dtype == DT_STRING) {
             *(String *)element = (String){"a 1\xc3\xa9 -2.5", draw(state, 10)};

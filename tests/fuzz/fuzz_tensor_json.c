@@ -23,8 +23,9 @@ static void read_and_write(void *context)
 static void round_trip(String input)
 {
     unsigned choice = (unsigned char)input.bytes[0];
-    static const Type item = {DT_I32};
-    Trip first = {{(DType)(choice % 32), .fields = &item, .field_count = 1},
+    const Type items[] = {{choice & 128 ? DT_STRING : DT_I64}, {DT_F32}};
+    DType dtype = (DType)(choice % 32);
+    Trip first = {{dtype, .fields = items, .field_count = dtype == DT_MAP ? 2 : 1},
                   (Encoding)(choice / 32 % 3),
                   {input.bytes + 1, input.length - 1}};
     if (input.length == 0 || !dtype_in(first.type.dtype, VALUE_TYPES))
