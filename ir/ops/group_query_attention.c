@@ -100,7 +100,9 @@ static Expr *checked_positions(const Expansion *call, Expr *positions, int64_t t
     int64_t given = (past ? dim_of(past, POSITION_AXIS) : 0) + dim_of(key, 1);
     if (given == total)
         return positions; /* writing the cache checks them */
-    return CALL(call->b, Gather, ir_count_along(call->b, MIN(given, total), 0, 1), positions);
+    Expr *found =
+        CALL(call->b, Gather, ir_count_along(call->b, MIN(given, total), 0, 1), positions);
+    return CALL(call->b, Min, found, positions); /* a negative one must not count from the end */
 }
 
 static void hide_keys(const Expansion *call, Attending *a, Expr *first, Expr *last)
@@ -130,8 +132,8 @@ static void group_query_expand(const Expansion *call)
 
     /* A first prompt starts at 0 however it is padded. Later tokens end at each last position. */
     Expr *last = IR_RESHAPE(b, ir_cast(b, args[LAST_POSITIONS], DT_I64), batch);
-    if (total > length)
-        last = checked_positions(call, last, total);
+    last =
+        total == length ? CALL(b, Max, last, IR_INTS(b, 0)) : checked_positions(call, last, total);
     Expr *first = total == length ? ir_full(b, DT_I64, &SHAPE(batch), 0)
                                   : ir_plus(b, last, (double)(1 - length));
     Expr *parts[3];

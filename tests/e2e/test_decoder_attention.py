@@ -106,6 +106,11 @@ def test_grouped_queries_that_only_read_a_cache(engine):
     nodes.check(engine)
 
 
+def test_a_prompt_that_is_all_padding_stays_finite(engine):
+    case = node_case("GroupQueryAttention", *grouped([2, -1], 3), domain=MICROSOFT, **GROUPED)
+    assert np.isfinite(engine.run(case)[0]).all()
+
+
 def test_a_grouped_query_that_its_bias_hides_gives_zeros(engine):
     operands = grouped([0], 1, bias=np.full((1, 1, 1, 1), -np.inf, np.float32))
     case = node_case("GroupQueryAttention", *operands, domain=MICROSOFT, **GROUPED)
@@ -194,6 +199,7 @@ STEP = grouped([3], 1, past=3)
         ([*STEP, *[None] * 4, np.int32([1])], {}, "'query_seqlens' is not supported"),
         (changed(STEP, 1, randn(1, 2, 32)), {}, "a key for each query"),
         (changed(STEP, 6, np.int32(3)), {}, "out of range"),
+        (changed(grouped([-1], 1, past=3), 6, np.int32(3)), {}, "out of range"),
         (changed(grouped([5], 1, past=3), 6, np.int32(6)), {}, "out of range"),
     ],
 )
