@@ -142,7 +142,7 @@ static void quantize_eval(const Eval *call)
             store_integers(y, first, values, zero_points, count);
             continue;
         }
-        for (int64_t i = 0; i < count && y->dtype == DT_F4E2M1; i++)
+        for (int64_t i = 0; i < count && y->dtype == DT_F4E2M1 && call->args[2]; i++)
             values[i] += zero_points[i];
         convert_elements_in(mode, y->dtype, element_at(y, first), DT_F32, values, count);
     }
