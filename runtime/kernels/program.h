@@ -45,6 +45,7 @@ typedef enum Opcode {
     OPCODE_MIN,
     OPCODE_MAX,
     OPCODE_PRELU,
+    OPCODE_ELU,
     OPCODE_LESS,
     OPCODE_LESS_EQUAL,
     OPCODE_EQUAL,

@@ -167,7 +167,7 @@ static int write_pow(Writer *w, const Expr *call, Opcode opcode)
     return power;
 }
 
-static int write_leaky_relu(Writer *w, const Expr *call, Opcode opcode)
+static int write_with_alpha(Writer *w, const Expr *call, Opcode opcode)
 {
     return with_constant(w, opcode, argument(w, call, 0), parameter(call, 0));
 }
@@ -208,14 +208,6 @@ static int write_softsign(Writer *w, const Expr *call, Opcode opcode)
     return binary(w, OPCODE_DIV, x, with_constant(w, OPCODE_ADD, unary(w, opcode, x), 1));
 }
 
-static int write_elu(Writer *w, const Expr *call, Opcode opcode)
-{
-    int x = argument(w, call, 0), negative = write_against_zero(w, call, OPCODE_LESS);
-    int curve = with_constant(w, OPCODE_SUB, unary(w, opcode, x), 1);
-    curve = with_constant(w, OPCODE_MUL, curve, parameter(call, 0));
-    return ternary(w, OPCODE_SELECT, negative, curve, x);
-}
-
 static const Translation translations[] = {
     {"Add", write_binary, OPCODE_ADD},
     {"Mul", write_binary, OPCODE_MUL},
@@ -244,13 +236,13 @@ static const Translation translations[] = {
     {"Softplus", write_unary, OPCODE_SOFTPLUS},
     {"Softsign", write_softsign, OPCODE_ABS},
     {"PRelu", write_binary, OPCODE_PRELU},
-    {"LeakyRelu", write_leaky_relu, OPCODE_PRELU},
+    {"LeakyRelu", write_with_alpha, OPCODE_PRELU},
     {"HardSigmoid", write_hard_sigmoid, OPCODE_MUL_ADD},
     {"HardSwish", write_unary, OPCODE_HARD_SWISH},
     {"Gelu", write_gelu, OPCODE_GELU},
     {"Swish", write_swish, OPCODE_SILU},
     {"Mish", write_mish, OPCODE_SOFTPLUS},
-    {"Elu", write_elu, OPCODE_EXP},
+    {"Elu", write_with_alpha, OPCODE_ELU},
     {"Less", write_binary, OPCODE_LESS},
     {"LessOrEqual", write_binary, OPCODE_LESS_EQUAL},
     {"Greater", write_swapped, OPCODE_LESS},

@@ -74,6 +74,8 @@ static double exact(Opcode opcode, double a, double b, double c)
         return isnan(a) || a > b ? a : b;
     case OPCODE_PRELU:
         return a < 0 ? a * b : a;
+    case OPCODE_ELU:
+        return a < 0 ? expm1(a) * b : a;
     case OPCODE_LESS:
         return a < b;
     case OPCODE_LESS_EQUAL:

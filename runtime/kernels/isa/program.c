@@ -41,6 +41,7 @@ typedef struct View {
     X(MIN, vf_select(vf_is_nan(a), a, vf_min(a, b)))                    \
     X(MAX, vf_select(vf_is_nan(a), a, vf_max(a, b)))                    \
     X(PRELU, vf_select(a < 0, (a * b), a))                              \
+    X(ELU, vf_select(a < 0, vf_expm1_negative(a) * b, a))               \
     X(LESS, vf_one_if(a < b))                                           \
     X(LESS_EQUAL, vf_one_if(a <= b))                                    \
     X(EQUAL, vf_one_if(a == b))                                         \

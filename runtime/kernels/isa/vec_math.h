@@ -56,14 +56,29 @@ VEC_INLINE vf vf_scale_by(vf x, vf rounded)
     return x * (vf)((vu)rounded << 23);
 }
 
-/* e^x / 2^n, where n is x / ln 2 rounded. */
-VEC_INLINE vf vf_exp_fraction(vf x, vf *rounded)
+/* x - n ln 2, where n is x / ln 2 rounded. */
+VEC_INLINE vf vf_exp_remainder(vf x, vf *rounded)
 {
     *rounded = vf_fma(x, vf_set(1.44269504F), vf_set(EXPONENT_ROUNDER));
     vf n = *rounded - EXPONENT_ROUNDER;
-    vf r = vf_fma(n, vf_set(2.12194440e-4F), vf_fma(n, vf_set(-0.693359375F), x));
-    return VF_POLYNOMIAL(r, 0.00138144672F, 0.00836878084F, 0.0416683927F, 0.166665196F,
-                         0.49999994F, 1, 1);
+    return vf_fma(n, vf_set(2.12194440e-4F), vf_fma(n, vf_set(-0.693359375F), x));
+}
+
+/* Of (e^r - 1) / r, for such a remainder. */
+#define EXPM1_TERMS 0.00138144672F, 0.00836878084F, 0.0416683927F, 0.166665196F, 0.49999994F, 1
+
+/* e^x / 2^n. */
+VEC_INLINE vf vf_exp_fraction(vf x, vf *rounded)
+{
+    return VF_POLYNOMIAL(vf_exp_remainder(x, rounded), EXPM1_TERMS, 1);
+}
+
+/* e^x - 1 for x up to 0, with all its digits near 0. */
+VEC_INLINE vf vf_expm1_negative(vf x)
+{
+    vf rounded, r = vf_exp_remainder(vf_clamp(x, vf_set(-20), vf_zero()), &rounded);
+    vf power = vf_scale_by(vf_set(1), rounded);
+    return vf_fma(power, r * VF_POLYNOMIAL(r, EXPM1_TERMS), power - 1);
 }
 
 /* Gives 0 below -87.7 and infinity above 88.4, a little early at both ends. */
