@@ -71,7 +71,9 @@ static int64_t signed_remainder(int64_t x, int64_t y, bool sign_of_x)
 static double float_remainder(double x, double y, bool sign_of_x)
 {
     double rest = fmod(x, y);
-    return !sign_of_x && rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+    if (sign_of_x)
+        return rest;
+    return rest == 0 ? copysign(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
 static void mod_vjp(const Backward *call)
