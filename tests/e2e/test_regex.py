@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from support import Graph, node_case
+from support import ApiError, Graph, node_case
 
 TOKENIZER = {"domain": "com.microsoft", "mark": 0, "mincharnum": 1, "pad_value": "#"}
 SENTENCE = "The quick brown fox jumps over the lazy dog and runs far!"
@@ -65,6 +65,15 @@ def test_no_text_is_too_costly(engine, pattern, text):
 def test_full_match_tries_every_alternative_and_long_texts(engine):
     texts = np.array(["ab", "ab\n", "", "é", "ab" * 50_000], object)
     engine.check_op("RegexFullMatch", texts, pattern="(a|ab|.b)*$|.", levels=[3])
+
+
+def test_a_deadline_stops_a_long_match(engine):
+    """A thousand states are alive at each of a million characters."""
+    text = np.array(["a" * 10**6], object)
+    case = node_case("RegexFullMatch", text, pattern="(a|aa)*c|b.{1000}a.*")
+    with engine.serve(case) as server, pytest.raises(ApiError) as caught:
+        server.infer(case.inputs, timeout_ms=100)
+    assert caught.value.status == 504
 
 
 LETTERS = "aabbkKsS_1 -.\n\t\véÉ\u212a\u017fßσςΣ中、ıİ😀"
