@@ -129,7 +129,8 @@ static Taint gravest_argument(Tracer *t, const StepReport *step)
             continue;
         Taint taint = taint_of_argument(t, arg, step->args ? step->args[i] : NULL);
         int lead = gravity(&taint) - gravity(&gravest);
-        if (lead > 0 || (lead == 0 && taint.kinds && taint.cause->time < gravest.cause->time))
+        if (lead > 0 ||
+            (lead == 0 && taint.cause && gravest.cause && taint.cause->time < gravest.cause->time))
             gravest = taint;
     }
     return gravest;
