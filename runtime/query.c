@@ -1,6 +1,7 @@
 /* From a query by names to a variant and its arguments, checking all that the client gave. */
 #include "ir/print.h"
 #include "runtime/executor.h"
+#include "runtime/explain.h"
 #include "runtime/variant.h"
 
 typedef struct {
@@ -12,6 +13,8 @@ typedef struct {
     Map fed; /* from an imported value to its Tensor */
     Cut cut;
     Arena *holder; /* of the variant */
+    Expr *running; /* the Function that has been given `args` */
+    const Tensor *args;
 } Asking;
 
 /* "FP32[batch, 64]" */
@@ -132,6 +135,8 @@ static void answer_query(void *context)
         args[i] =
             argument_for(a, &variant->sources.items[i], &variant->routine.function->args[i]->type);
     Tensor *results = ARENA_NEW(a->arena, Tensor, cut->fetched.count + cut->wrt.count);
+    a->running = variant->routine.function;
+    a->args = args;
     execute(&a->model->engine, a->run, &variant->routine, args, results);
     take_results(a, a->answer->outputs, outputs.count, &cut->fetched, results);
     take_results(a, a->answer->gradients, query->wrt.count, &cut->wrt,
@@ -142,6 +147,11 @@ bool model_run(Model *model, const Query *query, Run *run, Answer *answer, Error
 {
     Asking asking = {model, query, run, answer, run->arena};
     bool answered = attempt(answer_query, &asking, err);
+    bool is_misfit = !answered && asking.running && err->kind == ERR_INVALID;
+    if (is_misfit && run->only_if_quick)
+        fail(err, ERR_NOT_QUICK, "explaining a failure is not quick");
+    else if (is_misfit)
+        explain_failure(model->module, asking.running, asking.args, run->arena, err);
     /* The run's arena may outlive the model, so it must not hold on to anything compiled. */
     if (asking.holder)
         arena_free(asking.holder);
