@@ -14,11 +14,11 @@ typedef struct {
     const Port *guessed; /* an input whose shape is a guess */
 } Inspector;
 
-static void check_shapes(const Inspector *in)
+void named_shapes_check(const Model *model, const NamedShape *shapes, int count)
 {
-    for (int i = 0; i < in->request->shape_count; i++) {
-        const NamedShape *given = &in->request->shapes[i];
-        const Port *port = model_require_input(in->model, given->name);
+    for (int i = 0; i < count; i++) {
+        const NamedShape *given = &shapes[i];
+        const Port *port = model_require_input(model, given->name);
         require(shape_is_static(&given->shape) && shape_fits(&given->shape) &&
                     shape_compatible(&given->shape, &port->type.shape),
                 "input '%s' cannot have shape %s: the model has %s", given->name,
@@ -119,7 +119,7 @@ static void inspect(void *context)
     const Routine *main = &model->main->routine;
     model_hold(in->arena, model_retain(model));
     in->entry = cache_entry_new((CacheKey){0}, main->owner, in->arena);
-    check_shapes(in);
+    named_shapes_check(model, in->request->shapes, in->request->shape_count);
     PassPhase phase;
     const char *pass = last_pass(in->request->stage, &phase);
     Preview preview = {in->entry, main->options, pass, in->request->wants_plan};

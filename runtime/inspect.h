@@ -1,4 +1,4 @@
-/* A model's IR at any stage, and its plan, for showing. Nothing here raises. */
+/* A model's IR at any stage, and its plan, for showing. Only what says so raises. */
 #pragma once
 
 #include "runtime/model.h"
@@ -7,6 +7,9 @@ typedef struct {
     const char *name;
     Shape shape;
 } NamedShape;
+
+/* Raises unless each is a shape that an input of that name can have. */
+void named_shapes_check(const Model *model, const NamedShape *shapes, int count);
 
 /* The shape given for that input, or else its declared one, in which a named dimension has the
  * size given to that name on another input. The given names must be inputs. */

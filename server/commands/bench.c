@@ -8,6 +8,7 @@
 #include "runtime/kernels/gemm.h"
 #include "runtime/threads/pool.h"
 #include "server/codec/graph_json.h"
+#include "server/codec/tensor_json.h"
 #include "server/commands/bench_inputs.h"
 #include "server/commands/command.h"
 #include "server/machine.h"
@@ -156,14 +157,20 @@ static void print_table(const Bench *bench)
 
 static void print_json(const Bench *bench)
 {
+    const Query *query = &bench->queries.items[0];
+    json_t *shapes = json_object();
+    for (int i = 0; i < query->input_count; i++)
+        json_put(shapes, query->inputs[i].name,
+                 shape_to_json(&query->inputs[i].tensor.shape, NULL));
     size_t length;
-    puts(document_write(
-        json_pack("{s{sf sf sf sf} si sf si ss sf so so}", "latency_us", "min", bench->min_us,
-                  "p50", bench->p50_us, "p99", bench->p99_us, "mean", bench->mean_us, "runs",
-                  bench->runs, "first_run_us", bench->first_run_us, "threads", (int)pool_size(),
-                  "isa", kernel_isa_name(kernel_isa), "peak_gflops", bench->peak_gflops, "flops",
-                  json_number(bench->profile.flops), "layers", layers_to_json(&bench->profile)),
-        0, &length));
+    puts(document_write(json_pack("{s{sf sf sf sf} si sf si ss sf so so so}", "latency_us", "min",
+                                  bench->min_us, "p50", bench->p50_us, "p99", bench->p99_us, "mean",
+                                  bench->mean_us, "runs", bench->runs, "first_run_us",
+                                  bench->first_run_us, "threads", (int)pool_size(), "isa",
+                                  kernel_isa_name(kernel_isa), "peak_gflops", bench->peak_gflops,
+                                  "flops", json_number(bench->profile.flops), "shapes", shapes,
+                                  "layers", layers_to_json(&bench->profile)),
+                        0, &length));
 }
 
 static void free_run_arena(void *bench)
@@ -192,5 +199,6 @@ static int run_bench(Arena *arena)
 
 COMMAND(
     "bench", FOR_BENCH, "FILE", "Measure a model's latency, and the time of each layer.", run_bench,
-    "Unknown dimensions are 1, unless --shape sizes them on this input or, by their name, on\n"
-    "another. The model is warmed as the daemon warms it; planning for other shapes is timed.\n")
+    "Unknown dimensions get usual sizes that suit the model, unless --shape sizes them on this\n"
+    "input or, by their name, on another. The model is warmed as the daemon warms it; planning\n"
+    "for other shapes is timed.\n")
