@@ -11,12 +11,19 @@ typedef struct {
     const Attr *labels; /* the ints or strings of a ZipMap output, else NULL */
 } Port;
 
+/* A node of the file. Import may make several Calls of it, under other operators' names. */
+typedef struct {
+    const char *name, *op_type;
+    int number; /* higher than those of the nodes that it reads */
+} FileNode;
+
 typedef struct {
     Arena arena;
     WeightStore *weights;
     Expr *main; /* from the inputs that have no initializer to the outputs */
     VEC(Port) inputs, outputs;
     Dict values; /* every named value of the main graph, to its Expr */
+    Map nodes;   /* from the `origin.items` of imported Calls to their FileNode */
     VEC(const char *) dim_names;
     const char *producer; /* "" if the file names none */
     int64_t opset;        /* of the default domain */

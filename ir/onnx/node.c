@@ -228,6 +228,21 @@ static void convert(Node *node)
         node_call_namesake(node);
 }
 
+/* The nodes of a function go by the name of the one that calls it. */
+static Names origin_of(const Node *node)
+{
+    Module *module = node->scope->importer->module;
+    const Inlining *inlining = node->scope->inlining;
+    const char *label = node_label(node->proto);
+    FileNode *record = ARENA_NEW(&module->arena, FileNode, 1);
+    record->name =
+        inlining ? inlining->origin.items[0] : arena_string(&module->arena, label, strlen(label));
+    record->op_type = arena_string(&module->arena, node->op_type, strlen(node->op_type));
+    record->number = (int)module->nodes.count;
+    map_put(&module->arena, &module->nodes, &record->name, record);
+    return (Names){&record->name, 1};
+}
+
 void import_node(Scope *scope, const Onnx__Node *proto)
 {
     Importer *importer = scope->importer;
@@ -246,16 +261,10 @@ void import_node(Scope *scope, const Onnx__Node *proto)
     node.outputs = ARENA_NEW(importer->temp, Expr *, node.output_count);
 
     Names outer_origin = b->origin;
-    if (scope->inlining) {
-        if (++importer->inlined_nodes > MOST_INLINED_NODES)
-            raise_error(ERR_TOO_LARGE, "the model's functions expand to more than %d nodes",
-                        MOST_INLINED_NODES);
-        b->origin = scope->inlining->origin;
-    } else {
-        const char *label = node_label(proto);
-        label = arena_string(b->arena, label, strlen(label));
-        b->origin = (Names){arena_copy(b->arena, &label, 1, sizeof label), 1};
-    }
+    if (scope->inlining && ++importer->inlined_nodes > MOST_INLINED_NODES)
+        raise_error(ERR_TOO_LARGE, "the model's functions expand to more than %d nodes",
+                    MOST_INLINED_NODES);
+    b->origin = origin_of(&node);
     read_inputs(&node);
     uint64_t first_new = ir_next_serial();
     convert(&node);

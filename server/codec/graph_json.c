@@ -87,6 +87,10 @@ static json_t *node_to_json(const Module *module, const Walk *walk, int id)
             json_put(attrs, e->attrs->items[i].name, attr_to_json(&e->attrs->items[i]));
         json_put(node, "attrs", attrs);
         json_put(node, "origin", names_to_json(e->origin));
+        const FileNode *source = e->origin.count ? map_get(&module->nodes, e->origin.items) : NULL;
+        if (source)
+            json_put(node, "onnx_node",
+                     json_pack("{si so}", "id", source->number, "op", json_text(source->op_type)));
     }
     if (e->type.dtype != DT_TUPLE) {
         type_to_json(node, &e->type, module);

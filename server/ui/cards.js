@@ -1,5 +1,5 @@
 // Turns one Function of a /graph/nodes listing into the cards and edges that are drawn.
-// Constants become rows of the cards that use them, and a bias joins its operator.
+// Constants become rows of the cards that use them.
 import { shapeText, typeText, valueText } from "./format.js";
 import { familyOf, operandName, plainName } from "./operators.js";
 
@@ -37,12 +37,13 @@ function titleOf(ops) {
   return `${ops.slice(0, 3).join(" + ")} + ${ops.length - 3} more`;
 }
 
-// In the tail of a fused node, the operator says more than its name for the operand.
-function rowsOf(nodes, call, isInTail) {
+// In the tail of a fused node, the operator says more than its name for the operand. Where a node
+// of the file became several Calls, the constants with no name are not the file's.
+function rowsOf(nodes, call, isInTail, onlyNamed) {
   return operandsOf(nodes, call).flatMap(({ role: name, node }) => {
     const role = isInTail && /^(Add|Sub|Mul|Div|Pow)$/.test(call.op) ? call.op : name;
     if (node.kind === "Function") return [[role, "subgraph"]];
-    if (node.kind !== "Constant") return [];
+    if (node.kind !== "Constant" || (onlyNamed && !node.name)) return [];
     const isShort = node.value?.length > 0 && node.value.length <= 5;
     return [[role, isShort ? `= ${valueText(node.value)}` : shapeText(node.shape)]];
   });
@@ -53,8 +54,16 @@ function labelOf(value) {
   return value.shape?.some((dim) => dim !== null) ? shapeText(value.shape) : "";
 }
 
+// As imported, a card is a node of the file, whatever Calls that became. Otherwise it is a Call.
+function groupsOf(calls, isImported) {
+  if (!isImported || !calls.every((call) => call.onnx_node)) return calls.map((call) => [call]);
+  return [...Map.groupBy(calls, (call) => call.onnx_node.id)]
+    .sort(([a], [b]) => a - b)
+    .map(([, group]) => group);
+}
+
 // A card has `node`, the value that it makes, and `calls`, the operators that it stands for.
-export function buildCards(nodes, fn, resultNames = []) {
+export function buildCards(nodes, fn, resultNames, isImported) {
   const cards = [];
   const edges = [];
   const cardOf = new Map();
@@ -70,7 +79,7 @@ export function buildCards(nodes, fn, resultNames = []) {
     for (const id of ids) {
       const value = nodes[id];
       const from = cardOf.get(value?.kind === "TupleGetItem" ? value.args[0] : id);
-      if (!from || sources.has(from)) continue;
+      if (!from || from === to || sources.has(from)) continue;
       sources.add(from);
       // The edges of a card share one label, so results of different shapes get none.
       from.label = (from.label ?? labelOf(value)) === labelOf(value) ? labelOf(value) : "";
@@ -78,29 +87,29 @@ export function buildCards(nodes, fn, resultNames = []) {
     }
   }
 
-  function biasedCard(call) {
-    const card = call.op === "BiasAdd" && cardOf.get(call.args[0]);
-    const joins = card && nodes[call.args[1]].kind === "Constant" && card.label === undefined;
-    return joins && card.origin[0] === call.origin[0] && card;
-  }
-
   fn.params.forEach((id, index) => {
     const title = nodes[id].name ?? `parameter ${index}`;
     cardOf.set(id, add(nodes[id], { title, family: "port", kind: "Input" }));
   });
-  for (const call of callsOf(nodes, fn)) {
-    const calls = membersOf(nodes, call);
+  for (const group of groupsOf(callsOf(nodes, fn), isImported)) {
+    const last = group.at(-1);
+    const calls = group.flatMap((call) => membersOf(nodes, call));
     const ops = calls.map((member) => plainName(member.op));
-    let card = biasedCard(call);
-    if (!card) {
-      card = add(call, { title: titleOf(ops), family: familyOf(ops), origin: call.origin });
-      connect(call.args, card);
-    }
-    card.node = call;
-    card.inside = originsInside(nodes, call);
-    card.calls.push(...calls);
-    card.rows = card.rows.concat(calls.flatMap((member, i) => rowsOf(nodes, member, i > 0)));
-    cardOf.set(call.id, card);
+    const fileOp = isImported && last.onnx_node?.op;
+    const named = group.filter((call) => call.name);
+    const card = add(last, {
+      title: fileOp || titleOf(ops),
+      family: familyOf(fileOp ? [fileOp] : ops),
+      fileOp,
+      origin: last.origin,
+      inside: group.flatMap((call) => originsInside(nodes, call)),
+      calls,
+      rows: calls.flatMap((member, i) => rowsOf(nodes, member, i > 0, group.length > 1)),
+      results: named.some((call) => call !== last) ? named : undefined,
+    });
+    for (const call of group) cardOf.set(call.id, card);
+    const operands = group.flatMap((call) => call.args);
+    connect(operands, card);
   }
   const body = nodes[fn.body];
   (body.kind === "Tuple" ? body.args : [fn.body]).forEach((id, index) => {

@@ -9,6 +9,8 @@ const LARGEST_FETCHED_UNASKED = 1 << 21;
 const LONGEST_LIST = 100;
 const muted = (text) => html("span", { class: "muted" }, text);
 
+const valueFacts = (value) => [value.name && ["value", value.name], ["type", typeText(value)]];
+
 function operandFact({ role, node }, call, pane) {
   if (node.kind === "Function") {
     return [role, link("Open the subgraph", () => pane.enter(`${call.op} ${role}`, node))];
@@ -81,6 +83,8 @@ export function describeCard(card, pane, run, actions) {
       link(name, () => actions.showOrigin(name)),
     ),
   );
+  const values = (card.results ?? [card.node]).slice(0, LONGEST_LIST);
+  const isRewritten = card.fileOp && card.calls.some((call) => call.op !== card.fileOp);
   return [
     html(
       "header",
@@ -91,12 +95,13 @@ export function describeCard(card, pane, run, actions) {
     html(
       "section",
       {},
-      facts([card.node.name && ["value", card.node.name], ["type", typeText(card.node)]]),
+      facts(values.flatMap(valueFacts)),
       run && card.layers.length > 0 && describeLayers(card.layers, run),
     ),
     origins.length > 0 &&
       section(origins.length > 1 ? "Made from" : "ONNX node", html("ul", {}, origins)),
     section("Values in the last run", describeValues(card, pane, run)),
+    isRewritten && html("section", {}, muted(`${card.title} is imported as:`)),
     card.calls.map((call) => describeCall(call, pane, card.calls.length > 1)),
   ];
 }

@@ -1,7 +1,11 @@
 // Numbers, shapes and types in words.
 
+const LONGEST_DIMENSION = 20; // exporters name some by a whole formula
+
+const dimensionText = (dim) => clipped(String(dim ?? "?"), LONGEST_DIMENSION);
+
 export const shapeText = (shape) =>
-  shape == null ? "any shape" : shape.map((dim) => dim ?? "?").join("×") || "scalar";
+  shape == null ? "any shape" : shape.map(dimensionText).join("×") || "scalar";
 
 export function typeText(type) {
   if (type.fields) return type.fields.map(typeText).join(", ");

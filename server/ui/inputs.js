@@ -1,18 +1,17 @@
 // The inputs of a request: generated, or read from JSON.
+import { get } from "./api.js";
 import { elementCount } from "./format.js";
 
 const MOST_GENERATED_ELEMENTS = 1 << 24;
 
-// A size for each unknown dimension, going by its name and its place.
-export function likelyShape({ shape, name }) {
-  const isImage = shape?.length === 4 && !/past|cache/i.test(name);
-  return (shape ?? [1]).map((dim, axis) => {
-    if (typeof dim === "number") return dim;
-    if (axis === 0 || /batch/i.test(dim)) return 1;
-    if (/channel/i.test(dim) || (isImage && axis === 1 && shape[3] !== 3)) return 3;
-    return isImage ? 224 : dim || axis === shape.length - 1 ? 16 : 1;
-  });
+// What the daemon finds plausible: `inputs` by name, and the outputs' `labels`. `shapes` are
+// query parameters, for the inputs whose shapes are settled.
+export async function fetchExample(model, shapes = []) {
+  const { inputs, labels } = await get(`models/${encodeURIComponent(model.name)}/example`, shapes);
+  return { inputs: new Map(inputs.map((input) => [input.name, input])), labels };
 }
+
+export const shapeParameter = (name, shape) => ["shape", `${name}:${shape.join("x")}`];
 
 export function parseShape(text, name) {
   const dims = text.split(/[x×,\s]+/).filter(Boolean);
@@ -22,23 +21,24 @@ export function parseShape(text, name) {
 
 export const isFloat = (datatype) => /^(FP|BF)/.test(datatype);
 
-// Integers are usually indices or masks, for which these are safe.
-function element({ name, datatype }) {
-  if (isFloat(datatype)) return Math.round(Math.random() * 1000) / 1000;
+function element(datatype, { shape, low, high, counts }, index) {
   if (datatype === "BYTES") return "text";
-  if (datatype === "BOOL") return true;
-  if (/type|segment/i.test(name)) return 0;
-  return /ids$/i.test(name) && !/position/i.test(name) ? Math.floor(Math.random() * 100) : 1;
+  if (datatype === "BOOL") return low > 0;
+  if (counts) return Math.min(low + (index % (shape.at(-1) ?? 1)), high);
+  if (isFloat(datatype)) return Math.round((low + Math.random() * (high - low)) * 1000) / 1000;
+  return low + Math.floor(Math.random() * (high - low + 1));
 }
 
-export function generate(port, shape) {
+// `example` is the port's entry in what fetchExample gives.
+export function generate(port, example) {
   if (port.optional) return null;
-  if (port.sequence) return { sequence: [generate({ ...port.sequence, name: port.name }, shape)] };
+  if (port.sequence) return { sequence: [generate(port.sequence, example)] };
+  const { name, shape } = example;
   const length = elementCount(shape);
   if (length > MOST_GENERATED_ELEMENTS) {
-    throw new Error(`'${port.name}' would have ${length} elements, too many to generate here.`);
+    throw new Error(`'${name}' would have ${length} elements, too many to generate here.`);
   }
-  return { shape, data: Array.from({ length }, () => element(port)) };
+  return { shape, data: Array.from({ length }, (_, i) => element(port.datatype, example, i)) };
 }
 
 // Takes the inputs by name, or a whole /infer body. As in the daemon, NaN and Infinity may be bare

@@ -3,13 +3,14 @@ import { get, post } from "./api.js";
 import { byId, choice, download, html, link, problem, show, turns } from "./dom.js";
 import { Form } from "./form.js";
 import { countText, timeText, typeText } from "./format.js";
-import { likelyShape, shapeOf } from "./inputs.js";
+import { fetchExample, shapeOf, shapeParameter } from "./inputs.js";
 import { layerTable, passTable } from "./reports.js";
 import { describeRun } from "./results.js";
 import { Workspace } from "./workspace.js";
 
 const workspace = new Workspace();
 const form = new Form(runModel);
+const openTurn = turns();
 const runTurn = turns();
 const passesTurn = turns();
 let models = [];
@@ -27,7 +28,7 @@ function describePorts(title, ports) {
       "li",
       {},
       link(port.name, () => workspace.showValue(port.name)),
-      html("span", { class: "muted" }, typeText(port)),
+      html("span", { class: "muted", title: port.shape?.join(" × ") }, typeText(port)),
     );
   return [html("h3", {}, title), html("ul", { class: "ports" }, ports.map(row))];
 }
@@ -47,13 +48,24 @@ async function loadPasses(shapes) {
   }
 }
 
-function openModel() {
+async function openModel() {
   const asked = new URLSearchParams(location.hash.slice(1)).get("model");
-  model = models.find(({ name }) => name === asked) ?? models[0];
-  if (!model) return;
+  const chosen = models.find(({ name }) => name === asked) ?? models[0];
+  if (!chosen) return;
+  const isLatest = openTurn();
+  try {
+    const example = await fetchExample(chosen);
+    if (isLatest()) showModel({ ...chosen, labels: example.labels }, example);
+  } catch (error) {
+    if (isLatest()) show(byId("ports"), problem(error), link("Try again", listModels));
+  }
+}
+
+function showModel(chosen, example) {
+  model = chosen;
   runTurn();
   document.title = `${model.name} · inferd`;
-  byId("model").selectedIndex = models.indexOf(model);
+  byId("model").selectedIndex = models.findIndex(({ name }) => name === model.name);
   show(
     byId("ports"),
     describePorts("Inputs", model.inputs),
@@ -64,8 +76,8 @@ function openModel() {
   show(byId("layers"), html("p", { class: "muted" }, "Run the model to time its layers."));
   byId("run").disabled = false;
   chooseReport("");
-  form.open(model);
-  const shapes = shapeParameters(likelyShape);
+  form.open(model, example);
+  const shapes = shapeParameters((port) => example.inputs.get(port.name).shape);
   workspace.open(model, shapes);
   loadPasses(shapes);
 }
@@ -75,7 +87,7 @@ function shapeParameters(shapeFor) {
   return model.inputs.flatMap((port) => {
     const { name, shape } = port;
     const given = shape !== undefined && !shape?.every(Number.isInteger) && shapeFor(port);
-    return given?.length ? [["shape", `${name}:${given.join("x")}`]] : [];
+    return given?.length ? [shapeParameter(name, given)] : [];
   });
 }
 
@@ -111,7 +123,8 @@ async function runModel() {
   const isLatest = runTurn();
   byId("run").disabled = true;
   try {
-    const { inputs, image } = form.read();
+    const { inputs, image } = await form.read();
+    if (!isLatest()) return;
     const request = { model: model.name, inputs };
     const reply = await runLayerByLayer(request);
     if (!isLatest()) return;

@@ -11,6 +11,7 @@ export class Pane {
   #trail = [];
   #layers = [];
   #resultNames = [];
+  #isImported = false;
   #query = "";
   #turn = turns();
   #crumbs = html("nav");
@@ -43,9 +44,10 @@ export class Pane {
     show(this.#count);
     show(this.#notice, "Loading…");
     try {
-      const { nodes } = await get("graph/nodes", query);
+      const { nodes, stage } = await get("graph/nodes", query);
       if (!isLatest()) return;
       this.#nodes = nodes;
+      this.#isImported = stage === "imported";
       this.#resultNames = model.outputs.map((output) => output.name);
       this.#open([{ title: "model", fn: nodes.at(-1) }]);
       show(this.#notice);
@@ -71,6 +73,7 @@ export class Pane {
       this.#nodes,
       trail.at(-1).fn,
       this.isInSubgraph ? [] : this.#resultNames,
+      this.#isImported,
     );
     attachLayers(graph.cards, this.#layers);
     this.view.open(graph);

@@ -46,7 +46,9 @@ function describeClasses(run, output, tensor) {
   }
 
   function render() {
-    const names = classNames.get(model.name) ?? tensor.labels ?? [];
+    const configured = Object.hasOwn(model.labels, output) ? model.labels[output] : null;
+    const names = classNames.get(model.name) ?? configured ?? tensor.labels ?? [];
+    const nameOf = (index) => String(names[index] ?? "") || `class ${index}`;
     const row = ({ index, share }) =>
       html(
         "button",
@@ -56,7 +58,7 @@ function describeClasses(run, output, tensor) {
           "aria-pressed": String(index === explained),
           onclick: () => explain(index),
         },
-        html("span", {}, String(names[index] ?? `class ${index}`)),
+        html("span", {}, nameOf(index)),
         bar(share),
         html("span", { class: "numeric" }, percentText(share)),
       );

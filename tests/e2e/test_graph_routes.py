@@ -113,6 +113,7 @@ def test_imported_listing_is_the_file(server):
     assert [nodes[i]["name"] for i in conv["args"]] == ["image", "kernel"]
     assert (bias["name"], bias["shape"]) == ("convolved", ["batch", 4, 8, 8])
     assert bias["args"][0] == conv["id"]
+    assert conv["onnx_node"] == bias["onnx_node"] == {"id": 0, "op": "Conv"}
 
 
 @pytest.mark.parametrize("model", CASES)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from support import ROOT, Graph, Server, randn
+from support import ROOT, Graph, Server, dynamic, randn
 from support.graphs import AWKWARD_NAMES, awkward_case, chain_case, loop_case
 
 DIGITS = ROOT / "examples" / "digits"
@@ -219,6 +219,85 @@ def test_a_dropped_image_is_normalised_classified_and_explained(visit, server):
     names = {"name": "names.txt", "mimeType": "text/plain", "buffer": b"red\r\ngreen\r\nblue\r\n"}
     page.set_input_files("#results input", names)
     expect(page.locator(".classes button").first).to_contain_text("green")
+
+
+def test_classes_have_the_labels_of_the_models_config(visit, serve, tmp_path):
+    colour_case().save(tmp_path / "colour" / "1" / "model.onnx")
+    (tmp_path / "colour" / "labels.txt").write_text("red\n<b>green</b>\n")
+    (tmp_path / "colour" / "config.pbtxt").write_text(
+        'output { name: "scores" data_type: TYPE_FP32 dims: [-1, 3] label_filename: "labels.txt" }'
+    )
+    page = visit(serve(tmp_path))
+    page.click("#run")
+    names = page.locator(".classes button > span:first-child")
+    expect(names).to_have_count(3)
+    assert set(names.all_text_contents()) == {"red", "<b>green</b>", "class 2"}
+
+
+def test_the_imported_graph_has_the_nodes_of_the_file(visit, engine):
+    g = Graph(17)
+    x = g.Gemm(g.input(randn(1, 2), "x"), randn(2, 2), g.Neg(g.input(randn(2), "c")), alpha=2.0)
+    label, shares = g.TreeEnsembleClassifier(
+        x,
+        domain="ai.onnx.ml",
+        outputs=["label", "shares"],
+        classlabels_int64s=[0, 1, 2],
+        post_transform="SOFTMAX",
+        nodes_treeids=[0, 0, 0],
+        nodes_nodeids=[0, 1, 2],
+        nodes_featureids=[0, 0, 0],
+        nodes_values=[0.0] * 3,
+        nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"],
+        nodes_truenodeids=[1, 0, 0],
+        nodes_falsenodeids=[2, 0, 0],
+        class_treeids=[0, 0],
+        class_nodeids=[1, 2],
+        class_ids=[0, 2],
+        class_weights=[1.0, 1.0],
+    )
+    case = g.build(g.Abs(label, outputs="y"), shares)
+    with engine.serve(case) as server:
+        page = visit(server)
+        in_file = [node.op_type for node in case.model.graph.node]
+        expect(page.locator("#imported .heading")).to_have_count(8)
+        assert sorted(page.locator("#imported .heading").all_text_contents()) == sorted(
+            ["x", "c", *in_file, "y", "shares"]
+        )
+        page.click("#run")
+        expect(page.locator("#layers tbody tr").first).to_be_visible()
+        card(page, "imported", "TreeEnsembleClassifier").click()
+        expect(page.locator("#details h4")).to_have_text(["label", "shares"])
+        expect(page.locator("#details")).to_contain_text("ArgMax")
+
+
+def test_a_long_name_of_a_dimension_is_shortened(visit, engine):
+    formula = "floor(" * 30 + "height" + "/2 + 1/2)" * 30
+    g = Graph()
+    with engine.serve(g.build(g.Neg(g.input(randn(1, 2), "x", shape=[1, formula])))) as server:
+        shape = visit(server).locator(".ports .muted").first
+        expect(shape).to_have_text(f"FP32 1×{formula[:19]}…")
+        expect(shape).to_have_attribute("title", f"1 × {formula}")
+
+
+@pytest.mark.parametrize("model", ["yolo", "vad", "decoder", "encoder"])
+def test_generated_inputs_suit_the_model(visit, engine, model):
+    case = dynamic.yolo_case(6) if model == "yolo" else getattr(dynamic, f"{model}_case")()
+    with engine.serve(case) as server:
+        page = visit(server)
+        page.click("#run")
+        expect(page.locator("#results > *").first).to_be_visible()
+        assert page.locator("#results .problem").all_text_contents() == []
+
+
+def test_other_shapes_follow_the_one_that_is_typed(visit, engine):
+    with engine.serve(dynamic.decoder_case()) as server:
+        page = visit(server)
+        page.get_by_label("input_ids", exact=True).fill("2x3")
+        with page.expect_request("**/graph/debug") as sent:
+            page.click("#run")
+        inputs = sent.value.post_data_json["inputs"]
+        assert inputs["position_ids"] == {"shape": [2, 3], "data": [16, 17, 18] * 2}
+        expect(page.get_by_label("attention_mask", exact=True)).to_have_value("2×19")
 
 
 def test_errors_are_in_words(visit, server):
