@@ -39,9 +39,10 @@ static bool mentions(const char *name, const char *const *words)
     return false;
 }
 
-const Type *item_type(const Type *type)
+/* Of the items of a sequence or an optional, or else itself. */
+static const Type *innermost_type(const Type *type)
 {
-    while (dtype_in(type->dtype, CONTAINER_TYPES))
+    while (type->dtype == DT_SEQUENCE || type->dtype == DT_OPTIONAL)
         type = type->fields;
     return type;
 }
@@ -110,7 +111,7 @@ static SizeRole role_in_image(const Shape *shape, int axis)
 
 static SizeRole role_of(const Guesser *g, const Port *port, int axis)
 {
-    const Type *type = item_type(&port->type);
+    const Type *type = innermost_type(&port->type);
     const Shape *shape = &type->shape;
     const char *name = dim_name(g, shape->dims[axis]);
     int rank = shape->rank;
@@ -166,7 +167,7 @@ static Size *size_for(Guesser *g, int64_t dim, SizeRole role, int axis)
 static void guess_sizes(Guesser *g, Guess *guess)
 {
     const Port *port = guess->example.port;
-    const Shape *declared = &item_type(&port->type)->shape;
+    const Shape *declared = &innermost_type(&port->type)->shape;
     int64_t *dims = guess->example.shape.dims;
     for (int axis = 0; axis < declared->rank; axis++) {
         bool is_open = declared->dims[axis] < 0;
@@ -217,7 +218,7 @@ static void guess_integers(const Guesser *g, Guess *guess)
 static void guess_values(const Guesser *g, Guess *guess)
 {
     const Port *port = guess->example.port;
-    DType dtype = item_type(&port->type)->dtype;
+    DType dtype = innermost_type(&port->type)->dtype;
     fill_with(guess, FILL_FIXED, 1, 1);
     if (is_rate(port))
         fill_with(guess, FILL_FIXED, SAMPLE_RATE, SAMPLE_RATE);
@@ -237,7 +238,7 @@ Guesses guess_inputs(Arena *arena, const Model *model, const NamedShape *given, 
         const Port *port = &g.module->inputs.items[i];
         if (is_constant(port->value))
             continue;
-        const Type *item = item_type(&port->type);
+        const Type *item = innermost_type(&port->type);
         Shape shape =
             item == &port->type ? input_shape_among(model, port, given, count) : item->shape;
         vec_push(arena, &g.guesses.inputs,

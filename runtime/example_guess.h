@@ -43,5 +43,3 @@ Guesses guess_inputs(Arena *arena, const Model *model, const NamedShape *given, 
 
 /* Brings the examples in line with the sizes' values. */
 void guesses_apply(Guesses *guesses);
-
-const Type *item_type(const Type *type); /* itself if it is no container */

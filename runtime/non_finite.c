@@ -1,5 +1,8 @@
 /* Each value that is not finite takes its cause from an argument that is not, or else is a cause
- * itself. So a trail ends at a finite value, as a mask's does at the softmax. */
+ * itself. So a trail ends at a finite value, as a mask's does at the softmax.
+ *
+ * A float16 value is held in float32, and turns infinite only where it is narrowed. For the trail
+ * it counts as infinite once it is too large for its own type. */
 #include "runtime/non_finite.h"
 
 #include <math.h>
@@ -23,6 +26,7 @@ typedef struct {
 typedef struct {
     Arena *arena;
     Map items;    /* from the name of a node with several results to an ExprList of them */
+    Map halves;   /* the names of the nodes that give float16 */
     Dict guarded; /* the names of softmaxes whose NaNs the model looks for */
     /* Within a plan values are known by their Call. Between plans, as into a Loop and from trip to
      * trip, they are known by their name or their elements. */
@@ -31,13 +35,15 @@ typedef struct {
     const Cause *first;
 } Tracer;
 
-unsigned non_finite_kinds(const Tensor *tensor)
+static const double float16_overflow = 65520;
+
+static unsigned kinds_from(const Tensor *tensor, double limit)
 {
     enum { BLOCK = 512 };
     unsigned kinds = 0;
     int64_t count = tensor_count(tensor);
     for (int64_t i = 0; dtype_in(tensor->dtype, CONTAINER_TYPES) && i < count; i++)
-        kinds |= non_finite_kinds(tensor_items(tensor)[i]);
+        kinds |= kinds_from(tensor_items(tensor)[i], limit);
     if (!dtype_in(tensor->dtype, FLOAT_TYPES | MINIFLOAT_TYPES))
         return kinds;
     double numbers[BLOCK];
@@ -47,12 +53,17 @@ unsigned non_finite_kinds(const Tensor *tensor)
                          (const char *)tensor->data + (size_t)done * dtype_size(tensor->dtype),
                          length);
         for (int64_t i = 0; i < length; i++)
-            if (!isfinite(numbers[i]))
+            if (isnan(numbers[i]) || fabs(numbers[i]) >= limit)
                 kinds |= isnan(numbers[i]) ? HAS_NAN
                          : numbers[i] > 0  ? HAS_POSITIVE_INFINITY
                                            : HAS_NEGATIVE_INFINITY;
     }
     return kinds;
+}
+
+unsigned non_finite_kinds(const Tensor *tensor)
+{
+    return kinds_from(tensor, INFINITY);
 }
 
 static uint64_t hash_of(const Tensor *tensor)
@@ -169,8 +180,10 @@ static void blame(Tracer *t, const Cause *cause)
 static void note(Tracer *t, const char *name, const Tensor *tensor, Taint *taint, bool follows_mask)
 {
     taint->hash = hash_of(tensor);
-    put_by_number(t, &t->by_hash, taint->hash, taint->cause);
-    put_by_number(t, &t->by_hash, row_hash_of(tensor), taint->cause);
+    if (non_finite_kinds(tensor)) {
+        put_by_number(t, &t->by_hash, taint->hash, taint->cause);
+        put_by_number(t, &t->by_hash, row_hash_of(tensor), taint->cause);
+    }
     if (!name)
         return;
     dict_put(t->arena, &t->by_name, name, taint);
@@ -201,10 +214,13 @@ static void trace_step(Run *run, const StepReport *step)
         taints = ARENA_NEW(t->arena, Taint, step->result_count);
         put_by_number(t, &t->by_call, step->call->serial, taints);
     }
+    Names origin = step->call->origin;
+    bool is_half = origin.count && !calls_functions(step->call) &&
+                   map_get(&t->halves, origin.items[origin.count - 1]);
     bool knows_argument = false;
     for (int i = 0; i < step->result_count; i++) {
         const Tensor *result = &step->results[i];
-        taints[i] = (Taint){non_finite_kinds(result)};
+        taints[i] = (Taint){kinds_from(result, is_half ? float16_overflow : INFINITY)};
         if (!taints[i].kinds)
             continue;
         if (!knows_argument)
@@ -224,6 +240,8 @@ static void index_model(Tracer *t, const Module *module)
         /* As PyTorch exports attention: a row that is masked throughout is NaN, and then zeroed. */
         if (is_call(e, OP(IsNaN)) && is_call(e->args[0], OP(Softmax)) && e->args[0]->name)
             dict_put(t->arena, &t->guarded, e->args[0]->name, e);
+        if (e->name && e->origin.count && e->type.dtype == DT_F16)
+            map_put(t->arena, &t->halves, e->origin.items[0], e);
         if (e->kind != EXPR_TUPLE_GET_ITEM || !e->name || !e->origin.count)
             continue;
         ExprList *items = map_get(&t->items, e->origin.items[0]);

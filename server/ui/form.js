@@ -51,7 +51,7 @@ export class Form {
     this.#model = model;
     this.#example = example;
     this.#edited.clear();
-    const isDynamic = ({ shape }) => !shape?.every(Number.isInteger);
+    const isDynamic = ({ shape, map }) => !map && !shape?.every(Number.isInteger);
     const fieldFor = (port) =>
       html("input", {
         value: this.#exampleOf(port).shape.join("×"),

@@ -10,6 +10,7 @@ export const shapeText = (shape) =>
 export function typeText(type) {
   if (type.fields) return type.fields.map(typeText).join(", ");
   if (type.sequence) return `sequence of ${typeText(type.sequence)}`;
+  if (type.map) return `map of ${type.map.key} to ${type.map.value}`;
   if (type.optional) return `optional ${typeText(type.optional)}`;
   return `${type.datatype ?? "unknown"} ${shapeText(type.shape)}`;
 }

@@ -32,6 +32,7 @@ function element(datatype, { shape, low, high, counts }, index) {
 // `example` is the port's entry in what fetchExample gives.
 export function generate(port, example) {
   if (port.optional) return null;
+  if (port.map) return { map: {} };
   if (port.sequence) return { sequence: [generate(port.sequence, example)] };
   const { name, shape } = example;
   const length = elementCount(shape);

@@ -100,6 +100,15 @@ def test_an_overflow_of_float16_is_found(engine, mask, overflows):
     assert culprits(engine, decoder_case(mask, np.float16, overflows)) == {overflows}
 
 
+def test_a_float16_that_is_too_large_counts_only_if_it_stays_so(engine):
+    g = Graph()
+    x = g.input(np.float16([300, 1]), "x")
+    size = g.Sqrt(g.Mul(x, x, outputs="square"))
+    case = g.build(g.Neg(g.Mul(size, g.input(np.float16(1), "gain"), outputs="amplified")))
+    assert culprits(engine, case) == {None}
+    assert culprits(engine, case, gain=np.float16(1000)) == {"amplified"}
+
+
 def test_an_overflow_inside_an_attention_node_is_not_its_masks(engine):
     g = Graph()
     x = g.input(randn(1, 1, TOKENS, WIDTH), "x")

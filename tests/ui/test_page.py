@@ -8,6 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from playwright.sync_api import expect
 
 from support import ROOT, Graph, Server, dynamic, randn
@@ -287,6 +288,19 @@ def test_generated_inputs_suit_the_model(visit, engine, model):
         page.click("#run")
         expect(page.locator("#results > *").first).to_be_visible()
         assert page.locator("#results .problem").all_text_contents() == []
+
+
+def test_a_model_that_takes_a_map_can_be_run(visit, engine):
+    g = Graph()
+    number = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+    features = helper.make_map_type_proto(TensorProto.STRING, number)
+    g.declared.append(helper.make_value_info("features", features))
+    row = g.DictVectorizer("features", domain="ai.onnx.ml", string_vocabulary=["a"], outputs="row")
+    with engine.serve(g.build(row, annotate=False)) as server:
+        page = visit(server)
+        expect(page.locator(".ports .muted").first).to_have_text("map of BYTES to FP32")
+        page.click("#run")
+        expect(page.locator(".output h4")).to_contain_text("row")
 
 
 def test_other_shapes_follow_the_one_that_is_typed(visit, engine):
