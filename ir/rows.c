@@ -302,8 +302,11 @@ static Rows follow(const Site *site)
     const Expr *e = site->call;
     if (e->kind == EXPR_CALL)
         return follow_call(site);
-    if (e->kind == EXPR_VAR)
-        return (Rows){dtype_in(e->type.dtype, TENSOR_TYPES)};
+    if (e->kind == EXPR_VAR && dtype_in(e->type.dtype, TENSOR_TYPES)) {
+        require(row_axis(&e->type.shape, site->prime) == 0,
+                "the rows of input '%s' cannot be told from its other axes", e->name);
+        return (Rows){.run = 1};
+    }
     if (e->kind != EXPR_TUPLE_GET_ITEM)
         return (Rows){0};
     if (is_call(e->args[0], OP(MaxPool)) && e->index == 1 && site->args[0].run)

@@ -241,3 +241,13 @@ def test_company_never_changes_an_answer(serve, tmp_path):
         for x, reply in zip(inputs, replies):
             assert_same(reply["y"], run_onnxruntime(Case(case.model, {"x": x}))[0])
     assert 20 < sum(batch_sizes(server, name) == {2: 1} for name in cases) < 80
+
+
+@pytest.mark.parametrize(("axis", "sizes"), [(1, {2: 1}), (0, {1: 2})])
+def test_a_row_as_long_as_the_trial_batch(serve, tmp_path, axis, sizes):
+    case = model_of(f"y = ReduceMax<axes=[{axis}], keepdims=0>(x)", width=1009)
+    server = serve(add_model(tmp_path, "m", case, CONFIG))
+    inputs = [randn(1, 1009), randn(1, 1009)]
+    for x, y in zip(inputs, together(lambda x: server.infer({"x": x})["y"], inputs)):
+        assert_same(y, x.max(axis))
+    assert batch_sizes(server, "m") == sizes

@@ -8,7 +8,7 @@
 #include "ir/onnx/import.h"
 #include "ir/support/clock.h"
 #include "onnx.pb-c.h"
-#include "runtime/model.h"
+#include "runtime/separable.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
@@ -95,6 +95,7 @@ static void run_model(void *context)
             wrt[wrt_count++] = port->name;
     }
     ask(trial, &query);
+    model_separability(trial->model, &query, true, trial->arena);
     query.has_opt_level = true;
     ask(trial, &query);
     query.has_opt_level = false;
