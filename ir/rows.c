@@ -120,13 +120,17 @@ static bool keeps_apart(const Expr *call, int arg, int axis)
     Padding padding;
     if (op->fusion == FUSE_ELEMENTWISE ||
         IS_ONE_OF(op, OP(Transpose), OP(Concat), OP(Split), OP(Expand), OP(Tile), OP(Gather),
-                  OP(GatherElements), OP(GatherND), OP(ScatterElements), OP(ScatterND), OP(MatMul),
-                  OP(MatMulInteger), OP(MatMulIntegerToFloat), OP(QLinearMatMul), OP(MatMulNBits),
-                  OP(QGemm), OP(BiasAdd), OP(QuantizeLinear), OP(DequantizeLinear), OP(ReduceSum),
+                  OP(GatherND), OP(ScatterND), OP(MatMul), OP(MatMulInteger),
+                  OP(MatMulIntegerToFloat), OP(QLinearMatMul), OP(MatMulNBits), OP(QGemm),
+                  OP(BiasAdd), OP(QuantizeLinear), OP(DequantizeLinear), OP(ReduceSum),
                   OP(ReduceMean), OP(ReduceProd), OP(ReduceMax), OP(ReduceMin), OP(ArgMax),
                   OP(ArgMin), OP(OneHot), OP(SplitToSequence), OP(SequenceConstruct),
                   OP(SequenceInsert), OP(SequenceAt), OP(ConcatFromSequence)))
         return true;
+    if (IS_ONE_OF(op, OP(GatherElements),
+                  OP(ScatterElements))) /* indices may cover only a corner */
+        return call->args[0]->type.shape.dims[axis] == call->args[1]->type.shape.dims[axis] ||
+               (arg > 0 && axis == axis_in(attr_int(call->attrs, "axis", 0), rank));
     if (IS_ONE_OF(op, OP(Softmax), OP(LogSoftmax), OP(Hardmax), OP(TopK)))
         return axis != axis_in(attr_int(call->attrs, "axis", -1), rank);
     if (IS_ONE_OF(op, OP(LayerNormalization), OP(RMSNormalization)))
@@ -145,7 +149,8 @@ static bool keeps_apart(const Expr *call, int arg, int axis)
         return slice_of_call(call, &box) && box.step[axis] == 1;
     if (op == OP(Pad))
         return padding_of_call(call, &padding) && padding.before[axis] == 0;
-    return axis == 0 && !IS_ONE_OF(op, OP(RoiAlign), OP(MaxRoiPool), OP(If), OP(Loop), OP(Scan));
+    return axis == 0 &&
+           !IS_ONE_OF(op, OP(EyeLike), OP(RoiAlign), OP(MaxRoiPool), OP(If), OP(Loop), OP(Scan));
 }
 
 /* The rows of the arguments from `first` on must lie alike, and as in the results. */
@@ -270,6 +275,16 @@ static Rows follow_rows(const Site *site)
     return rows;
 }
 
+/* A value that was only filled to the size of the batch must stay the same in every row. */
+static Rows follow_filling(const Site *site)
+{
+    const Expr *call = site->call;
+    if (!call_arg(call, 0) || call->op->fusion == FUSE_VIEW)
+        return (Rows){0};
+    int axis = row_axis(arg_shape(site, 0), site->prime);
+    return axis < 0 || keeps_apart(call, 0, axis) ? (Rows){0} : mixed(site);
+}
+
 static Rows follow_call(const Site *site)
 {
     const Expr *call = site->call;
@@ -294,7 +309,7 @@ static Rows follow_call(const Site *site)
         return follow_count(site);
     if (call->op == OP(Range) && row_axis(&call->type.shape, site->prime) == 0)
         return number_rows(site);
-    return has_rows ? follow_rows(site) : (Rows){0};
+    return has_rows ? follow_rows(site) : follow_filling(site);
 }
 
 static Rows follow(const Site *site)

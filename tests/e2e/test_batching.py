@@ -53,6 +53,11 @@ MIXING = {
     "rows_as_time": "t = Unsqueeze(x, one) y = LSTM<hidden_size=1>(t, gate, again)",
     "divided_by_rows": "count = Cast<to=1>(n) y = Div(x, count)",
     "numbered": "y = Identity(numbers)",
+    "numbered_by_sum": """ones = ConstantOfShape<value=float[1]{1}>(dims) at = CumSum(ones, i0)
+        y = Add(x, at)""",
+    "diagonal": "y = EyeLike(x)",
+    "first_row_written": """at = Constant<value=int64[1,1]{1}>() v = Constant<value=float[1,1]{9}>()
+        y = ScatterElements<axis=1>(x, at, v)""",
     "pool_indices": "t = Unsqueeze(x, one) m, y = MaxPool<kernel_shape=[2]>(t)",
     "picked_by_data": "at = ArgMin<axis=1, keepdims=0>(x) z = Mul(at, i0) y = Gather(x, z)",
     "picked_before": "at = Add(numbers, minus) y = Gather(x, at)",
@@ -80,6 +85,7 @@ SEPARATE = {
     "own_rows_written": """at = ArgMax<axis=1>(x) rows = Unsqueeze(numbers, one)
         both = Concat<axis=1>(rows, at) v = ReduceMin<axes=[1], keepdims=0>(x)
         y = ScatterND(x, both, v)""",
+    "own_elements": "at = ArgMax<axis=1>(x) y = GatherElements<axis=1>(x, at)",
     "branch_by_shape": """length = Gather(dims, i1) is_one = Equal(length, i1)
         y = If<then_branch = a () => (p) { p = Neg(x) },
             else_branch = b () => (q) { q = Abs(x) }>(is_one)""",
