@@ -52,6 +52,7 @@ STEPS = {
     dense.where: 1,
     dense.expansion: 1,
     dense.product: 4,
+    dense.feed_forward: 1,
     dense.whole_numbers: 0.5,
     dense.normalization: 3,
     dense.flat_rows: 1,

@@ -104,6 +104,15 @@ def product(g, x, shape):
     return g.Add(y, g.normal(width)) if g.chance() else y
 
 
+def feed_forward(g, x, shape):
+    """Deep enough for a product to go in blocks."""
+    depth, width = shape[-1], g.pick([300, 1100])
+    if math.prod(shape[:-1]) > 100:
+        return None
+    inner = g.Tanh(g.MatMul(x, g.normal(depth, width, scale=depth**-0.5)))
+    return g.Add(g.MatMul(inner, g.given(g.normal(width, depth, scale=width**-0.5))), x)
+
+
 def whole_numbers(g, x, shape):
     """A product that is exact, then arithmetic whose last bit shows in a step function."""
     depth, width, rows = g.pick(SIZES), g.pick(CHANNELS), g.pick(SIZES)
@@ -174,6 +183,11 @@ def flat_rows(g, x, shape):
     rest = g.rng.integers(-spread, spread + 1, shape) * (0 if spelled else last_bit)
     rows = g.input(np.float32(mean + rest))
     g.oracle_inputs[rows] = np.float32(rest)
+    if spelled and len(shape) > 1 and g.chance(0.3):
+        scale, bias, variance = g.normal(3, shape[1])
+        means = g.input(np.full(shape[1], mean))
+        g.oracle_inputs[means] = np.zeros(shape[1], np.float32)
+        return g.Add(x, g.BatchNormalization(rows, scale, bias, means, variance**2 / 1000))
     if spelled:
         return g.Add(x, _spelled_norm(g, rows, shape, 2.0**-24, True))
     return g.Add(x, _centred_norm(g, rows, shape, last_bit**2 / 16))

@@ -30,7 +30,8 @@ def spelled_attention(g, x, shape):
     if len(shape) < 2 or math.prod(shape[:-1]) > 2000:
         return None
     leading = shape[:-2] if g.chance(0.8) else g.broadcast_shape(shape[:-2])
-    keys, scale = [*leading, g.pick((*SIZES, 70)), shape[-1]], shape[-1] ** -0.5
+    length = 600 if math.prod(leading) * shape[-1] < 200 and g.chance(0.3) else g.pick(SIZES)
+    keys, scale = [*leading, length, shape[-1]], shape[-1] ** -0.5
     q, k = g.Tanh(x), swap_last_axes(g, g.Tanh(_cached(g, keys)), len(keys))
     scores = g.pick(
         [
@@ -87,6 +88,11 @@ def recurrent(g, x, shape):
     lengths = g.input(g.rng.integers(1, steps + 1, batch, np.int32)) if g.chance(0.3) else None
     state = g.operand([directions, batch, hidden]) if g.chance() else None
     options = {"direction": direction, "hidden_size": hidden}
+    if g.chance(0.2):
+        gate = g.pick(["Sigmoid", "HardSigmoid"])
+        names = {"RNN": ["Tanh"], "GRU": [gate, "Tanh"], "LSTM": [gate, "Tanh", "Tanh"]}[op]
+        options |= {"activations": names * directions, "clip": 2.0}
+        g.kinks.append(op)
     if op == "GRU":
         options["linear_before_reset"] = g.below(2)
     return g.pick(g.node(op, x, w, r, bias, lengths, state, outputs=2, **options))

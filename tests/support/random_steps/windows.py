@@ -139,6 +139,8 @@ def pool(g, x, shape):
     # A dilated window can miss the image altogether, and ONNX gives that no value.
     if any(size < dilation for size, dilation in zip(shape[2:], attributes["dilations"])):
         return None
+    if op == "MaxPool" and g.chance(0.3):
+        x = g.input(g.normal(*shape))  # exact, so that its gradient can be compared
     if op == "AveragePool":
         attributes["count_include_pad"] = g.below(2)
     # Before opset 22, onnx infers one window too many under ceil_mode, and ONNX Runtime trusts it.
