@@ -14,6 +14,7 @@ typedef struct {
     Arena *arena;
     Profile profile;
     Dict layers_by_look;
+    bool has_huge_values;
     int timed_runs;
     int64_t start_ns;
 } Profiler;
@@ -42,6 +43,15 @@ static void add_values(ValueStats *stats, const Tensor *tensor)
             stats->sum += number;
         }
     }
+}
+
+/* Products of these may overflow inside a fused layer that then hides it, as attention that zeroes
+ * its NaNs does. Masks are huge too, but negative. */
+static bool is_huge(const Tensor *tensor, const ValueStats *stats)
+{
+    return dtype_in(tensor->dtype, FLOAT_TYPES) &&
+           (stats->max > 1e15 ||
+            (stats->inf_count && non_finite_kinds(tensor) & HAS_POSITIVE_INFINITY));
 }
 
 /* A step may be gone by the end of the run, with its plan, so the layer copies it. */
@@ -77,8 +87,10 @@ static void examine_step(Run *run, const StepReport *step)
     layer->calls++;
     layer->step.flops += step->info->flops;
     p->profile.flops += step->info->flops;
-    for (int i = 0; i < step->result_count; i++)
+    for (int i = 0; i < step->result_count; i++) {
         add_values(&layer->values, &step->results[i]);
+        p->has_huge_values |= is_huge(&step->results[i], &layer->values);
+    }
 }
 
 static void time_step(Run *run, const StepReport *step)
@@ -92,7 +104,7 @@ static void time_step(Run *run, const StepReport *step)
         vec_push(p->arena, &p->profile.trace, event);
 }
 
-/* A layer shows only its last value, so a run with a NaN or a bad output is traced in full. */
+/* A layer shows only its last value, so a run that gives cause for doubt is traced in full. */
 static const char *find_culprit(const Profiler *p, Model *model, const Query *query, const Run *run,
                                 const Answer *answer)
 {
@@ -100,13 +112,17 @@ static const char *find_culprit(const Profiler *p, Model *model, const Query *qu
     for (int i = 0; !bad_output && i < answer->output_count; i++)
         if (non_finite_kinds(&answer->outputs[i].tensor))
             bad_output = answer->outputs[i].name;
-    for (int i = 0; !first_nan && i < query->input_count; i++)
-        if (non_finite_kinds(&query->inputs[i].tensor) & HAS_NAN)
-            first_nan = query->inputs[i].name;
+    bool has_huge_values = p->has_huge_values;
+    for (int i = 0; !first_nan && i < query->input_count; i++) {
+        ValueStats stats = {0};
+        add_values(&stats, &query->inputs[i].tensor);
+        has_huge_values |= is_huge(&query->inputs[i].tensor, &stats);
+        first_nan = stats.nan_count ? query->inputs[i].name : NULL;
+    }
     for (int i = 0; !first_nan && i < p->profile.layers.count; i++)
         if (p->profile.layers.items[i]->values.nan_count)
             first_nan = p->profile.layers.items[i]->step.name;
-    if (!bad_output && !first_nan)
+    if (!bad_output && !first_nan && !has_huge_values)
         return NULL;
     const char *culprit = first_non_finite(model, query, run);
     /* Level 0 rounds differently, and may not overflow where this run did. */

@@ -138,6 +138,15 @@ def test_a_mask_that_hides_a_whole_row_is_blamed_unless_the_model_expects_it(
     assert culprits(engine, g.build(g.MatMul(weights, randn(2, 2)))) == {culprit}
 
 
+def test_an_overflow_is_found_in_attention_that_zeroes_its_nans(engine):
+    g = Graph()
+    x = g.input(np.full((1, TOKENS, WIDTH), 1e20, np.float32))
+    scores = g.MatMul(x, g.Transpose(x, perm=[0, 2, 1]), outputs="scores")
+    weights = g.Softmax(g.Add(scores, causal_mask(g, "input", np.float32)))
+    case = g.build(g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights), x))
+    assert culprits(engine, case) == {"scores"}
+
+
 def test_an_infinity_counts_only_if_it_reaches_an_output(engine):
     g = Graph()
     harmless = g.Tanh(g.Exp(g.input([100.0], "a")))
