@@ -53,6 +53,8 @@ int op_padded_arg_count(const Op *op, int arg_count)
 
 _Noreturn static void refuse_dtype(const char *input, DType given, DTypeSet allowed)
 {
+    require(allowed != DT_SET(DT_MAP), "takes a map, but input %s has type %s", input,
+            dtype_name(given));
     char names[DT_COUNT * 16] = "";
     size_t length = 0;
     for (int dtype = 0; dtype < DT_COUNT; dtype++)

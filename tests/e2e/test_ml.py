@@ -266,7 +266,7 @@ def test_cast_map_orders_a_zipped_map_by_key(engine):
 @pytest.mark.parametrize(
     ("op", "x", "attributes", "message"),
     [
-        ("DictVectorizer", WITH_ZEROS, {"int64_vocabulary": [1]}, "expected MAP"),
+        ("DictVectorizer", WITH_ZEROS, {"int64_vocabulary": [1]}, "takes a map"),
         ("ZipMap", WITH_ZEROS, {"classlabels_int64s": [1, 2, 3]}, "labels"),
         ("Scaler", WITH_ZEROS, {"scale": [1.0, 2.0, 3.0]}, "features"),
         ("LinearRegressor", WITH_ZEROS, {"coefficients": [1.0, 2.0, 3.0]}, "2 features"),
