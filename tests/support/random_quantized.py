@@ -1,4 +1,4 @@
-"""Random quantized graphs and tree ensembles, with the tolerance that each output deserves.
+"""Random quantized graphs, with the tolerance that each output deserves.
 
 A value that rounds differently on two engines would be amplified by what follows. So only values
 that are the same to the bit are built on, and any other is an output and no more. Half the graphs
@@ -11,9 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from support.models import Graph
-from support.random_forests import forest_case
-
-__all__ = ["forest_case", "quantized_case"]
 
 MS = "com.microsoft"
 U8, I8 = np.uint8, np.int8
