@@ -17,6 +17,7 @@ typedef struct {
     int64_t step;
     int64_t column; /* the place on its last axis where those numbers are */
     bool counts;    /* it is known, and made from the size of the batch */
+    bool is_veiled; /* and not only where it holds a multiple of that size, as in batch + 1 */
     /* A fault counts only if it reaches an output, since the value's shape may be all that does. */
     const Expr *culprit;
     const char *fault;
@@ -79,17 +80,27 @@ static bool holds_multiple(const Tensor *value, int64_t prime)
     return false;
 }
 
+static Rows uses_count(const Site *site)
+{
+    return faulty(site, "computes with the size of the batch");
+}
+
 /* Arithmetic on shapes is harmless until its result is used as data. */
 static Rows follow_count(const Site *site)
 {
     const Expr *call = site->call;
-    bool counts = !IS_ONE_OF(call->op, OP(Gather), OP(Slice));
+    bool shows = false;
     for (int i = 0; i < result_count(call); i++) {
         if (!result_type(call, i)->value)
-            return faulty(site, "computes with the size of the batch");
-        counts |= holds_multiple(result_type(call, i)->value, site->prime);
+            return uses_count(site);
+        shows |= holds_multiple(result_type(call, i)->value, site->prime);
     }
-    return (Rows){.counts = counts};
+    bool picks = IS_ONE_OF(call->op, OP(Gather), OP(Slice));
+    bool copies = call->op->fusion == FUSE_VIEW || IS_ONE_OF(call->op, OP(Concat), OP(Cast));
+    bool is_veiled = !picks && !(copies && shows);
+    for (int i = 0; i < call->arg_count; i++)
+        is_veiled |= site->args[i].is_veiled || (picks && i > 0 && site->args[i].counts);
+    return (Rows){.counts = shows || is_veiled, .is_veiled = is_veiled};
 }
 
 static Rows number_rows(const Site *site)
@@ -275,27 +286,83 @@ static Rows follow_rows(const Site *site)
     return rows;
 }
 
-/* A value that was only filled to the size of the batch must stay the same in every row. */
+/* Unless other axes are merged into that of the rows, all places along it stay alike. */
+static Rows follow_filled_view(const Site *site, const Shape *to)
+{
+    const Shape *from = arg_shape(site, 0);
+    int old_axis = row_axis(from, site->prime), axis = row_axis(to, site->prime);
+    if (shape_count(from) == 0 ||
+        (shape_span(to, 0, axis) % shape_span(from, 0, old_axis) == 0 &&
+         shape_span(to, axis + 1, to->rank) % shape_span(from, old_axis + 1, from->rank) == 0))
+        return (Rows){0};
+    Rows filled = {.run = from->dims[old_axis] / site->prime};
+    return follow_view(&(Site){site->prime, site->call, &filled}, to);
+}
+
+/* No argument has rows. A value that was only filled to the size of the batch must stay the same
+ * in every row; the first rows of a table are not. */
 static Rows follow_filling(const Site *site)
 {
     const Expr *call = site->call;
-    if (!call_arg(call, 0) || call->op->fusion == FUSE_VIEW)
+    const Shape *result = item_shape(result_type(call, 0));
+    int axis = row_axis(result, site->prime);
+    bool is_filled = false;
+    for (int i = 0; i < call->arg_count; i++) {
+        int from = call->args[i] ? row_axis(arg_shape(site, i), site->prime) : NO_AXIS;
+        if (from == NO_AXIS)
+            continue;
+        if (axis == NO_AXIS && i == 0 &&
+            IS_ONE_OF(call->op, OP(Gather), OP(ReduceMax), OP(ReduceMin)))
+            return (Rows){0}; /* any row stands for all */
+        if (from < 0 || axis < 0)
+            return uses_count(site);
+        if (call->op->fusion == FUSE_VIEW)
+            return follow_filled_view(site, result);
+        if (!keeps_apart(call, i, from) || row_coordinate(site) != NO_AXIS ||
+            arg_shape(site, i)->dims[from] != result->dims[axis])
+            return mixed(site);
+        is_filled = true;
+    }
+    if (axis == NO_AXIS || is_filled || IS_ONE_OF(call->op, OP(Expand), OP(ConstantOfShape)))
         return (Rows){0};
-    int axis = row_axis(arg_shape(site, 0), site->prime);
-    return axis < 0 || keeps_apart(call, 0, axis) ? (Rows){0} : mixed(site);
+    if (call->op != OP(Tile))
+        return uses_count(site);
+    int64_t period = arg_shape(site, 0)->dims[axis];
+    return (Rows){period > 1 ? period : 0};
+}
+
+/* Whether the size of the batch, in an argument that decides the shape, only gives it its rows. */
+static bool sizes_its_rows(const Site *site)
+{
+    const Expr *call = site->call;
+    const Shape *result = item_shape(result_type(call, 0));
+    int axis = row_axis(result, site->prime);
+    if (axis >= 0 && call->op == OP(Slice))
+        return shape_count(arg_shape(site, 1)) == 1 &&
+               is_axis(call_arg(call, 3), 0, axis, result->rank);
+    return axis >= 0 &&
+           (call->op->fusion == FUSE_VIEW ||
+            IS_ONE_OF(call->op, OP(Expand), OP(ConstantOfShape), OP(Tile), OP(Range), OP(Resize)));
+}
+
+static Rows follow_shape(const Site *site)
+{
+    bool is_veiled = site->args[0].fault; /* it may have a row more than the batch */
+    return (Rows){.counts = is_veiled || holds_multiple(site->call->type.value, site->prime),
+                  .is_veiled = is_veiled};
 }
 
 static Rows follow_call(const Site *site)
 {
     const Expr *call = site->call;
     if (call->op->flags & OP_SHAPE_ONLY && call->type.value)
-        return (Rows){.counts = holds_multiple(call->type.value, site->prime)};
-    bool has_rows = false, counts = false;
+        return follow_shape(site);
+    bool has_rows = false, counts = false, is_sized = false;
     for (int i = 0; i < call->arg_count; i++) {
         if (site->args[i].fault)
             return site->args[i];
         has_rows |= site->args[i].run != 0;
-        counts |= site->args[i].counts && !is_shape_arg(call->op, i);
+        *(is_shape_arg(call->op, i) ? &is_sized : &counts) |= site->args[i].counts;
     }
     for (int i = 0; i < result_count(call); i++) {
         const Shape *shape = item_shape(result_type(call, i));
@@ -307,6 +374,8 @@ static Rows follow_call(const Site *site)
     }
     if (counts)
         return follow_count(site);
+    if (is_sized && !sizes_its_rows(site))
+        return uses_count(site);
     if (call->op == OP(Range) && row_axis(&call->type.shape, site->prime) == 0)
         return number_rows(site);
     return has_rows ? follow_rows(site) : follow_filling(site);

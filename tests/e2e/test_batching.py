@@ -62,6 +62,31 @@ MIXING = {
     "picked_by_data": "at = ArgMin<axis=1, keepdims=0>(x) z = Mul(at, i0) y = Gather(x, z)",
     "picked_before": "at = Add(numbers, minus) y = Gather(x, at)",
     "picked_backwards": "at = Neg(numbers) down = Add(at, minus) y = Gather(x, down)",
+    "rows_of_a_table": """length = Constant<value_int=5000>() all = Range(i0, length, i1)
+        table = Cast<to=1>(all) first = Slice(table, zero, ns) places = Unsqueeze(first, one)
+        y = Add(x, places)""",
+    "counted_by_sum": """ones = ConstantOfShape<value=float[1]{1}>(dims) count = ReduceSum(ones)
+        y = Div(x, count)""",
+    "counted_with_one_more": """more = Concat<axis=0>(x, w) size = Shape(more) m = Gather(size, i0)
+        count = Cast<to=1>(m) y = Div(x, count)""",
+    "counted_in_a_shape": """size = Add(dims, one) m = Gather(size, i0) count = Cast<to=1>(m)
+        y = Div(x, count)""",
+    "counted_by_range": """next = Add(n, i1) m = Range(n, next, i1) count = Cast<to=1>(m)
+        y = Div(x, count)""",
+    "columns_by_count": "part = Slice(x, zero, ns, one) y = ReduceMin<axes=[1]>(part)",
+    "filled_and_dealt_out": """pair = Constant<value=float[2,1]{1,2}>() to = Concat<axis=0>(one, ns)
+        wide = Expand(pair, to) dealt = Reshape(wide, dims) y = Add(x, dealt)""",
+    "filled_and_joined": """a = ConstantOfShape(ns) b = ConstantOfShape<value=float[1]{1}>(ns)
+        both = Concat<axis=0>(a, b) dealt = Reshape(both, dims) y = Add(x, dealt)""",
+    "filled_and_written": """zeros = ConstantOfShape(dims) at = Constant<value=int64[1,2]{0,0}>()
+        v = Constant<value_floats=[9.0]>() first = ScatterND(zeros, at, v) y = Add(x, first)""",
+    "tiled_and_dealt_out": """pair = Constant<value_floats=[1.0,2.0]>() long = Tile(pair, ns)
+        to = Concat<axis=0>(minus, ns) wide = Reshape(long, to) t = Transpose(wide)
+        y = Add(x, t)""",
+    "normalized_list": """first = Gather<axis=1>(x, i0)
+        y = ai.onnx.ml.Normalizer<norm="L1">(first)""",
+    "features_of_a_list": """first = Gather<axis=1>(x, i0) at = Mul(numbers, i0)
+        picked = ai.onnx.ml.ArrayFeatureExtractor(first, at) y = Reshape(picked, minus)""",
     "picked_from_flat": "flat = Reshape(x, minus) y = Gather(flat, numbers)",
 }
 
@@ -91,6 +116,13 @@ SEPARATE = {
             else_branch = b () => (q) { q = Abs(x) }>(is_one)""",
     "sequence": "parts = SplitToSequence<axis=1>(x) y = SequenceAt(parts, i1)",
     "filled": "y = ConstantOfShape(dims)",
+    "filled_with_heads": """pair = Constant<value_floats=[1.0,2.0]>() all = Expand(pair, dims)
+        slopes = Reshape(all, minus) flat = Reshape(x, minus) m = Mul(flat, slopes)
+        y = Reshape(m, dims)""",
+    "tiled": """pair = Constant<value_floats=[1.0,2.0]>() long = Tile(pair, ns)
+        t = Reshape(long, dims) y = Add(x, t)""",
+    "all_rows_sliced": "y = Slice(x, zero, ns)",
+    "squeezed": "m = ReduceMax<axes=[1]>(x) s = Squeeze(m) y = Reshape(s, minus)",
     "size_of_a_trial": """wide = Constant<value_ints=[1,1009]>() t = Tile(x, wide)
         y = ReduceMax<axes=[1]>(t)""",
     "trees": """y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0,0,0],
