@@ -106,12 +106,11 @@ static Names inherited_by(Estate *s, Replacement *heir)
                    names.count};
 }
 
-void origins_inherit(Arena *arena, Arena *scratch, Expr *function, Replacements replacements)
+void origins_inherit(Arena *arena, Arena *scratch, const Walk *kept, Replacements replacements)
 {
     if (!replacements.count)
         return;
-    Estate s = {arena, scratch, replacements, ir_walk(scratch, function, 0),
-                ARENA_NEW(scratch, bool, replacements.count)};
+    Estate s = {arena, scratch, replacements, *kept, ARENA_NEW(scratch, bool, replacements.count)};
     find_survivors(&s);
     Names *origins = ARENA_NEW(scratch, Names, replacements.count);
     for (int i = 0; i < replacements.count; i++)

@@ -11,6 +11,6 @@ typedef struct {
 
 typedef VEC(Replacement) Replacements; /* in the order they were made */
 
-/* Gives each replacement in `function` the origins of the Calls that it made needless. Only the
+/* Gives each replacement in the walk the origins of the Calls that it made needless. Only the
  * finished graph tells those from the Calls that it merely reads, or that others still need. */
-void origins_inherit(Arena *arena, Arena *scratch, Expr *function, Replacements replacements);
+void origins_inherit(Arena *arena, Arena *scratch, const Walk *kept, Replacements replacements);

@@ -56,14 +56,13 @@ static Expr *apply_rule(Rewriter *r, RewriteRule rule, Expr *e, int uses, Replac
     return replacement;
 }
 
-static Expr *rebuild(Rewriter *r, const Map *replacements, RewriteRule rule)
+static Expr *rebuild(Rewriter *r, const Map *replacements, RewriteRule rule, Replacements *made)
 {
     Builder *b = r->b;
     const Walk *walk = r->walk;
     uint64_t first_new = ir_next_serial();
     Expr **rebuilt = ARENA_NEW(r->scratch, Expr *, walk->order.count);
     ExprList args = {0};
-    Replacements made = {0};
     for (int i = 0; i < walk->order.count; i++) {
         Expr *old = walk->order.items[i], *e = old;
         const int *places = walk->arg_places.items[i];
@@ -80,21 +79,24 @@ static Expr *rebuild(Rewriter *r, const Map *replacements, RewriteRule rule)
         if (rule && changed)
             add_uses(r, e, walk->uses.items[i]);
         if (rule)
-            e = apply_rule(r, rule, e, walk->uses.items[i], &made);
+            e = apply_rule(r, rule, e, walk->uses.items[i], made);
         /* Older expressions may be shared with other threads, and keep their names. */
         if (e != old && !e->name && e->serial >= first_new)
             e->name = old->name;
         rebuilt[i] = e;
     }
-    Expr *result = rebuilt[walk->order.count - 1];
-    origins_inherit(b->arena, r->scratch, result, made);
-    arena_free(r->scratch);
-    return result;
+    return rebuilt[walk->order.count - 1];
 }
 
-Expr *ir_rewrite(Builder *b, const Walk *walk, RewriteRule rule, void *context)
+Expr *ir_rewrite(Builder *b, Walk *walk, RewriteRule rule, void *context)
 {
-    return rebuild(&(Rewriter){b, arena_child(b->arena), context, walk}, NULL, rule);
+    Arena *scratch = arena_child(b->arena);
+    Replacements made = {0};
+    Expr *result = rebuild(&(Rewriter){b, scratch, context, walk}, NULL, rule, &made);
+    walk_move_to(walk, result);
+    origins_inherit(b->arena, scratch, walk, made);
+    arena_free(scratch);
+    return result;
 }
 
 static bool is_replaced(const Expr *e, void *replacements)
@@ -106,7 +108,9 @@ Expr *ir_substitute(Builder *b, Expr *root, const Map *replacements)
 {
     Arena *scratch = arena_child(b->arena);
     Walk walk = ir_walk_until(scratch, root, 0, is_replaced, (void *)replacements);
-    return rebuild(&(Rewriter){b, scratch, NULL, &walk}, replacements, NULL);
+    Expr *result = rebuild(&(Rewriter){b, scratch, NULL, &walk}, replacements, NULL, NULL);
+    arena_free(scratch);
+    return result;
 }
 
 static bool is_older(const Expr *e, void *first_serial)

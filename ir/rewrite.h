@@ -17,8 +17,8 @@ typedef struct {
  * Constants, and never what it returned itself. */
 typedef Expr *(*RewriteRule)(Rewriter *r, Expr *e);
 
-/* Returns the root of the walk itself if nothing changed. */
-Expr *ir_rewrite(Builder *b, const Walk *walk, RewriteRule rule, void *context);
+/* Returns the root of the walk itself if nothing changed, and moves the walk to what it returns. */
+Expr *ir_rewrite(Builder *b, Walk *walk, RewriteRule rule, void *context);
 
 /* How many users e has, being a result included. 1 for the inner parts of a replacement. */
 int rewrite_uses(const Rewriter *r, const Expr *e);

@@ -74,6 +74,7 @@ static Walk run(Walker *w, Expr *root)
         else
             take_arg(w, place);
     }
+    w->walk.arena = w->arena;
     return w->walk;
 }
 
@@ -87,6 +88,14 @@ Walk ir_walk_until(Arena *arena, Expr *root, unsigned flags,
 {
     return run(&(Walker){.arena = arena, .flags = flags, .is_leaf = is_leaf, .context = context},
                root);
+}
+
+void walk_move_to(Walk *walk, Expr *root)
+{
+    if (walk->order.items[walk->order.count - 1] == root)
+        return;
+    arena_reset(walk->arena);
+    *walk = ir_walk(walk->arena, root, 0);
 }
 
 int walk_place(const Walk *walk, const Expr *e)

@@ -15,6 +15,7 @@ typedef struct {
     /* By place: how many listed expressions have it as an argument or as their body. */
     VEC(int) uses;
     Map places;
+    Arena *arena;
 } Walk;
 
 Walk ir_walk(Arena *arena, Expr *root, unsigned flags);
@@ -22,5 +23,8 @@ Walk ir_walk(Arena *arena, Expr *root, unsigned flags);
 /* As ir_walk, but an expression for which is_leaf holds is listed without its children. */
 Walk ir_walk_until(Arena *arena, Expr *root, unsigned flags,
                    bool (*is_leaf)(const Expr *e, void *context), void *context);
+
+/* Makes a plain walk, which has its arena to itself, that of `root`, unless it is that already. */
+void walk_move_to(Walk *walk, Expr *root);
 
 int walk_place(const Walk *walk, const Expr *e); /* in `order`, or -1 */

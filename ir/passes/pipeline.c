@@ -182,12 +182,8 @@ Expr *passes_run(PassContext *context, PassPhase phase, Expr *function)
     bool stopped = false;
     const Pass *pass;
     for (size_t i = 0; !stopped && (pass = pass_at(phase, i)); i++) {
-        Expr *before = function;
         function = run_pass(context, pass, function);
-        if (function != before) {
-            arena_reset(scratch);
-            context->walk = ir_walk(scratch, function, 0);
-        }
+        walk_move_to(&context->walk, function);
         stopped = context->stop_after && strcmp(pass->name, context->stop_after) == 0 &&
                   !appears_from(phase, i + 1, pass->name);
     }

@@ -73,7 +73,7 @@ PASSES(walk_lists_each_once_with_ops_first)
 
 static Expr *rewritten(Builder *b, Expr *x, Expr *y, RewriteRule rule)
 {
-    Walk walk = ir_walk(b->arena, ir_function(b, &x, 1, &y, 1), 0);
+    Walk walk = ir_walk(arena_child(b->arena), ir_function(b, &x, 1, &y, 1), 0);
     return ir_rewrite(b, &walk, rule, NULL);
 }
 
