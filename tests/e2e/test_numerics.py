@@ -103,6 +103,24 @@ def layer_norm_case(x, op="LayerNormalization", epsilon=1e-12):
     return g.build(y)
 
 
+@pytest.mark.parametrize("length", [3, 10, 49, 1000])
+def test_a_mean_of_whole_numbers_is_rounded_once(engine, length):
+    g, rows = Graph(), np.float32(randn(37, length) > 0)
+    rows[0, :3] = 1e8, -1e8, 1
+    case = g.build(
+        g.ReduceMean(g.input(rows), [1], keepdims=0), g.ReduceMean(g.input(rows.T), [0], keepdims=0)
+    )
+    engine.check(case, expected=[np.float32(rows.mean(1, np.float64))] * 2, **BITS)
+
+
+def test_an_outlier_in_any_place_leaves_the_rest_of_a_norm_exact(engine):
+    x = randn(3, 20000)
+    x[[0, 1, 2], [0, 777, -1]] = 1e6
+    centred = x - x.mean(1, np.float64, keepdims=True)
+    expected = np.float32(centred / centred.std(1, keepdims=True))
+    engine.check(layer_norm_case(x), expected=[expected], rtol=1e-5, atol=0)
+
+
 def test_a_norm_and_its_gradient_see_a_deviation_of_a_few_bits(engine):
     x = np.float32(1e6) + np.round(randn(5, 384)) / 16
     x[0] = 0.3

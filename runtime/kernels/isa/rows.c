@@ -2,6 +2,7 @@
 
 #include <float.h>
 
+#include "runtime/kernels/isa/vec_double.h"
 #include "runtime/kernels/isa/vec_math.h"
 #include "runtime/kernels/move.h"
 
@@ -66,6 +67,22 @@ VEC_INLINE float fold_row(Fold how, const float *x, size_t length, float centre)
         total = merge(how, total, VF_SWAP(total, 4));
     total = merge(how, total, VF_SWAP(total, 2));
     return merge(how, total, VF_SWAP(total, 1))[0];
+}
+
+/* Means are summed in float64, so that equal numbers have their own value for a mean, and a norm
+ * sees no deviation in them. */
+VEC_INLINE double mean_of(const float *x, size_t length)
+{
+    vd sums[CHAINS] = {0};
+    size_t i = 0;
+    for (; i + (size_t)CHAINS * DOUBLE_LANES <= length; i += (size_t)CHAINS * DOUBLE_LANES) {
+        UNROLL
+        for (size_t c = 0; c < CHAINS; c++)
+            sums[c] += vd_load(x + i + c * DOUBLE_LANES);
+    }
+    for (; i < length; i += DOUBLE_LANES)
+        sums[0] += vd_load_n(x + i, size_min(DOUBLE_LANES, length - i));
+    return vd_sum((sums[0] + sums[1]) + (sums[2] + sums[3])) / (double)length;
 }
 
 /* Returns the sum of exp(x - peak), and writes the terms to y if `keeps`. */
@@ -207,10 +224,7 @@ static void finish_row(float *y, const float *x, const Normalization *norm, size
 /* For a row whose squares are too large or too small for float32. */
 static void normalize_in_double(float *y, const float *x, size_t length, const Normalization *norm)
 {
-    double total = 0, squares = 0;
-    for (size_t i = 0; norm->centres && i < length; i++)
-        total += x[i];
-    double mean = total / (double)length;
+    double mean = norm->centres ? mean_of(x, length) : 0, squares = 0;
     for (size_t i = 0; i < length; i++)
         squares += (x[i] - mean) * (x[i] - mean);
     double factor = 1 / sqrt(squares / (double)length + norm->epsilon);
@@ -229,11 +243,9 @@ static void normalize_rows(float *y, const float *x, const Normalization *norm, 
         size_t rows = size_min(together, end - first), at = first * length;
         float centres[TOGETHER] = {0}, rests[TOGETHER] = {0}, variances[TOGETHER];
         for (size_t r = 0; norm->centres && r < rows; r++) {
-            /* Distances from one element are exact where a plain sum would round them away. */
-            const float *row = x + at + r * length;
-            float distance = fold_row(FOLD_SUM, row, length, row[0]) / (float)length;
-            centres[r] = row[0] + distance;
-            rests[r] = distance - (centres[r] - row[0]);
+            double mean = mean_of(x + at + r * length, length);
+            centres[r] = (float)mean;
+            rests[r] = (float)(mean - centres[r]);
         }
         for (size_t r = 0; r < rows; r++)
             variances[r] =
@@ -259,44 +271,63 @@ static void normalize_rows(float *y, const float *x, const Normalization *norm, 
      : (reduction) == REDUCTION_MIN ? function(FOLD_MIN, __VA_ARGS__) \
                                     : function(FOLD_SUM, __VA_ARGS__))
 
-/* A mean is corrected by the mean distance from it, so that equal numbers have their own value for
- * a mean, and a norm that is spelled out sees no deviation in them. */
-VEC_INLINE vf corrected(vf mean, vf distances, size_t length)
-{
-    return vf_select(vf_abs(distances) < INFINITY, mean + distances / (float)length, mean);
-}
-
 /* Short rows are folded side by side, one to a lane. */
-VEC_INLINE vf fold_rows(Fold how, const float *x, size_t rows, size_t length, vf centres)
+VEC_INLINE vf fold_rows(Fold how, const float *x, size_t rows, size_t length)
 {
     _Alignas(64) float lanes[VEC_LANES][VEC_LANES];
     if (length > VEC_LANES) {
         for (size_t r = 0; r < rows; r++)
-            lanes[0][r] = fold_row(how, x + r * length, length, centres[r]);
+            lanes[0][r] = fold_row(how, x + r * length, length, 0);
         return vf_load_n(lanes[0], rows);
     }
     move_kernels()->transpose(lanes[0], VEC_LANES, x, length, rows, length);
-    vf total = vf_load_n(lanes[0], rows) - centres;
+    vf total = vf_load_n(lanes[0], rows);
     for (size_t i = 1; i < length; i++)
-        total = fold(how, total, vf_load_n(lanes[i], rows) - centres);
+        total = fold(how, total, vf_load_n(lanes[i], rows));
     return total;
+}
+
+static void average_columns(float *y, const float *x, size_t length, size_t stride, size_t columns)
+{
+    vd sums[REDUCE_COLUMNS / DOUBLE_LANES];
+    size_t whole = columns / DOUBLE_LANES, rest = columns % DOUBLE_LANES;
+    memset(sums, 0, (whole + (rest > 0)) * sizeof(vd));
+    for (size_t i = 0; i < length; i++, x += stride) {
+        for (size_t v = 0; v < whole; v++)
+            sums[v] += vd_load(x + v * DOUBLE_LANES);
+        if (rest)
+            sums[whole] += vd_load_n(x + whole * DOUBLE_LANES, rest);
+    }
+    for (size_t j = 0; j < columns; j += DOUBLE_LANES)
+        vd_store_n(y + j, sums[j / DOUBLE_LANES] / (double)length,
+                   size_min(DOUBLE_LANES, columns - j));
+}
+
+static void average_rows(float *y, const float *x, size_t rows, size_t length)
+{
+    if (length > VEC_LANES) {
+        for (size_t r = 0; r < rows; r++)
+            y[r] = (float)mean_of(x + r * length, length);
+        return;
+    }
+    _Alignas(64) float lanes[VEC_LANES][VEC_LANES];
+    move_kernels()->transpose(lanes[0], VEC_LANES, x, length, rows, length);
+    average_columns(y, lanes[0], length, VEC_LANES, rows);
 }
 
 static void reduce_rows(float *y, const float *x, size_t rows, size_t length, Reduction reduction)
 {
     for (size_t r = 0; r < rows; r += VEC_LANES) {
         size_t n = size_min(VEC_LANES, rows - r);
-        vf result = WITH_FOLD(reduction, fold_rows, x + r * length, n, length, vf_zero());
-        if (reduction == REDUCTION_MEAN) {
-            vf mean = result / (float)length;
-            result = corrected(mean, fold_rows(FOLD_SUM, x + r * length, n, length, mean), length);
-        }
-        vf_store_n(y + r, result, n);
+        if (reduction == REDUCTION_MEAN)
+            average_rows(y + r, x + r * length, n, length);
+        else
+            vf_store_n(y + r, WITH_FOLD(reduction, fold_rows, x + r * length, n, length), n);
     }
 }
 
 VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length, size_t stride,
-                             size_t columns, const vf *centres)
+                             size_t columns)
 {
     vf runs[REDUCE_COLUMNS / VEC_LANES];
     size_t whole = columns / VEC_LANES, rest = columns % VEC_LANES, vectors = whole + (rest > 0);
@@ -305,12 +336,9 @@ VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length
     for (size_t i = 0; i < length; i++) {
         const float *row = x + i * stride;
         for (size_t v = 0; v < whole; v++)
-            runs[v] = fold(how, runs[v],
-                           vf_load(row + v * VEC_LANES) - (centres ? centres[v] : vf_zero()));
+            runs[v] = fold(how, runs[v], vf_load(row + v * VEC_LANES));
         if (rest)
-            runs[whole] = fold(how, runs[whole],
-                               vf_load_n(row + whole * VEC_LANES, rest) -
-                                   (centres ? centres[whole] : vf_zero()));
+            runs[whole] = fold(how, runs[whole], vf_load_n(row + whole * VEC_LANES, rest));
         if ((i + 1) % COLUMN_RUN != 0 && i + 1 < length)
             continue;
         for (size_t v = 0; v < vectors; v++) {
@@ -323,18 +351,14 @@ VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length
 static void reduce_columns(float *y, const float *x, size_t length, size_t stride, size_t columns,
                            Reduction reduction)
 {
-    vf results[REDUCE_COLUMNS / VEC_LANES], distances[REDUCE_COLUMNS / VEC_LANES];
-    size_t vectors = divide_up(columns, VEC_LANES);
-    WITH_FOLD(reduction, fold_columns, results, x, length, stride, columns, NULL);
     if (reduction == REDUCTION_MEAN) {
-        for (size_t v = 0; v < vectors; v++)
-            results[v] /= (float)length;
-        fold_columns(FOLD_SUM, distances, x, length, stride, columns, results);
-        for (size_t v = 0; v < vectors; v++)
-            results[v] = corrected(results[v], distances[v], length);
+        average_columns(y, x, length, stride, columns);
+        return;
     }
+    vf totals[REDUCE_COLUMNS / VEC_LANES];
+    WITH_FOLD(reduction, fold_columns, totals, x, length, stride, columns);
     for (size_t j = 0; j < columns; j += VEC_LANES)
-        vf_store_n(y + j, results[j / VEC_LANES], size_min(VEC_LANES, columns - j));
+        vf_store_n(y + j, totals[j / VEC_LANES], size_min(VEC_LANES, columns - j));
 }
 
 const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_rows,  softmax_columns,
