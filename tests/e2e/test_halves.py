@@ -41,6 +41,21 @@ def test_only_a_cast_from_another_type_rounds(engine):
     engine.check(case, expected=expected, levels=LEVELS, rtol=0, atol=0)
 
 
+def test_casts_keep_every_float16_and_round_ties_to_even(engine):
+    halves = np.arange(2**16 + 3).astype(np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        exact = np.float32(halves)
+        ties = np.append((exact[:-1] + exact[1:]) / 2, np.float32([65520, -65520, 1e-40]))
+        floats = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)])
+        expected = [exact, np.float16(floats)]
+    g = Graph()
+    case = g.build(
+        g.Cast(g.input(halves), to=TensorProto.FLOAT),
+        g.Cast(g.input(floats), to=TensorProto.FLOAT16),
+    )
+    engine.check(case, expected=expected, rtol=0, atol=0)
+
+
 ONES = np.ones(4, np.float32)
 OPERATORS = {
     "reductions": lambda g, x: g.ReduceMax(g.ReduceSum(g.ReduceMean(x, [3]), [2]), [1]),

@@ -87,4 +87,29 @@ static void fill(float *to, const float *value, size_t count)
         vf_store_n(to + i, (vf)((vi){0} | bits), size_min(VEC_LANES, count - i));
 }
 
+#if defined(ISA_avx512) || defined(ISA_avx2)
+enum { HALF_LANES = 8 };
+
+static void widen(float *to, const uint16_t *from, size_t count)
+{
+    size_t i = 0;
+    for (; i + HALF_LANES <= count; i += HALF_LANES)
+        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+    for (; i < count; i++)
+        to[i] = _cvtsh_ss(from[i]);
+}
+
+static void narrow(uint16_t *to, const float *from, size_t count)
+{
+    size_t i = 0;
+    for (; i + HALF_LANES <= count; i += HALF_LANES)
+        _mm_storeu_si128((void *)(to + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+    for (; i < count; i++)
+        to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
+}
+
+const MoveKernels ISA_NAME(move_kernels) = {transpose, fill, widen, narrow};
+#else
 const MoveKernels ISA_NAME(move_kernels) = {transpose, fill};
+#endif
