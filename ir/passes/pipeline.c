@@ -25,6 +25,7 @@ static const Pass *pass_at(PassPhase phase, size_t index)
         PASS(eliminate_dead),
     };
     const Pass *const for_shapes[] = {
+        PASS(quantized_products), /* those whose depth was not known */
         PASS(widen_halves),
         PASS(simplify_inference),
         PASS(lower_bias),

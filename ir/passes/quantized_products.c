@@ -41,7 +41,7 @@ static double reach(const Rewriter *r, const Expr *bytes, const Expr *zero_point
 }
 
 /* What is left of 32 bits after the largest sum of a product. Floats have no such limit, so the
- * product cannot stand in for theirs if this is negative. A depth that is not known counts as 0. */
+ * product cannot stand in for theirs if this is negative, as it is until the depth is known. */
 static double headroom(const Rewriter *r, const Expr *product)
 {
     const Expr *a = product_arg(product, PRODUCT_A), *b = product_arg(product, PRODUCT_B);
@@ -49,7 +49,9 @@ static double headroom(const Rewriter *r, const Expr *product)
     int64_t depth = w->rank < 1                      ? UNKNOWN_DIM
                     : product->op == OP(QLinearConv) ? shape_span(w, 1, w->rank)
                                                      : w->dims[MAX(w->rank - 2, 0)];
-    return INT32_MAX - (double)MAX(depth, 0) * reach(r, a, product_arg(product, PRODUCT_A_ZERO)) *
+    if (depth < 0)
+        return -1;
+    return INT32_MAX - (double)depth * reach(r, a, product_arg(product, PRODUCT_A_ZERO)) *
                            reach(r, b, product_arg(product, PRODUCT_B_ZERO));
 }
 

@@ -283,6 +283,19 @@ def test_qdq_sum_past_32_bits(engine, op):
     engine.check(one_filter(op, full, full, (2.601e7, U8(0))), expected=[U8([100])])
 
 
+@pytest.mark.parametrize(("depth", "in_integers"), [(400, True), (40_000, False)])
+def test_qdq_sum_whose_depth_the_request_gives(engine, depth, in_integers):
+    g, full = Graph(), np.full((2, depth), 255, U8)
+    a = g.DequantizeLinear(g.input(full, shape=[2, "depth"]), 1.0)
+    b = g.DequantizeLinear(g.input(full.T, shape=["depth", 2]), 1.0)
+    case = g.build(g.QuantizeLinear(g.MatMul(a, b), 650.25 * depth, U8(0)))
+    with engine.serve(case) as server:
+        assert_same(*server.infer(case.inputs).values(), np.full((2, 2), 100, U8))
+        shapes = [f"{name}:{x.shape[0]}x{x.shape[1]}" for name, x in case.inputs.items()]
+        steps = server.get("/graph/plan", shape=shapes)["steps"]
+    assert any(step["kernel"] == "int8-gemm" for step in steps) == in_integers
+
+
 def test_onnxruntime_operators(engine):
     g = Graph()
     x = g.input(codes(U8, 2, 4, 6, 5)), 0.02, U8(120)
