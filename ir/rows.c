@@ -412,9 +412,11 @@ static const char *output_fault(Arena *arena, const Type *type, const Rows *rows
     return rows->step ? "it holds a row's place in the batch" : NULL;
 }
 
-RowsFault rows_find_fault(Arena *arena, Expr *outputs, int64_t rows)
+RowsFault rows_find_fault(Builder *b, Unrolled graph, int64_t rows)
 {
-    Walk walk = ir_walk(arena, outputs, 0);
+    Arena *arena = b->arena;
+    Expr *outputs = graph.root;
+    Walk walk = ir_walk(arena, ir_tuple(b, (Expr *[]){outputs, graph.decisions}, 2), 0);
     Rows *known = ARENA_NEW(arena, Rows, walk.order.count);
     for (int i = 0; i < walk.order.count; i++) {
         const Expr *e = walk.order.items[i];
@@ -423,6 +425,11 @@ RowsFault rows_find_fault(Arena *arena, Expr *outputs, int64_t rows)
         for (int k = 0; places && k < e->arg_count; k++)
             args[k] = places[k] < 0 ? (Rows){0} : known[places[k]];
         known[i] = follow(&(Site){rows, e, args});
+    }
+    for (int i = 0; i < graph.decisions->arg_count; i++) {
+        const Rows *decision = &known[walk_place(&walk, graph.decisions->args[i])];
+        if (decision->counts || decision->fault)
+            return (RowsFault){-1, "the size of the batch decides an If, a Loop or a Scan"};
     }
     for (int i = 0; i < outputs->arg_count; i++) {
         const Expr *output = outputs->args[i];

@@ -5,14 +5,14 @@
  */
 #pragma once
 
-#include "ir/expr.h"
+#include "ir/unroll.h"
 
 typedef struct {
-    int output; /* the first that cannot be split */
+    int output; /* the first that cannot be split, or -1 if the fault is not one output's */
     const char *reason;
 } RowsFault;
 
-/* `outputs` is a Tuple whose composites are expanded. The Vars that it needs have `rows`, a prime,
- * as their first dimension. The reason is NULL if row i of each output comes from row i of the
- * inputs alone. Raises. */
-RowsFault rows_find_fault(Arena *arena, Expr *outputs, int64_t rows);
+/* The root is a Tuple of the outputs, whose composites are expanded. The Vars that it needs have
+ * `rows`, a prime, as their first dimension. The reason is NULL if row i of each output comes from
+ * row i of the inputs alone. Raises. */
+RowsFault rows_find_fault(Builder *b, Unrolled graph, int64_t rows);

@@ -1,6 +1,5 @@
 #include "runtime/separable.h"
 
-#include "ir/rewrite.h"
 #include "ir/rows.h"
 #include "runtime/variant.h"
 
@@ -62,35 +61,35 @@ static Map bind_inputs(const Trial *trial, Builder *b)
 }
 
 /* The wanted outputs, typed for the trial's number of rows. */
-static Expr *bind_outputs(const Trial *trial)
+static Unrolled bind_outputs(const Trial *trial, Builder *b)
 {
-    Builder b = builder_in(trial->scratch);
     int count = output_count(trial->model, trial->query);
-    Expr **values = ARENA_NEW(b.arena, Expr *, count);
+    Expr **values = ARENA_NEW(b->arena, Expr *, count);
     for (int i = 0; i < count; i++)
         values[i] = output_at(trial->model, trial->query, i)->value;
-    Expr *outputs = ir_tuple(&b, values, count);
-    Map bound = bind_inputs(trial, &b);
-    Walk needed = ir_walk(b.arena, outputs, 0);
+    Expr *outputs = ir_tuple(b, values, count);
+    Map bound = bind_inputs(trial, b);
+    Walk needed = ir_walk(b->arena, outputs, 0);
     for (int i = 0; i < needed.order.count; i++) {
         const Expr *e = needed.order.items[i];
         if (e->kind != EXPR_VAR || map_get(&bound, e))
             continue;
         require(e->type.dtype == DT_OPTIONAL, "input '%s' is missing", e->name);
-        Type empty = container_type(b.arena, DT_OPTIONAL, 0, e->type.fields);
-        map_put(b.arena, &bound, e, ir_var(&b, e->name, &empty));
+        Type empty = container_type(b->arena, DT_OPTIONAL, 0, e->type.fields);
+        map_put(b->arena, &bound, e, ir_var(b, e->name, &empty));
     }
-    b.expands = true;
-    return ir_substitute(&b, outputs, &bound);
+    b->expands = true;
+    return ir_unroll(b, outputs, &bound);
 }
 
 static void try_rows(void *context)
 {
     Trial *trial = context;
-    Expr *outputs = bind_outputs(trial);
-    RowsFault fault =
-        trial->rows ? rows_find_fault(trial->scratch, outputs, trial->rows) : (RowsFault){0};
-    if (fault.reason)
+    Builder b = builder_in(trial->scratch);
+    Unrolled graph = bind_outputs(trial, &b);
+    RowsFault fault = trial->rows ? rows_find_fault(&b, graph, trial->rows) : (RowsFault){0};
+    trial->reason = fault.reason;
+    if (fault.reason && fault.output >= 0)
         trial->reason =
             arena_printf(trial->scratch, "output '%.200s' cannot be split by rows: %s",
                          output_at(trial->model, trial->query, fault.output)->name, fault.reason);

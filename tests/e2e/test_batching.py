@@ -29,6 +29,24 @@ MIXING = {
         y = NonMaxSuppression(boxes, scores, most, "", limit)""",
     "loop": """go = Constant<value=bool{1}>() y = Loop<body = b (int64 i, bool c) => (d, row) {
         d = Identity(c) back = Sub(n, i) at = Sub(back, i1) row = Gather(x, at) }>(n, go)""",
+    "a_trip_for_each_row": """y = Loop<body = b (int64 i, bool c, float[N, 2] s) => (d, t) {
+        d = Identity(c) t = Add(s, s) }>(n, "", x)""",
+    "loop_until_all_are_done": """go = Constant<value=bool{1}>() a = Abs(x)
+        y = Loop<body = b (int64 i, bool c, float[N, 2] s) => (d, t) { t = Add(s, s)
+            top = ReduceMax<keepdims=0>(t) nine = Constant<value_float=9.0>() d = Less(top, nine)
+        }>("", go, a)""",
+    "loop_that_mixes_late": """three = Constant<value_int=3>()
+        y = Loop<body = b (int64 i, bool c, float[N, 2] s) => (d, t) { d = Identity(c)
+            late = Greater(i, i1) t = If<then_branch = p () => (u) { u = Softmax<axis=0>(s) },
+                else_branch = q () => (v) { v = Neg(s) }>(late) }>(three, "", x)""",
+    "scan_over_rows": """start = Constant<value_floats=[0.0,0.0]>()
+        last, y = Scan<num_scan_inputs=1, body = b (float[2] s, float[2] row) => (t, item) {
+            t = Add(s, row) item = Identity(t) }>(start, x)""",
+    "scan_over_ones": """ones = ConstantOfShape<value=float[1]{1}>(ns)
+        y = Scan<num_scan_inputs=1, body = b (float[N, 2] s, float e) => (t) {
+            t = Add(s, e) }>(x, ones)""",
+    "branch_by_rows": """alone = Equal(n, i1) y = If<then_branch = a () => (p) { p = Neg(x) },
+        else_branch = b () => (q) { q = Abs(x) }>(alone)""",
     "constant_rows": "s = ReduceSum(x, zero) y = Mul(s, w)",
     "constant": "y = Identity(w)",
     "transposed": "y = Transpose(x)",
@@ -114,6 +132,18 @@ SEPARATE = {
     "branch_by_shape": """length = Gather(dims, i1) is_one = Equal(length, i1)
         y = If<then_branch = a () => (p) { p = Neg(x) },
             else_branch = b () => (q) { q = Abs(x) }>(is_one)""",
+    "carried_by_a_loop": """three = Constant<value_int=3>()
+        y = Loop<body = b (int64 i, bool c, float[N, 2] s) => (d, t) {
+            d = Identity(c) t = MatMul(s, w) }>(three, "", x)""",
+    "recurrent_loop": """go = Constant<value=bool{1}>() steps = Transpose(x)
+        start = ConstantOfShape(ns)
+        last, all = Loop<body = b (int64 i, bool c, float[N] s) => (d, t, item) {
+            d = Less(i, i1) step = Gather(steps, i) t = Add(s, step) item = Neg(t) }>("", go, start)
+        y = Transpose(all)""",
+    "distances_by_scan": """same, all = Scan<num_scan_inputs=1,
+        body = b (float[N, 2] s, float[2] point) => (t, item) { t = Identity(s) d = Sub(s, point)
+            item = ReduceSumSquare<axes=[1], keepdims=0>(d) }>(x, w)
+        y = Transpose(all)""",
     "sequence": "parts = SplitToSequence<axis=1>(x) y = SequenceAt(parts, i1)",
     "filled": "y = ConstantOfShape(dims)",
     "filled_with_heads": """pair = Constant<value_floats=[1.0,2.0]>() all = Expand(pair, dims)
@@ -237,6 +267,15 @@ def test_a_wrong_request_is_no_reason_to_stop_batching(serve, tmp_path):
     together(lambda x: server.infer({"x": x}))
     assert batch_sizes(server, "m") == {2: 1}
     assert "run alone" not in server.log
+
+
+def test_a_very_long_loop_runs_alone(serve, tmp_path):
+    body = """trips = Constant<value_int=10000>()
+        y = Loop<body = b (int64 i, bool c, float[N, 2] s) => (d, t) {
+            d = Identity(c) t = Neg(s) }>(trips, "", x)"""
+    server = serve(add_model(tmp_path, "m", model_of(body), CONFIG))
+    assert_same(server.infer({"x": CLIENTS[0]})["y"], CLIENTS[0])
+    assert "requests run alone" in server.log
 
 
 def test_strings_are_batched(serve, tmp_path):
