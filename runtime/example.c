@@ -244,11 +244,12 @@ static bool get_further(Search *s, Outcome *outcome)
     return moved;
 }
 
-Examples model_examples(Arena *arena, const Model *model, const NamedShape *given, int count)
+Examples model_examples(Arena *arena, const Model *model, const NamedShape *given, int count,
+                        bool may_quote)
 {
     named_shapes_check(model, given, count);
     Search s = {arena_child(arena), model_module(model)->main};
-    s.guesses = guess_inputs(s.arena, model, given, count);
+    s.guesses = guess_inputs(s.arena, model, given, count, may_quote);
     Examples examples = {0};
     for (int i = 0; i < s.guesses.inputs.count; i++)
         vec_push(arena, &examples, s.guesses.inputs.items[i].example);

@@ -21,6 +21,7 @@ static const int64_t usual_sizes[] = {
 typedef struct {
     Arena *arena;
     const Module *module;
+    bool may_quote;
     Guesses guesses;
     Dict shared;      /* from a key to its Size */
     Map table_rows;   /* from an input to the size of the shortest axis that it indexes */
@@ -196,7 +197,7 @@ static void guess_integers(const Guesser *g, Guess *guess)
     const Port *port = guess->example.port;
     const char *name = port->name;
     int rows = map_get_int(&g->table_rows, port->value), rank = guess->example.shape.rank;
-    const Expr *compared = map_get(&g->compared, port->value);
+    const Expr *compared = g->may_quote ? map_get(&g->compared, port->value) : NULL;
     double wanted;
     if (MENTIONS(name, "position", "pos_id"))
         fill_with(guess, FILL_POSITIONS, 0, rows ? rows - 1 : INT32_MAX);
@@ -230,9 +231,10 @@ static void guess_values(const Guesser *g, Guess *guess)
         guess->example.low = guess->example.shape.rank == 0;
 }
 
-Guesses guess_inputs(Arena *arena, const Model *model, const NamedShape *given, int count)
+Guesses guess_inputs(Arena *arena, const Model *model, const NamedShape *given, int count,
+                     bool may_quote)
 {
-    Guesser g = {arena, model_module(model)};
+    Guesser g = {arena, model_module(model), may_quote};
     study_graph(&g);
     for (int i = 0; i < g.module->inputs.count; i++) {
         const Port *port = &g.module->inputs.items[i];

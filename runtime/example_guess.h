@@ -39,7 +39,8 @@ typedef struct {
     const int64_t *past, *fresh; /* the dimensions that count old and new tokens; may be NULL */
 } Guesses;
 
-Guesses guess_inputs(Arena *arena, const Model *model, const NamedShape *given, int count);
+Guesses guess_inputs(Arena *arena, const Model *model, const NamedShape *given, int count,
+                     bool may_quote);
 
 /* Brings the examples in line with the sizes' values. */
 void guesses_apply(Guesses *guesses);

@@ -11,7 +11,7 @@ typedef VEC(NamedTensor) Inputs;
 static Query generated_query(Arena *arena, const Model *model)
 {
     const NamedShape *given = named_shapes_parse(arena, settings.shape);
-    Examples examples = model_examples(arena, model, given, settings.shape.count);
+    Examples examples = model_examples(arena, model, given, settings.shape.count, true);
     Inputs inputs = {0};
     for (int i = 0; i < examples.count; i++) {
         const Port *port = examples.items[i].port;

@@ -18,8 +18,8 @@ static void get_example(Request *request)
     const ServedModel *served = registry_find(arena, request_parameter(request, "model"),
                                               request_query(request, "version"));
     Names shapes = request_query_all(request, "shape");
-    Examples examples =
-        model_examples(arena, served->model, named_shapes_parse(arena, shapes), shapes.count);
+    Examples examples = model_examples(arena, served->model, named_shapes_parse(arena, shapes),
+                                       shapes.count, feature_enabled(FEATURE_GRAPH));
     json_t *inputs = json_array(), *labels = json_object();
     for (int i = 0; i < examples.count; i++)
         json_add(inputs, example_to_json(&examples.items[i]));

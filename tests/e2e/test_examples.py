@@ -118,3 +118,12 @@ def test_a_model_that_nothing_fits_asks_for_shapes(engine):
     case = g.build(g.MatMul(x, randn(2, 2)), g.MatMul(x, randn(3, 2)))
     done = run_inferd("bench", engine.save(case))
     assert (done.returncode, "give --shape" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("flags", "value"), [((), 424242), (("--disable", "graph"), 1)])
+def test_a_constant_is_quoted_only_while_the_graph_is_shown(engine, flags, value):
+    g = Graph()
+    case = g.build(g.Equal(g.input(np.int64([0]), "code"), np.int64([424242])))
+    with engine.serve(case, *flags) as server:
+        code = examples(server)["code"]
+    assert (code["low"], code["high"]) == (value, value)
