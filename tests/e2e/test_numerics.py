@@ -62,9 +62,9 @@ def test_batch_normalization_takes_a_large_mean_off_first(engine, after_convolut
         if after_convolution
         else g.input(np.tile(values, (1, 20, 1, 1)))
     )
-    statistics = (np.full(20, number, np.float32) for number in (1, 0.5, 1e5, 0.01))
+    statistics = (np.full(20, number, np.float32) for number in (1, 0.5, 1e5, 0.03))
     case = g.build(g.BatchNormalization(x, *statistics, epsilon=0.0))
-    expected = np.tile(np.float32([0.5, 1.75]), (1, 20, 1, 1))
+    expected = np.tile(np.float32([0.5, 0.5 + 0.125 / 0.03**0.5]), (1, 20, 1, 1))
     engine.check(case, expected=[expected], levels=LEVELS, rtol=1e-6, atol=0)
 
 
