@@ -36,7 +36,7 @@ static bool lower_cast(Lowering *l, const Group *group)
         return false;
     CastStep s = {(size_t)shape_count(&call->type.shape),
                   to == DT_F32 ? widen_range : narrow_range};
-    lower_step(l, "move", run_cast, arena_copy(lower_arena(l), &s, 1, sizeof s), 0);
+    lower_step(l, "cast", run_cast, arena_copy(lower_arena(l), &s, 1, sizeof s), 0);
     step_reads(l, lower_input(l, call->args[0]));
     step_writes(l, lower_result(l, 0));
     return true;
