@@ -31,7 +31,7 @@ typedef struct MoveKernels {
     void (*transpose)(float *to, size_t to_stride, const float *from, size_t from_stride,
                       size_t rows, size_t columns);
     void (*fill)(float *to, const float *value, size_t count); /* likewise of any four bytes */
-    /* Between float16 and float32. NULL where the instruction set has no such conversion. */
+    /* Between float16 and float32. NULL in plain C, which has no such conversion. */
     void (*widen)(float *to, const uint16_t *from, size_t count);
     void (*narrow)(uint16_t *to, const float *from, size_t count);
 } MoveKernels;

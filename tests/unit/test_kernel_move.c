@@ -1,3 +1,4 @@
+#include <math.h>
 #include <string.h>
 
 #include "runtime/kernels/move.h"
@@ -65,10 +66,36 @@ static void nothing_to_move(void **state)
     guarded_free_all();
 }
 
+static void every_finite_float16(void **state)
+{
+    (void)state;
+    enum { COUNT = 0x7C00 - 1, FRACTION = 1 << 10 }; /* odd, so that the last vector is partial */
+    const MoveKernels *kernels = move_kernels();
+    assert_int_equal(!kernels->widen, kernel_isa == KERNEL_ISA_PORTABLE);
+    if (!kernels->widen)
+        return;
+    uint16_t *halves = guarded_bytes(COUNT * sizeof *halves),
+             *back = guarded_bytes(COUNT * sizeof *back);
+    float *floats = guarded_floats(COUNT);
+    for (int i = 0; i < COUNT; i++)
+        halves[i] = (uint16_t)i;
+    kernels->widen(floats, halves, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        int exponent = i < FRACTION ? -24 : i / FRACTION - 25;
+        assert_close(floats[i], ldexp(i < FRACTION ? i : FRACTION + i % FRACTION, exponent), 0);
+        floats[i] += ldexpf(0.5F, exponent);
+    }
+    kernels->narrow(back, floats, COUNT);
+    for (int i = 0; i < COUNT; i++)
+        assert_int_equal(back[i], i + i % 2); /* a tie goes to the even one */
+    guarded_free_all();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(random_moves),
-                                       cmocka_unit_test(nothing_to_move)};
+                                       cmocka_unit_test(nothing_to_move),
+                                       cmocka_unit_test(every_finite_float16)};
     pool_start(3);
     int failures = RUN_FOR_EACH_ISA(tests);
     pool_stop();

@@ -109,7 +109,28 @@ static void narrow(uint16_t *to, const float *from, size_t count)
         to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
 }
 
-const MoveKernels ISA_NAME(move_kernels) = {transpose, fill, widen, narrow};
-#else
+#elif defined(ISA_neon)
+static void widen(float *to, const uint16_t *from, size_t count)
+{
+    size_t i = 0;
+    for (; i + VEC_LANES <= count; i += VEC_LANES)
+        vst1q_f32(to + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from + i))));
+    for (; i < count; i++)
+        vst1q_lane_f32(to + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_dup_u16(from + i))), 0);
+}
+
+static void narrow(uint16_t *to, const float *from, size_t count)
+{
+    size_t i = 0;
+    for (; i + VEC_LANES <= count; i += VEC_LANES)
+        vst1_u16(to + i, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(from + i))));
+    for (; i < count; i++)
+        vst1_lane_u16(to + i, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_dup_f32(from + i))), 0);
+}
+#endif
+
+#if defined(ISA_portable)
 const MoveKernels ISA_NAME(move_kernels) = {transpose, fill};
+#else
+const MoveKernels ISA_NAME(move_kernels) = {transpose, fill, widen, narrow};
 #endif
