@@ -1,6 +1,6 @@
 """Optimisation changes no answer, and the graphs that show it reach every kernel and pass.
 
-GRAPH_SEEDS=START:STOP tries other graphs, and -rP prints how many reach each.
+GRAPH_SEEDS=START:STOP tries other graphs, and -n0 -s prints how many reach each.
 """
 
 import os

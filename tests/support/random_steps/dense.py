@@ -234,6 +234,8 @@ def redundancy(g, x, shape):
     """What the passes remove: idle operators, repeats, constant work and a branch not taken."""
 
     def branches(condition):
+        if g.dtype != np.float32:
+            return None  # a subgraph's edge rounds 16-bit values, and the float32 twin's does not
         yes, no = Graph(parent=g), Graph(parent=g)
         return g.If(condition, then_branch=yes.graph(yes.Tanh(x)), else_branch=no.graph(no.Neg(x)))
 
