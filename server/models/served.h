@@ -53,10 +53,10 @@ typedef struct ServedModel {
     WirePorts inputs, outputs;
     VersionStats *stats;
     struct Batch *open_batches; /* the batcher's, under its lock */
-    atomic_bool warned_of_batching;
     double load_seconds;
     uint64_t fingerprint; /* of its files when it was loaded */
     int64_t number;       /* the version */
+    atomic_bool warned_of_batching;
     atomic_int references;
     Arena arena;
 } ServedModel;
