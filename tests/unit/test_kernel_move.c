@@ -66,6 +66,20 @@ static void nothing_to_move(void **state)
     guarded_free_all();
 }
 
+static void few_rows_interleave(void **state)
+{
+    (void)state;
+    for (size_t rows = 1; rows <= 4; rows++) {
+        for (size_t columns = 1; columns <= 50; columns++) {
+            float *from = guarded_floats(rows * columns), *to = guarded_floats(rows * columns);
+            move_kernels()->transpose(to, rows, from, columns, rows, columns);
+            for (size_t i = 0; i < rows * columns; i++)
+                assert_close(to[i], from[i % rows * columns + i / rows], 0);
+            guarded_free_all();
+        }
+    }
+}
+
 static void every_finite_float16(void **state)
 {
     (void)state;
@@ -93,9 +107,9 @@ static void every_finite_float16(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(random_moves),
-                                       cmocka_unit_test(nothing_to_move),
-                                       cmocka_unit_test(every_finite_float16)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_moves), cmocka_unit_test(nothing_to_move),
+        cmocka_unit_test(few_rows_interleave), cmocka_unit_test(every_finite_float16)};
     pool_start(3);
     int failures = RUN_FOR_EACH_ISA(tests);
     pool_stop();

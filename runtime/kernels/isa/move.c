@@ -24,17 +24,25 @@ VEC_INLINE void transpose_square(float *to, size_t to_stride, const float *from,
 #define LANES_FROM(F, n) LANES_4(F, n)
 #endif
 #define LANES_4(F, n) F(n), F(n + 1), F(n + 2), F(n + 3)
+#define IN_TURN(i) ((i) / 2 + (i) % 2 * VEC_LANES)
 #define FIRST_TWO(i) ((i) / 3 + ((i) % 3 == 1) * VEC_LANES)
 #define THIRD(i) ((i) % 3 == 2 ? (i) / 3 + VEC_LANES : (i) % VEC_LANES)
 #define INTERLEAVED(a, b, c, n) \
     VF_SHUFFLE(VF_SHUFFLE(a, b, LANES_FROM(FIRST_TWO, n)), c, LANES_FROM(THIRD, n))
 
-/* The planes of a colour image. Returns how many columns it did. */
-static size_t interleave_three(float *to, const float *from, size_t from_stride, size_t columns)
+/* The two halves of a channel shuffle, or the three planes of a colour image. Returns how many
+ * columns it did. */
+static size_t interleave(float *to, const float *from, size_t from_stride, size_t rows,
+                         size_t columns)
 {
     size_t j = 0;
-    for (; j + VEC_LANES <= columns; j += VEC_LANES, to += (size_t)3 * VEC_LANES) {
+    for (; j + VEC_LANES <= columns; j += VEC_LANES, to += rows * VEC_LANES) {
         vf a = vf_load(from + j), b = vf_load(from + from_stride + j);
+        if (rows == 2) {
+            vf_store(to, VF_SHUFFLE(a, b, LANES_FROM(IN_TURN, 0)));
+            vf_store(to + VEC_LANES, VF_SHUFFLE(a, b, LANES_FROM(IN_TURN, VEC_LANES)));
+            continue;
+        }
         vf c = vf_load(from + 2 * from_stride + j);
         vf_store(to, INTERLEAVED(a, b, c, 0));
         vf_store(to + VEC_LANES, INTERLEAVED(a, b, c, VEC_LANES));
@@ -61,9 +69,10 @@ static void transpose_narrow(float *to, size_t to_stride, const float *from, siz
 static void transpose(float *to, size_t to_stride, const float *from, size_t from_stride,
                       size_t rows, size_t columns)
 {
-    size_t j = rows == 3 && to_stride == 3 ? interleave_three(to, from, from_stride, columns) : 0;
-    if (j == 0 && size_min(rows, columns) <= VEC_LANES / 4) {
-        transpose_narrow(to, to_stride, from, from_stride, rows, columns);
+    bool interleaves = (rows == 2 || rows == 3) && to_stride == rows;
+    size_t j = interleaves ? interleave(to, from, from_stride, rows, columns) : 0;
+    if (size_min(rows, columns - j) <= VEC_LANES / 4) {
+        transpose_narrow(to + j * to_stride, to_stride, from + j, from_stride, rows, columns - j);
         return;
     }
     for (; j < columns; j += VEC_LANES) {
