@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "config/utf8.h"
+#include "ir/support/utf8.h"
 
 static _Thread_local Arena *current;
 

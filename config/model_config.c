@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/file.h"
 #include "config/pbtxt.h"
 #include "ir/support/suggest.h"
+#include "ir/support/text_file.h"
 
 #define NAMES(...)                                                                              \
     {                                                                                           \

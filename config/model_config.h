@@ -2,9 +2,9 @@
 #pragma once
 
 #include "config/json.h"
-#include "ir/dtype.h"
-#include "ir/shape.h"
 #include "ir/support/containers.h"
+#include "ir/value/dtype.h"
+#include "ir/value/shape.h"
 
 typedef struct {
     const char *name;

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "config/file.h"
-#include "config/utf8.h"
+#include "ir/support/text_file.h"
+#include "ir/support/utf8.h"
 
 enum { MAX_NESTING = 32 };
 

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "config/file.h"
 #include "config/json.h"
 #include "config/table.h"
 #include "ir/support/suggest.h"
+#include "ir/support/text_file.h"
 
 Settings settings;
 

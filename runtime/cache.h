@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "ir/builder.h"
+#include "ir/graph/builder.h"
 
 typedef struct {
     const int64_t *words;

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ir/convert.h"
+#include "ir/analysis/trial.h"
 #include "ir/support/order.h"
-#include "ir/trial.h"
+#include "ir/value/convert.h"
 #include "runtime/example_guess.h"
 
 enum {

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "ir/trial.h"
-#include "ir/walk.h"
+#include "ir/analysis/trial.h"
+#include "ir/graph/walk.h"
 
 enum {
     SAMPLE_RATE = 16000,

@@ -1,6 +1,6 @@
 #include "runtime/executor.h"
 
-#include "ir/evaluate.h"
+#include "ir/graph/evaluate.h"
 #include "ir/support/clock.h"
 #include "runtime/threads/pool.h"
 

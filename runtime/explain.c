@@ -6,10 +6,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ir/evaluate.h"
-#include "ir/ops/control.h"
-#include "ir/trial.h"
-#include "ir/walk.h"
+#include "ir/analysis/trial.h"
+#include "ir/graph/evaluate.h"
+#include "ir/graph/walk.h"
+#include "ir/ops/control/control.h"
 
 enum {
     GROWTH = 16, /* a multiple keeps what was divisible so, and shows through a stride */

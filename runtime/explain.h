@@ -1,7 +1,7 @@
 /* Ties a failed run's error, which is about one node, to the request. */
 #pragma once
 
-#include "ir/module.h"
+#include "ir/graph/module.h"
 
 /* Adds to the message the inputs and dimensions that the sizes or indices at fault came from, if
  * they can be told. Never raises. */

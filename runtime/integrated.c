@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ir/convert.h"
-#include "ir/ops/gradient.h"
-#include "ir/strided.h"
+#include "ir/autodiff/gradient.h"
+#include "ir/value/convert.h"
+#include "ir/value/strided.h"
 #include "runtime/rerun.h"
 
 /* One value of `wrt`. */

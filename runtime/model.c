@@ -1,7 +1,7 @@
 /* A model's life: loading, warming, counting and freeing. */
+#include "ir/graph/verify.h"
 #include "ir/onnx/import.h"
 #include "ir/support/suggest.h"
-#include "ir/verify.h"
 #include "runtime/variant.h"
 
 static void prepare(void *context)

@@ -2,8 +2,8 @@
  * raise. */
 #pragma once
 
-#include "ir/module.h"
-#include "ir/passes/autodiff.h"
+#include "ir/autodiff/autodiff.h"
+#include "ir/graph/module.h"
 #include "ir/passes/pass.h"
 #include "runtime/run.h"
 

@@ -7,8 +7,8 @@
 
 #include <math.h>
 
-#include "ir/convert.h"
-#include "ir/walk.h"
+#include "ir/graph/walk.h"
+#include "ir/value/convert.h"
 #include "runtime/rerun.h"
 
 typedef struct {

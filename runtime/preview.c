@@ -1,6 +1,6 @@
 #include "runtime/preview.h"
 
-#include "ir/ops/control.h"
+#include "ir/ops/control/control.h"
 
 static void add_step(Preview *p, StepInfo step)
 {

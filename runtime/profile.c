@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/convert.h"
 #include "ir/support/clock.h"
 #include "ir/support/order.h"
+#include "ir/value/convert.h"
 #include "runtime/non_finite.h"
 #include "runtime/rerun.h"
 

@@ -1,5 +1,5 @@
 /* From a query by names to a variant and its arguments, checking all that the client gave. */
-#include "ir/print.h"
+#include "ir/graph/print.h"
 #include "runtime/executor.h"
 #include "runtime/explain.h"
 #include "runtime/variant.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/support/containers.h"
-#include "ir/tensor.h"
+#include "ir/value/tensor.h"
 
 /* A step of a plan, as it is shown. */
 typedef struct {

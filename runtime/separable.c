@@ -1,6 +1,6 @@
 #include "runtime/separable.h"
 
-#include "ir/rows.h"
+#include "ir/analysis/batch_rows.h"
 #include "runtime/variant.h"
 
 enum { KEY_TAG = -1 }; /* a variant's key starts with a level, and a plan's with an address */

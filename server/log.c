@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "config/utf8.h"
 #include "ir/support/clock.h"
+#include "ir/support/utf8.h"
 #include "server/http/route.h"
 
 static const char *const level_names[] = {"error", "warning", "info"};

@@ -1,7 +1,7 @@
 /* From an ONNX file to the IR. */
 #pragma once
 
-#include "ir/module.h"
+#include "ir/graph/module.h"
 
 /* NULL on failure. An ERR_UNSUPPORTED for operators lists all of them. */
 Module *onnx_import(const char *path, Error *err);

@@ -1,7 +1,7 @@
 /* What the parts of import share. All of it raises. */
 #pragma once
 
-#include "ir/module.h"
+#include "ir/graph/module.h"
 #include "ir/onnx/node.h"
 #include "ir/onnx/wire.h"
 

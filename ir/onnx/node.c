@@ -1,7 +1,7 @@
 /* One node: finding its rule, operator or function, and what rules may do to it. */
 #include <string.h>
 
-#include "ir/evaluate.h"
+#include "ir/graph/evaluate.h"
 #include "ir/onnx/import.h"
 #include "ir/onnx/importer.h"
 

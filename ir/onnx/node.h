@@ -2,7 +2,7 @@
  * where an old opset meant something else, or the node is several operators to us. */
 #pragma once
 
-#include "ir/emit.h"
+#include "ir/graph/emit.h"
 
 typedef struct {
     Builder *b;

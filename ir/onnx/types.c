@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ir/onnx/importer.h"
-#include "ir/ops/ml.h"
+#include "ir/ops/ml/ml.h"
 
 enum { DEEPEST_CONTAINER = 2 }; /* an optional sequence */
 

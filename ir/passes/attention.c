@@ -3,7 +3,7 @@
  * the batch and head axes may be merged or split anywhere on the way. */
 #include <math.h>
 
-#include "ir/ops/fused_attention.h"
+#include "ir/ops/attention/fused_attention.h"
 #include "ir/passes/pass.h"
 
 static int64_t from_end(const Shape *shape, int place)

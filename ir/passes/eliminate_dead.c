@@ -1,6 +1,6 @@
 /* A value that no result needs is never reached by a walk, so dead code can hide only behind
  * subgraphs: the branch that a constant condition rules out, and captures that need no passing. */
-#include "ir/ops/control.h"
+#include "ir/ops/control/control.h"
 #include "ir/passes/pass.h"
 
 static Expr *eliminate_dead(Rewriter *r, Expr *e)

@@ -1,6 +1,6 @@
 /* Evaluates what depends on no input. Only values that the rest of the graph uses become
  * Constants; those on the way there are freed as soon as they have been used. */
-#include "ir/evaluate.h"
+#include "ir/graph/evaluate.h"
 #include "ir/passes/pass.h"
 
 enum {

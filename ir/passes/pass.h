@@ -1,7 +1,7 @@
 /* The pass pipeline. pipeline.c has the list. */
 #pragma once
 
-#include "ir/rewrite.h"
+#include "ir/graph/rewrite.h"
 
 enum { MAX_OPT_LEVEL = 3 };
 

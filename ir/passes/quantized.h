@@ -1,8 +1,8 @@
 /* What the passes over quantized models share. */
 #pragma once
 
-#include "ir/ops/algebra.h"
-#include "ir/ops/quantize.h"
+#include "ir/ops/quantized/quantize.h"
+#include "ir/ops/shared/algebra.h"
 #include "ir/passes/pass.h"
 
 /* Of a QuantizeLinear or a DequantizeLinear: the one given, or zero. */

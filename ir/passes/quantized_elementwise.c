@@ -1,6 +1,6 @@
 /* Keeps what lies between the products of a quantized model in bytes. Every rewrite here gives the
  * same bytes as the floats would have. */
-#include "ir/evaluate.h"
+#include "ir/graph/evaluate.h"
 #include "ir/passes/quantized.h"
 
 enum { BYTE_VALUES = 256, LONGEST_CHAIN = 8 };

@@ -3,8 +3,8 @@
  * folding, which would make floats of the weights. */
 #include <float.h>
 
-#include "ir/ops/elements.h"
-#include "ir/ops/integer_product.h"
+#include "ir/ops/quantized/integer_product.h"
+#include "ir/ops/shared/elements.h"
 #include "ir/passes/quantized.h"
 
 static const Tensor *known_value(const Rewriter *r, const Expr *e)

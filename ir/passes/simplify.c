@@ -1,5 +1,5 @@
 /* Drops operators that change nothing at these shapes, and merges runs of data movement. */
-#include "ir/ops/transpose.h"
+#include "ir/ops/shape/transpose.h"
 #include "ir/passes/pass.h"
 
 static bool is_all(const Expr *e, double number)

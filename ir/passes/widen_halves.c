@@ -1,7 +1,7 @@
 /* Computes 16-bit float models in float32, which the fast kernels take and in which a square does
  * not overflow at 256. A value is narrowed only where it leaves a Function, enters a subgraph or a
  * container, or is cast from another type by the file itself. */
-#include "ir/ops/gradient.h"
+#include "ir/autodiff/gradient.h"
 #include "ir/passes/pass.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
  * on data: over rows where there are enough of them, and otherwise over trees. */
 #pragma once
 
-#include "ir/ops/flat_forest.h"
+#include "ir/ops/ml/flat_forest.h"
 
 size_t trees_scratch_bytes(const FlatForest *flat, size_t rows);
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ir/ops/fused_attention.h"
+#include "ir/ops/attention/fused_attention.h"
 #include "runtime/kernels/gemm.h"
 #include "runtime/kernels/sizes.h"
 #include "runtime/lower/lower.h"

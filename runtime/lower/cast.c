@@ -1,5 +1,5 @@
 /* Casts between float16 and float32, which a 16-bit decoder pays for its whole cache each step. */
-#include "ir/convert.h"
+#include "ir/value/convert.h"
 #include "runtime/kernels/move.h"
 #include "runtime/lower/lower.h"
 #include "runtime/threads/pool.h"

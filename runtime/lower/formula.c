@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/ops/elementwise.h"
+#include "ir/ops/shared/elementwise.h"
 
 /* Instructions are written in single-assignment form, each naming earlier ones by their index,
  * and get registers at the end. */

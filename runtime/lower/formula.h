@@ -1,7 +1,7 @@
 /* Translates element-wise Calls into a Program. */
 #pragma once
 
-#include "ir/op.h"
+#include "ir/graph/op.h"
 #include "runtime/kernels/program.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
  * operators that have them first get a transpose on each side. */
 #pragma once
 
-#include "ir/ops/channels_last.h"
+#include "ir/ops/nn/channels_last.h"
 #include "runtime/kernels/conv/conv.h"
 #include "runtime/kernels/conv/pooling.h"
 #include "runtime/lower/tail.h"

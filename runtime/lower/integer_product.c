@@ -1,6 +1,6 @@
 /* The quantized matrix products and convolutions. Each is some parts of one size: the matrices of
  * a batch, or a convolution's groups. A constant B is packed once, and any other in each run. */
-#include "ir/ops/integer_product.h"
+#include "ir/ops/quantized/integer_product.h"
 
 #include "runtime/kernels/int8_gemm.h"
 #include "runtime/lower/bytes.h"

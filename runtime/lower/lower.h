@@ -3,7 +3,7 @@
  * shape, so they must be quick. Everything here may raise. */
 #pragma once
 
-#include "ir/op.h"
+#include "ir/graph/op.h"
 
 typedef struct Lowering Lowering;
 typedef struct Step Step;

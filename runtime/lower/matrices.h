@@ -1,7 +1,7 @@
 /* A strided tensor seen as a batch of matrices, which is how kernels take their operands. */
 #pragma once
 
-#include "ir/strided.h"
+#include "ir/value/strided.h"
 #include "runtime/kernels/program.h"
 
 /* The axes before `row_axis` count the matrices, and those from `column_axis` are columns. */

@@ -1,7 +1,7 @@
 /* Operators that only move elements. Where they can, they become views and move nothing. */
 #include "runtime/lower/move.h"
 
-#include "ir/view.h"
+#include "ir/ops/shape/strided_view.h"
 
 typedef struct {
     Move move;

@@ -1,6 +1,6 @@
 /* MatMulNBits. The weights stay as narrow as the file has them: a few rows of A read them as they
  * are, and more rows share slabs that are expanded for the float GEMM. */
-#include "ir/ops/nbits.h"
+#include "ir/ops/quantized/nbits.h"
 
 #include <float.h>
 #include <math.h>

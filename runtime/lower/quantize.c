@@ -1,5 +1,5 @@
 /* Element-wise work on bytes that have one scale for the whole tensor. */
-#include "ir/ops/quantize.h"
+#include "ir/ops/quantized/quantize.h"
 
 #include "runtime/lower/bytes.h"
 #include "runtime/threads/pool.h"

@@ -1,6 +1,6 @@
 /* RNN, GRU and LSTM in float32: one product for all steps' inputs, then a small product and a
  * vector kernel for each step. Directions and bands of the batch run side by side. */
-#include "ir/ops/recurrent.h"
+#include "ir/ops/nn/recurrent.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Softmax, normalisations and reductions in float32. */
 #include "runtime/kernels/rows.h"
 
-#include "ir/ops/reduce.h"
+#include "ir/ops/math/reduce.h"
 #include "runtime/lower/lower.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Some Calls need no step: views, and a Concat whose producers write into it. */
 #pragma once
 
-#include "ir/walk.h"
+#include "ir/graph/walk.h"
 #include "runtime/plan.h"
 
 /* Adds their ONNX nodes to the origin of a step that reads their value, or else of one that made

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "ir/convert.h"
+#include "ir/value/convert.h"
 #include "runtime/kernels/sizes.h"
 #include "runtime/lower/lower.h"
 #include "runtime/threads/pool.h"

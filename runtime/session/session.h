@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "ir/support/containers.h"
-#include "ir/tensor_array.h"
+#include "ir/value/tensor_array.h"
 
 enum { MAX_SESSION_ID = 64, MAX_SESSION_NAME = 64 };
 

@@ -1,7 +1,7 @@
 /* Tensors as bytes: little-endian elements, or each string after its 32-bit length. */
 #pragma once
 
-#include "ir/tensor.h"
+#include "ir/value/tensor.h"
 
 /* The result may point into `bytes`. Raises unless they are exactly one tensor of that type. */
 Tensor tensor_from_bytes(Arena *arena, DType dtype, const Shape *shape, String bytes,

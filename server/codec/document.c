@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/file.h"
 #include "ir/support/formats.h"
+#include "ir/support/text_file.h"
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ir/walk.h"
+#include "ir/graph/walk.h"
 #include "server/codec/tensor_json.h"
 
 enum { LONGEST_SHOWN_LIST = 64, LARGEST_SHOWN_CONSTANT = 16 };

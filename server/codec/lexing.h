@@ -1,7 +1,7 @@
 /* Pieces of JSON's syntax that the envelope and the tensor readers share. */
 #pragma once
 
-#include "ir/dtype.h"
+#include "ir/value/dtype.h"
 #include "server/codec/document.h"
 
 static inline const char *skip_space(const char *at)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ir/convert.h"
+#include "ir/value/convert.h"
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 #include "server/codec/tensor_json.h"

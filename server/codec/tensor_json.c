@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/utf8.h"
-#include "ir/convert.h"
 #include "ir/support/suggest.h"
+#include "ir/support/utf8.h"
+#include "ir/value/convert.h"
 #include "server/codec/binary.h"
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"

@@ -1,7 +1,7 @@
 /* Tensors in JSON, in the current JsonScope's arena. Everything here raises. */
 #pragma once
 
-#include "ir/module.h"
+#include "ir/graph/module.h"
 #include "server/codec/document.h"
 
 typedef enum { ENCODING_DATA, ENCODING_STRICT, ENCODING_B64 } Encoding;

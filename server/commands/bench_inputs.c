@@ -1,7 +1,7 @@
 #include "server/commands/bench_inputs.h"
 
-#include "config/file.h"
 #include "config/settings.h"
+#include "ir/support/text_file.h"
 #include "runtime/example.h"
 #include "server/codec/named_shapes.h"
 #include "server/inference.h"

@@ -1,5 +1,5 @@
+#include "ir/graph/print.h"
 #include "ir/onnx/import.h"
-#include "ir/print.h"
 #include "server/codec/document.h"
 #include "server/commands/command.h"
 #include "server/models/served.h"

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "ir/dot.h"
+#include "ir/graph/dot.h"
 #include "server/codec/graph_json.h"
 #include "server/codec/named_shapes.h"
 #include "server/commands/command.h"

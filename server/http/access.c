@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "config/file.h"
 #include "config/settings.h"
+#include "ir/support/text_file.h"
 
 typedef struct {
     Arena arena;

@@ -7,7 +7,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "ir/dtype.h"
+#include "ir/value/dtype.h"
 
 enum { GZIP_WRAPPER = 16, ANY_WRAPPER = 32, SAMPLE_BYTES = 16 << 10, PIECE_BYTES = 64 << 10 };
 

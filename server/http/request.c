@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "config/utf8.h"
 #include "ir/support/clock.h"
+#include "ir/support/utf8.h"
 #include "server/codec/number.h"
 #include "server/http/route.h"
 

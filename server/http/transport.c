@@ -15,8 +15,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "config/file.h"
 #include "ir/support/clock.h"
+#include "ir/support/text_file.h"
 #include "server/http/access.h"
 #include "server/http/connections.h"
 #include "server/http/exchange.h"

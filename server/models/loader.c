@@ -4,10 +4,10 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "config/file.h"
 #include "config/settings.h"
 #include "ir/support/clock.h"
 #include "ir/support/suggest.h"
+#include "ir/support/text_file.h"
 #include "server/log.h"
 #include "server/models/registry.h"
 #include "server/models/sources.h"

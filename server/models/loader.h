@@ -2,8 +2,8 @@
  * model's versions are all loaded and warmed before any takes the place of the old ones. */
 #pragma once
 
-#include "ir/dtype.h"
 #include "ir/support/arena.h"
+#include "ir/value/dtype.h"
 
 /* Makes the models of every SOURCE known, as loading. Raises. */
 void loader_find_models(Arena *arena);

@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "config/file.h"
+#include "ir/support/text_file.h"
 #include "server/codec/number.h"
 #include "server/log.h"
 

@@ -1,5 +1,5 @@
 /* /graph/...: a model's IR at any stage, its passes, its plan, and a run layer by layer. */
-#include "ir/dot.h"
+#include "ir/graph/dot.h"
 #include "server/codec/graph_json.h"
 #include "server/codec/named_shapes.h"
 #include "server/http/route.h"

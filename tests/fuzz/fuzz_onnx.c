@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/convert.h"
 #include "ir/onnx/import.h"
 #include "ir/support/clock.h"
+#include "ir/value/convert.h"
 #include "onnx.pb-c.h"
 #include "runtime/separable.h"
 

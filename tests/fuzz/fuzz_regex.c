@@ -2,10 +2,10 @@
  * agree, though they are different programs. */
 #include <string.h>
 
-#include "ir/evaluate.h"
-#include "ir/ops/regex.h"
-#include "ir/ops/regex_syntax.h"
-#include "ir/ops/strings.h"
+#include "ir/graph/evaluate.h"
+#include "ir/ops/text/regex.h"
+#include "ir/ops/text/regex_syntax.h"
+#include "ir/ops/text/strings.h"
 #include "tests/fuzz/trial.h"
 
 /* The automaton's time for a character grows with the square of the pattern. */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ir/dtype.h"
+#include "ir/value/dtype.h"
 #include "server/codec/document.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

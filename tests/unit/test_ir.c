@@ -8,11 +8,11 @@
 #include <cmocka.h>
 #undef fail /* ours takes an Error */
 
-#include "ir/print.h"
-#include "ir/rewrite.h"
-#include "ir/strided.h"
+#include "ir/graph/print.h"
+#include "ir/graph/rewrite.h"
+#include "ir/graph/verify.h"
 #include "ir/support/suggest.h"
-#include "ir/verify.h"
+#include "ir/value/strided.h"
 
 typedef struct {
     void (*body)(Builder *b);

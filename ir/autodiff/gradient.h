@@ -1,0 +1,25 @@
+/* The operators that differentiation emits. All of them can be built before shapes are known. */
+#pragma once
+
+#include "ir/autodiff/autodiff.h"
+
+/* Fills dx[i] for each wanted argument of a Call, given a dy or NULL for each result. What it
+ * builds is a composite operator that runs the Call's gradient rule once shapes are bound. */
+void ir_gradient(Builder *b, Expr *call, Expr *const *dy, const bool *wanted, Expr **dx);
+
+/* The Call that this one is the Gradient of, or NULL. */
+const Expr *gradient_forward(const Expr *call);
+
+Expr *ir_zeros_like(Builder *b, Expr *like);
+Expr *ir_seed(Builder *b, const SeededValue *seed);
+
+/* The numbers of a SEED_INDEX or SEED_ARGMAX on a float value, in the value's type. Raises. */
+Tensor seed_at(Arena *arena, const char *name, const Tensor *value, SeedKind kind, int64_t index);
+
+/* The Function from the parameters of `function`, and then a dy for each seeded result, to the
+ * gradient of each wanted parameter. */
+Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bool *seeded);
+
+/* For a loop body whose results [result, result + count) feed its parameters [param, ...): adds
+ * to `wanted` the parameters that come to vary with a wanted one after some iterations. */
+void autodiff_spread(Arena *arena, Expr *function, bool *wanted, int param, int result, int count);

@@ -1,6 +1,0 @@
-#pragma once
-
-#include "ir/print.h"
-
-/* The Function for Graphviz, with each subgraph as a cluster. Sets out->failed. */
-void print_dot(Text *out, const Module *module, Expr *function);

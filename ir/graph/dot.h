@@ -1,0 +1,6 @@
+#pragma once
+
+#include "ir/graph/print.h"
+
+/* The Function for Graphviz, with each subgraph as a cluster. Sets out->failed. */
+void print_dot(Text *out, const Module *module, Expr *function);

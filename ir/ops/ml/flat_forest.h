@@ -1,0 +1,42 @@
+/* A forest in the form that can be walked without branching, for float32 rows.
+ *
+ * A row becomes one unsigned key for each column, ordered as the floats are. A column is a
+ * feature together with the side that its NaN takes; column 0 is always zero. A node is a place
+ * in `words`, its sibling is the next place, and every step is
+ *     node = words[node + FLAT_CHILD] + (keys[words[node + FLAT_COLUMN]] > words[node + FLAT_KEY])
+ * A leaf reads column 0, so it stays where it is, and its key is the index of its votes. */
+#pragma once
+
+#include <string.h>
+
+#include "ir/ops/ml/forest.h"
+
+enum { FLAT_KEY = 0, FLAT_COLUMN = 2, FLAT_CHILD = 4, FLAT_PAIR_WORDS = 6 };
+
+/* So many rows' keys are interleaved, and a node's column is multiplied by it beforehand. */
+enum { FLAT_WALKS = 10 };
+
+typedef struct {
+    uint32_t feature;
+    uint32_t missing_key;
+} FlatColumn;
+
+struct FlatForest {
+    uint32_t *words;
+    uint32_t *roots;
+    FlatColumn *columns;
+    size_t column_count;
+    Vote *votes;
+    size_t leaf_votes; /* the same for every leaf, padded with zeros */
+};
+
+/* Of any float but NaN. Both zeros get one key, and no key is 0 or UINT32_MAX. */
+static inline uint32_t flat_key(float x)
+{
+    uint32_t bits, sign = 1U << 31;
+    memcpy(&bits, &x, sizeof bits);
+    return bits & sign ? sign - (bits ^ sign) : sign + bits;
+}
+
+/* NULL if the forest tests for equality, or does not add up its votes. */
+const FlatForest *forest_flatten(Arena *arena, Arena *scratch, const Forest *forest);

@@ -1,0 +1,32 @@
+/* Changes that take effect together or not at all, and the counted memory that they work on.
+ * The caller keeps other threads away from what a journal changes until it ends. */
+#pragma once
+
+#include "ir/value/tensor.h"
+
+/* Set `arena` and zero the rest. */
+typedef struct {
+    Arena *arena;
+    struct JournalEntry *last;
+} Journal;
+
+/* Call it before changing these bytes, which a rollback then restores. Raises. */
+void journal_save(Journal *journal, void *address, size_t size);
+#define JOURNAL_SAVE(journal, object) journal_save(journal, &(object), sizeof(object))
+#define JOURNAL_SAVE_LINK(journal, link) journal_save(journal, (void *)(link), sizeof(void *))
+
+void journal_commit(Journal *journal);
+void journal_rollback(Journal *journal);
+
+/* Heap memory, charged to a budget, that is freed with its last reference. All of these take a
+ * NULL for a block that is not there, and all but the last raise. */
+
+/* Zeroed, with one reference, which a rollback gives up. `destroy` may be NULL. */
+void *shared_new(Journal *journal, Budget *budget, size_t bytes, void (*destroy)(void *block));
+void *shared_retain(Journal *journal, void *block); /* unless it is rolled back */
+void shared_drop(Journal *journal, void *block);    /* once it is committed */
+void *shared_hold(Arena *holder, void *block);      /* until the arena is reset or freed */
+void shared_release(void *block);
+
+/* A copy whose `data` is a shared block that also holds its strings' bytes and its items. */
+Tensor shared_tensor(Journal *journal, Budget *budget, const Tensor *tensor);

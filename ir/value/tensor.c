@@ -1,0 +1,105 @@
+#include "ir/value/tensor.h"
+
+#include <string.h>
+
+#include "ir/value/convert.h"
+
+Tensor tensor_new(Arena *arena, DType dtype, const Shape *shape)
+{
+    require(shape_is_static(shape), "shape %s has a negative dimension", SHAPE_TEXT(shape));
+    if (!shape_fits(shape))
+        raise_error(ERR_TOO_LARGE, "shape %s is too large", SHAPE_TEXT(shape));
+    return (Tensor){dtype, *shape,
+                    arena_buffer(arena, (size_t)shape_count(shape), dtype_size(dtype))};
+}
+
+Tensor tensor_zeros(Arena *arena, DType dtype, const Shape *shape)
+{
+    Tensor tensor = tensor_new(arena, dtype, shape);
+    memset(tensor.data, 0, tensor_bytes(&tensor));
+    return tensor;
+}
+
+Tensor tensor_copy(Arena *arena, const Tensor *tensor)
+{
+    Tensor copy = tensor_new(arena, tensor->dtype, &tensor->shape);
+    memcpy(copy.data, tensor->data, tensor_bytes(tensor));
+    return copy;
+}
+
+Tensor tensor_clone(Arena *arena, const Tensor *tensor)
+{
+    Tensor clone = tensor_copy(arena, tensor);
+    int64_t count = tensor_count(tensor);
+    if (tensor->dtype == DT_STRING) {
+        String *strings = clone.data;
+        for (int64_t i = 0; i < count; i++)
+            strings[i].bytes = arena_string(arena, strings[i].bytes, strings[i].length);
+    } else if (dtype_in(tensor->dtype, CONTAINER_TYPES)) {
+        for (int64_t i = 0; i < count; i++) {
+            Tensor item = tensor_clone(arena, tensor_items(tensor)[i]);
+            tensor_items(&clone)[i] = arena_copy(arena, &item, 1, sizeof item);
+        }
+    }
+    return clone;
+}
+
+static void require_numeric(DType dtype)
+{
+    require(dtype_in(dtype, TENSOR_TYPES & ~DT_SET(DT_STRING)), "expected numbers, got %s",
+            dtype_name(dtype));
+}
+
+Tensor tensor_as(Arena *arena, const Tensor *tensor, DType dtype)
+{
+    if (tensor->dtype == dtype)
+        return *tensor;
+    require_numeric(tensor->dtype);
+    require_numeric(dtype);
+    Tensor converted = tensor_new(arena, dtype, &tensor->shape);
+    convert_elements(dtype, converted.data, tensor->dtype, tensor->data, tensor_count(tensor));
+    return converted;
+}
+
+static void read_element(const Tensor *tensor, int64_t index, DType dtype, void *element)
+{
+    require_numeric(tensor->dtype);
+    convert_elements(dtype, element, tensor->dtype,
+                     (const char *)tensor->data + (size_t)index * dtype_size(tensor->dtype), 1);
+}
+
+int64_t tensor_int(const Tensor *tensor, int64_t index)
+{
+    if (tensor->dtype == DT_I64)
+        return ((const int64_t *)tensor->data)[index];
+    if (tensor->dtype == DT_I32)
+        return ((const int32_t *)tensor->data)[index];
+    int64_t element;
+    read_element(tensor, index, DT_I64, &element);
+    return element;
+}
+
+double tensor_double(const Tensor *tensor, int64_t index)
+{
+    if (tensor->dtype == DT_F32)
+        return ((const float *)tensor->data)[index];
+    double element;
+    read_element(tensor, index, DT_F64, &element);
+    return element;
+}
+
+bool tensor_equal(const Tensor *a, const Tensor *b)
+{
+    if (a->dtype != b->dtype || !shape_equal(&a->shape, &b->shape))
+        return false;
+    if (!dtype_in(a->dtype, CONTAINER_TYPES | DT_SET(DT_STRING)))
+        return memcmp(a->data, b->data, tensor_bytes(a)) == 0;
+    for (int64_t i = 0, count = tensor_count(a); i < count; i++) {
+        bool equal = a->dtype == DT_STRING
+                         ? string_equal(((const String *)a->data)[i], ((const String *)b->data)[i])
+                         : tensor_equal(tensor_items(a)[i], tensor_items(b)[i]);
+        if (!equal)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,44 @@
+/* A Constant's numbers, and the other forms that kernels want them in.
+ *
+ * Each form is made once and shared by every plan. While a form exists that can be undone and
+ * nobody holds the original, the original is dropped, and it is rebuilt when someone asks. */
+#pragma once
+
+#include <pthread.h>
+
+#include "ir/value/tensor.h"
+
+typedef struct Weight Weight;
+
+/* Owns the forms of the weights that share its lifetime. Thread-safe. */
+typedef struct WeightStore WeightStore;
+
+typedef struct {
+    /* Fills `packed`, which is zeroed. Neither function may raise. */
+    void (*pack)(const void *params, const Tensor *original, void *packed);
+    /* The inverse, or NULL if the form is lossy. */
+    void (*unpack)(const void *params, const void *packed, Tensor *original);
+    /* With `pack`, these bytes identify the form, so zero any padding. They are copied. */
+    const void *params;
+    size_t params_size;
+    size_t bytes; /* of the packed form */
+} Packing;
+
+/* All below may raise. */
+WeightStore *weight_store_new(Arena *owner);
+size_t weight_store_bytes(WeightStore *store);
+
+/* A weight whose data the caller fills through `*data` before sharing it. Only the thread that
+ * builds in the store's owner may add weights. */
+Weight *weight_new(WeightStore *store, DType dtype, const Shape *shape, void **data);
+/* As weight_new, taking over a block from block_alloc even if it raises. */
+Weight *weight_adopt(WeightStore *store, DType dtype, const Shape *shape, void *block);
+
+/* The original, if it is small enough never to be dropped; otherwise NULL. */
+const Tensor *weight_if_small(const Weight *weight);
+
+/* The original, valid until `holder` is reset or freed. */
+const Tensor *weight_hold(Weight *weight, Arena *holder);
+
+/* A tensor-aligned form, valid as long as the weight. */
+const void *weight_packed(Weight *weight, const Packing *packing);

@@ -1,7 +1,0 @@
-#pragma once
-
-#include "ir/expr.h"
-
-/* Raises ERR_INTERNAL unless the Function is closed and well formed, and every type in it agrees
- * with its operator's rule. */
-void ir_verify(Arena *scratch, Expr *function);
