@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "ir/passes/pass.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
 
 #define SETTING(flag, member, kind, ...)                              \
     {                                                                 \

@@ -5,7 +5,7 @@ ISA_FLAGS_neon = $(if $(findstring clang,$(CC)),,-fno-schedule-insns)
 # nothing but the kernels, so a cross build needs no library other than cmocka.
 
 KERNEL_OBJECTS := $(ISA_OBJECTS) $(call objects_of,$(filter-out $(ISA_SOURCES), \
-	$(call sources_in,runtime/kernels runtime/threads)) tests/unit/kernel_check.c)
+	$(call sources_in,runtime/kernels runtime/cpu)) tests/unit/kernel_check.c)
 KERNEL_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_kernel_*.c))
 
 $(BUILD)/libkernels.a: $(KERNEL_OBJECTS)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ir/support/clock.h"
-#include "runtime/separable.h"
+#include "runtime/model/separable.h"
 #include "server/log.h"
 
 typedef struct Seat {

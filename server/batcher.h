@@ -1,5 +1,5 @@
 /* Dynamic batching: requests that differ only in their first dimension run as one, if the
- * model keeps their rows apart (runtime/separable.h).
+ * model keeps their rows apart (runtime/model/separable.h).
  *
  * The first member of a batch waits out the delay and then its turn in the lane, and all that
  * while others may join. If the batch fails for any reason, each member runs again alone, so an

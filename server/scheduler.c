@@ -4,7 +4,7 @@
 
 #include "config/settings.h"
 #include "ir/support/clock.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
 #include "server/thread.h"
 
 enum {

@@ -1,14 +1,14 @@
 /* FusedAttention: one task for each block of queries of each head. */
-#include "runtime/kernels/attention.h"
+#include "runtime/kernels/attention/attention.h"
 
 #include <string.h>
 
 #include "ir/ops/attention/fused_attention.h"
-#include "runtime/kernels/gemm.h"
-#include "runtime/kernels/sizes.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/sizes.h"
+#include "runtime/kernels/product/gemm.h"
 #include "runtime/lower/lower.h"
 #include "runtime/lower/matrices.h"
-#include "runtime/threads/pool.h"
 
 enum { TASKS_PER_WORKER = 3, MIN_TASK_ROWS = 48, PARALLEL_FLOPS = 1 << 17 };
 

@@ -2,9 +2,9 @@
  * stages, each worker keeps only the lines that the later one still needs, so they stay in L2. */
 #include <string.h>
 
-#include "runtime/kernels/gemm.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/product/gemm.h"
 #include "runtime/lower/images.h"
-#include "runtime/threads/pool.h"
 
 enum {
     BAND_FLOATS_PER_LANE = 6000, /* between all stages; wider vectors come with more cache */

@@ -1,8 +1,8 @@
 /* Casts between float16 and float32, which a 16-bit decoder pays for its whole cache each step. */
 #include "ir/value/convert.h"
-#include "runtime/kernels/move.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/rows/move.h"
 #include "runtime/lower/lower.h"
-#include "runtime/threads/pool.h"
 
 typedef struct {
     size_t count;

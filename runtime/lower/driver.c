@@ -3,9 +3,9 @@
 #include <assert.h>
 #include <string.h>
 
+#include "runtime/cpu/pool.h"
 #include "runtime/lower/memory_plan.h"
 #include "runtime/lower/stepless.h"
-#include "runtime/threads/pool.h"
 
 extern const LoweringRule *const first_lowering[] __asm__("__start_inferd_lowerings");
 extern const LoweringRule *const past_last_lowering[] __asm__("__stop_inferd_lowerings");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/graph/op.h"
-#include "runtime/kernels/program.h"
+#include "runtime/kernels/rows/program.h"
 
 typedef struct {
     Program program;

@@ -1,7 +1,7 @@
 #include "runtime/lower/images.h"
 
-#include "runtime/kernels/move.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/rows/move.h"
 
 bool suits_window_kernels(const Expr *call)
 {

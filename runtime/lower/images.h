@@ -5,7 +5,7 @@
 #include "ir/ops/nn/channels_last.h"
 #include "runtime/kernels/conv/conv.h"
 #include "runtime/kernels/conv/pooling.h"
-#include "runtime/lower/tail.h"
+#include "runtime/lower/epilogue.h"
 
 /* Whether the Call has one float32 result, up to three spatial axes and no empty argument. */
 bool suits_window_kernels(const Expr *call);

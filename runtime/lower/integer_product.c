@@ -2,11 +2,11 @@
  * a batch, or a convolution's groups. A constant B is packed once, and any other in each run. */
 #include "ir/ops/quantized/integer_product.h"
 
-#include "runtime/kernels/int8_gemm.h"
-#include "runtime/lower/bytes.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/product/int8_gemm.h"
+#include "runtime/lower/epilogue.h"
 #include "runtime/lower/move.h"
-#include "runtime/lower/tail.h"
-#include "runtime/threads/pool.h"
+#include "runtime/lower/quantized_operands.h"
 
 enum {
     A_BLOCK_BYTES = 96 * 1024,

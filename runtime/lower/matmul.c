@@ -3,12 +3,12 @@
 #include <limits.h>
 #include <string.h>
 
-#include "runtime/kernels/gemm.h"
-#include "runtime/kernels/sizes.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/sizes.h"
+#include "runtime/kernels/product/gemm.h"
+#include "runtime/lower/epilogue.h"
 #include "runtime/lower/matrices.h"
 #include "runtime/lower/move.h"
-#include "runtime/lower/tail.h"
-#include "runtime/threads/pool.h"
 
 enum {
     SLAB_FLOATS = 64 * 1024, /* of B, packed by a worker at one time */

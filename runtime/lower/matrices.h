@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/value/strided.h"
-#include "runtime/kernels/program.h"
+#include "runtime/kernels/rows/program.h"
 
 /* The axes before `row_axis` count the matrices, and those from `column_axis` are columns. */
 typedef struct {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/kernels/move.h"
+#include "runtime/kernels/rows/move.h"
 #include "runtime/lower/lower.h"
 
 /* Appends a step that runs a Move, which need not be prepared. Offsets count elements. */

@@ -6,11 +6,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/kernels/gemm.h"
-#include "runtime/kernels/nbits.h"
-#include "runtime/kernels/sizes.h"
-#include "runtime/lower/tail.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/sizes.h"
+#include "runtime/kernels/product/gemm.h"
+#include "runtime/kernels/product/nbits.h"
+#include "runtime/lower/epilogue.h"
 
 enum { FEW_ROWS = 2 * NBITS_ROWS, SLAB_DEPTH = 512, TASK_ROWS = 42 * GEMM_ROWS, WORD_BYTES = 4 };
 

@@ -1,8 +1,8 @@
 /* The pooling operators and their gradients, in either layout. */
 #include "runtime/kernels/conv/pooling.h"
 
+#include "runtime/cpu/pool.h"
 #include "runtime/lower/images.h"
-#include "runtime/threads/pool.h"
 
 static PoolingKind kind_of(const Op *op, const Attrs *attrs)
 {

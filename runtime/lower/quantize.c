@@ -1,8 +1,8 @@
 /* Element-wise work on bytes that have one scale for the whole tensor. */
 #include "ir/ops/quantized/quantize.h"
 
-#include "runtime/lower/bytes.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/lower/quantized_operands.h"
 
 enum { RANGE_PARTS = 16 };
 

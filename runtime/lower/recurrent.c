@@ -5,11 +5,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/kernels/cells.h"
-#include "runtime/kernels/gemm.h"
-#include "runtime/kernels/sizes.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/sizes.h"
+#include "runtime/kernels/product/gemm.h"
+#include "runtime/kernels/rows/cells.h"
 #include "runtime/lower/lower.h"
-#include "runtime/threads/pool.h"
 
 enum { PARALLEL_MULTIPLIES = 1 << 19 };
 

@@ -1,5 +1,5 @@
 /* Softmax, normalisations and reductions in float32. */
-#include "runtime/kernels/rows.h"
+#include "runtime/kernels/rows/rows.h"
 
 #include "ir/ops/math/reduce.h"
 #include "runtime/lower/lower.h"

@@ -1,13 +1,13 @@
 /* Tree ensembles, a block of rows to a task. Those with no flat form, and float64 or integer rows,
  * take the reference's walk on the same pool. */
-#include "runtime/kernels/trees.h"
+#include "runtime/kernels/trees/trees.h"
 
 #include <math.h>
 
 #include "ir/value/convert.h"
-#include "runtime/kernels/sizes.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/sizes.h"
 #include "runtime/lower/lower.h"
-#include "runtime/threads/pool.h"
 
 enum {
     BLOCK_BYTES = 96 * 1024, /* of keys and totals: each tree is read once for a block */

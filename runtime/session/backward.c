@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "runtime/rerun.h"
+#include "runtime/model/rerun.h"
 #include "runtime/session/tape.h"
 
 /* The gradient of one slot that a recorded call read or stored. */

@@ -1,7 +1,7 @@
 /* Sends gradients back along a session's tape. */
 #pragma once
 
-#include "runtime/model.h"
+#include "runtime/model/model.h"
 #include "runtime/session/session.h"
 
 typedef struct {

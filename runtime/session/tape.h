@@ -1,7 +1,7 @@
 /* Calls of a model on a session's slots, and the tape that records them. Everything here raises. */
 #pragma once
 
-#include "runtime/model.h"
+#include "runtime/model/model.h"
 #include "runtime/session/session.h"
 
 /* An input or an output of a call. */

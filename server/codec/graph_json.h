@@ -1,8 +1,8 @@
 /* Graphs, plans and profiles in JSON, in the current JsonScope's arena. Everything here raises. */
 #pragma once
 
-#include "runtime/inspect.h"
-#include "runtime/profile.h"
+#include "runtime/inspect/inspect.h"
+#include "runtime/inspect/profile.h"
 #include "server/codec/document.h"
 
 typedef struct {

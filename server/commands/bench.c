@@ -4,9 +4,9 @@
 
 #include "ir/support/clock.h"
 #include "ir/support/order.h"
-#include "runtime/kernels/dispatch.h"
-#include "runtime/kernels/gemm.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/dispatch.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/product/gemm.h"
 #include "server/codec/graph_json.h"
 #include "server/codec/tensor_json.h"
 #include "server/commands/bench_inputs.h"

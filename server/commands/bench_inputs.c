@@ -2,7 +2,7 @@
 
 #include "config/settings.h"
 #include "ir/support/text_file.h"
-#include "runtime/example.h"
+#include "runtime/inspect/example.h"
 #include "server/codec/named_shapes.h"
 #include "server/inference.h"
 

@@ -1,7 +1,7 @@
 /* What `inferd bench` feeds a model. */
 #pragma once
 
-#include "runtime/model.h"
+#include "runtime/model/model.h"
 
 typedef VEC(Query) Queries;
 

@@ -1,7 +1,7 @@
 #include "server/commands/command.h"
 
-#include "runtime/kernels/dispatch.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/dispatch.h"
+#include "runtime/cpu/pool.h"
 #include "server/log.h"
 #include "server/models/served.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "runtime/model.h"
+#include "runtime/model/model.h"
 
 typedef struct Command {
     const char *name;

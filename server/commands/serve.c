@@ -1,5 +1,5 @@
-#include "runtime/kernels/dispatch.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/dispatch.h"
+#include "runtime/cpu/pool.h"
 #include "server/commands/command.h"
 #include "server/http/transport.h"
 #include "server/log.h"

@@ -6,7 +6,7 @@
 
 #include "config/settings.h"
 #include "ir/support/suggest.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
 
 typedef struct KeptStats {
     int64_t version;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/model_config.h"
-#include "runtime/model.h"
+#include "runtime/model/model.h"
 #include "server/metrics.h"
 #include "server/scheduler.h"
 

@@ -1,5 +1,5 @@
 /* GET /models/{model}/example: what it takes to try a model. */
-#include "runtime/example.h"
+#include "runtime/inspect/example.h"
 #include "server/codec/named_shapes.h"
 #include "server/codec/tensor_json.h"
 #include "server/http/route.h"

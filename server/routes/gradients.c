@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "runtime/integrated.h"
+#include "runtime/inspect/integrated.h"
 #include "server/http/route.h"
 
 enum { DEFAULT_STEPS = 32 };

@@ -1,8 +1,8 @@
 /* GET /metrics, with Triton's names wherever it has one. */
 #include "server/metrics.h"
 
-#include "runtime/kernels/dispatch.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/dispatch.h"
+#include "runtime/cpu/pool.h"
 #include "server/http/exchange.h"
 #include "server/http/route.h"
 #include "server/machine.h"

@@ -1,7 +1,7 @@
 /* Open Inference Protocol: health, metadata, configuration, statistics and inference. */
 #include "server/codec/v2.h"
 
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
 #include "server/http/compression.h"
 #include "server/http/exchange.h"
 #include "server/http/route.h"

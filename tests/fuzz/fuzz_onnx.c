@@ -8,7 +8,7 @@
 #include "ir/support/clock.h"
 #include "ir/value/convert.h"
 #include "onnx.pb-c.h"
-#include "runtime/separable.h"
+#include "runtime/model/separable.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);

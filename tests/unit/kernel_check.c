@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/kernels/sizes.h"
+#include "runtime/cpu/sizes.h"
 
 enum { MAX_MAPPINGS = 256 };
 

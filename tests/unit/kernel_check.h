@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "runtime/kernels/epilogue.h"
+#include "runtime/kernels/product/epilogue.h"
 
 /* Runs the tests once for each instruction set that the CPU has. Returns the failures. */
 int run_for_each_isa(const struct CMUnitTest *tests, size_t count);

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "runtime/kernels/attention.h"
+#include "runtime/kernels/attention/attention.h"
 #include "tests/unit/kernel_check.h"
 
 enum { MOST_KEYS = 1300 };

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/cpu/pool.h"
 #include "runtime/kernels/conv/conv.h"
 #include "runtime/kernels/conv/pooling.h"
-#include "runtime/threads/pool.h"
 #include "tests/unit/kernel_check.h"
 
 static size_t between(size_t low, size_t high)

@@ -1,8 +1,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/kernels/gemm.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/product/gemm.h"
 #include "tests/unit/kernel_check.h"
 
 static const Program times_operand = {

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "runtime/kernels/int8_gemm.h"
+#include "runtime/kernels/product/int8_gemm.h"
 
 /* Half are at an end of either range. */
 static uint8_t *random_bytes(size_t count)

@@ -1,8 +1,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/kernels/move.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/rows/move.h"
 #include "tests/unit/kernel_check.h"
 
 /* Reads a dense tensor in a random order of axes, some of them reversed, stepped or broadcast. */

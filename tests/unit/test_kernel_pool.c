@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/threads/budget.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/cores.h"
+#include "runtime/cpu/pool.h"
 #include "tests/unit/kernel_check.h"
 
 enum { THREADS = 3, MOST_TASKS = 50 };

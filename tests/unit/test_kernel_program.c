@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/kernels/program.h"
+#include "runtime/kernels/rows/program.h"
 #include "tests/unit/kernel_check.h"
 
 static const float special[] = {0,       -0.0F,    1,        -1,        0.5F,    -0.5F,

@@ -1,7 +1,7 @@
 #include <math.h>
 
-#include "runtime/kernels/rows.h"
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/kernels/rows/rows.h"
 #include "tests/unit/kernel_check.h"
 
 static const AxisShape shapes[] = {{1, 1, 1},  {39, 3, 1},    {21, 7, 1},

@@ -3,7 +3,7 @@
 
 #include "runtime/kernels/conv/phase.h"
 
-#include "runtime/kernels/cpu.h"
+#include "runtime/cpu/controls.h"
 
 enum { PARALLEL_MULTIPLIES = 1 << 14 };
 

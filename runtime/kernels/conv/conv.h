@@ -1,8 +1,8 @@
 /* Convolution and its transpose in float32, on images whose channels are last. */
 #pragma once
 
-#include "runtime/kernels/epilogue.h"
-#include "runtime/kernels/slide.h"
+#include "runtime/kernels/conv/slide.h"
+#include "runtime/kernels/product/epilogue.h"
 
 typedef enum ConvMethod {
     CONV_DIRECT,

@@ -5,8 +5,8 @@
  * one tap. Lines that cross the edge of the image are then copied and padded. */
 #include <string.h>
 
+#include "runtime/cpu/controls.h"
 #include "runtime/kernels/conv/phase.h"
-#include "runtime/kernels/cpu.h"
 
 enum {
     FEW_CHANNELS = 32,

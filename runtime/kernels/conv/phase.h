@@ -4,9 +4,9 @@
  * an ordinary convolution: a phase. Any other convolution is its own single phase. */
 #pragma once
 
+#include "runtime/cpu/pool.h"
 #include "runtime/kernels/conv/conv.h"
-#include "runtime/kernels/gemm.h"
-#include "runtime/threads/pool.h"
+#include "runtime/kernels/product/gemm.h"
 
 typedef struct Phase {
     size_t batch, groups, in_channels, out_channels;

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "runtime/threads/pool.h"
+#include "runtime/cpu/pool.h"
 
 enum { PARALLEL_FLOATS = 1 << 15, TASKS_PER_WORKER = 4, SHARED_CHANNELS = 16 /* a cache line */ };
 

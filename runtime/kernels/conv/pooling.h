@@ -1,8 +1,8 @@
 /* Pooling and its gradient in float32, on images whose channels are last. */
 #pragma once
 
-#include "runtime/kernels/dispatch.h"
-#include "runtime/kernels/slide.h"
+#include "runtime/cpu/dispatch.h"
+#include "runtime/kernels/conv/slide.h"
 
 typedef enum PoolingKind {
     POOLING_MAX, /* the first of equals wins, and NaN wins only as the first of a window of them */

@@ -4,8 +4,8 @@
 
 #include <assert.h>
 
+#include "runtime/cpu/controls.h"
 #include "runtime/kernels/conv/phase.h"
-#include "runtime/kernels/cpu.h"
 
 enum {
     BLOCK_FLOATS_PER_LANE = 10000, /* of transformed inputs; wider vectors come with more cache */

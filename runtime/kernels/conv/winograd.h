@@ -10,7 +10,7 @@
  * its products for one strip of output channels are [point][tile][channel]. */
 #pragma once
 
-#include "runtime/kernels/epilogue.h"
+#include "runtime/kernels/product/epilogue.h"
 
 enum { WINOGRAD_VECTORS = 2 }; /* in a strip */
 

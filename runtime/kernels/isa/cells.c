@@ -1,4 +1,4 @@
-#include "runtime/kernels/cells.h"
+#include "runtime/kernels/rows/cells.h"
 
 #include "runtime/kernels/isa/vec_math.h"
 

@@ -1,8 +1,8 @@
 /* The part of an epilogue that runs in registers. */
 #pragma once
 
-#include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/isa/vec.h"
+#include "runtime/kernels/product/epilogue.h"
 
 /* Finishes the n <= VEC_LANES outputs from (row, column), all but the program. Pass a local copy
  * of the epilogue, so that the compiler knows that stores do not change it. */

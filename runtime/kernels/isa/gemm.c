@@ -1,8 +1,8 @@
 /* The micro-kernel of every matrix product, and the packing that feeds it. */
-#include "runtime/kernels/gemm.h"
+#include "runtime/kernels/product/gemm.h"
 
 #include "runtime/kernels/isa/epilogue.h"
-#include "runtime/kernels/move.h"
+#include "runtime/kernels/rows/move.h"
 
 /* Six rows by this many vectors of sums fill three quarters of the registers. */
 #define VECTORS (VEC_REGISTERS / 8)

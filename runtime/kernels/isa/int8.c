@@ -1,4 +1,4 @@
-#include "runtime/kernels/int8.h"
+#include "runtime/kernels/product/int8.h"
 
 #include "runtime/kernels/isa/vec.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/kernels/move.h"
+#include "runtime/kernels/rows/move.h"
 
 #include "runtime/kernels/isa/vec.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/kernels/nbits.h"
+#include "runtime/kernels/product/nbits.h"
 
 #include "runtime/kernels/isa/vec.h"
 

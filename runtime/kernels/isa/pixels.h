@@ -1,8 +1,8 @@
 /* For kernels that hold one vector of channels for each of a few adjacent pixels. */
 #pragma once
 
-#include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/isa/vec.h"
+#include "runtime/kernels/product/epilogue.h"
 
 #define EACH_PIXEL(r) \
     UNROLL            \

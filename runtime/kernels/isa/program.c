@@ -1,5 +1,5 @@
 /* Runs an element-wise program, one instruction at a time over a block that stays in L1. */
-#include "runtime/kernels/program.h"
+#include "runtime/kernels/rows/program.h"
 
 #include "runtime/kernels/isa/vec_math.h"
 

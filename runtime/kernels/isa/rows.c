@@ -1,10 +1,10 @@
-#include "runtime/kernels/rows.h"
+#include "runtime/kernels/rows/rows.h"
 
 #include <float.h>
 
 #include "runtime/kernels/isa/vec_double.h"
 #include "runtime/kernels/isa/vec_math.h"
-#include "runtime/kernels/move.h"
+#include "runtime/kernels/rows/move.h"
 
 /* Sums are gathered in runs this long, so that rounding error grows slowly with the length. */
 enum { CHAINS = 4, ROW_RUN = 256 * VEC_LANES, COLUMN_RUN = 256 };

@@ -11,8 +11,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "runtime/kernels/dispatch.h"
-#include "runtime/kernels/sizes.h"
+#include "runtime/cpu/dispatch.h"
+#include "runtime/cpu/sizes.h"
 
 #if defined(ISA_avx512) || defined(ISA_avx2)
 #include <immintrin.h>

@@ -1,0 +1,18 @@
+/* Integrated gradients: the mean gradient along the line from a baseline to the real value, by the
+ * midpoint rule, times the distance. */
+#pragma once
+
+#include "runtime/model/model.h"
+
+enum { MAX_INTEGRATION_STEPS = 65536 };
+
+typedef struct {
+    int64_t steps;
+    /* For each name in the query's `wrt`, what broadcasts to its shape, or NULL for zeros. */
+    const Tensor *const *baselines;
+} Integration;
+
+/* As model_run with the attributions for gradients, except that it raises. Returns their sum less
+ * the change in the differentiated sum. `wrt` names inputs, or one other value. */
+double model_integrate(Model *model, const Query *query, const Integration *integration,
+                       const Run *run, Answer *answer);

@@ -1,0 +1,110 @@
+#include "runtime/kernels/trees/trees.h"
+
+#include <math.h>
+
+#include "runtime/kernels/isa/vec.h"
+
+#define EACH_WALK(i) \
+    UNROLL           \
+    for (size_t i = 0; i < FLAT_WALKS; i++)
+
+/* Keys are stored as [group of rows][column][row in the group]. */
+size_t trees_scratch_bytes(const FlatForest *flat, size_t rows)
+{
+    return round_up(rows, FLAT_WALKS) * flat->column_count * sizeof(uint32_t);
+}
+
+static void make_keys(const FlatForest *flat, const float *row, uint32_t *keys)
+{
+    keys[0] = 0;
+    for (size_t column = 1; column < flat->column_count; column++) {
+        float x = row[flat->columns[column].feature];
+        keys[column * FLAT_WALKS] = isnan(x) ? flat->columns[column].missing_key : flat_key(x);
+    }
+}
+
+/* Takes each of `at` down to its leaf. Walk i reads row i * row_step of the group. */
+VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_step,
+                     uint32_t at[FLAT_WALKS])
+{
+    size_t node[FLAT_WALKS];
+    EACH_WALK(i) node[i] = at[i];
+    for (uint32_t unfinished = 1; unfinished;) {
+        UNROLL
+        for (int step = 0; step < 2; step++)
+            EACH_WALK(i)
+            {
+                const uint32_t *w = words + node[i];
+                node[i] = w[FLAT_CHILD] + (w[FLAT_KEY] < keys[w[FLAT_COLUMN] + i * row_step]);
+            }
+        unfinished = 0;
+        EACH_WALK(i) unfinished |= words[node[i] + FLAT_COLUMN];
+    }
+    EACH_WALK(i) at[i] = (uint32_t)node[i];
+}
+
+/* Functions of their own, or the compiler spills the walks to hoist sums out of the callers' loops.
+ */
+static __attribute__((noinline)) void walk_rows(const uint32_t *words, const uint32_t *keys,
+                                                uint32_t at[FLAT_WALKS])
+{
+    walk(words, keys, 1, at);
+}
+
+static __attribute__((noinline)) void walk_trees(const uint32_t *words, const uint32_t *keys,
+                                                 uint32_t at[FLAT_WALKS])
+{
+    walk(words, keys, 0, at);
+}
+
+VEC_INLINE void add_votes(const FlatForest *flat, const uint32_t *leaves, size_t count,
+                          double *totals, size_t totals_step)
+{
+    for (size_t i = 0; i < count; i++, totals += totals_step) {
+        const Vote *vote = flat->votes + flat->words[leaves[i] + FLAT_KEY];
+        totals[vote->target] += vote->weight;
+        for (size_t more = 1; more < flat->leaf_votes; more++)
+            totals[vote[more].target] += vote[more].weight;
+    }
+}
+
+static void sum_groups(const Forest *forest, const uint32_t *keys, size_t groups, double *totals)
+{
+    const FlatForest flat = *forest->flat;
+    size_t targets = (size_t)forest->target_count;
+    for (int32_t tree = 0; tree < forest->tree_count; tree++)
+        for (size_t row = 0; row < groups * FLAT_WALKS; row += FLAT_WALKS) {
+            uint32_t at[FLAT_WALKS];
+            EACH_WALK(i) at[i] = flat.roots[tree];
+            walk_rows(flat.words, keys + row * flat.column_count, at);
+            add_votes(&flat, at, FLAT_WALKS, totals + row * targets, targets);
+        }
+}
+
+static void sum_rows(const Forest *forest, const uint32_t *keys, size_t rows, double *totals)
+{
+    const FlatForest flat = *forest->flat;
+    size_t trees = (size_t)forest->tree_count;
+    for (size_t tree = 0; tree < trees; tree += FLAT_WALKS)
+        for (size_t row = 0; row < rows; row++) {
+            uint32_t at[FLAT_WALKS];
+            EACH_WALK(i) at[i] = flat.roots[size_min(tree + i, trees - 1)];
+            walk_trees(flat.words, keys + row, at);
+            add_votes(&flat, at, size_min(trees - tree, FLAT_WALKS),
+                      totals + row * (size_t)forest->target_count, 0);
+        }
+}
+
+void trees_sum(const Forest *forest, const float *x, size_t rows, size_t width, double *totals,
+               void *scratch)
+{
+    size_t columns = forest->flat->column_count, targets = (size_t)forest->target_count;
+    size_t grouped = rows / FLAT_WALKS * FLAT_WALKS;
+    uint32_t *keys = scratch;
+    for (size_t row = 0; row < rows; row++)
+        make_keys(forest->flat, x + row * width,
+                  keys + (row - row % FLAT_WALKS) * columns + row % FLAT_WALKS);
+    memset(totals, 0, rows * targets * sizeof *totals);
+    sum_groups(forest, keys, grouped / FLAT_WALKS, totals);
+    sum_rows(forest, keys + grouped * columns, rows - grouped, totals + grouped * targets);
+}

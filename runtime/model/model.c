@@ -1,0 +1,158 @@
+/* A model's life: loading, warming, counting and freeing. */
+#include "ir/graph/verify.h"
+#include "ir/onnx/import.h"
+#include "ir/support/suggest.h"
+#include "runtime/model/variant.h"
+
+static void prepare(void *context)
+{
+    Model *model = context;
+    const Module *module = model->module;
+    for (int i = 0; i < module->inputs.count; i++)
+        dict_put(&model->arena, &model->inputs, module->inputs.items[i].name,
+                 &module->inputs.items[i]);
+    for (int i = 0; i < module->outputs.count; i++)
+        dict_put(&model->arena, &model->outputs, module->outputs.items[i].name,
+                 &module->outputs.items[i]);
+    if (model->options.passes.verify) {
+        Arena *scratch = arena_child(&model->arena);
+        ir_verify(scratch, module->main);
+        arena_free(scratch);
+    }
+    variant_compile_main(model);
+}
+
+Model *model_from_module(Module *module, const ModelOptions *options, Error *err)
+{
+    Model *model = mem_zeroed(1, sizeof *model);
+    if (!model) {
+        module_free(module);
+        fail(err, ERR_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    model->module = module;
+    model->options = *options;
+    cache_init(&model->engine.cache, options->plan_cache_bytes);
+    activations_init(&model->engine.activations);
+    model_retain(model);
+    if (passes_check_names(&options->passes, err) && attempt(prepare, model, err))
+        return model;
+    model_release(model);
+    return NULL;
+}
+
+Model *model_load(const char *path, const ModelOptions *options, Error *err)
+{
+    Module *module = onnx_import(path, err);
+    return module ? model_from_module(module, options, err) : NULL;
+}
+
+Model *model_retain(Model *model)
+{
+    atomic_fetch_add(&model->references, 1);
+    return model;
+}
+
+void model_release(Model *model)
+{
+    if (!model || atomic_fetch_sub(&model->references, 1) != 1)
+        return;
+    cache_destroy(&model->engine.cache);
+    activations_destroy(&model->engine.activations);
+    arena_free(&model->arena);
+    module_free(model->module);
+    mem_free(model);
+    mem_trim();
+}
+
+static void release_model(void *model)
+{
+    model_release(model);
+}
+
+Model *model_hold(Arena *arena, Model *model)
+{
+    arena_defer(arena, release_model, model);
+    return model;
+}
+
+Shape guess_shape(const Shape *declared)
+{
+    Shape shape = declared->rank == UNKNOWN_RANK ? SHAPE(1) : *declared;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = shape.dims[axis] < 0 ? 1 : shape.dims[axis];
+    return shape;
+}
+
+typedef struct {
+    Model *model;
+    Arena arena;
+    bool guessed;
+} Warming;
+
+static void plan_for_declared_shapes(void *context)
+{
+    Warming *warming = context;
+    const Routine *routine = &warming->model->main->routine;
+    int count = function_param_count(routine->function);
+    Tensor *args = ARENA_NEW(&warming->arena, Tensor, count);
+    for (int i = 0; i < count; i++) {
+        const Type *type = &routine->function->args[i]->type;
+        warming->guessed |= !shape_is_static(&type->shape);
+        args[i] = (Tensor){type->dtype, guess_shape(&type->shape)};
+    }
+    Engine *engine = &warming->model->engine;
+    const Staging *staging = plan_get(engine, routine, args, &warming->arena)->staging;
+    for (int i = 0; staging && i < staging->stages.count; i++)
+        plan_ahead(engine, &staging->stages.items[i], &warming->arena);
+}
+
+bool model_warm(Model *model, Error *err)
+{
+    Warming warming = {model};
+    bool planned = attempt(plan_for_declared_shapes, &warming, err);
+    arena_free(&warming.arena);
+    mem_trim();
+    return planned || (warming.guessed && err->kind != ERR_NO_MEMORY);
+}
+
+const Module *model_module(const Model *model)
+{
+    return model->module;
+}
+
+const Port *model_input(const Model *model, const char *name)
+{
+    return dict_get(&model->inputs, name);
+}
+
+const Port *model_output(const Model *model, const char *name)
+{
+    return dict_get(&model->outputs, name);
+}
+
+const Port *model_require_input(const Model *model, const char *name)
+{
+    const Port *port = model_input(model, name);
+    if (port)
+        return port;
+    Suggestions nearest = {name};
+    for (int i = 0; i < model->module->inputs.count; i++)
+        suggestions_offer(&nearest, model->module->inputs.items[i].name);
+    raise_coded(ERR_INVALID, "unknown_input", "the model has no input named '%.500s'%s", name,
+                suggestions_phrase(&nearest));
+}
+
+ModelStats model_stats(Model *model)
+{
+    CacheUsage usage = cache_usage(&model->engine.cache);
+    return (ModelStats){
+        .plan_hits = atomic_load(&model->engine.plan_hits),
+        .plan_misses = atomic_load(&model->engine.plan_misses),
+        .plan_evictions = usage.evictions,
+        .plan_count = usage.count,
+        .plan_bytes = usage.bytes,
+        .weight_bytes = weight_store_bytes(model->module->weights) +
+                        weight_store_bytes(model->main->routine.owner->b.weights),
+    };
+}

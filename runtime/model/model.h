@@ -1,0 +1,84 @@
+/* A loaded model. Every function here may be called from any thread, and only those that say so
+ * raise. */
+#pragma once
+
+#include "ir/autodiff/autodiff.h"
+#include "ir/graph/module.h"
+#include "ir/passes/pass.h"
+#include "runtime/plan/run.h"
+
+typedef struct Model Model;
+
+typedef struct {
+    PassOptions passes; /* its names must outlive the model */
+    size_t plan_cache_bytes;
+} ModelOptions;
+
+/* Imports the file and runs the load passes. The caller holds one reference. */
+Model *model_load(const char *path, const ModelOptions *options, Error *err);
+Model *model_from_module(Module *module, const ModelOptions *options, Error *err); /* takes it */
+Model *model_retain(Model *model);
+void model_release(Model *model);
+/* Hands a reference to the arena. Raises. */
+Model *model_hold(Arena *arena, Model *model);
+
+/* Packs the weights by planning for the declared shapes, with 1 for unknown dimensions. Fails only
+ * if no input could be served: a model with unknown dimensions may just not take that guess. */
+bool model_warm(Model *model, Error *err);
+/* That guess: 1 for every unknown dimension, and a vector of one for an unknown rank. */
+Shape guess_shape(const Shape *declared);
+
+const Module *model_module(const Model *model);
+
+typedef struct {
+    const char *name;
+    Tensor tensor;
+} NamedTensor;
+
+typedef struct {
+    const char *name;
+    SeedKind kind;
+    Tensor tensor; /* for SEED_TENSOR */
+    int64_t index; /* for SEED_INDEX */
+} Seed;
+
+/* What to compute. Each distinct choice of names is compiled on first use, and cached. */
+typedef struct {
+    /* In any order, and checked here against the model. Those with an initializer, or that are
+     * not needed, may be left out. */
+    const NamedTensor *inputs;
+    int input_count;
+    bool feeds_any_value; /* an input may also name a weight or an intermediate value */
+    Names outputs;        /* any values; with NULL items, the model's outputs */
+    /* Gradients of sum(seed * value) with respect to each value in `wrt`. */
+    const Seed *seeds;
+    int seed_count;
+    Names wrt;
+    bool has_opt_level; /* in place of the model's */
+    int opt_level;
+} Query;
+
+/* In the run's arena, in the query's order. Names, strings' bytes and containers' items may point
+ * into the query or the model. */
+typedef struct {
+    NamedTensor *outputs;
+    int output_count;
+    NamedTensor *gradients;
+    int gradient_count;
+} Answer;
+
+bool model_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err);
+
+/* The input or output of that name, or NULL. */
+const Port *model_input(const Model *model, const char *name);
+const Port *model_output(const Model *model, const char *name);
+/* As model_input, but raises with the nearest names. */
+const Port *model_require_input(const Model *model, const char *name);
+
+typedef struct {
+    uint64_t plan_hits, plan_misses, plan_evictions;
+    size_t plan_count, plan_bytes;
+    size_t weight_bytes; /* originals and packed forms */
+} ModelStats;
+
+ModelStats model_stats(Model *model);

@@ -1,0 +1,48 @@
+/* A Function cut from a model's graph for one choice of inputs, outputs and gradients, after the
+ * load passes. The model's own outputs are one such choice. All of it raises. */
+#pragma once
+
+#include "runtime/model/model.h"
+#include "runtime/plan/plan.h"
+
+struct Model {
+    Module *module;
+    ModelOptions options;
+    Engine engine;
+    Arena arena;
+    Dict inputs, outputs; /* from names to Ports */
+    struct Variant *main;
+    atomic_int references;
+};
+
+/* Imported values, in an order that does not depend on the request's. */
+typedef struct {
+    int level;
+    ExprList overridden; /* fed, though the graph has a value for them */
+    ExprList fetched;
+    VEC(SeededValue) seeds; /* without arguments */
+    ExprList wrt;
+} Cut;
+
+/* What fills a parameter: the tensor fed for `value`, or else the argument of a seed. */
+typedef struct {
+    const Expr *value;
+    int seed;
+} ParameterSource;
+
+typedef struct Variant {
+    Routine routine; /* gives the fetched values, then the gradients */
+    PassOptions options;
+    VEC(ParameterSource) sources;
+    PassRecords load_passes; /* kept for the main variant only */
+} Variant;
+
+/* Sorts a list of values and drops repeats. */
+void cut_normalize(ExprList *values);
+int cut_place(const ExprList *normalized, const Expr *value);
+
+/* The variant lives as long as `holder`. Without `may_compile` it is NULL if not yet cached. */
+Variant *variant_get(Model *model, const Cut *cut, bool may_compile, Arena *holder);
+
+/* Makes model->main, which is never evicted. */
+void variant_compile_main(Model *model);
