@@ -3,9 +3,9 @@
 PAGE_FILES := $(sort $(wildcard server/ui/*))
 PAGE_FLAGS := -DPAGE_FILES='"$(notdir $(PAGE_FILES))"'
 
-$(BUILD)/obj/server/routes/page.o: $(PAGE_FILES) server/ui
-$(BUILD)/obj/server/routes/page.o: PROJECT_CPPFLAGS += $(PAGE_FLAGS)
-tidy/server/routes/page.c: TIDY_FLAGS += $(PAGE_FLAGS)
+$(BUILD)/obj/server/routes/native/page.o: $(PAGE_FILES) server/ui
+$(BUILD)/obj/server/routes/native/page.o: PROJECT_CPPFLAGS += $(PAGE_FLAGS)
+tidy/server/routes/native/page.c: TIDY_FLAGS += $(PAGE_FLAGS)
 
 UI_READY := $(VENV)/.ui-$(call digest_of,tests/ui/requirements.txt)
 

@@ -4,8 +4,8 @@
 #include "ir/support/suggest.h"
 #include "server/codec/document.h"
 #include "server/commands/command.h"
-#include "server/log.h"
-#include "server/version.h"
+#include "server/core/log.h"
+#include "server/core/version.h"
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 

@@ -4,7 +4,7 @@
  * All of them raise ERR_INVALID, naming `what`, when a value is of another kind. */
 #pragma once
 
-#include "config/json.h"
+#include "config/json/json.h"
 #include "ir/support/containers.h"
 
 enum { MAX_JSON_DEPTH = 64, MAX_ENVELOPE_BYTES = 4 << 20 };

@@ -5,7 +5,7 @@
 
 #include "server/codec/binary.h"
 #include "server/codec/number.h"
-#include "server/inference.h"
+#include "server/service/inference.h"
 
 typedef struct {
     const ServedModel *served;

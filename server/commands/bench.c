@@ -11,7 +11,7 @@
 #include "server/codec/tensor_json.h"
 #include "server/commands/bench_inputs.h"
 #include "server/commands/command.h"
-#include "server/machine.h"
+#include "server/core/machine.h"
 
 enum { LEAST_RUNS = 3, MAX_RUNS = 10000000 };
 

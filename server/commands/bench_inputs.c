@@ -1,10 +1,10 @@
 #include "server/commands/bench_inputs.h"
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "ir/support/text_file.h"
 #include "runtime/inspect/example.h"
 #include "server/codec/named_shapes.h"
-#include "server/inference.h"
+#include "server/service/inference.h"
 
 typedef VEC(NamedTensor) Inputs;
 

@@ -2,7 +2,7 @@
 
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
-#include "server/log.h"
+#include "server/core/log.h"
 #include "server/models/served.h"
 
 static Command *registered;

@@ -1,7 +1,7 @@
 /* The commands of the program. Each file here defines one with COMMAND(...). */
 #pragma once
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "runtime/model/model.h"
 
 typedef struct Command {

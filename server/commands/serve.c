@@ -1,10 +1,10 @@
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
 #include "server/commands/command.h"
+#include "server/core/log.h"
+#include "server/core/version.h"
 #include "server/http/transport.h"
-#include "server/log.h"
 #include "server/models/loader.h"
-#include "server/version.h"
 
 static int serve(Arena *arena)
 {

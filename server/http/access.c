@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "ir/support/text_file.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include <stdalign.h>
 #include <string.h>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 
 /* A declared length is trusted with this much address space; only what arrives is charged. */
 enum { TRUSTED_LENGTH = 4 << 20, LEAST_CAPACITY = 4096 };

@@ -3,9 +3,9 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "ir/support/clock.h"
-#include "server/scheduler.h"
+#include "server/core/scheduler.h"
 
 enum {
     SWEEP_NS = 250 * 1000 * 1000,

@@ -8,15 +8,15 @@
 #include "ir/support/clock.h"
 #include "server/codec/number.h"
 #include "server/codec/v2.h"
+#include "server/core/log.h"
+#include "server/core/machine.h"
+#include "server/core/metrics.h"
+#include "server/core/scheduler.h"
 #include "server/http/access.h"
 #include "server/http/compression.h"
 #include "server/http/connections.h"
 #include "server/http/head.h"
 #include "server/http/route.h"
-#include "server/log.h"
-#include "server/machine.h"
-#include "server/metrics.h"
-#include "server/scheduler.h"
 
 enum { SMALL_BODY = 16 << 10, DRAIN_ALLOWANCE = 64 << 20, STATUS_LIMIT = 600 };
 

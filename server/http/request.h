@@ -2,8 +2,9 @@
  *
  * It is served by a chain of steps, the route's handler first. A step runs under attempt() and in
  * the request's JsonScope. It ends in one of three ways: it sets a reply, it raises (the error is
- * the reply), or it names the next step (server/scheduler.h). Steps of one request never overlap,
- * but each may run on another thread. What must be undone at the end goes in arena_defer. */
+ * the reply), or it names the next step (server/core/scheduler.h). Steps of one request never
+ * overlap, but each may run on another thread. What must be undone at the end goes in arena_defer.
+ */
 #pragma once
 
 #include "ir/support/text.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "server/http/request.h"
 
 typedef enum {
@@ -41,7 +41,7 @@ typedef struct RouteGroup {
     /* All optional. But for `metrics`, they are called on the I/O thread. */
     bool (*start)(Error *err);  /* before the first request */
     void (*tick)(void);         /* about once a second */
-    void (*metrics)(Text *out); /* adds to /metrics; see server/metrics.h */
+    void (*metrics)(Text *out); /* adds to /metrics; see server/core/metrics.h */
     void (*stop)(void);         /* after the last request has been freed */
 
     struct RouteGroup *next;

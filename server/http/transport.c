@@ -17,12 +17,12 @@
 
 #include "ir/support/clock.h"
 #include "ir/support/text_file.h"
+#include "server/core/log.h"
+#include "server/core/scheduler.h"
 #include "server/http/access.h"
 #include "server/http/connections.h"
 #include "server/http/exchange.h"
 #include "server/http/route.h"
-#include "server/log.h"
-#include "server/scheduler.h"
 
 enum {
     /* libmicrohttpd clears all of it after each request, and reads into half. */

@@ -4,14 +4,14 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "ir/support/clock.h"
 #include "ir/support/suggest.h"
 #include "ir/support/text_file.h"
-#include "server/log.h"
+#include "server/core/log.h"
+#include "server/core/thread.h"
+#include "server/models/locations.h"
 #include "server/models/registry.h"
-#include "server/models/sources.h"
-#include "server/thread.h"
 
 /* What the loader remembers of a model. */
 typedef struct {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "ir/support/suggest.h"
 #include "runtime/cpu/pool.h"
 

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "ir/support/suggest.h"
-#include "server/log.h"
+#include "server/core/log.h"
 
 ServedModel *served_retain(ServedModel *served)
 {

@@ -1,10 +1,10 @@
 /* One version of a model, as it is being served. Immutable, and counted by reference. */
 #pragma once
 
-#include "config/model_config.h"
+#include "config/model/model_config.h"
 #include "runtime/model/model.h"
-#include "server/metrics.h"
-#include "server/scheduler.h"
+#include "server/core/metrics.h"
+#include "server/core/scheduler.h"
 
 typedef struct {
     Counter count, ns;

@@ -1,5 +1,5 @@
 /* A model's config, as text and as JSON. */
-#include "config/model_config.h"
+#include "config/model/model_config.h"
 #include "tests/fuzz/trial.h"
 
 static void read_config(String input)

@@ -1,0 +1,58 @@
+#include "config/json/json.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "ir/support/utf8.h"
+
+static _Thread_local Arena *current;
+
+Arena *json_use_arena(Arena *arena)
+{
+    Arena *previous = current;
+    current = arena;
+    return previous;
+}
+
+Arena *json_arena(void)
+{
+    return current;
+}
+
+static void *allocate(size_t bytes)
+{
+    return arena_zeroed(current, bytes, 1);
+}
+
+static void release(void *memory)
+{
+    (void)memory;
+}
+
+__attribute__((constructor)) static void set_up_jansson(void)
+{
+    json_set_alloc_funcs(allocate, release);
+    json_object_seed(0);
+}
+
+json_t *json_text_n(const char *bytes, size_t length)
+{
+    if (utf8_valid(bytes, length))
+        return json_stringn_nocheck(length ? bytes : "", length);
+    Text clean = {0};
+    utf8_append(&clean, bytes, length);
+    length = clean.length;
+    return json_stringn_nocheck(text_move(current, &clean), length);
+}
+
+json_t *json_text(const char *text)
+{
+    return text ? json_text_n(text, strlen(text)) : json_null();
+}
+
+json_t *json_number(double value)
+{
+    if (isfinite(value))
+        return json_real(value);
+    return json_string(isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
+}

@@ -1,0 +1,266 @@
+#include "server/models/locations.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "ir/support/text_file.h"
+#include "server/codec/number.h"
+#include "server/core/log.h"
+
+enum { FINGERPRINT_DEPTH = 3 };
+
+static ModelSources singles;      /* sources that are one model */
+static VEC(const char *) folders; /* sources that hold any number */
+
+static const char *join_path(Arena *arena, const char *folder, const char *name)
+{
+    return arena_printf(arena, "%s/%s", folder, name);
+}
+
+static bool is_directory(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static bool exists(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void close_folder(void *folder)
+{
+    closedir(folder);
+}
+
+/* Sorted, and without hidden entries. If it cannot be read, that is an error only if `needed`. */
+static Names list_folder(Arena *arena, const char *path, bool needed)
+{
+    Arena *while_open = arena_child(arena);
+    DIR *folder = opendir(path);
+    require(folder || !needed, "%s: %s", path, strerror(errno));
+    if (!folder)
+        return (Names){0};
+    arena_defer(while_open, close_folder, folder);
+    VEC(const char *) names = {0};
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (entry->d_name[0] != '.')
+            vec_push(arena, &names, arena_printf(arena, "%s", entry->d_name));
+    arena_free(while_open);
+    if (names.count > 1)
+        qsort(names.items, (size_t)names.count, sizeof(const char *), compare_names);
+    return (Names){names.items, names.count};
+}
+
+static bool parse_version(const char *name, int64_t *version)
+{
+    return parse_count(name, version) && *version < INT64_MAX && (name[0] != '0' || !name[1]);
+}
+
+static int compare_versions(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
+static Int64s list_versions(Arena *arena, const char *path, bool needed)
+{
+    Names names = list_folder(arena, path, needed);
+    Int64s versions = {0};
+    int64_t version;
+    for (int i = 0; i < names.count; i++)
+        if (parse_version(names.items[i], &version) &&
+            is_directory(join_path(arena, path, names.items[i])))
+            vec_push(arena, &versions, version);
+    if (versions.count > 1)
+        qsort(versions.items, (size_t)versions.count, sizeof(int64_t), compare_versions);
+    return versions;
+}
+
+static bool has_config(Arena *arena, const char *path)
+{
+    return exists(join_path(arena, path, "config.pbtxt"));
+}
+
+/* A repository may name a model "1", so a numbered folder alone proves nothing here. */
+static bool is_one_model(Arena *arena, const char *path)
+{
+    Int64s versions = list_versions(arena, path, false);
+    for (int i = 0; i < versions.count; i++)
+        if (exists(arena_printf(arena, "%s/%" PRId64 "/model.onnx", path, versions.items[i])))
+            return true;
+    return has_config(arena, path);
+}
+
+static size_t stem_length(const char *name)
+{
+    size_t length = strlen(name), suffix = strlen(".onnx");
+    return length > suffix && strcasecmp(name + length - suffix, ".onnx") == 0 ? length - suffix
+                                                                               : length;
+}
+
+static const char *name_of_path(Arena *arena, const char *path)
+{
+    char resolved[PATH_MAX];
+    const char *name = basename(path);
+    if ((!*name || *name == '.') && is_directory(path) && realpath(path, resolved))
+        name = basename(resolved);
+    return arena_string(arena, name, stem_length(name));
+}
+
+static void add_source(Arena *arena, const char *text)
+{
+    ModelSource source = {.path = text};
+    size_t name_length = strcspn(text, "=/");
+    require(!strstr(text, "://"), "%s: models are read from local files only", text);
+    if (text[name_length] == '=' && name_length > 0 && !exists(text))
+        source = (ModelSource){arena_string(arena, text, name_length), text + name_length + 1,
+                               .renamed = true};
+    source.is_folder = is_directory(source.path);
+    if (source.is_folder && !source.renamed && !is_one_model(arena, source.path)) {
+        vec_push(arena, &folders, source.path);
+        return;
+    }
+    source.name = source.renamed ? source.name : name_of_path(arena, source.path);
+    require(*source.name, "'%s' is not a model file or a folder of models", text);
+    vec_push(arena, &singles, source);
+}
+
+void sources_set(Arena *arena, Names operands, Names more)
+{
+    for (int i = 0; i < operands.count; i++)
+        add_source(arena, operands.items[i]);
+    for (int i = 0; i < more.count; i++)
+        add_source(arena, more.items[i]);
+}
+
+static void scan_folder(Arena *arena, const char *folder, ModelSources *found)
+{
+    Names names = list_folder(arena, folder, true);
+    for (int i = 0; i < names.count; i++) {
+        const char *name = names.items[i], *path = join_path(arena, folder, name);
+        if (!is_directory(path)) {
+            if (name[stem_length(name)])
+                vec_push(arena, found, (ModelSource){name_of_path(arena, path), path});
+        } else if (has_config(arena, path) || list_versions(arena, path, false).count > 0) {
+            vec_push(arena, found, (ModelSource){name, path, true});
+        }
+    }
+}
+
+ModelSources sources_scan(Arena *arena)
+{
+    ModelSources found = {0};
+    for (int i = 0; i < singles.count; i++)
+        vec_push(arena, &found, singles.items[i]);
+    for (int i = 0; i < folders.count; i++)
+        scan_folder(arena, folders.items[i], &found);
+    Dict by_name = {0};
+    for (ModelSource *source = found.items; source && source < found.items + found.count;
+         source++) {
+        const ModelSource *other = dict_get(&by_name, source->name);
+        require(!other, "%s and %s are both named '%s'; rename one, or give it as NAME=FILE",
+                other->path, source->path, source->name);
+        dict_put(arena, &by_name, source->name, source);
+    }
+    return found;
+}
+
+String source_config_text(Arena *arena, const ModelSource *source)
+{
+    if (!source->is_folder || !has_config(arena, source->path))
+        return (String){"", 0};
+    return file_read_text(arena, join_path(arena, source->path, "config.pbtxt"));
+}
+
+static bool has_version(Int64s versions, int64_t version)
+{
+    for (int i = 0; i < versions.count; i++)
+        if (versions.items[i] == version)
+            return true;
+    return false;
+}
+
+Int64s source_versions(Arena *arena, const ModelSource *source, const ModelConfig *config)
+{
+    Int64s present = {0}, chosen = {0};
+    if (source->is_folder)
+        present = list_versions(arena, source->path, true);
+    else
+        vec_push(arena, &present, 1);
+    require(present.count > 0, "%s has no version folder, such as 1/%s", source->path,
+            config->filename);
+    Int64s specific = config->specific_versions;
+    for (int i = 0; i < present.count; i++) {
+        bool is_latest = present.count - i <= config->latest_count;
+        if (config->version_policy == VERSIONS_ALL || has_version(specific, present.items[i]) ||
+            (config->version_policy == VERSIONS_LATEST && is_latest))
+            vec_push(arena, &chosen, present.items[i]);
+    }
+    for (int i = 0; i < specific.count; i++) {
+        if (has_version(present, specific.items[i]))
+            continue;
+        const char *problem = arena_printf(
+            arena, "version_policy asks for version %" PRId64 ", which %s does not have",
+            specific.items[i], source->path);
+        require(chosen.count > 0, "%s", problem);
+        log_line(LOG_ERROR, "model '%s': %s", source->name, problem);
+    }
+    require(chosen.count > 0, "version_policy picks no version");
+    return chosen;
+}
+
+const char *source_model_path(Arena *arena, const ModelSource *source, const ModelConfig *config,
+                              int64_t version)
+{
+    if (!source->is_folder)
+        return source->path;
+    const char *path =
+        arena_printf(arena, "%s/%" PRId64 "/%s", source->path, version, config->filename);
+    return is_directory(path) ? join_path(arena, path, "model.onnx") : path;
+}
+
+static uint64_t mix_path(Arena *arena, uint64_t hash, const char *path, int depth)
+{
+    struct stat info;
+    hash = hash_bytes(hash, path, strlen(path));
+    if (stat(path, &info) != 0)
+        return hash;
+    if (!S_ISDIR(info.st_mode)) {
+        int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
+                           info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+        return hash_bytes(hash, facts, sizeof facts);
+    }
+    Names names = depth > 0 ? list_folder(arena, path, false) : (Names){0};
+    for (int i = 0; i < names.count; i++)
+        hash = mix_path(arena, hash, join_path(arena, path, names.items[i]), depth - 1);
+    return hash;
+}
+
+uint64_t source_fingerprint(Arena *arena, const ModelSource *source, int64_t version)
+{
+    /* Exporters give external data one of these names. */
+    static const char *const suffixes[] = {"", ".data", "_data"};
+    uint64_t hash = 0;
+    for (size_t i = 0; !source->is_folder && i < COUNT_OF(suffixes); i++)
+        hash = mix_path(arena, hash, arena_printf(arena, "%s%s", source->path, suffixes[i]), 0);
+    Names names = source->is_folder ? list_folder(arena, source->path, false) : (Names){0};
+    for (int i = 0; i < names.count; i++) {
+        int64_t number;
+        if (version == ALL_VERSIONS || !parse_version(names.items[i], &number) || number == version)
+            hash = mix_path(arena, hash, join_path(arena, source->path, names.items[i]),
+                            FINGERPRINT_DEPTH);
+    }
+    return hash;
+}

@@ -1,0 +1,31 @@
+/* Where models are on disk. Everything here raises. */
+#pragma once
+
+#include "config/model/model_config.h"
+
+typedef struct {
+    const char *name;
+    const char *path; /* of a .onnx file, or of a model's folder in Triton's layout */
+    bool is_folder;
+    bool renamed; /* by NAME=PATH */
+} ModelSource;
+
+typedef VEC(ModelSource) ModelSources;
+
+/* Decides, once, what kind of thing each SOURCE is. */
+void sources_set(Arena *arena, Names operands, Names more);
+
+/* The models that the sources hold now. */
+ModelSources sources_scan(Arena *arena);
+
+/* The text of its config.pbtxt, which is empty if it has none. */
+String source_config_text(Arena *arena, const ModelSource *source);
+
+/* The versions that the policy picks, rising; there is at least one. Logs those that it lacks. */
+Int64s source_versions(Arena *arena, const ModelSource *source, const ModelConfig *config);
+const char *source_model_path(Arena *arena, const ModelSource *source, const ModelConfig *config,
+                              int64_t version);
+
+/* Changes when one of the files of a version does, or for ALL_VERSIONS of any. */
+enum { ALL_VERSIONS = -1 };
+uint64_t source_fingerprint(Arena *arena, const ModelSource *source, int64_t version);

@@ -1,0 +1,163 @@
+/* GET /metrics, with Triton's names wherever it has one. */
+#include "server/core/metrics.h"
+
+#include "runtime/cpu/dispatch.h"
+#include "runtime/cpu/pool.h"
+#include "server/core/machine.h"
+#include "server/core/version.h"
+#include "server/http/exchange.h"
+#include "server/http/route.h"
+#include "server/models/registry.h"
+
+/* A scrape must get through when the general lane is full. */
+static Lane scrapes = {"/metrics", 1, 64, .strict = true};
+
+typedef struct {
+    const char *labels;
+    const ServedModel *served;
+    ModelStats runtime;
+} Subject;
+
+typedef struct {
+    const char *name, *help;
+    size_t offset; /* of a Counter in VersionStats */
+    uint64_t divisor;
+} CounterMetric;
+
+#define COUNTED(member) offsetof(VersionStats, member), 1
+#define MICROSECONDS(member) offsetof(VersionStats, member.ns), 1000
+
+static const CounterMetric counters[] = {
+    {"nv_inference_request_success", "Requests that succeeded.", COUNTED(success.count)},
+    {"nv_inference_count", "Batch rows inferred.", COUNTED(rows)},
+    {"nv_inference_exec_count", "Runs of the model.", COUNTED(executions)},
+    {"nv_inference_request_duration_us", "Time of successful requests.", MICROSECONDS(success)},
+    {"nv_inference_queue_duration_us", "Time that they waited.", MICROSECONDS(queue)},
+    {"nv_inference_compute_input_duration_us", "Time reading their inputs.",
+     MICROSECONDS(compute.input)},
+    {"nv_inference_compute_infer_duration_us", "Time running them.", MICROSECONDS(compute.infer)},
+    {"nv_inference_compute_output_duration_us", "Time writing their outputs.",
+     MICROSECONDS(compute.output)},
+};
+
+/* One metric over all subjects; `value` is an expression in `s`. */
+#define EACH_SUBJECT(name, type, help, value)                        \
+    do {                                                             \
+        metric_begin(out, name, type, help);                         \
+        for (const Subject *s = subjects; s < subjects + count; s++) \
+            metric_sample(out, name, s->labels, (double)(value));    \
+    } while (0)
+
+static uint64_t counter_of(const Subject *subject, const CounterMetric *metric)
+{
+    const char *stats = (const char *)subject->served->stats;
+    return *(const Counter *)(stats + metric->offset) / metric->divisor;
+}
+
+static void write_failures(Text *out, const Subject *subjects, int count)
+{
+    static const char *const reasons[FAILED_KINDS] = {"REJECTED", "CANCELED", "BACKEND", "OTHER"};
+    static const char name[] = "nv_inference_request_failure";
+    metric_begin(out, name, "counter", "Requests that failed.");
+    for (const Subject *s = subjects; s < subjects + count; s++)
+        for (int kind = 0; kind < FAILED_KINDS; kind++)
+            text_printf(out, "%s{%s,reason=\"%s\"} %llu\n", name, s->labels, reasons[kind],
+                        (unsigned long long)s->served->stats->failures[kind]);
+}
+
+static void write_histograms(Text *out, const Subject *subjects, int count)
+{
+    static const char request[] = "inferd_request_duration_seconds";
+    static const char compute[] = "inferd_compute_duration_seconds";
+    metric_begin(out, request, "histogram", "From a request's last byte to its reply.");
+    for (const Subject *s = subjects; s < subjects + count; s++)
+        metric_histogram(out, request, s->labels, &s->served->stats->request_time);
+    metric_begin(out, compute, "histogram", "Runs of the model.");
+    for (const Subject *s = subjects; s < subjects + count; s++)
+        metric_histogram(out, compute, s->labels, &s->served->stats->compute_time);
+}
+
+static void write_models(Text *out, const Subject *subjects, int count)
+{
+    for (const CounterMetric *metric = counters; metric < counters + COUNT_OF(counters); metric++)
+        EACH_SUBJECT(metric->name, "counter", metric->help, counter_of(s, metric));
+    write_failures(out, subjects, count);
+    EACH_SUBJECT("nv_inference_pending_request_count", "gauge", "Requests waiting to run.",
+                 s->served->stats->pending);
+    EACH_SUBJECT("nv_model_load_duration_secs", "gauge", "Time of the last load.",
+                 s->served->load_seconds);
+    write_histograms(out, subjects, count);
+    EACH_SUBJECT("inferd_plan_cache_hits_total", "counter", "Plans found in the cache.",
+                 s->runtime.plan_hits);
+    EACH_SUBJECT("inferd_plan_cache_misses_total", "counter", "Plans made.",
+                 s->runtime.plan_misses);
+    EACH_SUBJECT("inferd_plan_cache_evictions_total", "counter", "Plans dropped for room.",
+                 s->runtime.plan_evictions);
+    EACH_SUBJECT("inferd_plan_cache_plans", "gauge", "Plans in the cache.", s->runtime.plan_count);
+    EACH_SUBJECT("inferd_plan_cache_bytes", "gauge", "Memory of those plans.",
+                 s->runtime.plan_bytes);
+    EACH_SUBJECT("inferd_weight_bytes", "gauge", "Memory of the weights.", s->runtime.weight_bytes);
+}
+
+static void write_process(Text *out)
+{
+    SchedulerLoad load = scheduler_load();
+    metric_single(out, "inferd_queued_requests", "gauge", "Requests in any queue.", load.queued);
+    metric_single(out, "inferd_running_requests", "gauge", "Requests on a worker.",
+                  load.running - 1);
+    metric_single(out, "inferd_parked_requests", "gauge", "Requests waiting for a flow or a batch.",
+                  load.parked);
+    metric_single(out, "inferd_worker_threads", "gauge", "Threads started for requests.",
+                  load.workers);
+    metric_single(out, "inferd_compute_threads", "gauge", "The budget of compute threads.",
+                  (double)pool_size());
+    metric_single(out, "process_cpu_seconds_total", "counter", "CPU time used.",
+                  process_cpu_seconds());
+    metric_single(out, "process_resident_memory_bytes", "gauge", "Resident memory.",
+                  (double)process_resident_bytes());
+    MachineUse use = machine_use();
+    metric_single(out, "nv_cpu_utilization", "gauge",
+                  "The machine's busy share, from 0 to 1, since the last scrape.", use.cpu_share);
+    metric_single(out, "nv_cpu_memory_total_bytes", "gauge", "The machine's memory.",
+                  (double)use.total_bytes);
+    metric_single(out, "nv_cpu_memory_used_bytes", "gauge", "The machine's memory in use.",
+                  (double)use.used_bytes);
+    metric_begin(out, "inferd_build_info", "gauge", "The version, and the kernels in use.");
+    text_printf(out, "inferd_build_info{version=\"" INFERD_VERSION "\",isa=\"%s\"} 1\n",
+                kernel_isa_name(kernel_isa));
+}
+
+static void scrape(Request *request)
+{
+    Arena *arena = &request->arena;
+    ServedModels models = registry_list(arena, NULL);
+    Subject *subjects = ARENA_NEW(arena, Subject, models.count + 1);
+    for (int i = 0; i < models.count; i++) {
+        const ServedModel *served = models.items[i];
+        Text labels = {0};
+        metric_label(&labels, "model", served->name);
+        metric_label(&labels, "version", served->version);
+        subjects[i] = (Subject){text_move(arena, &labels), served, model_stats(served->model)};
+    }
+    Text out = {0};
+    write_models(&out, subjects, models.count);
+    exchanges_write_metrics(&out);
+    write_process(&out);
+    for (const RouteGroup *group = route_groups(); group; group = group->next)
+        if (group->metrics)
+            group->metrics(&out);
+    reply_text(request, request->route->reply_type, &out);
+}
+
+static void get_metrics(Request *request)
+{
+    request_continue(request, &scrapes, scrape);
+}
+
+static const Route routes[] = {
+    {"GET", "/metrics", get_metrics, ROUTE_IMMEDIATE, .lenient = true,
+     .reply_type = "text/plain; version=0.0.4; charset=utf-8",
+     .summary = "Metrics in Prometheus's text format"},
+};
+
+ROUTE_GROUP(routes, .tag = "operations")
