@@ -1,4 +1,4 @@
-# A copy of the daemon whose allocations can be made to fail, for tests/e2e/test_out_of_memory.py.
+# A copy of the daemon whose allocations can be made to fail, for tests/e2e/server/test_out_of_memory.py.
 
 $(BUILD)/inferd-faulty: $(call objects_of,server/main.c tests/faults/allocation_switch.c) \
 		$(SERVER_OBJECTS) $(ENGINE_OBJECTS)

@@ -6,4 +6,4 @@ test-sessions: $(BUILD)/inferd $(VENV_READY) ## 200 sessions at once, and memory
 
 test-sessions-tsan: $(VENV_READY) ## concurrent sessions under ThreadSanitizer
 	@$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread VENV=$(VENV) test-sessions \
-		PYTEST_ARGS='tests/e2e/test_sessions.py tests/e2e/test_tensor_arrays.py -k "not memory_is_flat"'
+		PYTEST_ARGS='tests/e2e/sessions/test_sessions.py tests/e2e/sessions/test_tensor_arrays.py -k "not memory_is_flat"'
