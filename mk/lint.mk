@@ -15,7 +15,7 @@ lint-format:
 	@clang-format --dry-run -Werror $(FILES)
 
 lint-includes:
-	@mk/check-includes.sh
+	@mk/check-includes.py
 
 lint-python: $(VENV_READY)
 	@$(PYTHON) -m ruff check --quiet

@@ -4,7 +4,6 @@
 
 #include "ir/autodiff/gradient.h"
 #include "ir/graph/emit.h"
-#include "ir/ops/shared/elements.h"
 #include "ir/value/convert.h"
 
 static void expand_zeros_like(const Expansion *call)

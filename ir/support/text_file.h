@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/support/containers.h"
-#include "ir/value/dtype.h"
+#include "ir/support/string.h"
 
 /* Without the byte-order mark, if it has one. Raises if the mark is UTF-16's. */
 String text_without_mark(const char *text, size_t length);

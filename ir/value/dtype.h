@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "ir/support/string.h"
+
 /* Numbered as ONNX numbers them, so attributes such as Cast's `to` hold a DType. In memory, types
  * narrower than a byte take one byte an element (signed ones sign-extended), and a bool is 0 or 1.
  */
@@ -46,11 +48,6 @@ typedef enum {
 
 /* The bytes belong to the model or the run, never to the tensor, so elements copy like numbers.
  * A zeroed String is the empty one. */
-typedef struct {
-    const char *bytes;
-    size_t length;
-} String;
-
 bool string_equal(String a, String b);
 
 typedef uint64_t DTypeSet;

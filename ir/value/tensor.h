@@ -39,3 +39,8 @@ int64_t tensor_int(const Tensor *tensor, int64_t index);
 double tensor_double(const Tensor *tensor, int64_t index);
 
 bool tensor_equal(const Tensor *a, const Tensor *b); /* bit for bit */
+
+static inline void *element_at(const Tensor *tensor, int64_t index)
+{
+    return (char *)tensor->data + (size_t)index * dtype_size(tensor->dtype);
+}

@@ -3,7 +3,6 @@
  * What is read lives in the journal's arena. */
 #pragma once
 
-#include "ir/graph/attrs.h"
 #include "ir/value/journal.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Gives every buffer of a schedule its place. */
 #pragma once
 
-#include "runtime/plan/plan.h"
+#include "runtime/lower/schedule.h"
 
 struct Buffer {
     size_t bytes;

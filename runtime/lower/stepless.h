@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/graph/walk.h"
-#include "runtime/plan/plan.h"
+#include "runtime/lower/schedule.h"
 
 /* Adds their ONNX nodes to the origin of a step that reads their value, or else of one that made
  * it. `steps` has the last step of each expression of the walk, or NULL, and is filled up. */

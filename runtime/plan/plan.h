@@ -1,8 +1,7 @@
 /* A Function compiled for one set of argument shapes. Immutable, and shared by concurrent runs. */
 #pragma once
 
-#include "ir/passes/pass.h"
-#include "runtime/lower/lower.h"
+#include "runtime/lower/schedule.h"
 #include "runtime/plan/activations.h"
 #include "runtime/plan/cache.h"
 #include "runtime/plan/run.h"
@@ -21,33 +20,6 @@ typedef struct {
     CacheEntry *owner; /* whose memory it is in */
     unsigned fixed;    /* ARG_BITs of the arguments whose very values it is planned for */
 } Routine;
-
-/* A run has these bases, then one for each argument, then one for each result. */
-enum { BASE_ABSOLUTE, BASE_ACTIVATIONS, BASE_FIRST_ARGUMENT };
-
-typedef struct {
-    Buffer *buffer; /* only until memory is planned; NULL for an omitted operand */
-    int base;
-    uintptr_t offset;
-    size_t bytes;
-} StepOperand;
-
-struct Step {
-    StepFunction function; /* NULL to evaluate `call` on its reference */
-    const void *params;
-    const Expr *call; /* for a reference the operands are its arguments, then its results */
-    VEC(StepOperand) operands;
-    StepOperand *results; /* of `call`, if this step finishes them */
-    StepInfo info;
-    Buffer *overwritable, *overwriter; /* see step_may_overwrite */
-};
-
-/* With every shape known: a flat list of steps over one block of memory. */
-typedef struct {
-    VEC(Step *) steps;
-    size_t activation_bytes;
-    int most_operands;
-} Schedule;
 
 /* A part of a Function whose shapes depend on data: a segment with a plan of its own, or one Call
  * that finds its shapes as it runs. Values pass between stages in numbered slots. */
@@ -93,11 +65,6 @@ void plan_lower(CacheEntry *entry, const Routine *routine, Plan *plan);
 /* runtime/plan/segments.c, for a bound Function. */
 bool needs_stages(Arena *scratch, Expr *function);
 Staging *stage_function(CacheEntry *entry, const PassOptions *options, Expr *function);
-
-/* runtime/lower/driver.c */
-Schedule *lower_function(Builder *b, const PassOptions *options, Expr *function);
-bool lower_can_fuse(const Expr *call);
-StepInfo describe_call(const Expr *call, const char *kernel);
 
 /* The plan of a stage if that is a segment whose shapes are known ahead of any run, else NULL. */
 Plan *plan_ahead(Engine *engine, const Stage *stage, Arena *holder);

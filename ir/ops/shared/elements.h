@@ -53,11 +53,6 @@ static inline void copy_item(void *to, int64_t to_index, const void *from, int64
         memcpy(target, source, size);
 }
 
-static inline void *element_at(const Tensor *tensor, int64_t index)
-{
-    return (char *)tensor->data + (size_t)index * dtype_size(tensor->dtype);
-}
-
 /* Elements of a float32 or float64 tensor, for code that serves both with one body. */
 static inline double real_at(const Tensor *tensor, int64_t index)
 {
