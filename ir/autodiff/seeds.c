@@ -1,6 +1,7 @@
 /* Where a backward pass starts, and what it gives where it never arrives. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "ir/autodiff/gradient.h"
 #include "ir/graph/emit.h"
@@ -72,7 +73,7 @@ static void fill_seed(Tensor *seed, const char *name, const Tensor *value, SeedK
                     "the seed of '%s' has index %" PRId64 ", but the last axis has %" PRId64
                     " elements",
                     name, index, length);
-    clear_tensor(seed);
+    memset(seed->data, 0, tensor_bytes(seed));
     const float one = 1;
     for (int64_t row = 0, count = tensor_count(value); row < count; row += length) {
         int64_t at = row + (kind == SEED_INDEX ? index : row_argmax(value, row, length));

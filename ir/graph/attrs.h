@@ -58,11 +58,6 @@ const Attrs *attrs_without(Arena *arena, const Attrs *base, const char *name);
                (int)(sizeof((Attr[]){__VA_ARGS__}) / sizeof(Attr)))
 
 typedef struct {
-    const int64_t *items;
-    int64_t count;
-} Ints;
-
-typedef struct {
     const float *items;
     int64_t count;
 } Floats;

@@ -215,29 +215,29 @@ typedef struct {
     void (*import_graph)(Importer *importer, const Onnx__Graph *graph);
     const void *bytes; /* NULL to read the file */
     size_t length;
-} Job;
+} Loading;
 
 static void import_model(void *context)
 {
-    Job *job = context;
-    Importer *importer = &job->importer;
+    Loading *loading = context;
+    Importer *importer = &loading->importer;
     Module *module = importer->module;
     importer->b = builder_in(&module->arena);
     module->weights = importer->b.weights;
 
     Arena *file_arena = arena_child(importer->temp);
-    if (!job->bytes) {
+    if (!loading->bytes) {
         const File *file = file_open(file_arena, importer->path);
         require(file->size <= INT32_MAX,
                 "not an ONNX model: those are under 2 GiB, with larger weights as external data");
         void *bytes = arena_buffer(file_arena, file->size, 1);
         file_read(file, 0, bytes, file->size);
-        job->bytes = bytes;
-        job->length = file->size;
+        loading->bytes = bytes;
+        loading->length = file->size;
     }
-    importer->wire = wire_new(importer->temp, job->length);
+    importer->wire = wire_new(importer->temp, loading->length);
     const Onnx__Model *model = importer->model =
-        wire_model(importer->wire, job->bytes, job->length);
+        wire_model(importer->wire, loading->bytes, loading->length);
     arena_free(file_arena);
 
     module->producer = arena_printf(&module->arena, "%s", or_empty(model->producer_name));
@@ -249,19 +249,19 @@ static void import_model(void *context)
     }
     module->opset = scope_opset(&(Scope){importer}, NULL);
     module->warning = newer_opsets_warning(importer);
-    job->import_graph(importer, model->graph);
+    loading->import_graph(importer, model->graph);
 }
 
-static Module *run_job(Job job, Error *err)
+static Module *run_job(Loading loading, Error *err)
 {
-    Module *module = job.importer.module = mem_zeroed(1, sizeof *module);
+    Module *module = loading.importer.module = mem_zeroed(1, sizeof *module);
     if (!module) {
         fail(err, ERR_NO_MEMORY, "out of memory");
         return NULL;
     }
     Arena temp = {0};
-    job.importer.temp = &temp;
-    bool imported = builder_attempt(&job.importer.b, import_model, &job, err);
+    loading.importer.temp = &temp;
+    bool imported = builder_attempt(&loading.importer.b, import_model, &loading, err);
     arena_free(&temp);
     if (imported)
         return module;
@@ -271,7 +271,7 @@ static Module *run_job(Job job, Error *err)
 
 Module *onnx_import_bytes(const void *bytes, size_t length, const char *path, Error *err)
 {
-    return run_job((Job){{.path = path}, import_main_graph, bytes, length}, err);
+    return run_job((Loading){{.path = path}, import_main_graph, bytes, length}, err);
 }
 
 Module *onnx_import(const char *path, Error *err)
@@ -281,5 +281,5 @@ Module *onnx_import(const char *path, Error *err)
 
 Module *onnx_import_ports(const char *path, Error *err)
 {
-    return run_job((Job){{.path = path}, import_declared_ports}, err);
+    return run_job((Loading){{.path = path}, import_declared_ports}, err);
 }

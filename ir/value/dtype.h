@@ -46,8 +46,6 @@ typedef enum {
     DT_COUNT
 } DType;
 
-/* The bytes belong to the model or the run, never to the tensor, so elements copy like numbers.
- * A zeroed String is the empty one. */
 bool string_equal(String a, String b);
 
 typedef uint64_t DTypeSet;

@@ -19,6 +19,11 @@ typedef struct {
     int64_t dims[MAX_RANK];
 } Shape;
 
+typedef struct {
+    const int64_t *items;
+    int64_t count;
+} Ints;
+
 #define SHAPE(...) \
     ((Shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
 #define SCALAR_SHAPE ((Shape){0})

@@ -25,12 +25,12 @@ enum {
  * is still open when the work runs out is withdrawn, so nobody waits for a thread to wake. */
 enum { IDLE, ASLEEP, INVITED, WORKING, STOPPING };
 
-typedef struct Worker {
+typedef struct Helper {
     _Alignas(64) atomic_uint state;
     pthread_t thread;
     _Alignas(64) atomic_size_t next;
     size_t end;
-} Worker;
+} Helper;
 
 typedef struct Loop {
     ParallelTask task;
@@ -39,7 +39,7 @@ typedef struct Loop {
     bool flush;
 } Loop;
 
-static Worker workers[POOL_MAX_THREADS];
+static Helper workers[POOL_MAX_THREADS];
 static atomic_size_t budget = 1;
 static _Alignas(64) Loop loop;
 static _Alignas(64) atomic_bool taken;
@@ -50,7 +50,7 @@ static void work(size_t self)
 {
     FloatMode saved = cpu_set_flush(loop.flush);
     for (size_t i = 0; i < loop.width; i++) {
-        Worker *share = &workers[(self + i) % loop.width];
+        Helper *share = &workers[(self + i) % loop.width];
         while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
             size_t index = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
             if (index < share->end)
@@ -88,7 +88,7 @@ static void await_invitation(size_t self)
 
 static void *helper_main(void *argument)
 {
-    Worker *worker = argument;
+    Helper *worker = argument;
     size_t self = (size_t)(worker - workers);
     for (;;) {
         unsigned seen = INVITED;
@@ -102,13 +102,13 @@ static void *helper_main(void *argument)
     }
 }
 
-static void signal_helper(Worker *worker, unsigned state)
+static void signal_helper(Helper *worker, unsigned state)
 {
     if (atomic_exchange(&worker->state, state) == ASLEEP)
         syscall(SYS_futex, &worker->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }
 
-static void dismiss_helper(Worker *worker)
+static void dismiss_helper(Helper *worker)
 {
     if (atomic_load(&worker->state) == INVITED &&
         atomic_compare_exchange_strong(&worker->state, &(unsigned){INVITED}, IDLE))
@@ -130,7 +130,7 @@ void pool_start(size_t threads)
     pthread_sigmask(SIG_SETMASK, &all, &saved);
     size_t started = 1;
     for (; started < threads; started++) {
-        Worker *worker = &workers[started];
+        Helper *worker = &workers[started];
         atomic_store(&worker->state, ASLEEP);
         if (pthread_create(&worker->thread, NULL, helper_main, worker) != 0)
             break;

@@ -9,13 +9,13 @@ enum { POOL_MAX_THREADS = 256 };
 /* The cores that this process may use: its physical cores, affinity mask and cgroup quota. */
 size_t pool_default_size(void);
 
-/* Sets the budget (0 for the default) and starts the helpers. Call it before any plan is made,
- * as plans reserve scratch memory per worker. Until then the budget is 1. If the system refuses
- * a thread, the budget is what could be had. */
+/* Sets the size (0 for the default) and starts the helpers. Call it before any plan is made,
+ * as plans reserve scratch memory per worker. Until then the size is 1. If the system refuses
+ * a thread, the size is what could be had. */
 void pool_start(size_t threads);
 void pool_stop(void);
 
-/* The budget. Every `worker` below is less than this. */
+/* The number of threads. Every `worker` below is less than this. */
 size_t pool_size(void);
 
 /* A run stands between these two calls, so that the pool knows how many cores are busy. */

@@ -119,7 +119,7 @@ static void preview_subgraphs(Preview *p, const Expr *call, Expr **args)
 typedef struct {
     Preview *preview;
     Builder *b;
-    const Staging *staging;
+    const Split *split;
     Expr **slots;
     Map items; /* for each Call with several results, its TupleGetItems, which have the names */
 } Joiner;
@@ -129,31 +129,31 @@ static Expr *slot_value(const Joiner *j, int slot, Expr *original)
 {
     if (slot < 0 || (original && (is_constant(original) || original->kind == EXPR_FUNCTION)))
         return original;
-    return j->slots[slot] ? j->slots[slot] : ir_constant(j->b, &j->staging->slots.items[slot]);
+    return j->slots[slot] ? j->slots[slot] : ir_constant(j->b, &j->split->slots.items[slot]);
 }
 
-static void join_stage(Joiner *j, const Stage *stage)
+static void join_piece(Joiner *j, const Piece *piece)
 {
     Preview *p = j->preview;
-    const Expr *call = stage->call;
-    Expr **args = ARENA_NEW(j->b->arena, Expr *, stage->arg_count), *results;
-    for (int i = 0; i < stage->arg_count; i++)
-        args[i] = slot_value(j, stage->arg_slots[i], call ? call->args[i] : NULL);
+    const Expr *call = piece->call;
+    Expr **args = ARENA_NEW(j->b->arena, Expr *, piece->arg_count), *results;
+    for (int i = 0; i < piece->arg_count; i++)
+        args[i] = slot_value(j, piece->arg_slots[i], call ? call->args[i] : NULL);
     if (call) {
         if (is_control_flow(call))
             preview_subgraphs(p, call, args);
         results = ir_with_args(j->b, call, args);
-        add_step(p, describe_call(results, stage->info.kernel));
-    } else if (stage->segment.fixed) {
-        add_unplanned_steps(p, stage->segment.function);
-        results = ir_inline(j->b, stage->segment.function, args);
+        add_step(p, describe_call(results, piece->info.kernel));
+    } else if (piece->segment.fixed) {
+        add_unplanned_steps(p, piece->segment.function);
+        results = ir_inline(j->b, piece->segment.function, args);
     } else {
         results =
-            ir_inline(j->b, preview_part(part_for(p, stage->segment.function, 0, args)), args);
+            ir_inline(j->b, preview_part(part_for(p, piece->segment.function, 0, args)), args);
     }
     Expr **items = call ? map_get(&j->items, call) : NULL;
-    for (int i = 0; i < stage->result_count; i++)
-        j->slots[stage->first_result_slot + i] = items && items[i]
+    for (int i = 0; i < piece->result_count; i++)
+        j->slots[piece->first_result_slot + i] = items && items[i]
                                                      ? ir_with_args(j->b, items[i], &results)
                                                      : ir_result(j->b, results, i);
 }
@@ -173,21 +173,21 @@ static void find_items(Joiner *j, Expr *function)
     }
 }
 
-static Expr *join_stages(Preview *p, const Plan *plan)
+static Expr *join_pieces(Preview *p, const Plan *plan)
 {
     Builder *b = &p->entry->b;
     Expr *bound = plan->function;
-    const Staging *staging = plan->staging;
-    Joiner j = {p, b, staging, ARENA_NEW(b->arena, Expr *, staging->slots.count)};
+    const Split *split = plan->split;
+    Joiner j = {p, b, split, ARENA_NEW(b->arena, Expr *, split->slots.count)};
     find_items(&j, bound);
     for (int i = 0; i < function_param_count(bound); i++)
         j.slots[i] = bound->args[i];
-    for (int i = 0; i < staging->stages.count; i++)
-        join_stage(&j, &staging->stages.items[i]);
+    for (int i = 0; i < split->pieces.count; i++)
+        join_piece(&j, &split->pieces.items[i]);
     int count = function_result_count(bound);
     Expr **results = ARENA_NEW(b->arena, Expr *, count);
     for (int i = 0; i < count; i++)
-        results[i] = slot_value(&j, staging->results[i].slot, function_result(bound, i));
+        results[i] = slot_value(&j, split->results[i].slot, function_result(bound, i));
     return ir_function(b, bound->args, function_param_count(bound), results, count);
 }
 
@@ -197,8 +197,8 @@ Expr *preview_function(Preview *p, Expr *function, const Type *param_types)
     PassRecords records = {0};
     PassContext context = {.records = &records, .stop_after = p->stop_after};
     Plan *plan = plan_optimize(p->entry, &routine, param_types, &context);
-    if (plan->staging)
-        return join_stages(p, plan);
+    if (plan->split)
+        return join_pieces(p, plan);
     add_passes(p, records);
     if (p->wants_steps) {
         plan_lower(p->entry, &routine, plan);

@@ -1,5 +1,5 @@
 /* A chain of window operators as one step, which runs a band of lines at a time. Between two
- * stages, each worker keeps only the lines that the later one still needs, so they stay in L2. */
+ * layers, each worker keeps only the lines that the later one still needs, so they stay in L2. */
 #include <string.h>
 
 #include "runtime/cpu/pool.h"
@@ -7,15 +7,15 @@
 #include "runtime/lower/images.h"
 
 enum {
-    BAND_FLOATS_PER_LANE = 6000, /* between all stages; wider vectors come with more cache */
+    BAND_FLOATS_PER_LANE = 6000, /* between all layers; wider vectors come with more cache */
     LEAST_PIXELS = 96,           /* in a band, as each one reads all the weights */
 };
 enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH };
 
-typedef enum { STAGE_ELEMENTWISE, STAGE_CONV, STAGE_POOLING } StageKind;
+typedef enum { LAYER_ELEMENTWISE, LAYER_CONV, LAYER_POOLING } LayerKind;
 
 typedef struct {
-    StageKind kind;
+    LayerKind kind;
     Conv conv;
     const float *packed;
     Pooling pooling;
@@ -23,10 +23,10 @@ typedef struct {
     Slide down;
     size_t line_pixels, channels; /* of its output */
     size_t offset;                /* of the lines that it has made, in a worker's scratch memory */
-} BandStage;
+} BandLayer;
 
 typedef struct {
-    BandStage stages[MAX_BAND_STAGES];
+    BandLayer layers[MAX_BAND_LAYERS];
     int count;
     int axis; /* that the lines are counted along */
     size_t batch, input_line_floats;
@@ -39,9 +39,9 @@ typedef struct {
     size_t begin, end;
 } Lines;
 
-static size_t line_floats(const BandStage *stage)
+static size_t line_floats(const BandLayer *layer)
 {
-    return stage->line_pixels * stage->channels;
+    return layer->line_pixels * layer->channels;
 }
 
 static size_t lines_under(const Slide *down, size_t outputs)
@@ -62,31 +62,31 @@ static Lines lines_read(const Slide *down, Lines made)
 }
 
 /* Makes some lines at `y`, from an `x` that starts with line `first_input`. */
-static void run_stage(const Bands *bands, const BandStage *stage, const Epilogue *epilogue,
+static void run_layer(const Bands *bands, const BandLayer *layer, const Epilogue *epilogue,
                       const float *x, size_t first_input, float *y, Lines made, float *scratch)
 {
-    Slide down = stage->down;
+    Slide down = layer->down;
     down.input = lines_read(&down, made).end - first_input;
     down.output = made.end - made.begin;
     down.pad = (ptrdiff_t)first_input - slide_start(&down, made.begin);
     Block out = {y,
-                 stage->channels,
-                 made.begin * stage->line_pixels,
+                 layer->channels,
+                 made.begin * layer->line_pixels,
                  0,
-                 down.output * stage->line_pixels,
-                 stage->channels};
-    if (stage->kind == STAGE_CONV) {
-        Conv conv = stage->conv;
+                 down.output * layer->line_pixels,
+                 layer->channels};
+    if (layer->kind == LAYER_CONV) {
+        Conv conv = layer->conv;
         conv.batch = 1;
         conv.axes[bands->axis] = down;
-        conv_run(&conv, &(ConvRun){x, stage->packed, y, epilogue, out.row, scratch});
+        conv_run(&conv, &(ConvRun){x, layer->packed, y, epilogue, out.row, scratch});
         return;
     }
-    if (stage->kind == STAGE_POOLING) {
-        Pooling pooling = stage->pooling;
+    if (layer->kind == LAYER_POOLING) {
+        Pooling pooling = layer->pooling;
         pooling.batch = 1;
         pooling.axes[bands->axis] = down;
-        pooling.pad_end[bands->axis] += (ptrdiff_t)(stage->down.input - first_input - down.input);
+        pooling.pad_end[bands->axis] += (ptrdiff_t)(layer->down.input - first_input - down.input);
         pooling_run(&pooling, x, y, 1);
     }
     epilogue_apply(epilogue, &out);
@@ -97,26 +97,26 @@ typedef struct {
     const Bands *bands;
     const float *x;
     float *y, *scratch;
-    const Epilogue *epilogues[MAX_BAND_STAGES];
-    Lines held[MAX_BAND_STAGES];
+    const Epilogue *epilogues[MAX_BAND_LAYERS];
+    Lines held[MAX_BAND_LAYERS];
 } Descent;
 
 static void run_band(Descent *d, Lines band)
 {
     const Bands *bands = d->bands;
     int last = bands->count - 1;
-    /* What each stage must hold, and from which line on that is new. */
-    Lines wanted[MAX_BAND_STAGES], fresh[MAX_BAND_STAGES];
+    /* What each layer must hold, and from which line on that is new. */
+    Lines wanted[MAX_BAND_LAYERS], fresh[MAX_BAND_LAYERS];
     wanted[last] = fresh[last] = band;
     int first = last;
     for (; first > 0 && fresh[first].begin < fresh[first].end; first--) {
-        Lines read = wanted[first - 1] = lines_read(&bands->stages[first].down, fresh[first]);
+        Lines read = wanted[first - 1] = lines_read(&bands->layers[first].down, fresh[first]);
         fresh[first - 1] = (Lines){size_max(read.begin, d->held[first - 1].end), read.end};
     }
     for (int i = first; i <= last; i++) {
-        const BandStage *stage = &bands->stages[i];
-        size_t floats = line_floats(stage), kept = fresh[i].begin - wanted[i].begin;
-        float *y = i == last ? d->y + band.begin * floats : d->scratch + stage->offset;
+        const BandLayer *layer = &bands->layers[i];
+        size_t floats = line_floats(layer), kept = fresh[i].begin - wanted[i].begin;
+        float *y = i == last ? d->y + band.begin * floats : d->scratch + layer->offset;
         if (kept > 0)
             memmove(y, y + (wanted[i].begin - d->held[i].begin) * floats,
                     kept * floats * sizeof *y);
@@ -124,11 +124,11 @@ static void run_band(Descent *d, Lines band)
         if (fresh[i].begin >= fresh[i].end)
             continue;
         d->held[i].end = fresh[i].end;
-        size_t input = lines_read(&stage->down, fresh[i]).begin;
-        const float *x = i > 0  ? d->scratch + stage[-1].offset
+        size_t input = lines_read(&layer->down, fresh[i]).begin;
+        const float *x = i > 0  ? d->scratch + layer[-1].offset
                          : d->x ? d->x + input * bands->input_line_floats
                                 : NULL;
-        run_stage(bands, stage, d->epilogues[i], x, input, y + kept * floats, fresh[i],
+        run_layer(bands, layer, d->epilogues[i], x, input, y + kept * floats, fresh[i],
                   d->scratch + bands->kernel_offset);
     }
 }
@@ -144,7 +144,7 @@ static void band_task(void *context, size_t index, size_t worker)
 {
     const BandJob *job = context;
     const Bands *bands = job->bands;
-    const BandStage *last = &bands->stages[bands->count - 1];
+    const BandLayer *last = &bands->layers[bands->count - 1];
     size_t lines = last->down.output, total = bands->batch * lines;
     size_t end = (index + 1) * total / job->tasks;
     for (size_t next = index * total / job->tasks; next < end;) {
@@ -154,10 +154,10 @@ static void band_task(void *context, size_t index, size_t worker)
                      (float *)job->operands[OPERAND_SCRATCH] +
                          worker * *bands->scratch_stride / sizeof(float)};
         if (d.x)
-            d.x += image * bands->stages[0].down.input * bands->input_line_floats;
-        BoundTail bound[MAX_BAND_STAGES];
+            d.x += image * bands->layers[0].down.input * bands->input_line_floats;
+        BoundTail bound[MAX_BAND_LAYERS];
         for (int i = 0; i < bands->count; i++)
-            d.epilogues[i] = tail_bind(bands->stages[i].tail, job->operands, image, &bound[i]);
+            d.epilogues[i] = tail_bind(bands->layers[i].tail, job->operands, image, &bound[i]);
         next += left;
         for (size_t height; left > 0; left -= height, line += height) {
             height = even_block(left, bands->height, 1);
@@ -172,30 +172,30 @@ static void bands_step(const void *params, void *const *operands)
     parallel_for(job.tasks, band_task, &job);
 }
 
-/* Gives each stage room for bands of this height, and returns the floats that it takes. */
+/* Gives each layer room for bands of this height, and returns the floats that it takes. */
 static size_t lay_out(Bands *bands, size_t height)
 {
     size_t floats = 0;
     for (int i = bands->count - 1; i > 0; i--) {
-        height = size_min(lines_under(&bands->stages[i].down, height), bands->stages[i].down.input);
-        bands->stages[i - 1].offset = floats;
+        height = size_min(lines_under(&bands->layers[i].down, height), bands->layers[i].down.input);
+        bands->layers[i - 1].offset = floats;
         floats +=
-            round_up(height * line_floats(&bands->stages[i - 1]), TENSOR_ALIGNMENT / sizeof(float));
+            round_up(height * line_floats(&bands->layers[i - 1]), TENSOR_ALIGNMENT / sizeof(float));
     }
     return floats;
 }
 
 static void plan_bands(Bands *bands)
 {
-    const BandStage *last = &bands->stages[bands->count - 1];
+    const BandLayer *last = &bands->layers[bands->count - 1];
     size_t limit = BAND_FLOATS_PER_LANE * gemm_kernels()->lanes, kernel_bytes = 0;
     size_t height = size_min(divide_up(LEAST_PIXELS, last->line_pixels), last->down.output);
     for (size_t step = last->down.output; step > 0; step /= 2)
         while (height + step <= last->down.output && lay_out(bands, height + step) <= limit)
             height += step;
     for (int i = 0; i < bands->count; i++)
-        if (bands->stages[i].kind == STAGE_CONV)
-            kernel_bytes = size_max(kernel_bytes, conv_scratch_bytes(&bands->stages[i].conv));
+        if (bands->layers[i].kind == LAYER_CONV)
+            kernel_bytes = size_max(kernel_bytes, conv_scratch_bytes(&bands->layers[i].conv));
     bands->height = height;
     bands->kernel_offset = lay_out(bands, height);
     bands->worker_floats = bands->kernel_offset + kernel_bytes / sizeof(float);
@@ -220,27 +220,27 @@ static const Expr *list_tail(Arena *arena, Expr *e, ExprList *tail)
     return window;
 }
 
-/* An element-wise stage has its own result for an anchor, which its program never reads. */
-static bool compile_stage(Lowering *l, BandStage *stage, const Group *group, int axis)
+/* An element-wise layer has its own result for an anchor, which its program never reads. */
+static bool compile_layer(Lowering *l, BandLayer *layer, const Group *group, int axis)
 {
     const Expr *call = group->call;
     const Shape *shape = &call->type.shape;
     size_t lines = (size_t)shape->dims[1];
-    *stage = (BandStage){.tail = tail_compile(l, group, 1, shape->rank - 1),
+    *layer = (BandLayer){.tail = tail_compile(l, group, 1, shape->rank - 1),
                          .down = {lines, lines, 1, 1, 1, 0},
                          .line_pixels = (size_t)shape_span(shape, 2, shape->rank - 1),
                          .channels = (size_t)shape->dims[shape->rank - 1]};
     if (call->op == OP(ConvChannelsLast)) {
-        stage->kind = STAGE_CONV;
-        stage->conv = conv_of_call(call, lower_opt_level(l));
-        stage->down = stage->conv.axes[axis];
-        stage->packed = lower_conv_weights(l, call, &stage->conv);
+        layer->kind = LAYER_CONV;
+        layer->conv = conv_of_call(call, lower_opt_level(l));
+        layer->down = layer->conv.axes[axis];
+        layer->packed = lower_conv_weights(l, call, &layer->conv);
     } else if (channels_last_op(call->op)) {
-        stage->kind = STAGE_POOLING;
-        stage->pooling = pooling_of_call(call);
-        stage->down = stage->pooling.axes[axis];
+        layer->kind = LAYER_POOLING;
+        layer->pooling = pooling_of_call(call);
+        layer->down = layer->pooling.axes[axis];
     }
-    return stage->tail && !tail_needs_own_step(stage->tail);
+    return layer->tail && !tail_needs_own_step(layer->tail);
 }
 
 bool is_band_chain(const Group *group)
@@ -254,7 +254,7 @@ bool is_band_chain(const Group *group)
 bool lower_bands(Lowering *l, const Group *chain)
 {
     Bands *bands = ARENA_NEW(lower_arena(l), Bands, 1);
-    Group groups[MAX_BAND_STAGES]; /* last first */
+    Group groups[MAX_BAND_LAYERS]; /* last first */
     Expr *e = chain->tail[chain->tail_count - 1];
     if (e == chain->call->args[0])
         e = (Expr *)chain->call;
@@ -269,10 +269,10 @@ bool lower_bands(Lowering *l, const Group *chain)
     }
     double flops = 0;
     for (int i = 0; i < bands->count; i++) {
-        BandStage *stage = &bands->stages[i];
-        if (!compile_stage(l, stage, &groups[bands->count - 1 - i], bands->axis))
+        BandLayer *layer = &bands->layers[i];
+        if (!compile_layer(l, layer, &groups[bands->count - 1 - i], bands->axis))
             return false;
-        flops += stage->kind == STAGE_CONV ? conv_flops(&stage->conv) : 0;
+        flops += layer->kind == LAYER_CONV ? conv_flops(&layer->conv) : 0;
     }
     if (e)
         bands->input_line_floats = (size_t)shape_span(&e->type.shape, 2, shape->rank);
@@ -284,6 +284,6 @@ bool lower_bands(Lowering *l, const Group *chain)
     step_writes(l, result);
     step_workspace(l, bands->worker_floats * sizeof(float), &bands->scratch_stride);
     for (int i = 0; i < bands->count; i++)
-        tail_attach(l, bands->stages[i].tail, result);
+        tail_attach(l, bands->layers[i].tail, result);
     return true;
 }

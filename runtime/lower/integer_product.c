@@ -45,7 +45,7 @@ typedef struct {
     void *const *operands;
     const int8_t *packed;
     bool has_b_zero;
-} Job;
+} Work;
 
 static size_t part_bytes(const Factors *b)
 {
@@ -75,9 +75,9 @@ static void unpack_factors(const void *params, const void *packed, Tensor *origi
 static void pack_task(void *context, size_t part, size_t worker)
 {
     (void)worker;
-    const Job *job = context;
-    pack_part(&job->p->b, part, job->operands[job->p->slots[PRODUCT_B]],
-              job->operands[job->p->packing]);
+    const Work *work = context;
+    pack_part(&work->p->b, part, work->operands[work->p->slots[PRODUCT_B]],
+              work->operands[work->p->packing]);
 }
 
 /* The three tables of an Int8Output, for each part. */
@@ -91,31 +91,31 @@ static size_t table_length(const Product *p)
     return round_up(p->b.factor.n, int8_kernels()->lanes);
 }
 
-static Tables tables_of(const Job *job, size_t part)
+static Tables tables_of(const Work *work, size_t part)
 {
-    size_t length = table_length(job->p);
-    int32_t *first = (int32_t *)job->operands[job->p->tables] + 3 * part * length;
+    size_t length = table_length(work->p);
+    int32_t *first = (int32_t *)work->operands[work->p->tables] + 3 * part * length;
     return (Tables){first, first + length, (float *)(first + 2 * length)};
 }
 
 /* Folds the zero points and the bias into one offset for each column. */
-static void fill_tables(Job *job, size_t part)
+static void fill_tables(Work *work, size_t part)
 {
-    const Product *p = job->p;
+    const Product *p = work->p;
     const size_t k = p->b.factor.k, n = p->b.factor.n, first = part * p->parameter_step;
-    const ByteCode a = code_at(&p->a_code, job->operands), y = code_at(&p->y_code, job->operands);
-    const float *scales = job->operands[p->slots[PRODUCT_B_SCALE]];
-    const uint8_t *zeros = p->depthwise_weights ? NULL : job->operands[p->slots[PRODUCT_B_ZERO]];
-    const uint32_t *bias = job->operands[p->slots[PRODUCT_BIAS]];
+    const ByteCode a = code_at(&p->a_code, work->operands), y = code_at(&p->y_code, work->operands);
+    const float *scales = work->operands[p->slots[PRODUCT_B_SCALE]];
+    const uint8_t *zeros = p->depthwise_weights ? NULL : work->operands[p->slots[PRODUCT_B_ZERO]];
+    const uint32_t *bias = work->operands[p->slots[PRODUCT_BIAS]];
     const size_t scale_step = p->varies[PRODUCT_B_SCALE], zero_step = p->varies[PRODUCT_B_ZERO],
                  bias_step = p->varies[PRODUCT_BIAS];
     const int32_t *sums = p->depthwise_weights
                               ? p->depthwise_weights + k * table_length(p)
-                              : int8_column_sums(job->packed + part * part_bytes(&p->b), k, n);
+                              : int8_column_sums(work->packed + part * part_bytes(&p->b), k, n);
     const uint32_t a_zero =
         (uint32_t)(p->depthwise_weights ? a.zero_point : int8_seen_zero(p->multiplier, a));
     const size_t flip = p->depthwise_weights ? 0 : p->b.factor.flip;
-    Tables t = tables_of(job, part);
+    Tables t = tables_of(work, part);
     int32_t any_zero = 0;
     for (size_t j = 0; j < n; j++) {
         int32_t zero = (int32_t)(int8_t)((zeros ? zeros[(first + j) * zero_step] : 0) ^ flip);
@@ -126,32 +126,32 @@ static void fill_tables(Job *job, size_t part)
     }
     for (size_t j = n; j < table_length(p); j++)
         t.multiplier[j] = 0;
-    job->has_b_zero |= any_zero != 0;
+    work->has_b_zero |= any_zero != 0;
 }
 
 static void product_task(void *context, size_t task, size_t worker)
 {
-    const Job *job = context;
-    const Product *p = job->p;
+    const Work *work = context;
+    const Product *p = work->p;
     size_t part = task / p->across / p->down, n = p->b.factor.n;
     size_t row = task / p->across % p->down * p->height, column = task % p->across * p->width;
     size_t element = p->target == INT8_TO_BYTES ? 1 : sizeof(float);
-    Tables t = tables_of(job, part);
+    Tables t = tables_of(work, part);
     BoundTail bound;
     Int8Gemm g = {p->multiplier,
                   p->b.factor.k,
                   n,
-                  (const uint8_t *)job->operands[p->slots[PRODUCT_A]] + part * p->a_step,
+                  (const uint8_t *)work->operands[p->slots[PRODUCT_A]] + part * p->a_step,
                   p->a_stride,
                   p->windows,
-                  code_at(&p->a_code, job->operands),
-                  job->packed ? job->packed + part * part_bytes(&p->b) : NULL,
-                  {p->target, t.offset, job->has_b_zero ? t.b_zero : NULL, t.multiplier,
-                   code_at(&p->y_code, job->operands),
-                   (char *)job->operands[p->result] + part * p->y_step * element, p->y_stride,
+                  code_at(&p->a_code, work->operands),
+                  work->packed ? work->packed + part * part_bytes(&p->b) : NULL,
+                  {p->target, t.offset, work->has_b_zero ? t.b_zero : NULL, t.multiplier,
+                   code_at(&p->y_code, work->operands),
+                   (char *)work->operands[p->result] + part * p->y_step * element, p->y_stride,
                    p->rounds_first},
-                  p->tail ? tail_bind(p->tail, job->operands, part, &bound) : NULL};
-    void *scratch = (char *)job->operands[p->scratch] + worker * p->scratch_bytes;
+                  p->tail ? tail_bind(p->tail, work->operands, part, &bound) : NULL};
+    void *scratch = (char *)work->operands[p->scratch] + worker * p->scratch_bytes;
     if (p->depthwise_weights)
         int8_depthwise_row(&g, p->depthwise_weights, task, scratch);
     else
@@ -162,18 +162,18 @@ static void product_task(void *context, size_t task, size_t worker)
 static void run_product(const void *params, void *const *operands)
 {
     const Product *p = params;
-    Job job = {p, operands, p->packed};
+    Work work = {p, operands, p->packed};
     if (operands[p->packing]) {
-        parallel_for_exact(p->b.parts, pack_task, &job);
-        job.packed = operands[p->packing];
+        parallel_for_exact(p->b.parts, pack_task, &work);
+        work.packed = operands[p->packing];
     }
     for (size_t part = 0; part < p->b.parts; part++)
-        fill_tables(&job, part);
+        fill_tables(&work, part);
     size_t tasks = p->b.parts * p->down * p->across;
     if (p->is_parallel)
-        parallel_for(tasks, product_task, &job);
+        parallel_for(tasks, product_task, &work);
     for (size_t task = 0; task < tasks && !p->is_parallel; task++)
-        product_task(&job, task, 0);
+        product_task(&work, task, 0);
 }
 
 /* Rows are cut first where A is the larger operand, since each cut of the columns prepares it

@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     const Product *product;
     void *const *operands;
-} ProductJob;
+} Work;
 
 static void pack_factor(const void *params, const Tensor *original, void *packed)
 {
@@ -113,11 +113,11 @@ static void run_task(const Product *p, void *const *operands, size_t task, size_
 static void multiply_vector(void *context, size_t matrix, size_t worker)
 {
     (void)worker;
-    const ProductJob *job = context;
-    const Product *p = job->product;
+    const Work *work = context;
+    const Product *p = work->product;
     BoundTail bound;
-    Gemm g = product_at(p, job->operands, matrix, &bound);
-    const float *b = matrix_at(&p->b, &p->batch, job->operands, matrix).data;
+    Gemm g = product_at(p, work->operands, matrix, &bound);
+    const float *b = matrix_at(&p->b, &p->batch, work->operands, matrix).data;
     int k = (int)g.k, outputs = (int)(g.m * g.n);
     bool by_rows = g.n == 1 ? !p->a_is_turned : p->factor.k_stride == 1;
     cblas_sgemv(by_rows ? CblasRowMajor : CblasColMajor, CblasNoTrans, outputs, k, 1,
@@ -129,7 +129,7 @@ static void multiply_vector(void *context, size_t matrix, size_t worker)
 static void run_vectors(const void *params, void *const *operands)
 {
     const Product *p = params;
-    parallel_for(p->matrices, multiply_vector, &(ProductJob){p, operands});
+    parallel_for(p->matrices, multiply_vector, &(Work){p, operands});
 }
 
 static size_t task_count(const Product *p)
@@ -139,18 +139,17 @@ static size_t task_count(const Product *p)
 
 static void product_turn(void *context, size_t turn, size_t worker)
 {
-    const ProductJob *job = context;
-    const Product *p = job->product;
+    const Work *work = context;
+    const Product *p = work->product;
     size_t end = size_min((turn + 1) * p->tasks_per_turn, task_count(p));
     for (size_t task = turn * p->tasks_per_turn; task < end; task++)
-        run_task(p, job->operands, task, worker);
+        run_task(p, work->operands, task, worker);
 }
 
 static void run_tasks(const void *params, void *const *operands)
 {
     const Product *p = params;
-    parallel_for(divide_up(task_count(p), p->tasks_per_turn), product_turn,
-                 &(ProductJob){p, operands});
+    parallel_for(divide_up(task_count(p), p->tasks_per_turn), product_turn, &(Work){p, operands});
 }
 
 /* Columns are cut before rows, since each cut of the rows packs B again. */

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     const Product *p;
     void *const *operands;
-} Job;
+} Work;
 
 /* Codes and scales are both [n][rows] of four bytes, which the GEMM's packing only moves. */
 typedef struct {
@@ -94,14 +94,14 @@ static size_t padded_row(const Product *p)
 static void few_rows_task(void *context, size_t index, size_t worker)
 {
     (void)worker;
-    const Job *job = context;
-    const Product *p = job->p;
+    const Work *work = context;
+    const Product *p = work->p;
     size_t column = index * gemm_kernels()->panel;
     NBitsPanel panel = panel_at(p, column);
-    Block out = {(float *)job->operands[p->y] + column, p->n, 0, column, p->m,
+    Block out = {(float *)work->operands[p->y] + column, p->n, 0, column, p->m,
                  size_min(panel.width, p->n - column)};
     for (size_t row = 0; row < p->m; row += NBITS_ROWS) {
-        NBitsRows rows = {(const float *)job->operands[p->scratch] + row * padded_row(p),
+        NBitsRows rows = {(const float *)work->operands[p->scratch] + row * padded_row(p),
                           size_min(NBITS_ROWS, p->m - row),
                           p->blocks,
                           out.data + row * p->n,
@@ -110,19 +110,19 @@ static void few_rows_task(void *context, size_t index, size_t worker)
         nbits_kernels()->multiply(&panel, &rows);
     }
     BoundTail bound;
-    epilogue_apply(tail_bind(p->tail, job->operands, 0, &bound), &out);
+    epilogue_apply(tail_bind(p->tail, work->operands, 0, &bound), &out);
 }
 
 static void slab_task(void *context, size_t index, size_t worker)
 {
-    const Job *job = context;
-    const Product *p = job->p;
+    const Work *work = context;
+    const Product *p = work->p;
     size_t column = index % panel_count(p) * gemm_kernels()->panel,
            row = index / panel_count(p) * p->height;
     NBitsPanel panel = panel_at(p, column);
-    float *slab = (float *)job->operands[p->scratch] + worker * SLAB_DEPTH * gemm_kernels()->panel;
+    float *slab = (float *)work->operands[p->scratch] + worker * SLAB_DEPTH * gemm_kernels()->panel;
     BoundTail bound;
-    const Epilogue *epilogue = tail_bind(p->tail, job->operands, 0, &bound);
+    const Epilogue *epilogue = tail_bind(p->tail, work->operands, 0, &bound);
     /* A shallow slab stays in L1, and a deep one makes fewer passes over the result. */
     size_t limit = p->m > 4 * (size_t)GEMM_ROWS ? SLAB_DEPTH : SLAB_DEPTH / 4;
     for (size_t first = 0, most = even_block(p->k, limit, 16); first < p->k; first += most) {
@@ -131,10 +131,10 @@ static void slab_task(void *context, size_t index, size_t worker)
         Gemm g = {p->m,
                   size_min(panel.width, p->n - column),
                   depth,
-                  (const float *)job->operands[p->a] + first,
+                  (const float *)work->operands[p->a] + first,
                   p->k,
                   slab,
-                  (float *)job->operands[p->y] + column,
+                  (float *)work->operands[p->y] + column,
                   p->n,
                   first + depth == p->k ? epilogue : NULL,
                   .epilogue_column = column,
@@ -147,7 +147,7 @@ static void slab_task(void *context, size_t index, size_t worker)
 static void run_slabs(const void *params, void *const *operands)
 {
     const Product *p = params;
-    parallel_for(panel_count(p) * divide_up(p->m, p->height), slab_task, &(Job){p, operands});
+    parallel_for(panel_count(p) * divide_up(p->m, p->height), slab_task, &(Work){p, operands});
 }
 
 /* The kernel multiplies by bare codes and takes the zero points off afterwards. An A so large that
@@ -171,7 +171,7 @@ static void run_few_rows(const void *params, void *const *operands)
             a[p->blocks * p->block + block] = sum;
         }
     }
-    parallel_for(panel_count(p), few_rows_task, &(Job){p, operands});
+    parallel_for(panel_count(p), few_rows_task, &(Work){p, operands});
 }
 
 static bool suits_kernels(const Expr *call)

@@ -40,7 +40,7 @@ typedef struct {
     void *const *operands; /* the arguments come first, in their order */
     const float *r;
     size_t band; /* items in a task */
-} Job;
+} Work;
 
 static size_t part_offset(const Layout *layout, size_t direction, bool second)
 {
@@ -107,7 +107,7 @@ static void project_inputs(const Recurrence *p, void *const *operands, const flo
 
 /* Some items of one direction, in one step. */
 typedef struct {
-    const Job *job;
+    const Work *work;
     int direction;
     size_t first, count;
     int64_t step;
@@ -117,16 +117,16 @@ typedef struct {
 
 static float *item_scratch(const Band *band, int operand, size_t item, size_t floats)
 {
-    size_t row = (size_t)band->direction * (size_t)band->job->p->n.batch + item;
-    return (float *)band->job->operands[operand] + row * floats;
+    size_t row = (size_t)band->direction * (size_t)band->work->p->n.batch + item;
+    return (float *)band->work->operands[operand] + row * floats;
 }
 
 static void apply_cell(void *context, size_t index, size_t worker)
 {
     (void)index, (void)worker;
     const Band *band = context;
-    const Recurrence *p = band->job->p;
-    void *const *operands = band->job->operands;
+    const Recurrence *p = band->work->p;
+    void *const *operands = band->work->operands;
     size_t direction = (size_t)band->direction, hidden = (size_t)p->n.hidden;
     CellStep s = p->steps[direction];
     if (operands[RNN_P])
@@ -158,12 +158,12 @@ static void apply_cell(void *context, size_t index, size_t worker)
  * the kernel. That goes through the pool too, so that denormals are flushed on any thread. */
 static void advance(Band *band, bool second, void (*kernel)(const CellStep *step), bool ends_step)
 {
-    const Recurrence *p = band->job->p;
+    const Recurrence *p = band->work->p;
     const Layout *layout = &p->r.layout;
     size_t hidden = layout->depth;
     gemm(&(Gemm){band->count, part_width(layout, second), hidden,
                  item_scratch(band, second ? p->inner : p->states, band->first, hidden), hidden,
-                 band->job->r + part_offset(layout, (size_t)band->direction, second),
+                 band->work->r + part_offset(layout, (size_t)band->direction, second),
                  item_scratch(band, p->recurrent, band->first, p->width) +
                      (second ? layout->cut : 0),
                  p->width, .cached = true});
@@ -183,13 +183,13 @@ static void copy_or_clear(float *to, const float *from, size_t offset, size_t co
 static void run_band(void *context, size_t task, size_t worker)
 {
     (void)worker;
-    const Job *job = context;
-    const Recurrence *p = job->p;
-    void *const *operands = job->operands;
+    const Work *work = context;
+    const Recurrence *p = work->p;
+    void *const *operands = work->operands;
     const int32_t *lengths = operands[RNN_LENGTHS];
     size_t hidden = (size_t)p->n.hidden, directions = (size_t)p->cell->directions;
-    Band band = {job, (int)(task % directions), task / directions * job->band};
-    band.count = size_min(job->band, (size_t)p->n.batch - band.first);
+    Band band = {work, (int)(task % directions), task / directions * work->band};
+    band.count = size_min(work->band, (size_t)p->n.batch - band.first);
     const int scratch[] = {p->states, p->inner};
 
     int64_t longest = 0;
@@ -237,15 +237,15 @@ static void run_recurrence(const void *params, void *const *operands)
 
     bool shares = (double)outputs * (double)p->width >= PARALLEL_MULTIPLIES;
     size_t bands = shares ? divide_up(pool_available(), directions) : 1;
-    Job job = {p, operands, packed_weights(&p->r, operands, RNN_R),
-               size_max(divide_up(batch, bands), GEMM_ROWS)};
-    size_t tasks = directions * divide_up(batch, job.band);
+    Work work = {p, operands, packed_weights(&p->r, operands, RNN_R),
+                 size_max(divide_up(batch, bands), GEMM_ROWS)};
+    size_t tasks = directions * divide_up(batch, work.band);
     if (shares && tasks > 1) {
-        parallel_for(tasks, run_band, &job);
+        parallel_for(tasks, run_band, &work);
         return;
     }
     for (size_t task = 0; task < tasks; task++) /* which leaves the pool to a step's product */
-        run_band(&job, task, 0);
+        run_band(&work, task, 0);
 }
 
 static bool squash_for(const Gate *gate, Squash *squash)

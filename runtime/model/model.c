@@ -102,9 +102,9 @@ static void plan_for_declared_shapes(void *context)
         args[i] = (Tensor){type->dtype, guess_shape(&type->shape)};
     }
     Engine *engine = &warming->model->engine;
-    const Staging *staging = plan_get(engine, routine, args, &warming->arena)->staging;
-    for (int i = 0; staging && i < staging->stages.count; i++)
-        plan_ahead(engine, &staging->stages.items[i], &warming->arena);
+    const Split *split = plan_get(engine, routine, args, &warming->arena)->split;
+    for (int i = 0; split && i < split->pieces.count; i++)
+        plan_ahead(engine, &split->pieces.items[i], &warming->arena);
 }
 
 bool model_warm(Model *model, Error *err)

@@ -78,7 +78,7 @@ static Names output_names(const Asking *a)
     return (Names){names, module->outputs.count};
 }
 
-static Tensor argument_for(const Asking *a, const ParameterSource *source, const Type *type)
+static Tensor argument_for(const Asking *a, const ParameterFeed *source, const Type *type)
 {
     if (source->value) {
         const Tensor *given = map_get(&a->fed, source->value);
@@ -130,10 +130,10 @@ static void answer_query(void *context)
     const Variant *variant = variant_get(a->model, cut, !a->run->only_if_quick, a->holder);
     if (!variant)
         raise_error(ERR_NOT_QUICK, "the run is not known to be quick");
-    Tensor *args = ARENA_NEW(a->arena, Tensor, variant->sources.count);
-    for (int i = 0; i < variant->sources.count; i++)
+    Tensor *args = ARENA_NEW(a->arena, Tensor, variant->feeds.count);
+    for (int i = 0; i < variant->feeds.count; i++)
         args[i] =
-            argument_for(a, &variant->sources.items[i], &variant->routine.function->args[i]->type);
+            argument_for(a, &variant->feeds.items[i], &variant->routine.function->args[i]->type);
     Tensor *results = ARENA_NEW(a->arena, Tensor, cut->fetched.count + cut->wrt.count);
     a->running = variant->routine.function;
     a->args = args;

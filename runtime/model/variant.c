@@ -49,11 +49,11 @@ typedef struct {
     const Cut *cut;
     CacheEntry *entry;
     Arena *scratch;
-    Map source_of; /* from a Var to its ParameterSource */
+    Map source_of; /* from a Var to its ParameterFeed */
     ExprList vars;
 } Compilation;
 
-static Expr *add_var(Compilation *c, Expr *var, ParameterSource source)
+static Expr *add_var(Compilation *c, Expr *var, ParameterFeed source)
 {
     map_put(c->scratch, &c->source_of, var, arena_copy(c->scratch, &source, 1, sizeof source));
     vec_push(c->scratch, &c->vars, var);
@@ -67,13 +67,13 @@ static Expr **cut_graph(Compilation *c)
     const Cut *cut = c->cut;
     const Expr *main = c->model->module->main;
     for (int i = 0; i < function_param_count(main); i++)
-        add_var(c, main->args[i], (ParameterSource){main->args[i]});
+        add_var(c, main->args[i], (ParameterFeed){main->args[i]});
     Map fed = {0};
     for (int i = 0; i < cut->overridden.count; i++) {
         const Expr *value = cut->overridden.items[i];
         const Port *port = value->name ? model_input(c->model, value->name) : NULL;
         Expr *var = ir_var(b, value->name, port ? &port->type : &value->type);
-        map_put(c->scratch, &fed, value, add_var(c, var, (ParameterSource){value}));
+        map_put(c->scratch, &fed, value, add_var(c, var, (ParameterFeed){value}));
     }
     ExprList roots = {0};
     for (int i = 0; i < cut->fetched.count; i++)
@@ -96,7 +96,7 @@ static void differentiate(Compilation *c, Expr *const *seeded, Expr **gradients)
         Type type = seeds[i].kind == SEED_INDEX ? tensor_type(DT_I64, SCALAR_SHAPE)
                                                 : tensor_type(seeded[i]->type.dtype, UNKNOWN_SHAPE);
         if (seeds[i].kind != SEED_ARGMAX)
-            seeds[i].argument = add_var(c, ir_var(b, "seed", &type), (ParameterSource){NULL, i});
+            seeds[i].argument = add_var(c, ir_var(b, "seed", &type), (ParameterFeed){NULL, i});
     }
     autodiff(b, seeds, count, seeded + count, c->cut->wrt.count, gradients);
 }
@@ -122,8 +122,8 @@ static void compile(void *context)
         if (walk_place(&needed, c->vars.items[i]) < 0)
             continue;
         vec_push(c->scratch, &params, c->vars.items[i]);
-        vec_push(b->arena, &variant->sources,
-                 *(ParameterSource *)map_get(&c->source_of, c->vars.items[i]));
+        vec_push(b->arena, &variant->feeds,
+                 *(ParameterFeed *)map_get(&c->source_of, c->vars.items[i]));
     }
     Expr *function = ir_function(b, params.items, params.count, results, count);
     arena_free(c->scratch);

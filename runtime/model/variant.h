@@ -28,12 +28,12 @@ typedef struct {
 typedef struct {
     const Expr *value;
     int seed;
-} ParameterSource;
+} ParameterFeed;
 
 typedef struct Variant {
     Routine routine; /* gives the fetched values, then the gradients */
     PassOptions options;
-    VEC(ParameterSource) sources;
+    VEC(ParameterFeed) feeds;
     PassRecords load_passes; /* kept for the main variant only */
 } Variant;
 

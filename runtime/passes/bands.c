@@ -5,12 +5,12 @@
 #include "ir/passes/pass.h"
 
 enum {
-    LEAST_FLOATS = 100000,       /* of the image between two stages */
+    LEAST_FLOATS = 100000,       /* of the image between two layers */
     LEAST_SHARED_FLOATS = 20000, /* if threads share it, as bands also keep it on one core */
     REPEATED_SHARE = 3,          /* threads may compute one line in this many twice */
     LEAST_PIXELS = 128, /* of one image: fewer would not pay for fetching the weights each time */
-    MOST_WEIGHTS = 1 << 17, /* of one stage: they are read for every band */
-    MOST_WINDOWS = MAX_BAND_STAGES - 1,
+    MOST_WEIGHTS = 1 << 17, /* of one layer: they are read for every band */
+    MOST_WINDOWS = MAX_BAND_LAYERS - 1,
 };
 
 /* A lone Call, or a Fused one. */

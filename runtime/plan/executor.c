@@ -158,64 +158,64 @@ static void run_schedule(Frame *frame, const Plan *plan, const Tensor *args, Ten
     }
 }
 
-static void run_dynamic_call(Frame *frame, const Stage *stage, Tensor *slots, Arena *into)
+static void run_dynamic_call(Frame *frame, const Piece *piece, Tensor *slots, Arena *into)
 {
-    const Expr *call = stage->call;
+    const Expr *call = piece->call;
     Run *run = frame->execution->run;
     const Tensor **args = ARENA_NEW(frame->host.scratch, const Tensor *,
                                     op_padded_arg_count(call->op, call->arg_count));
     bool calls_functions = false;
     for (int i = 0; i < call->arg_count; i++) {
-        args[i] = call->args[i] ? &slots[stage->arg_slots[i]] : NULL;
+        args[i] = call->args[i] ? &slots[piece->arg_slots[i]] : NULL;
         calls_functions |= call->args[i] && call->args[i]->kind == EXPR_FUNCTION;
     }
-    Tensor *results = slots + stage->first_result_slot;
-    frame->execution->step = &stage->info;
+    Tensor *results = slots + piece->first_result_slot;
+    frame->execution->step = &piece->info;
     int64_t start_ns = run->observe ? clock_ns() : 0;
-    op_apply(&(Eval){call->op, call->attrs, call->arg_count, args, stage->result_count, results,
+    op_apply(&(Eval){call->op, call->attrs, call->arg_count, args, piece->result_count, results,
                      into, &frame->host},
              call);
     if (!run->observe)
         return;
-    StepInfo info = stage->info;
+    StepInfo info = piece->info;
     info.shape = results[0].shape;
     int64_t end_ns = clock_ns();
     /* The steps of its Functions have reported the time already. */
-    run->observe(run, &(StepReport){&info, call, args, results, stage->result_count,
+    run->observe(run, &(StepReport){&info, call, args, results, piece->result_count,
                                     calls_functions ? end_ns : start_ns, end_ns});
 }
 
-static void run_segment(Frame *frame, const Stage *stage, Tensor *slots, Arena *into)
+static void run_segment(Frame *frame, const Piece *piece, Tensor *slots, Arena *into)
 {
-    Tensor *args = ARENA_NEW(frame->host.scratch, Tensor, stage->arg_count);
-    for (int i = 0; i < stage->arg_count; i++)
-        args[i] = slots[stage->arg_slots[i]];
-    call_routine(frame, &stage->segment, args, slots + stage->first_result_slot, into);
+    Tensor *args = ARENA_NEW(frame->host.scratch, Tensor, piece->arg_count);
+    for (int i = 0; i < piece->arg_count; i++)
+        args[i] = slots[piece->arg_slots[i]];
+    call_routine(frame, &piece->segment, args, slots + piece->first_result_slot, into);
 }
 
-static void run_stages(Frame *frame, const Plan *plan, const Tensor *args, Tensor *results,
+static void run_pieces(Frame *frame, const Plan *plan, const Tensor *args, Tensor *results,
                        Arena *into)
 {
-    const Staging *staging = plan->staging;
-    int stage_count = staging->stages.count;
-    Tensor *slots = arena_copy(frame->memory, staging->slots.items, (size_t)staging->slots.count,
-                               sizeof(Tensor));
-    Arena **memories = ARENA_NEW(frame->memory, Arena *, stage_count);
+    const Split *split = plan->split;
+    int piece_count = split->pieces.count;
+    Tensor *slots =
+        arena_copy(frame->memory, split->slots.items, (size_t)split->slots.count, sizeof(Tensor));
+    Arena **memories = ARENA_NEW(frame->memory, Arena *, piece_count);
     for (int i = 0; i < function_param_count(plan->function); i++)
         slots[i] = args[i];
-    for (int i = 0; i < stage_count; i++) {
-        const Stage *stage = &staging->stages.items[i];
+    for (int i = 0; i < piece_count; i++) {
+        const Piece *piece = &split->pieces.items[i];
         check_in(frame->execution->run);
-        memories[i] = stage->last_reader == stage_count ? into : arena_child(frame->memory);
-        (stage->call ? run_dynamic_call : run_segment)(frame, stage, slots, memories[i]);
+        memories[i] = piece->last_reader == piece_count ? into : arena_child(frame->memory);
+        (piece->call ? run_dynamic_call : run_segment)(frame, piece, slots, memories[i]);
         frame->execution->step = NULL;
         arena_reset(frame->host.scratch);
-        for (int k = 0; k < stage->frees.count; k++)
-            arena_free(memories[stage->frees.items[k]]);
+        for (int k = 0; k < piece->frees.count; k++)
+            arena_free(memories[piece->frees.items[k]]);
     }
     for (int i = 0; i < function_result_count(plan->function); i++) {
-        const Tensor *result = &slots[staging->results[i].slot];
-        results[i] = staging->results[i].is_computed ? *result : tensor_copy(into, result);
+        const Tensor *result = &slots[split->results[i].slot];
+        results[i] = split->results[i].is_computed ? *result : tensor_copy(into, result);
     }
 }
 
@@ -237,7 +237,7 @@ static void run_plan(Execution *execution, const Plan *plan, const Tensor *args,
     Frame frame = {
         {arena_child(memory), execution->run->arena, poll_host, call_from_host}, execution, memory};
     const StepInfo *caller = execution->step;
-    (plan->schedule ? run_schedule : run_stages)(&frame, plan, args, results, into);
+    (plan->schedule ? run_schedule : run_pieces)(&frame, plan, args, results, into);
     execution->step = caller;
     detach_from_plan(execution->run, results, function_result_count(plan->function));
 }
@@ -270,7 +270,7 @@ static void run_root(void *context)
     if (!plan)
         raise_error(ERR_NOT_QUICK, "the run has no plan yet");
     int64_t usual_ns = atomic_load_explicit(&plan->usual_ns, memory_order_relaxed);
-    /* How long a staged plan takes depends on the data. */
+    /* How long a split plan takes depends on the data. */
     if (run->only_if_quick && (!usual_ns || usual_ns > QUICK_RUN_NS || !plan->schedule))
         raise_error(ERR_NOT_QUICK, "the run is not known to be quick");
     int64_t start_ns = clock_ns();

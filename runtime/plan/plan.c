@@ -60,20 +60,20 @@ Plan *plan_optimize(CacheEntry *entry, const Routine *routine, const Type *param
     uint64_t first_serial = ir_next_serial();
     Arena *drafts = b->expr_arena = arena_child(b->arena);
     Expr *function = bind_shapes(context, routine->function, param_types);
-    bool is_staged = needs_stages(drafts, function);
-    if (!is_staged)
+    bool is_split = needs_split(drafts, function);
+    if (!is_split)
         function = passes_run(context, PHASE_SHAPE, function);
     b->expr_arena = b->arena;
     plan->function = ir_copy_since(b, function, first_serial);
     arena_free(drafts);
-    if (is_staged)
-        plan->staging = stage_function(entry, routine->options, plan->function);
+    if (is_split)
+        plan->split = split_function(entry, routine->options, plan->function);
     return plan;
 }
 
 void plan_lower(CacheEntry *entry, const Routine *routine, Plan *plan)
 {
-    if (!plan->staging)
+    if (!plan->split)
         plan->schedule = lower_function(&entry->b, routine->options, plan->function);
 }
 
@@ -110,16 +110,16 @@ Plan *plan_get(Engine *engine, const Routine *routine, const Tensor *args, Arena
     return cache_add(&engine->cache, entry, holder)->payload;
 }
 
-Plan *plan_ahead(Engine *engine, const Stage *stage, Arena *holder)
+Plan *plan_ahead(Engine *engine, const Piece *piece, Arena *holder)
 {
-    if (stage->call || stage->segment.fixed)
+    if (piece->call || piece->segment.fixed)
         return NULL;
-    Tensor *args = ARENA_NEW(holder, Tensor, stage->arg_count);
-    for (int i = 0; i < stage->arg_count; i++) {
-        const Type *type = &stage->segment.function->args[i]->type;
+    Tensor *args = ARENA_NEW(holder, Tensor, piece->arg_count);
+    for (int i = 0; i < piece->arg_count; i++) {
+        const Type *type = &piece->segment.function->args[i]->type;
         if (!type_is_static(type))
             return NULL;
         args[i] = (Tensor){type->dtype, type->shape};
     }
-    return plan_get(engine, &stage->segment, args, holder);
+    return plan_get(engine, &piece->segment, args, holder);
 }

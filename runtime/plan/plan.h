@@ -22,7 +22,7 @@ typedef struct {
 } Routine;
 
 /* A part of a Function whose shapes depend on data: a segment with a plan of its own, or one Call
- * that finds its shapes as it runs. Values pass between stages in numbered slots. */
+ * that finds its shapes as it runs. Values pass between pieces in numbered slots. */
 typedef struct {
     Routine segment; /* with no function for a Call */
     const Expr *call;
@@ -30,26 +30,26 @@ typedef struct {
     int *arg_slots; /* -1 for an omitted one */
     int arg_count;
     int first_result_slot, result_count;
-    int last_reader; /* the stage that last needs its results; past the end if the caller does */
-    VEC(int) frees;  /* the stages whose last reader it is */
-} Stage;
+    int last_reader; /* the piece that last needs its results; past the end if the caller does */
+    VEC(int) frees;  /* the pieces whose last reader it is */
+} Piece;
 
 typedef struct {
     int slot;
-    bool is_computed; /* by a stage; otherwise it is an argument or a constant */
-} StagedResult;
+    bool is_computed; /* by a piece; otherwise it is an argument or a constant */
+} SplitResult;
 
 typedef struct {
-    VEC(Stage) stages;
+    VEC(Piece) pieces;
     /* The parameters come first. Constants, and Functions as their Routines, are filled in. */
     VEC(Tensor) slots;
-    StagedResult *results;
-} Staging;
+    SplitResult *results;
+} Split;
 
 typedef struct {
     Expr *function; /* bound and, if it has a schedule, optimised */
     Schedule *schedule;
-    Staging *staging;             /* if there is no schedule */
+    Split *split;                 /* if there is no schedule */
     atomic_int_fast64_t usual_ns; /* of a run; 0 until there has been one */
 } Plan;
 
@@ -63,8 +63,8 @@ Plan *plan_optimize(CacheEntry *entry, const Routine *routine, const Type *param
 void plan_lower(CacheEntry *entry, const Routine *routine, Plan *plan);
 
 /* runtime/plan/segments.c, for a bound Function. */
-bool needs_stages(Arena *scratch, Expr *function);
-Staging *stage_function(CacheEntry *entry, const PassOptions *options, Expr *function);
+bool needs_split(Arena *scratch, Expr *function);
+Split *split_function(CacheEntry *entry, const PassOptions *options, Expr *function);
 
-/* The plan of a stage if that is a segment whose shapes are known ahead of any run, else NULL. */
-Plan *plan_ahead(Engine *engine, const Stage *stage, Arena *holder);
+/* The plan of a piece if that is a segment whose shapes are known ahead of any run, else NULL. */
+Plan *plan_ahead(Engine *engine, const Piece *piece, Arena *holder);

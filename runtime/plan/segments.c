@@ -12,7 +12,7 @@ typedef struct {
     bool from_shapes; /* small, and known as soon as its segment's shapes are */
     int level;        /* how many breaks must run before it */
     int slot;
-    int stage; /* that fills its slot */
+    int piece; /* that fills its slot */
 } Role;
 
 typedef struct {
@@ -30,10 +30,10 @@ typedef struct {
     Level *levels;
     int current_level;
     Map exported;
-    Staging *staging;
-} Stager;
+    Split *split;
+} Splitter;
 
-static Role *role_of(const Stager *s, const Expr *e)
+static Role *role_of(const Splitter *s, const Expr *e)
 {
     return &s->roles[walk_place(&s->walk, e)];
 }
@@ -64,9 +64,9 @@ static bool is_unresolved(const Expr *call)
     return !call->op->eval || !type_is_static(&call->type);
 }
 
-static void classify(const Stager *s, const Expr *e, Role *role)
+static void classify(const Splitter *s, const Expr *e, Role *role)
 {
-    *role = (Role){.from_shapes = e->type.value != NULL, .slot = NO_SLOT, .stage = -1};
+    *role = (Role){.from_shapes = e->type.value != NULL, .slot = NO_SLOT, .piece = -1};
     if (e->kind == EXPR_TUPLE_GET_ITEM && !role->from_shapes)
         *role = *role_of(s, e->args[0]);
     if (e->kind != EXPR_CALL || role->from_shapes)
@@ -89,7 +89,7 @@ static void classify(const Stager *s, const Expr *e, Role *role)
 }
 
 /* Notes that a value must be in a slot, which the segment of its level then has to fill. */
-static void export_value(Stager *s, Expr *e)
+static void export_value(Splitter *s, Expr *e)
 {
     bool computed = e && (e->kind == EXPR_CALL || e->kind == EXPR_TUPLE_GET_ITEM);
     if (!computed || e->type.value || role_of(s, e)->is_break || map_get(&s->exported, e))
@@ -100,7 +100,7 @@ static void export_value(Stager *s, Expr *e)
 
 static bool is_outside_segment(const Expr *e, void *context)
 {
-    const Stager *s = context;
+    const Splitter *s = context;
     if (e->kind != EXPR_CALL && e->kind != EXPR_TUPLE_GET_ITEM)
         return e->kind == EXPR_VAR;
     const Role *role = role_of(s, e);
@@ -108,7 +108,7 @@ static bool is_outside_segment(const Expr *e, void *context)
            (role->level < s->current_level && !role->from_shapes);
 }
 
-static void cut_segment(Stager *s, Level *level)
+static void cut_segment(Splitter *s, Level *level)
 {
     Builder *b = &s->entry->b;
     Expr *results = ir_tuple(b, level->exports.items, level->exports.count);
@@ -132,14 +132,14 @@ static void cut_segment(Stager *s, Level *level)
     level->segment = ir_function(b, params.items, params.count, results->args, results->arg_count);
 }
 
-static int add_slot(Stager *s, Tensor tensor)
+static int add_slot(Splitter *s, Tensor tensor)
 {
-    vec_push(&s->entry->arena, &s->staging->slots, tensor);
-    return s->staging->slots.count - 1;
+    vec_push(&s->entry->arena, &s->split->slots, tensor);
+    return s->split->slots.count - 1;
 }
 
-/* The slot of a value that stage `reader` needs. */
-static int slot_of(Stager *s, Expr *e, int reader)
+/* The slot of a value that piece `reader` needs. */
+static int slot_of(Splitter *s, Expr *e, int reader)
 {
     Arena *arena = &s->entry->arena;
     Role *role = role_of(s, e);
@@ -152,39 +152,39 @@ static int slot_of(Stager *s, Expr *e, int reader)
     } else if (role->slot == NO_SLOT) {
         const Role *tuple = role_of(s, e->args[0]);
         role->slot = tuple->slot + e->index;
-        role->stage = tuple->stage;
+        role->piece = tuple->piece;
     }
-    if (role->stage >= 0)
-        s->staging->stages.items[role->stage].last_reader = reader;
+    if (role->piece >= 0)
+        s->split->pieces.items[role->piece].last_reader = reader;
     return role->slot;
 }
 
-static Stage *add_stage(Stager *s, Expr *const *args, int arg_count, int result_count)
+static Piece *add_piece(Splitter *s, Expr *const *args, int arg_count, int result_count)
 {
     Arena *arena = &s->entry->arena;
-    int index = s->staging->stages.count;
-    Stage stage = {.arg_slots = ARENA_NEW(arena, int, arg_count),
+    int index = s->split->pieces.count;
+    Piece piece = {.arg_slots = ARENA_NEW(arena, int, arg_count),
                    .arg_count = arg_count,
                    .result_count = result_count,
                    .last_reader = index};
     for (int i = 0; i < arg_count; i++)
-        stage.arg_slots[i] = args[i] ? slot_of(s, args[i], index) : NO_SLOT;
-    stage.first_result_slot = s->staging->slots.count;
+        piece.arg_slots[i] = args[i] ? slot_of(s, args[i], index) : NO_SLOT;
+    piece.first_result_slot = s->split->slots.count;
     for (int i = 0; i < result_count; i++)
         add_slot(s, (Tensor){0});
-    vec_push(arena, &s->staging->stages, stage);
-    return &s->staging->stages.items[index];
+    vec_push(arena, &s->split->pieces, piece);
+    return &s->split->pieces.items[index];
 }
 
-static void fills_slot(Stager *s, const Expr *e, int slot)
+static void fills_slot(Splitter *s, const Expr *e, int slot)
 {
     role_of(s, e)->slot = slot;
-    role_of(s, e)->stage = s->staging->stages.count - 1;
+    role_of(s, e)->piece = s->split->pieces.count - 1;
 }
 
 /* A composite cannot be evaluated, so it is a segment by itself, planned anew for each value of
  * the arguments that decide its shapes. */
-static void add_composite(Stager *s, const Expr *call)
+static void add_composite(Splitter *s, const Expr *call)
 {
     Builder *b = &s->entry->b;
     ExprList imports = {0}, params = {0}, results = {0};
@@ -207,19 +207,19 @@ static void add_composite(Stager *s, const Expr *call)
     for (int i = 0; i < result_count(call); i++)
         vec_push(s->scratch, &results, ir_result(b, inner, i));
     Expr *function = ir_function(b, params.items, params.count, results.items, results.count);
-    Stage *stage = add_stage(s, imports.items, imports.count, results.count);
-    stage->segment = (Routine){function, s->options, s->entry, fixed};
-    fills_slot(s, call, stage->first_result_slot);
+    Piece *piece = add_piece(s, imports.items, imports.count, results.count);
+    piece->segment = (Routine){function, s->options, s->entry, fixed};
+    fills_slot(s, call, piece->first_result_slot);
 }
 
-static void add_level(Stager *s, const Level *level)
+static void add_level(Splitter *s, const Level *level)
 {
     if (level->segment) {
-        Stage *stage =
-            add_stage(s, level->imports.items, level->imports.count, level->exports.count);
-        stage->segment = (Routine){level->segment, s->options, s->entry};
+        Piece *piece =
+            add_piece(s, level->imports.items, level->imports.count, level->exports.count);
+        piece->segment = (Routine){level->segment, s->options, s->entry};
         for (int i = 0; i < level->exports.count; i++)
-            fills_slot(s, level->exports.items[i], stage->first_result_slot + i);
+            fills_slot(s, level->exports.items[i], piece->first_result_slot + i);
     }
     for (int i = 0; i < level->breaks.count; i++) {
         const Expr *call = level->breaks.items[i];
@@ -227,37 +227,37 @@ static void add_level(Stager *s, const Level *level)
             add_composite(s, call);
             continue;
         }
-        Stage *stage = add_stage(s, call->args, call->arg_count, result_count(call));
-        stage->call = call;
-        stage->info = describe_call(call, "dynamic");
-        fills_slot(s, call, stage->first_result_slot);
+        Piece *piece = add_piece(s, call->args, call->arg_count, result_count(call));
+        piece->call = call;
+        piece->info = describe_call(call, "dynamic");
+        fills_slot(s, call, piece->first_result_slot);
     }
 }
 
-static void build_stages(Stager *s, Expr *function, int level_count)
+static void build_pieces(Splitter *s, Expr *function, int level_count)
 {
     Arena *arena = &s->entry->arena;
-    Staging *staging = s->staging = ARENA_NEW(arena, Staging, 1);
+    Split *split = s->split = ARENA_NEW(arena, Split, 1);
     for (int i = 0; i < function_param_count(function); i++)
         role_of(s, function->args[i])->slot = add_slot(s, (Tensor){0});
     for (int i = 0; i < level_count; i++)
         add_level(s, &s->levels[i]);
 
     int count = function_result_count(function);
-    staging->results = ARENA_NEW(arena, StagedResult, count);
+    split->results = ARENA_NEW(arena, SplitResult, count);
     for (int i = 0; i < count; i++) {
         Expr *result = function_result(function, i);
-        int slot = slot_of(s, result, staging->stages.count), stage = role_of(s, result)->stage;
-        staging->results[i] = (StagedResult){slot, stage >= 0};
+        int slot = slot_of(s, result, split->pieces.count), piece = role_of(s, result)->piece;
+        split->results[i] = (SplitResult){slot, piece >= 0};
     }
-    for (int i = 0; i < staging->stages.count; i++) {
-        int last = staging->stages.items[i].last_reader;
-        if (last < staging->stages.count)
-            vec_push(arena, &staging->stages.items[last].frees, i);
+    for (int i = 0; i < split->pieces.count; i++) {
+        int last = split->pieces.items[i].last_reader;
+        if (last < split->pieces.count)
+            vec_push(arena, &split->pieces.items[last].frees, i);
     }
 }
 
-bool needs_stages(Arena *scratch, Expr *function)
+bool needs_split(Arena *scratch, Expr *function)
 {
     Walk walk = ir_walk(scratch, function, 0);
     for (int i = 0; i < walk.order.count; i++) {
@@ -268,7 +268,7 @@ bool needs_stages(Arena *scratch, Expr *function)
     return false;
 }
 
-static void split(Stager *s, Expr *function)
+static void find_pieces(Splitter *s, Expr *function)
 {
     int count = s->walk.order.count, level_count = 0;
     s->roles = ARENA_NEW(s->scratch, Role, count);
@@ -293,14 +293,14 @@ static void split(Stager *s, Expr *function)
     for (s->current_level = level_count - 1; s->current_level >= 0; s->current_level--)
         if (s->levels[s->current_level].exports.count)
             cut_segment(s, &s->levels[s->current_level]);
-    build_stages(s, function, level_count);
+    build_pieces(s, function, level_count);
 }
 
-Staging *stage_function(CacheEntry *entry, const PassOptions *options, Expr *function)
+Split *split_function(CacheEntry *entry, const PassOptions *options, Expr *function)
 {
-    Stager s = {entry, options, arena_child(&entry->arena)};
+    Splitter s = {entry, options, arena_child(&entry->arena)};
     s.walk = ir_walk(s.scratch, function, 0);
-    split(&s, function);
+    find_pieces(&s, function);
     arena_free(s.scratch);
-    return s.staging;
+    return s.split;
 }

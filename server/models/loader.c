@@ -188,27 +188,27 @@ typedef struct {
     enum { SCAN_FIRST, SCAN_POLL, SCAN_ASKED } reason;
     const char *name;
     String config_json;
-} Job;
+} Refresh;
 
 static void scan(void *context)
 {
-    const Job *job = context;
-    ModelSources sources = sources_scan(job->arena);
+    const Refresh *refresh = context;
+    ModelSources sources = sources_scan(refresh->arena);
     for (int i = 0; i < sources.count && !loader.stopping; i++) {
         const ModelSource *source = &sources.items[i];
         const Memo *memo = memo_of(source->name);
         Error err;
         if (memo->held_back ||
-            (job->reason == SCAN_POLL &&
-             memo->tried == source_fingerprint(job->arena, source, ALL_VERSIONS)))
+            (refresh->reason == SCAN_POLL &&
+             memo->tried == source_fingerprint(refresh->arena, source, ALL_VERSIONS)))
             continue;
-        if (!load_model(job->arena, source, (String){0}, true, &err) && job->reason == SCAN_FIRST &&
-            !settings.keep_going) {
+        if (!load_model(refresh->arena, source, (String){0}, true, &err) &&
+            refresh->reason == SCAN_FIRST && !settings.keep_going) {
             loader.failed = true;
             return;
         }
     }
-    ModelStatuses known = registry_statuses(job->arena);
+    ModelStatuses known = registry_statuses(refresh->arena);
     for (int i = 0; i < known.count; i++) {
         if (!source_named(sources, known.items[i].name)) {
             *memo_of(known.items[i].name) = (Memo){0};
@@ -217,25 +217,25 @@ static void scan(void *context)
     }
 }
 
-static bool attempt_job(void (*body)(void *context), Job *job, Error *err)
+static bool attempt_job(void (*body)(void *context), Refresh *refresh, Error *err)
 {
     pthread_mutex_lock(&loader.working);
-    bool ok = attempt(body, job, err);
+    bool ok = attempt(body, refresh, err);
     pthread_mutex_unlock(&loader.working);
     return ok;
 }
 
-static void run_scan(Job job)
+static void run_scan(Refresh refresh)
 {
     Arena arena = {0};
     Error err;
-    job.arena = &arena;
+    refresh.arena = &arena;
     uint64_t fault = 0;
-    if (!attempt_job(scan, &job, &err)) {
+    if (!attempt_job(scan, &refresh, &err)) {
         fault = hash_bytes(0, err.message, strlen(err.message));
-        if (fault != loader.scan_fault || job.reason != SCAN_POLL)
+        if (fault != loader.scan_fault || refresh.reason != SCAN_POLL)
             log_line(LOG_ERROR, "cannot look for models: %s", err.message);
-        loader.failed |= job.reason == SCAN_FIRST;
+        loader.failed |= refresh.reason == SCAN_FIRST;
     }
     loader.scan_fault = fault;
     arena_free(&arena);
@@ -260,7 +260,7 @@ static bool wait_for_scan(void)
 static void *watch_files(void *unused)
 {
     pthread_setname_np(pthread_self(), "inferd-loader");
-    run_scan((Job){.reason = SCAN_FIRST});
+    run_scan((Refresh){.reason = SCAN_FIRST});
     if (loader.failed) {
         loader.give_up();
         return unused;
@@ -269,7 +269,7 @@ static void *watch_files(void *unused)
     if (loader.ready)
         log_line(LOG_INFO, "ready");
     for (bool asked = wait_for_scan(); !loader.stopping; asked = wait_for_scan())
-        run_scan((Job){.reason = asked ? SCAN_ASKED : SCAN_POLL});
+        run_scan((Refresh){.reason = asked ? SCAN_ASKED : SCAN_POLL});
     return unused;
 }
 
@@ -320,10 +320,10 @@ bool loader_stop(void)
     return !loader.failed;
 }
 
-static void run_job(void (*body)(void *context), Job job)
+static void run_job(void (*body)(void *context), Refresh refresh)
 {
     Error err;
-    if (!attempt_job(body, &job, &err))
+    if (!attempt_job(body, &refresh, &err))
         raise_again(&err);
 }
 
@@ -338,36 +338,36 @@ static _Noreturn void fail_unknown(ModelSources sources, const char *name)
 
 static void load_by_name(void *context)
 {
-    const Job *job = context;
-    ModelSources sources = sources_scan(job->arena);
-    const ModelSource *source = source_named(sources, job->name);
+    const Refresh *refresh = context;
+    ModelSources sources = sources_scan(refresh->arena);
+    const ModelSource *source = source_named(sources, refresh->name);
     if (!source)
-        fail_unknown(sources, job->name);
+        fail_unknown(sources, refresh->name);
     Error err;
-    if (!load_model(job->arena, source, job->config_json, false, &err)) {
-        fail_within(&err, "cannot load model '%s'", job->name);
+    if (!load_model(refresh->arena, source, refresh->config_json, false, &err)) {
+        fail_within(&err, "cannot load model '%s'", refresh->name);
         raise_again(&err);
     }
 }
 
 void loader_load(Arena *arena, const char *name, String config_json)
 {
-    run_job(load_by_name, (Job){arena, .name = name, .config_json = config_json});
+    run_job(load_by_name, (Refresh){arena, .name = name, .config_json = config_json});
 }
 
 static void unload_by_name(void *context)
 {
-    const Job *job = context;
-    if (!dict_get(&loader.memos, job->name)) {
-        ModelSources sources = sources_scan(job->arena);
-        if (!source_named(sources, job->name))
-            fail_unknown(sources, job->name);
+    const Refresh *refresh = context;
+    if (!dict_get(&loader.memos, refresh->name)) {
+        ModelSources sources = sources_scan(refresh->arena);
+        if (!source_named(sources, refresh->name))
+            fail_unknown(sources, refresh->name);
     }
-    memo_of(job->name)->held_back = true;
-    unload_model(job->name, MODEL_UNLOADED);
+    memo_of(refresh->name)->held_back = true;
+    unload_model(refresh->name, MODEL_UNLOADED);
 }
 
 void loader_unload(Arena *arena, const char *name)
 {
-    run_job(unload_by_name, (Job){arena, .name = name});
+    run_job(unload_by_name, (Refresh){arena, .name = name});
 }

@@ -10,7 +10,7 @@ static void attention_infer(const Infer *call)
 {
     int rank = call->args[QUERY]->shape.rank;
     int64_t mode = attr_int(call->attrs, "qk_matmul_output_mode", 0);
-    require(mode >= 0 && mode < SCORE_STAGES, "qk_matmul_output_mode is %" PRId64 ", not 0 to 3",
+    require(mode >= 0 && mode < SCORE_FORMS, "qk_matmul_output_mode is %" PRId64 ", not 0 to 3",
             mode);
     require(dtype_in(attr_int(call->attrs, "softmax_precision", DT_F32), FLOAT_TYPES),
             "softmax_precision is not a float type");

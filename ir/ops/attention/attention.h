@@ -34,19 +34,19 @@ Expr *ir_count_along(Builder *b, int64_t count, int axis, int rank);
 /* One number for each batch entry, as int64 that broadcasts to the scores. */
 Expr *ir_per_batch(Builder *b, Expr *numbers);
 
-/* Stages of the scores, numbered as the Attention operator's qk_matmul_output_mode. */
-enum { SCORES_SCALED, SCORES_CAPPED, SCORES_BIASED, SCORES_NORMALIZED, SCORE_STAGES };
+/* Forms of the scores, numbered as the Attention operator's qk_matmul_output_mode. */
+enum { SCORES_SCALED, SCORES_CAPPED, SCORES_BIASED, SCORES_NORMALIZED, SCORE_FORMS };
 
 /* There may be fewer heads of keys and values than of queries. */
 typedef struct {
     Expr *query, *key, *value;
-    double scale;               /* of the scores */
-    double softcap;             /* 0 for none */
-    DType precision;            /* of the softmax, if it must be wider than float32 */
-    Expr *bias;                 /* added to the scores; may be NULL */
-    Expr *sinks;                /* a score for each head that shares in the softmax; may be NULL */
-    bool zeroes_hidden_rows;    /* a query whose bias is all -inf gets weights of 0, not NaN */
-    Expr *scores[SCORE_STAGES]; /* filled by ir_attend */
+    double scale;              /* of the scores */
+    double softcap;            /* 0 for none */
+    DType precision;           /* of the softmax, if it must be wider than float32 */
+    Expr *bias;                /* added to the scores; may be NULL */
+    Expr *sinks;               /* a score for each head that shares in the softmax; may be NULL */
+    bool zeroes_hidden_rows;   /* a query whose bias is all -inf gets weights of 0, not NaN */
+    Expr *scores[SCORE_FORMS]; /* filled by ir_attend */
 } Attending;
 
 void attending_add_bias(Builder *b, Attending *a, Expr *bias);

@@ -190,7 +190,7 @@ Expr *ir_attend(Builder *b, Attending *a)
     a->scores[SCORES_NORMALIZED] = x;
 
     DType dtype = a->query->type.dtype;
-    for (int i = 0; i < SCORE_STAGES; i++)
+    for (int i = 0; i < SCORE_FORMS; i++)
         a->scores[i] = ir_cast(b, a->scores[i], dtype);
     return ir_cast(
         b, grouped_product(b, ir_cast(b, x, working), ir_cast(b, a->value, working), false), dtype);

@@ -90,10 +90,10 @@ static inline __attribute__((always_inline)) void butterfly(const Complex *in, i
 }
 
 /* Splits each of `done` interleaved transforms into `radix` of length `left`. */
-static inline __attribute__((always_inline)) void stage(const Complex *restrict roots,
-                                                        const Complex *restrict from,
-                                                        Complex *restrict to, int64_t left,
-                                                        int64_t done, int radix)
+static inline __attribute__((always_inline)) void butterflies(const Complex *restrict roots,
+                                                              const Complex *restrict from,
+                                                              Complex *restrict to, int64_t left,
+                                                              int64_t done, int radix)
 {
     Complex out[MAX_RADIX];
     out[0] = (Complex){0};
@@ -114,11 +114,11 @@ static void direct_run(const Fft *fft, Complex *x)
         int radix = radix_of(left);
         left /= radix;
         if (radix == 4)
-            stage(fft->roots, from, to, left, done, 4);
+            butterflies(fft->roots, from, to, left, done, 4);
         else if (radix == 2)
-            stage(fft->roots, from, to, left, done, 2);
+            butterflies(fft->roots, from, to, left, done, 2);
         else
-            stage(fft->roots, from, to, left, done, radix);
+            butterflies(fft->roots, from, to, left, done, radix);
         done *= radix;
         Complex *written = to;
         to = from;

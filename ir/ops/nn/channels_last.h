@@ -4,7 +4,7 @@
 
 #include "ir/ops/nn/window.h"
 
-enum { MAX_BAND_STAGES = 8 }; /* in a chain that the bands pass makes */
+enum { MAX_BAND_LAYERS = 8 }; /* in a chain that the bands pass makes */
 
 typedef struct {
     const Op *original, *twin;

@@ -17,14 +17,14 @@ typedef struct {
     ResizeTaps taps;
     DType dtype;
     double outside; /* the extrapolation value */
-} Stage;
+} Sweep;
 
-typedef void (*StageLoop)(const Stage *stage, void *to, const void *from);
+typedef void (*SweepLoop)(const Sweep *sweep, void *to, const void *from);
 
 /* Loops of a fixed length are vectorised by every compiler. */
 enum { LANES = 8 };
 
-#define DEFINE_STAGE_LOOPS(T)                                                                      \
+#define DEFINE_SWEEP_LOOPS(T)                                                                      \
     static void add_scaled_##T(T *restrict to, const T *restrict from, T weight, int64_t count)    \
     {                                                                                              \
         int64_t i = 0;                                                                             \
@@ -34,17 +34,17 @@ enum { LANES = 8 };
         for (; i < count; i++)                                                                     \
             to[i] += weight * from[i];                                                             \
     }                                                                                              \
-    static void blend_##T(const Stage *stage, void *to, const void *from)                          \
+    static void blend_##T(const Sweep *sweep, void *to, const void *from)                          \
     {                                                                                              \
-        const ResizeTaps taps = stage->taps;                                                       \
-        int64_t inner = stage->around.inner;                                                       \
+        const ResizeTaps taps = sweep->taps;                                                       \
+        int64_t inner = sweep->around.inner;                                                       \
         T *y = to;                                                                                 \
-        for (int64_t outer = 0; outer < stage->around.outer; outer++)                              \
-            for (int64_t o = 0; o < stage->output; o++, y += inner) {                              \
+        for (int64_t outer = 0; outer < sweep->around.outer; outer++)                              \
+            for (int64_t o = 0; o < sweep->output; o++, y += inner) {                              \
                 const T *x =                                                                       \
-                    (const T *)from + (outer * stage->around.length + taps.first[o]) * inner;      \
+                    (const T *)from + (outer * sweep->around.length + taps.first[o]) * inner;      \
                 const double *weights = taps.weights + o * taps.width;                             \
-                T sum = (T)(taps.count[o] ? 0 : stage->outside);                                   \
+                T sum = (T)(taps.count[o] ? 0 : sweep->outside);                                   \
                 if (inner == 1) {                                                                  \
                     for (int64_t k = 0; k < taps.count[o]; k++)                                    \
                         sum += (T)weights[k] * x[k];                                               \
@@ -56,57 +56,57 @@ enum { LANES = 8 };
                     add_scaled_##T(y, x + k * inner, (T)weights[k], inner);                        \
             }                                                                                      \
     }                                                                                              \
-    static void unblend_##T(const Stage *stage, void *to, const void *from)                        \
+    static void unblend_##T(const Sweep *sweep, void *to, const void *from)                        \
     {                                                                                              \
-        const ResizeTaps taps = stage->taps;                                                       \
-        AxisSplit around = stage->around;                                                          \
+        const ResizeTaps taps = sweep->taps;                                                       \
+        AxisSplit around = sweep->around;                                                          \
         const T *dy = from;                                                                        \
         fill_elements(to, NULL, sizeof(T), around.outer *around.length *around.inner);             \
         for (int64_t outer = 0; outer < around.outer; outer++)                                     \
-            for (int64_t o = 0; o < stage->output; o++, dy += around.inner)                        \
+            for (int64_t o = 0; o < sweep->output; o++, dy += around.inner)                        \
                 for (int64_t k = 0; k < taps.count[o]; k++)                                        \
                     add_scaled_##T((T *)to +                                                       \
                                        (outer * around.length + taps.first[o] + k) * around.inner, \
                                    dy, (T)taps.weights[o * taps.width + k], around.inner);         \
     }
 
-DEFINE_STAGE_LOOPS(float)
-DEFINE_STAGE_LOOPS(double)
+DEFINE_SWEEP_LOOPS(float)
+DEFINE_SWEEP_LOOPS(double)
 
-static void pick_nearest(const Stage *stage, void *to, const void *from)
+static void pick_nearest(const Sweep *sweep, void *to, const void *from)
 {
-    const ResizeTaps taps = stage->taps;
-    int64_t output = stage->output;
-    size_t size = dtype_size(stage->dtype), row = (size_t)stage->around.inner * size;
+    const ResizeTaps taps = sweep->taps;
+    int64_t output = sweep->output;
+    size_t size = dtype_size(sweep->dtype), row = (size_t)sweep->around.inner * size;
     String outside = {0}; /* the widest element */
-    if (stage->dtype != DT_STRING)
-        convert_elements(stage->dtype, &outside, DT_F64, &stage->outside, 1);
-    for (int64_t outer = 0; outer < stage->around.outer; outer++) {
-        const char *x = (const char *)from + (size_t)(outer * stage->around.length) * row;
+    if (sweep->dtype != DT_STRING)
+        convert_elements(sweep->dtype, &outside, DT_F64, &sweep->outside, 1);
+    for (int64_t outer = 0; outer < sweep->around.outer; outer++) {
+        const char *x = (const char *)from + (size_t)(outer * sweep->around.length) * row;
         char *y = (char *)to + (size_t)(outer * output) * row;
         for (int64_t o = 0; o < output; o++) {
             if (taps.count[o])
                 copy_item(y, o, x, taps.first[o], row);
             else
-                fill_elements(y + (size_t)o * row, &outside, size, stage->around.inner);
+                fill_elements(y + (size_t)o * row, &outside, size, sweep->around.inner);
         }
     }
 }
 
 typedef struct {
-    Stage stages[MAX_RANK];
+    Sweep sweeps[MAX_RANK];
     int count;
     int plane_axis;       /* the axes before it stay as they are */
-    int64_t largest_step; /* in elements, of what lies between two stages */
-} Stages;
+    int64_t largest_step; /* in elements, of what lies between two sweeps */
+} Sweeps;
 
 /* Shrinking comes first, and the last axis, which is the slow one, is done while sizes are least.
  */
-static Stages plan_stages(const Eval *call, const Tensor *x)
+static Sweeps plan_sweeps(const Eval *call, const Tensor *x)
 {
     Resizing resizing =
         resizing_of(call->attrs, &x->shape, call->args[ROI], call->args[SCALES], call->args[SIZES]);
-    Stages plan = {0};
+    Sweeps plan = {0};
     Shape shape = x->shape;
     while (plan.plane_axis < shape.rank && resize_keeps_axis(&resizing, plan.plane_axis))
         shape.dims[plan.plane_axis++] = 1;
@@ -118,7 +118,7 @@ static Stages plan_stages(const Eval *call, const Tensor *x)
             continue;
         if (plan.count > 0)
             plan.largest_step = MAX(plan.largest_step, shape_count(&shape));
-        plan.stages[plan.count++] = (Stage){
+        plan.sweeps[plan.count++] = (Sweep){
             split_at_axis(&shape, axis), output, resize_taps(call->host->scratch, &resizing, axis),
             x->dtype, attr_float(call->attrs, "extrapolation_value", 0)};
         shape.dims[axis] = output;
@@ -126,10 +126,10 @@ static Stages plan_stages(const Eval *call, const Tensor *x)
     return plan;
 }
 
-static void run_stages(const Eval *call, StageLoop loop, const Tensor *to, const Tensor *from,
+static void run_sweeps(const Eval *call, SweepLoop loop, const Tensor *to, const Tensor *from,
                        bool backward)
 {
-    Stages plan = plan_stages(call, backward ? to : from);
+    Sweeps plan = plan_sweeps(call, backward ? to : from);
     if (plan.count == 0) {
         memcpy(to->data, from->data, tensor_bytes(to));
         return;
@@ -144,7 +144,7 @@ static void run_stages(const Eval *call, StageLoop loop, const Tensor *to, const
         const void *source = element_at(from, plane * from_size);
         for (int i = 0; i < plan.count; i++) {
             void *target = i == plan.count - 1 ? element_at(to, plane * to_size) : between[i % 2];
-            loop(&plan.stages[backward ? plan.count - 1 - i : i], target, source);
+            loop(&plan.sweeps[backward ? plan.count - 1 - i : i], target, source);
             source = target;
         }
     }
@@ -170,14 +170,14 @@ static void resize_eval(const Eval *call)
 {
     const Tensor *x = call->args[0], *y = &call->results[0];
     if (resize_mode(call->attrs) == RESIZE_NEAREST) {
-        run_stages(call, pick_nearest, y, x, false);
+        run_sweeps(call, pick_nearest, y, x, false);
         return;
     }
     Arena *scratch = call->host->scratch;
     DType dtype = x->dtype == DT_F32 || dtype_size(x->dtype) <= 2 ? DT_F32 : DT_F64;
     Tensor from = tensor_as(scratch, x, dtype);
     Tensor to = dtype == y->dtype ? *y : tensor_new(scratch, dtype, &y->shape);
-    run_stages(call, dtype == DT_F32 ? blend_float : blend_double, &to, &from, false);
+    run_sweeps(call, dtype == DT_F32 ? blend_float : blend_double, &to, &from, false);
     if (dtype == y->dtype)
         return;
     int64_t count = tensor_count(y);
@@ -223,7 +223,7 @@ DEFINE_OP(Resize, .args = ARGS({"X", TENSOR_TYPES}, RESIZE_ARGS), .attrs = ATTR_
 static void resize_grad_eval(const Eval *call)
 {
     const Tensor *dx = &call->results[0];
-    run_stages(call, dx->dtype == DT_F32 ? unblend_float : unblend_double, dx, call->args[0], true);
+    run_sweeps(call, dx->dtype == DT_F32 ? unblend_float : unblend_double, dx, call->args[0], true);
 }
 
 DEFINE_OP(ResizeGrad, .domain = DOMAIN_INTERNAL, .args = ARGS({"dY", FLOAT_TYPES}, RESIZE_ARGS),

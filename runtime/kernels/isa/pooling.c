@@ -5,7 +5,7 @@
 
 enum {
     MAX_VECTORS = 4,
-    PARTIAL_SUM_TAPS = 256, /* long sums go in stages, to keep their rounding errors small */
+    PARTIAL_SUM_TAPS = 256, /* long sums go in parts, to keep their rounding errors small */
 };
 
 /* The inputs under one window, in floats. */
