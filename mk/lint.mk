@@ -15,7 +15,7 @@ lint-format:
 	@clang-format --dry-run -Werror $(FILES)
 
 lint-includes:
-	@mk/check-includes.py
+	@mk/check_rooms.py
 
 lint-python: $(VENV_READY)
 	@$(PYTHON) -m ruff check --quiet

@@ -269,17 +269,17 @@ static Module *run_job(Loading loading, Error *err)
     return NULL;
 }
 
-Module *onnx_import_bytes(const void *bytes, size_t length, const char *path, Error *err)
+Module *onnx_try_import_bytes(const void *bytes, size_t length, const char *path, Error *err)
 {
     return run_job((Loading){{.path = path}, import_main_graph, bytes, length}, err);
 }
 
-Module *onnx_import(const char *path, Error *err)
+Module *onnx_try_import(const char *path, Error *err)
 {
-    return onnx_import_bytes(NULL, 0, path, err);
+    return onnx_try_import_bytes(NULL, 0, path, err);
 }
 
-Module *onnx_import_ports(const char *path, Error *err)
+Module *onnx_try_import_ports(const char *path, Error *err)
 {
     return run_job((Loading){{.path = path}, import_declared_ports}, err);
 }

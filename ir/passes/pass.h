@@ -63,5 +63,5 @@ Expr *passes_run(PassContext *context, PassPhase phase, Expr *function);
 Expr *bind_shapes(PassContext *context, Expr *function, const Type *param_types);
 
 /* Fails, with the known names, if the options name a pass that does not exist. */
-bool passes_check_names(const PassOptions *options, Error *err);
+bool passes_try_names(const PassOptions *options, Error *err);
 bool pass_find(const char *name, PassPhase *phase); /* the last phase that has it */

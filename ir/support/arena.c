@@ -41,7 +41,7 @@ static void open_chunk(Arena *arena, ArenaChunk *chunk)
 
 static ArenaChunk *add_chunk(Arena *arena, size_t bytes, Error *err)
 {
-    if (!budget_take(arena->budget, bytes, err))
+    if (!budget_try_take(arena->budget, bytes, err))
         return NULL;
     ArenaChunk *chunk = block_alloc(bytes);
     if (!chunk) {

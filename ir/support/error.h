@@ -1,6 +1,6 @@
-/* Errors. A public entry point returns false and fills an Error. Below it, code that holds only
- * arena memory (import, type rules, passes, lowering, evaluation) raises instead, which unwinds
- * to the innermost attempt(). Never raise while holding a lock or other memory. */
+/* Errors. A function that can fail raises, which unwinds to the innermost attempt(), unless it has
+ * `try` in its name: then it returns false or NULL, and fills an Error. Never raise while holding a
+ * lock, or memory that no arena owns, or through the frames of a library that holds either. */
 #pragma once
 
 #include <stdbool.h>

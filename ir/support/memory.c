@@ -25,6 +25,8 @@ static struct {
     size_t bytes;
 } spares = {PTHREAD_MUTEX_INITIALIZER};
 
+Budget ledger = {"the process (--max-memory)", SIZE_MAX, ERR_UNAVAILABLE};
+
 static atomic_long allocations_until_failure = -1;
 
 /* Left to itself, malloc returns a request's tensors to the system and faults them in again. */
@@ -168,7 +170,7 @@ void block_free(void *block, size_t bytes)
         free(block);
 }
 
-bool budget_take(Budget *budget, size_t bytes, Error *err)
+bool budget_try_take(Budget *budget, size_t bytes, Error *err)
 {
     if (!budget)
         return true;
@@ -179,7 +181,7 @@ bool budget_take(Budget *budget, size_t bytes, Error *err)
                         "needs %zu bytes on top of %zu, but the memory limit for %s is %zu bytes",
                         bytes, used, budget->what, budget->limit);
     } while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
-    if (budget_take(budget->parent, bytes, err))
+    if (budget_try_take(budget->parent, bytes, err))
         return true;
     atomic_fetch_sub(&budget->used, bytes);
     return false;

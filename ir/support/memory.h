@@ -60,6 +60,10 @@ typedef struct Budget {
     atomic_size_t used;
 } Budget;
 
+/* The process's one account, which is the last parent of every budget for what grows with traffic.
+ * It has no limit until the server gives it one. */
+extern Budget ledger;
+
 /* A NULL budget has no limit. */
-bool budget_take(Budget *budget, size_t bytes, Error *err);
+bool budget_try_take(Budget *budget, size_t bytes, Error *err);
 void budget_return(Budget *budget, size_t bytes);

@@ -59,7 +59,7 @@ void *shared_new(Journal *journal, Budget *budget, size_t bytes, void (*destroy)
     JournalEntry *entry = append(journal, 0);
     size_t total = sizeof(Header) + bytes;
     Error err;
-    if (!budget_take(budget, total, &err))
+    if (!budget_try_take(budget, total, &err))
         raise_again(&err);
     Header *header = mem_zeroed(1, total);
     if (!header) {

@@ -104,8 +104,7 @@ static const char *last_pass(const char *stage, PassPhase *phase)
             "stage '%.200s' is not one of imported, optimized and after:PASS", stage);
     const char *pass = stage + 6;
     Error err;
-    if (!pass_find(pass, phase) &&
-        !passes_check_names(&(PassOptions){.required = {&pass, 1}}, &err))
+    if (!pass_find(pass, phase) && !passes_try_names(&(PassOptions){.required = {&pass, 1}}, &err))
         raise_again(&err);
     return pass;
 }
@@ -146,8 +145,8 @@ static void inspect(void *context)
     result->weight_bytes = model_stats(model).weight_bytes;
 }
 
-bool model_inspect(Model *model, const InspectRequest *request, Arena *arena, Inspection *result,
-                   Error *err)
+bool model_try_inspect(Model *model, const InspectRequest *request, Arena *arena,
+                       Inspection *result, Error *err)
 {
     *result = (Inspection){0};
     Inspector in = {model, request, arena, result};

@@ -31,5 +31,5 @@ typedef struct {
 } Inspection;
 
 /* The result lives in `arena`, which keeps the model alive. */
-bool model_inspect(Model *model, const InspectRequest *request, Arena *arena, Inspection *result,
-                   Error *err);
+bool model_try_inspect(Model *model, const InspectRequest *request, Arena *arena,
+                       Inspection *result, Error *err);

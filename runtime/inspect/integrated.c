@@ -6,7 +6,7 @@
 #include "ir/autodiff/gradient.h"
 #include "ir/value/convert.h"
 #include "ir/value/strided.h"
-#include "runtime/model/rerun.h"
+#include "runtime/model/model.h"
 
 /* One value of `wrt`. */
 typedef struct {
@@ -29,7 +29,7 @@ static Answer values_of(const Path *path, Names names, Arena *into)
     query.outputs = names;
     query.seed_count = 0;
     query.wrt = (Names){0};
-    return model_run_in(into, path->model, &query, path->run);
+    return model_run(into, path->model, &query, path->run);
 }
 
 static Names seed_names(Arena *arena, const Query *query)
@@ -144,7 +144,7 @@ static void move_to(const Path *path, double fraction)
 
 static void add_gradients(const Path *path)
 {
-    Answer answer = model_run_in(path->step, path->model, &path->query, path->run);
+    Answer answer = model_run(path->step, path->model, &path->query, path->run);
     for (int i = 0; i < answer.gradient_count; i++) {
         const double *gradient = tensor_as(path->step, &answer.gradients[i].tensor, DT_F64).data;
         for (int64_t j = 0; j < path->lines[i].count; j++)

@@ -12,7 +12,7 @@ typedef struct {
     const Tensor *const *baselines;
 } Integration;
 
-/* As model_run with the attributions for gradients, except that it raises. Returns their sum less
+/* As model_run, with the attributions for gradients. Returns their sum less
  * the change in the differentiated sum. `wrt` names inputs, or one other value. */
 double model_integrate(Model *model, const Query *query, const Integration *integration,
                        const Run *run, Answer *answer);

@@ -9,7 +9,7 @@
 
 #include "ir/graph/walk.h"
 #include "ir/value/convert.h"
-#include "runtime/model/rerun.h"
+#include "runtime/model/model.h"
 
 typedef struct {
     const char *name; /* of the first of the file's values that it shows in; NULL until then */
@@ -283,7 +283,7 @@ const char *first_non_finite(Model *model, const Query *query, const Run *like)
     Run run = *like;
     run.observe = trace_step;
     run.context = &t;
-    Answer answer = model_run_in(t.arena, model, &plain, &run);
+    Answer answer = model_run(t.arena, model, &plain, &run);
     for (int i = 0; i < answer.output_count; i++)
         note_output(&t, &answer.outputs[i]);
     const char *name = t.first ? t.first->name : NULL;

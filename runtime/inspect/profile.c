@@ -8,7 +8,7 @@
 #include "ir/support/order.h"
 #include "ir/value/convert.h"
 #include "runtime/inspect/non_finite.h"
-#include "runtime/model/rerun.h"
+#include "runtime/model/model.h"
 
 typedef struct {
     Arena *arena;
@@ -159,7 +159,7 @@ Profile model_profile(Model *model, const Query *query, const Run *like, double 
     Run run = *like;
     run.context = &p;
     run.observe = examine_step;
-    Answer answer = model_run_in(results, model, query, &run);
+    Answer answer = model_run(results, model, query, &run);
     p.profile.first_non_finite = find_culprit(&p, model, query, like, &answer);
 
     run.observe = time_step;
@@ -168,7 +168,7 @@ Profile model_profile(Model *model, const Query *query, const Run *like, double 
         arena_reset(results);
         p.profile.trace.count = 0;
         p.start_ns = clock_ns();
-        p.profile.answer = model_run_in(results, model, query, &run);
+        p.profile.answer = model_run(results, model, query, &run);
     } while (++p.timed_runs < MAX_TIMED_RUNS && 2 * clock_ns() - p.start_ns < end_ns);
 
     settle_times(p.profile.layers, p.timed_runs);

@@ -410,8 +410,8 @@ static void inquire(void *context)
         add_clause(q->err, "this follows from", inputs_in(q, &upstream, NULL));
 }
 
-void explain_failure(const Module *module, Expr *function, const Tensor *args, Arena *arena,
-                     Error *err)
+void blame_failure(const Module *module, Expr *function, const Tensor *args, Arena *arena,
+                   Error *err)
 {
     Inquiry q = {module, function, args, arena, err};
     Error ignored; /* the error is good enough as it is */

@@ -5,5 +5,5 @@
 
 /* Adds to the message the inputs and dimensions that the sizes or indices at fault came from, if
  * they can be told. Never raises. */
-void explain_failure(const Module *module, Expr *function, const Tensor *args, Arena *arena,
-                     Error *err);
+void blame_failure(const Module *module, Expr *function, const Tensor *args, Arena *arena,
+                   Error *err);

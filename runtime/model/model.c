@@ -22,7 +22,7 @@ static void prepare(void *context)
     variant_compile_main(model);
 }
 
-Model *model_from_module(Module *module, const ModelOptions *options, Error *err)
+Model *model_try_from_module(Module *module, const ModelOptions *options, Error *err)
 {
     Model *model = mem_zeroed(1, sizeof *model);
     if (!model) {
@@ -35,16 +35,16 @@ Model *model_from_module(Module *module, const ModelOptions *options, Error *err
     cache_init(&model->engine.cache, options->plan_cache_bytes);
     activations_init(&model->engine.activations);
     model_retain(model);
-    if (passes_check_names(&options->passes, err) && attempt(prepare, model, err))
+    if (passes_try_names(&options->passes, err) && attempt(prepare, model, err))
         return model;
     model_release(model);
     return NULL;
 }
 
-Model *model_load(const char *path, const ModelOptions *options, Error *err)
+Model *model_try_load(const char *path, const ModelOptions *options, Error *err)
 {
-    Module *module = onnx_import(path, err);
-    return module ? model_from_module(module, options, err) : NULL;
+    Module *module = onnx_try_import(path, err);
+    return module ? model_try_from_module(module, options, err) : NULL;
 }
 
 Model *model_retain(Model *model)
@@ -107,7 +107,7 @@ static void plan_for_declared_shapes(void *context)
         plan_ahead(engine, &split->pieces.items[i], &warming->arena);
 }
 
-bool model_warm(Model *model, Error *err)
+bool model_try_warm(Model *model, Error *err)
 {
     Warming warming = {model};
     bool planned = attempt(plan_for_declared_shapes, &warming, err);

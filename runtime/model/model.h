@@ -1,5 +1,4 @@
-/* A loaded model. Every function here may be called from any thread, and only those that say so
- * raise. */
+/* A loaded model. Every function here may be called from any thread. */
 #pragma once
 
 #include "ir/autodiff/autodiff.h"
@@ -15,8 +14,9 @@ typedef struct {
 } ModelOptions;
 
 /* Imports the file and runs the load passes. The caller holds one reference. */
-Model *model_load(const char *path, const ModelOptions *options, Error *err);
-Model *model_from_module(Module *module, const ModelOptions *options, Error *err); /* takes it */
+Model *model_try_load(const char *path, const ModelOptions *options, Error *err);
+Model *model_try_from_module(Module *module, const ModelOptions *options,
+                             Error *err); /* takes it */
 Model *model_retain(Model *model);
 void model_release(Model *model);
 /* Hands a reference to the arena. Raises. */
@@ -24,7 +24,7 @@ Model *model_hold(Arena *arena, Model *model);
 
 /* Packs the weights by planning for the declared shapes, with 1 for unknown dimensions. Fails only
  * if no input could be served: a model with unknown dimensions may just not take that guess. */
-bool model_warm(Model *model, Error *err);
+bool model_try_warm(Model *model, Error *err);
 /* That guess: 1 for every unknown dimension, and a vector of one for an unknown rank. */
 Shape guess_shape(const Shape *declared);
 
@@ -67,7 +67,13 @@ typedef struct {
     int gradient_count;
 } Answer;
 
-bool model_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err);
+bool model_try_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err);
+/* The same with the results in `into`, for work that runs models many times. */
+Answer model_run(Arena *into, Model *model, const Query *query, const Run *like);
+
+/* For Query.outputs, where a zeroed list would mean the model's. */
+#define NO_OUTPUTS ((Names){&no_output_name, 0})
+static const char *const no_output_name = "";
 
 /* The input or output of that name, or NULL. */
 const Port *model_input(const Model *model, const char *name);

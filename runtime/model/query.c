@@ -143,7 +143,7 @@ static void answer_query(void *context)
                  results + cut->fetched.count);
 }
 
-bool model_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err)
+bool model_try_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err)
 {
     Asking asking = {model, query, run, answer, run->arena};
     bool answered = attempt(answer_query, &asking, err);
@@ -151,9 +151,21 @@ bool model_run(Model *model, const Query *query, Run *run, Answer *answer, Error
     if (is_misfit && run->only_if_quick)
         fail(err, ERR_NOT_QUICK, "explaining a failure is not quick");
     else if (is_misfit)
-        explain_failure(model->module, asking.running, asking.args, run->arena, err);
+        blame_failure(model->module, asking.running, asking.args, run->arena, err);
     /* The run's arena may outlive the model, so it must not hold on to anything compiled. */
     if (asking.holder)
         arena_free(asking.holder);
     return answered;
+}
+
+Answer model_run(Arena *into, Model *model, const Query *query, const Run *like)
+{
+    Run run = *like;
+    run.arena = into;
+    run.only_if_quick = false;
+    Answer answer;
+    Error err;
+    if (!model_try_run(model, query, &run, &answer, &err))
+        raise_again(&err);
+    return answer;
 }

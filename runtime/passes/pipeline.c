@@ -87,7 +87,7 @@ static bool check_names(Names names, Error *err)
     return true;
 }
 
-bool passes_check_names(const PassOptions *options, Error *err)
+bool passes_try_names(const PassOptions *options, Error *err)
 {
     return check_names(options->disabled, err) && check_names(options->required, err);
 }

@@ -96,7 +96,7 @@ static Activations *new_block(ActivationPool *pool, size_t bytes)
 void *activations_borrow(ActivationPool *pool, size_t bytes, Arena *borrower)
 {
     Error err;
-    if (!budget_take(borrower->budget, bytes, &err))
+    if (!budget_try_take(borrower->budget, bytes, &err))
         raise_again(&err);
     Activations *block = take_idle(pool, bytes);
     if (!block && !(block = new_block(pool, bytes))) {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "runtime/model/rerun.h"
+#include "runtime/model/model.h"
 #include "runtime/session/tape.h"
 
 /* The gradient of one slot that a recorded call read or stored. */
@@ -193,7 +193,7 @@ static void go_back_through(const Walkback *w, Arena *scratch, const SessionCall
     seed_from_stores(w, scratch, call, &query);
     if (count == 0 || query.seed_count == 0)
         return;
-    Answer answer = model_run_in(scratch, call->model, &query, w->run);
+    Answer answer = model_run(scratch, call->model, &query, w->run);
     for (int i = 0; i < count; i++)
         add_to(w->arena, sums[i], &answer.gradients[i].tensor, wrt[i]);
 }

@@ -26,7 +26,7 @@ static bool draw(void *bytes, size_t count)
     return getrandom(bytes, count, 0) == (ssize_t)count;
 }
 
-SessionStore *session_store_new(const SessionLimits *limits, Error *err)
+SessionStore *session_store_try_new(const SessionLimits *limits, Error *err)
 {
     size_t buckets = (size_t)MAX(1, MIN(limits->sessions, MAX_BUCKETS));
     SessionStore *store = mem_zeroed(1, sizeof *store + buckets * sizeof(Session *));

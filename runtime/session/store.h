@@ -7,7 +7,7 @@ enum { MIN_SESSION_ID = 22 };
 
 typedef struct SessionStore SessionStore;
 
-SessionStore *session_store_new(const SessionLimits *limits, Error *err);
+SessionStore *session_store_try_new(const SessionLimits *limits, Error *err);
 void session_store_free(SessionStore *store); /* once nobody holds a session */
 
 /* These two raise. The session stays in memory, and is not idle, until `holder` is freed. */

@@ -32,7 +32,7 @@ static double time_run(Bench *bench, const Query *query)
     Error err;
     Run run = {&bench->run_arena};
     int64_t start_ns = clock_ns();
-    bool ok = model_run(bench->model, query, &run, &answer, &err);
+    bool ok = model_try_run(bench->model, query, &run, &answer, &err);
     arena_reset(run.arena);
     if (!ok && !settings.inputs && err.kind == ERR_INVALID)
         fail_within(&err, "the generated inputs do not suit the model; give --shape or --inputs");
@@ -188,7 +188,7 @@ static int run_bench(Arena *arena)
     arena_defer(arena, free_run_arena, bench);
     bench->queries = bench_queries(arena, bench->model);
     Error err;
-    if (!model_warm(bench->model, &err))
+    if (!model_try_warm(bench->model, &err))
         raise_again(&err);
     measure_latency(bench);
     measure_layers(bench);

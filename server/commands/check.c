@@ -40,7 +40,7 @@ static void free_module(void *module)
 static void print_declared_ports(Arena *arena, const char *path)
 {
     Error unreadable;
-    Module *module = onnx_import_ports(path, &unreadable);
+    Module *module = onnx_try_import_ports(path, &unreadable);
     if (!module)
         return;
     arena_defer(arena, free_module, module);
@@ -53,14 +53,14 @@ static int check(Arena *arena)
     const char *path = settings.operands.items[0];
     ModelOptions options = model_options();
     Error err;
-    Model *model = model_load(path, &options, &err);
+    Model *model = model_try_load(path, &options, &err);
     if (!model) {
         print_declared_ports(arena, path);
         raise_again(&err);
     }
     print_ports(arena, model_module(model_hold(arena, model)));
     model_log_warning(model, path);
-    if (!model_warm(model, &err))
+    if (!model_try_warm(model, &err))
         raise_again(&err);
     puts("It can be served.");
     return 0;

@@ -32,7 +32,7 @@ void command_start_engine(Arena *arena)
 {
     Error err;
     ModelOptions options = model_options();
-    if (!passes_check_names(&options.passes, &err))
+    if (!passes_try_names(&options.passes, &err))
         raise_again(&err);
     if (kernel_isa_refused())
         log_line(LOG_WARNING, "INFERD_ISA=%s is unknown or not on this CPU; using %s",

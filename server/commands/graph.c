@@ -13,7 +13,7 @@ static int print_graph(Arena *arena)
                             settings.shape.count};
     Inspection inspection;
     Error err;
-    if (!model_inspect(model, &asked, arena, &inspection, &err))
+    if (!model_try_inspect(model, &asked, arena, &inspection, &err))
         raise_again(&err);
     if (strcmp(settings.format, "nodes") == 0) {
         json_t *listing = json_pack("{so}", "stage", json_text(settings.stage));

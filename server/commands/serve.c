@@ -1,6 +1,7 @@
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
 #include "server/commands/command.h"
+#include "server/core/budgets.h"
 #include "server/core/log.h"
 #include "server/core/version.h"
 #include "server/http/transport.h"
@@ -13,6 +14,7 @@ static int serve(Arena *arena)
         return 0;
     }
     transport_block_signals();
+    budgets_start();
     command_start_engine(arena);
     loader_find_models(arena);
     transport_open(arena);

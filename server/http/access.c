@@ -32,7 +32,7 @@ static void read_keys(void *context)
     require(set->keys.count > 0, "%s holds no key", settings.api_key_file);
 }
 
-bool access_load_keys(Error *err)
+bool access_try_load_keys(Error *err)
 {
     KeySet fresh = {0};
     if (settings.api_key_file && !attempt(read_keys, &fresh, err)) {

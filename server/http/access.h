@@ -4,7 +4,7 @@
 #include "server/http/request.h"
 
 /* Reads --api-key-file, if it is set. On failure the keys stay as they were. */
-bool access_load_keys(Error *err);
+bool access_try_load_keys(Error *err);
 void access_free_keys(void);
 
 /* On a loopback address, a Host that is not ours can only come from DNS rebinding. */

@@ -4,21 +4,10 @@
 #include <string.h>
 
 #include "config/settings/settings.h"
+#include "server/core/budgets.h"
 
 /* A declared length is trusted with this much address space; only what arrives is charged. */
 enum { TRUSTED_LENGTH = 4 << 20, LEAST_CAPACITY = 4096 };
-
-static Budget all_bodies = {"all request bodies (--max-bodies)", .kind = ERR_UNAVAILABLE};
-
-void body_limits_start(void)
-{
-    all_bodies.limit = (size_t)(settings.max_bodies ? settings.max_bodies : 4 * settings.max_body);
-}
-
-size_t body_bytes_held(void)
-{
-    return all_bodies.used;
-}
 
 static size_t padding(const Body *body)
 {
@@ -45,14 +34,14 @@ static bool grow(Body *body, size_t needed)
     return true;
 }
 
-bool body_append(Body *body, const char *bytes, size_t length, Error *err)
+bool body_try_append(Body *body, const char *bytes, size_t length, Error *err)
 {
     if (length > (size_t)settings.max_body - body->length)
         return body_fail_too_large(err);
     size_t needed = body->length + length;
     if ((needed > body->capacity || !body->memory) && !grow(body, needed))
         return fail(err, ERR_NO_MEMORY, "out of memory for the body");
-    if (!budget_take(&all_bodies, length, err))
+    if (!budget_try_take(&all_bodies, length, err))
         return false;
     *(char *)mempcpy(body->memory + padding(body) + body->length, bytes, length) = '\0';
     body->length = needed;

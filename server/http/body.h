@@ -10,10 +10,7 @@ typedef struct {
     size_t aligned_from; /* the offset of the tensor bytes, which are placed so as to be aligned */
 } Body;
 
-void body_limits_start(void);
-size_t body_bytes_held(void);
-
 bool body_fail_too_large(Error *err);
-bool body_append(Body *body, const char *bytes, size_t length, Error *err);
+bool body_try_append(Body *body, const char *bytes, size_t length, Error *err);
 const char *body_bytes(const Body *body); /* followed by a NUL */
 void body_free(Body *body);

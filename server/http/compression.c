@@ -60,7 +60,7 @@ static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, Erro
         if (status != Z_OK && status != Z_STREAM_END)
             return fail(err, ERR_INVALID, "the body is not valid gzip or deflate: %s",
                         stream->msg ? stream->msg : "it is cut short");
-        if (!body_append(plain, piece, sizeof piece - stream->avail_out, err))
+        if (!body_try_append(plain, piece, sizeof piece - stream->avail_out, err))
             return false;
         if (status == Z_STREAM_END && stream->next_in == end)
             return true;
@@ -69,7 +69,7 @@ static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, Erro
     }
 }
 
-bool body_inflate(Body *body, Error *err)
+bool body_try_inflate(Body *body, Error *err)
 {
     z_stream stream = {0};
     if (inflateInit2(&stream, MAX_WBITS + ANY_WRAPPER) != Z_OK)

@@ -8,7 +8,7 @@
 bool request_is_compressed(Request *request);
 
 /* Replaces the body with what it inflates to. */
-bool body_inflate(Body *body, Error *err);
+bool body_try_inflate(Body *body, Error *err);
 
 /* Compresses the reply if the client accepts that, unless it is large and barely shrinks. */
 void reply_compress(Request *request);

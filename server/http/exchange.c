@@ -8,8 +8,8 @@
 #include "ir/support/clock.h"
 #include "server/codec/number.h"
 #include "server/codec/v2.h"
+#include "server/core/budgets.h"
 #include "server/core/log.h"
-#include "server/core/machine.h"
 #include "server/core/metrics.h"
 #include "server/core/scheduler.h"
 #include "server/http/access.h"
@@ -32,17 +32,14 @@ typedef struct {
 } Exchange;
 
 static struct {
-    Budget memory;
     uint64_t next_id;
     atomic_int in_flight;
     atomic_bool draining;
     Counter replies[STATUS_LIMIT];
-} all = {{"all requests (--max-memory)", .kind = ERR_UNAVAILABLE}};
+} all;
 
 void exchanges_start(void)
 {
-    all.memory.limit = settings.max_memory ? (size_t)settings.max_memory : machine_memory() / 2;
-    body_limits_start();
     if (getrandom(&all.next_id, sizeof all.next_id, GRND_NONBLOCK) < 0)
         all.next_id = (uint64_t)clock_ns();
 }
@@ -144,7 +141,7 @@ static void run_handler(Request *request)
 {
     Exchange *exchange = (Exchange *)request;
     Error err;
-    if (exchange->compressed && !body_inflate(&exchange->body, &err))
+    if (exchange->compressed && !body_try_inflate(&exchange->body, &err))
         raise_again(&err);
     request->body = body_bytes(&exchange->body);
     request->body_length = exchange->body.length;
@@ -255,7 +252,7 @@ static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const 
 static enum MHD_Result receive(Exchange *exchange, const char *bytes, size_t length)
 {
     if (!exchange->refused &&
-        !body_append(&exchange->body, bytes, length, &exchange->request.error)) {
+        !body_try_append(&exchange->body, bytes, length, &exchange->request.error)) {
         exchange->refused = true;
         body_free(&exchange->body);
     }
@@ -271,9 +268,10 @@ static void apply_limits(Request *request)
     if (request->route->start == ROUTE_IMMEDIATE)
         return;
     /* What it already holds will be returned to the parent too. */
-    atomic_fetch_add(&all.memory.used, request->budget.used);
-    request->budget.limit = MIN((size_t)settings.max_run_memory, all.memory.limit);
-    request->budget.parent = &all.memory;
+    for (Budget *parent = &all_jobs; parent; parent = parent->parent)
+        atomic_fetch_add(&parent->used, request->budget.used);
+    request->budget.limit = budgets_job_limit();
+    request->budget.parent = &all_jobs;
 }
 
 static enum MHD_Result serve(Exchange *exchange, const char *version)
@@ -363,7 +361,7 @@ void exchanges_write_metrics(Text *out)
     metric_single(out, "inferd_http_requests_in_flight", "gauge",
                   "Requests between their headers and the end of their reply.", all.in_flight);
     metric_single(out, "inferd_request_body_bytes", "gauge", "Memory that holds request bodies.",
-                  (double)body_bytes_held());
+                  (double)all_bodies.used);
     metric_single(out, "inferd_request_memory_bytes", "gauge",
-                  "Memory of the requests being served.", (double)all.memory.used);
+                  "Memory of the requests being served.", (double)all_jobs.used);
 }

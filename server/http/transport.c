@@ -201,7 +201,7 @@ static void watch(int fd, void *tag)
 void transport_open(Arena *arena)
 {
     Error err;
-    if (!access_load_keys(&err))
+    if (!access_try_load_keys(&err))
         raise_again(&err);
     loop.listener = listen_on(transport_resolve(arena));
     require(loop.listener >= 0, "cannot listen on %s port %d: %s", settings.host,
@@ -236,7 +236,7 @@ static void take_signals(void (*on_hangup)(void))
     while (read(loop.signal_fd, &signal, sizeof signal) == sizeof signal) {
         Error err;
         if (signal.ssi_signo == SIGHUP) {
-            if (!access_load_keys(&err))
+            if (!access_try_load_keys(&err))
                 log_line(LOG_ERROR, "keeping the old keys: %s", err.message);
             on_hangup();
         } else if (exchanges_draining()) {

@@ -110,7 +110,7 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     served->model = model_load_held(arena, source_model_path(arena, load->source, config, number));
     served_bind_config(served);
     Error err;
-    if (!model_warm(served->model, &err))
+    if (!model_try_warm(served->model, &err))
         raise_again(&err);
     if (source_fingerprint(load->arena, load->source, number) != fingerprint)
         raise_error(ERR_CONFLICT, "its files changed while they were being read");

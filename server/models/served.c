@@ -55,7 +55,7 @@ Model *model_load_held(Arena *arena, const char *path)
 {
     Error err;
     ModelOptions options = model_options();
-    Model *model = model_load(path, &options, &err);
+    Model *model = model_try_load(path, &options, &err);
     if (!model)
         raise_again(&err);
     model_log_warning(model, path);

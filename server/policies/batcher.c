@@ -253,7 +253,7 @@ static void run_batch(Request *request)
     run.arena = &batch->arena;
     inference_mark_started(leader, batch->started_ns);
     leader->rows_run = batch->rows;
-    ok = ok && model_run(leader->served->model, &batch->query, &run, &batch->answer, &err) &&
+    ok = ok && model_try_run(leader->served->model, &batch->query, &run, &batch->answer, &err) &&
          splits_by_rows(batch);
     if (!ok)
         arena_free(&batch->arena);

@@ -196,8 +196,8 @@ static void run_query(Inference *inference)
     Error err;
     if (inference->compute)
         inference->compute(inference);
-    else if (!model_run(inference->served->model, &inference->query, &inference->run,
-                        &inference->answer, &err))
+    else if (!model_try_run(inference->served->model, &inference->query, &inference->run,
+                            &inference->answer, &err))
         raise_again(&err);
     inference->computed_ns = clock_ns();
 }
@@ -237,7 +237,7 @@ static bool run_if_quick(Inference *inference)
     run.only_if_quick = true;
     Answer *answer = &inference->answer;
     Error err;
-    bool ok = model_run(inference->served->model, &inference->query, &run, answer, &err);
+    bool ok = model_try_run(inference->served->model, &inference->query, &run, answer, &err);
     if (!ok && err.kind == ERR_NOT_QUICK)
         return false;
     inference->started_ns = inference->queued_ns;

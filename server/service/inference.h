@@ -61,7 +61,7 @@ Inference *inference_read(Request *request, json_t *body);
 void inference_start(Inference *inference, InferenceStep done);
 
 /* The same for work of the caller's own, which runs on a worker in the model's lane and may call
- * model_run with a copy of inference->run, any number of times. */
+ * model_try_run with a copy of inference->run, any number of times. */
 void inference_enqueue(Inference *inference, InferenceStep work);
 
 /* {model, version, outputs} of inference->answer. */

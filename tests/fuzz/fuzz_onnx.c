@@ -74,7 +74,7 @@ static void ask(Trial *trial, const Query *query)
     Run run = {trial->arena, .deadline_ns = clock_ns() + 50000000};
     Answer answer;
     Error err;
-    if (!model_run(trial->model, query, &run, &answer, &err))
+    if (!model_try_run(trial->model, query, &run, &answer, &err))
         check_refusal(&err);
 }
 
@@ -110,8 +110,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Error err;
     ModelOptions options = {{MAX_OPT_LEVEL, .verify = true}, 1 << 20};
-    Module *module = onnx_import_bytes(data, size, NULL, &err);
-    Model *model = module ? model_from_module(module, &options, &err) : NULL;
+    Module *module = onnx_try_import_bytes(data, size, NULL, &err);
+    Model *model = module ? model_try_from_module(module, &options, &err) : NULL;
     if (!model) {
         check_refusal(&err);
         return 0;

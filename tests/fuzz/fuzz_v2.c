@@ -26,8 +26,9 @@ static void load(ServedModel *served, size_t index)
     Error err;
     ModelOptions options = {.plan_cache_bytes = 1 << 20};
     model_bytes[TYPE_AT] = (char)dtypes[index / COUNT_OF(configs)];
-    Module *module = onnx_import_bytes(model_bytes, sizeof model_bytes - 1, NULL, &err);
-    *served = (ServedModel){"m", "1", module ? model_from_module(module, &options, &err) : NULL};
+    Module *module = onnx_try_import_bytes(model_bytes, sizeof model_bytes - 1, NULL, &err);
+    *served =
+        (ServedModel){"m", "1", module ? model_try_from_module(module, &options, &err) : NULL};
     if (!served->model)
         raise_error(ERR_INTERNAL, "%s", err.message);
     const char *config = configs[index % COUNT_OF(configs)];

@@ -59,7 +59,7 @@ static void failed_transactions_change_nothing(void **state)
     (void)state;
     Error err;
     SessionLimits limits = {4, 4, 100, 4, 1 << 20, 1 << 20};
-    Fixture f = {session_store_new(&limits, &err), .body = set_up};
+    Fixture f = {session_store_try_new(&limits, &err), .body = set_up};
     assert_true(attempt(apply, &f, &err));
     size_t bytes = session_store_stats(f.store).bytes;
 

@@ -32,7 +32,7 @@ static View view_at(Request *request, const char *stage, bool wants_plan)
     Names shapes = request_query_all(request, "shape");
     InspectRequest asked = {stage, named_shapes_parse(arena, shapes), shapes.count, wants_plan};
     Error err;
-    if (!model_inspect(view.served->model, &asked, arena, &view.inspection, &err))
+    if (!model_try_inspect(view.served->model, &asked, arena, &view.inspection, &err))
         raise_again(&err);
     return view;
 }

@@ -5,6 +5,7 @@
 
 #include "ir/support/clock.h"
 #include "runtime/session/tape.h"
+#include "server/core/budgets.h"
 #include "server/core/metrics.h"
 #include "server/core/scheduler.h"
 
@@ -182,10 +183,10 @@ static bool start(Error *err)
         .arrays = settings.max_arrays,
         .slots = settings.max_array_slots,
         .calls = settings.max_tape_calls,
-        .session_bytes = (size_t)settings.max_session_memory,
-        .total_bytes = (size_t)settings.max_sessions_memory,
+        .session_bytes = budgets_session_limit(),
+        .total_bytes = budgets_sessions_limit(),
     };
-    store = session_store_new(&limits, err);
+    store = session_store_try_new(&limits, err);
     return store != NULL;
 }
 

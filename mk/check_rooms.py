@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Checks that includes point one way, and that each library stays in its rooms."""
+"""Checks that includes point one way, that each library stays in its rooms, and that a name shows
+whether a function raises."""
 
 import re
 import sys
@@ -69,7 +70,7 @@ def room_of(path: str) -> str | None:
 def faults(path: str) -> list[str]:
     room = room_of(path)
     if room is None:
-        return ["is in no room: add its folder to ROOMS in mk/check-includes.py"]
+        return ["is in no room: add its folder to ROOMS in mk/check_rooms.py"]
     found = []
     for header in includes(path):
         other = room_of(header)
@@ -81,6 +82,10 @@ def faults(path: str) -> list[str]:
         seen = sorted(header for header in all_includes(path) if re.match(pattern, header))
         if seen and not path.startswith(folders):
             found.append(f"sees {seen[0]}, which is for {', '.join(folders)}")
+    if path.endswith(".h"):
+        for name in re.findall(r"(\w+)\([^;{}/]*(?<!const )Error \*err\);", Path(path).read_text()):
+            if not re.search("try|attempt|fail", name):
+                found.append(f"{name} fills an Error in place of raising, so needs 'try' in its name")
     return found
 
 
