@@ -1,4 +1,4 @@
-# `make help` lists the targets. Each area keeps its rules in mk/.
+# `make help` lists the targets. The rules are in mk/.
 BUILD ?= build
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -8,10 +8,12 @@ include mk/compile.mk
 ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += -j$(JOBS)
 endif
-include $(filter-out mk/compile.mk,$(sort $(wildcard mk/*.mk)))
+include $(addprefix mk/,dependencies.mk install.mk lint.mk test-c.mk test-daemon.mk bench.mk)
 
-.PHONY: all clean help
+.PHONY: all test clean help
 all: $(BUILD)/inferd ## build build/inferd
+
+test: test-docs test-unit test-e2e ## run the unit tests and the tests through the socket
 
 clean: ## remove all that was built
 	rm -rf $(BUILD)

@@ -17,7 +17,7 @@ endif
 # OpenBLAS is static and the pthread variant: only then can a constructor stop its thread pool
 # from starting, and Debian's serial variant gives wrong results under concurrent calls.
 OPENBLAS ?= $(or $(wildcard /usr/lib/$(TARGET)/openblas-pthread/libopenblas.a),-l:libopenblas.a)
-ENGINE_LIBS := -lprotobuf-c $(OPENBLAS) -lm
+ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc $(OPENBLAS) -lm
 SERVER_LIBS := -lmicrohttpd -ljansson -lz
 
 sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
@@ -27,6 +27,8 @@ objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 ISAS := portable $(if $(filter x86_64%,$(TARGET)),avx2 avx512) $(if $(filter aarch64%,$(TARGET)),neon)
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+# GCC's first scheduling pass hoists every load of a tile, and then spills its sums.
+ISA_FLAGS_neon = $(if $(findstring clang,$(CC)),,-fno-schedule-insns)
 ISA_SOURCES := $(call sources_in,runtime/kernels/isa)
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(ISA_SOURCES)))
 
@@ -47,6 +49,17 @@ $(BUILD)/inferd: $(BUILD)/obj/server/main.o $(SERVER_OBJECTS) $(ENGINE_OBJECTS)
 $(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
 	$(call show,CC)
 	@$(COMPILE) -c -o $@ $<
+
+# Plain -O2 in GCC leaves a loop of unknown length scalar.
+$(call objects_of,ir/value/convert.c ir/ops/shared/elementwise.c ir/ops/nn/normalization.c \
+	$(addprefix ir/ops/math/,activation.c arithmetic.c logic.c unary.c)): PROJECT_CFLAGS += -ftree-vectorize -fno-trapping-math
+
+# The web page's files go into the program.
+PAGE_FILES := $(sort $(wildcard server/ui/*))
+PAGE_SOURCE := server/routes/native/page.c
+PAGE_FLAGS := -DPAGE_FILES='"$(notdir $(PAGE_FILES))"'
+$(call objects_of,$(PAGE_SOURCE)): $(PAGE_FILES) server/ui
+$(call objects_of,$(PAGE_SOURCE)): PROJECT_CPPFLAGS += $(PAGE_FLAGS)
 
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.c

@@ -1,5 +1,6 @@
-# Installing and packaging.
+# Running the example, installing and packaging.
 
+PORT ?= 8000
 PREFIX ?= /usr/local
 SYSCONFDIR ?= /etc
 UNITDIR ?= $(PREFIX)/lib/systemd/system
@@ -15,7 +16,14 @@ define install_files
 	test -e '$(INSTALLED_CONFIG)' || $(call install_filled,config/deploy/config.json.in,$(INSTALLED_CONFIG))
 endef
 
-.PHONY: install uninstall deb image-root
+.PHONY: run install uninstall deb image-root
+run: $(BUILD)/inferd ## serve the example model (PORT=8000)
+	@echo 'In another terminal, ask which digit a picture shows:'
+	@echo
+	@echo "  curl http://127.0.0.1:$(PORT)/infer -d @'$(CURDIR)/examples/digits/request.json'"
+	@echo
+	@exec $< serve --port $(PORT) examples/digits/digits.onnx
+
 install: $(BUILD)/inferd ## install the program, a systemd unit and the example (PREFIX, DESTDIR)
 	$(install_files)
 

@@ -1,4 +1,5 @@
-# Static checks. FILES='a.c b.h' narrows those of C.
+# Checks and rewrites the tree's own files: format, static checks and the generated pages.
+#   FILES='a.c b.h'  narrows the checks of C
 
 FILES ?= $(sort $(shell find ir runtime server config tests -name '*.[ch]' 2>/dev/null))
 TYPED_PYTHON = $(shell find . -name '*.py' -not -path './tests/*' -not -path './build/*' -not -path './.*')
@@ -25,9 +26,22 @@ lint-python: $(VENV_READY)
 lint-tidy: $(TIDY_TARGETS)
 
 $(addprefix tidy/,$(ISA_SOURCES)): TIDY_FLAGS += $(ISA_FLAGS_$(TIDY_ISA)) -DISA_$(TIDY_ISA) -DISA=$(TIDY_ISA)
+tidy/$(PAGE_SOURCE): TIDY_FLAGS += $(PAGE_FLAGS)
 $(TIDY_TARGETS): tidy/%: | $(PROTO_HEADER)
 	@clang-tidy --quiet $* -- $(TIDY_FLAGS) -fno-caret-diagnostics
 
 format: $(VENV_READY) ## format C and Python
 	@clang-format -i $(FILES)
 	@$(PYTHON) -m ruff format --quiet
+
+$(BUILD)/list_operators: $(BUILD)/obj/tests/tools/list_operators.o $(ENGINE_OBJECTS)
+	$(call show,LINK)
+	@$(LINK) -o $@ $^ $(ENGINE_LIBS)
+
+.PHONY: docs test-docs
+docs: $(BUILD)/list_operators $(BUILD)/inferd ## write docs/operators.md and docs/configuration.md
+	@$< > $(BUILD)/operators.md && cp $(BUILD)/operators.md docs/operators.md
+	@$(BUILD)/inferd serve --help-markdown > docs/configuration.md
+
+test-docs: $(BUILD)/list_operators
+	@$< | diff -u docs/operators.md - || { echo 'docs/operators.md is stale: run make docs'; exit 1; }

@@ -1,0 +1,49 @@
+# The tests that start the daemon and use it from outside.
+#   PYTEST_ARGS=...  for example '-k reshape -x'
+
+PYTEST = $(TEST_ENV) $(PYTHON) -m pytest
+LEVELS ?= 0 3
+MINUTES ?= 15
+
+# A copy of the daemon whose allocations can be made to fail.
+$(BUILD)/inferd-faulty: $(call objects_of,server/main.c tests/faults/allocation_switch.c) \
+		$(SERVER_OBJECTS) $(ENGINE_OBJECTS)
+	$(call show,LINK)
+	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
+
+.PHONY: test-e2e conformance test-ui test-sessions test-sessions-tsan test-clients test-models
+test-e2e: $(BUILD)/inferd $(BUILD)/inferd-faulty $(VENV_READY) ## run the tests through the socket
+	$(PYTEST) tests/e2e -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+
+conformance: $(BUILD)/inferd $(VENV_READY) ## run ONNX's backend cases (CASES=regex, LEVELS='0 3')
+	@$(TEST_ENV) $(PYTHON) -m conformance.run --cases '$(value CASES)' --levels $(LEVELS) --jobs $(JOBS)
+
+test-ui: $(BUILD)/inferd $(UI_READY) ## test the web page in the system's Chromium
+	$(PYTEST) tests/ui $(PYTEST_ARGS)
+
+test-sessions: $(BUILD)/inferd $(VENV_READY) ## 200 sessions at once, and memory over 100,000 sessions and calls
+	$(PYTEST) tests/sessions -s $(PYTEST_ARGS)
+
+test-sessions-tsan: $(VENV_READY) ## concurrent sessions under ThreadSanitizer
+	@$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread VENV=$(VENV) test-sessions \
+		PYTEST_ARGS='tests/e2e/sessions/test_sessions.py tests/e2e/sessions/test_tensor_arrays.py -k "not memory_is_flat"'
+
+test-clients: $(BUILD)/inferd $(CLIENTS_READY) ## run perf_analyzer, KServe's client and promtool against the daemon
+	$(TEST_ENV) PATH='$(abspath $(CLIENTS_ENV))/bin':"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
+
+test-models: $(BUILD)/inferd $(MODEL_ENV_READY) ## compare real models with ONNX Runtime and PyTorch
+	$(MODEL_PYTHON) -m pytest tests/models $(PYTEST_ARGS)
+
+# The image and the bare system need root, or Docker for the image.
+.PHONY: test-deploy test-image test-bare soak
+test-deploy: $(BUILD)/inferd deb $(DEPLOY_READY) ## test the package, the manifests and replicas behind nginx
+	$(PYTEST) tests/deploy $(PYTEST_ARGS)
+
+test-image: ## build the Dockerfile, run it and call it
+	@tests/deploy/image.sh $(BUILD)/image
+
+test-bare: ## run the committed tree on a Debian that has only git and make
+	@tests/deploy/bare.sh
+
+soak: $(BUILD)/inferd $(VENV_READY) ## mixed load, watching answers, memory and descriptors (MINUTES=15)
+	@$(TEST_ENV) $(PYTHON) -m deploy.soak --minutes $(MINUTES)
