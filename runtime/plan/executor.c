@@ -221,25 +221,24 @@ static void run_pieces(Frame *frame, const Plan *plan, const Tensor *args, Tenso
 
 /* A plan's own constants go with the plan, which may be evicted before the run's strings and
  * sequences are read. */
-static void detach_from_plan(Run *run, Tensor *results, int count)
+static void detach_from_plan(Arena *lasting, Tensor *results, int count)
 {
     for (int i = 0; i < count; i++) {
         String *strings = results[i].data;
         int64_t length = results[i].dtype == DT_STRING ? tensor_count(&results[i]) : 0;
         for (int64_t k = 0; k < length; k++)
-            strings[k].bytes = arena_string(run->arena, strings[k].bytes, strings[k].length);
+            strings[k].bytes = arena_string(lasting, strings[k].bytes, strings[k].length);
     }
 }
 
 static void run_plan(Execution *execution, const Plan *plan, const Tensor *args, Tensor *results,
-                     Arena *memory, Arena *into)
+                     Arena *memory, Arena *lasting, Arena *into)
 {
-    Frame frame = {
-        {arena_child(memory), execution->run->arena, poll_host, call_from_host}, execution, memory};
+    Frame frame = {{arena_child(memory), lasting, poll_host, call_from_host}, execution, memory};
     const StepInfo *caller = execution->step;
     (plan->schedule ? run_schedule : run_pieces)(&frame, plan, args, results, into);
     execution->step = caller;
-    detach_from_plan(execution->run, results, function_result_count(plan->function));
+    detach_from_plan(lasting, results, function_result_count(plan->function));
 }
 
 static void call_routine(Frame *caller, const Routine *routine, const Tensor *args, Tensor *results,
@@ -249,7 +248,7 @@ static void call_routine(Frame *caller, const Routine *routine, const Tensor *ar
         caller->callee_memory = arena_child(caller->memory);
     Arena *memory = caller->callee_memory;
     run_plan(caller->execution, plan_get(caller->execution->engine, routine, args, memory), args,
-             results, memory, into);
+             results, memory, caller->host.lasting, into);
     arena_reset(memory);
 }
 
@@ -274,7 +273,8 @@ static void run_root(void *context)
     if (run->only_if_quick && (!usual_ns || usual_ns > QUICK_RUN_NS || !plan->schedule))
         raise_error(ERR_NOT_QUICK, "the run is not known to be quick");
     int64_t start_ns = clock_ns();
-    run_plan(&root->execution, plan, root->args, root->results, root->memory, run->arena);
+    run_plan(&root->execution, plan, root->args, root->results, root->memory, run->arena,
+             run->arena);
     int64_t took_ns = clock_ns() - start_ns + 1;
     atomic_store_explicit(&plan->usual_ns, usual_ns ? (3 * usual_ns + took_ns) / 4 : took_ns,
                           memory_order_relaxed);
