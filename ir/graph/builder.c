@@ -154,7 +154,9 @@ static Expr *expand(Builder *b, const Expr *call)
     const Op *op = call->op;
     for (int i = 0; !op->eval && i < call->arg_count; i++) {
         const Expr *arg = call->args[i];
-        if (arg && (!type_is_static(&arg->type) || (is_shape_arg(op, i) && !arg->type.value)))
+        if (!arg || arg->type.dtype == DT_SEQUENCE) /* no plan knows a sequence's length */
+            continue;
+        if (!type_is_static(&arg->type) || (is_shape_arg(op, i) && !arg->type.value))
             return NULL;
     }
     int count = result_count(call);

@@ -19,6 +19,12 @@ static size_t fixed_words(const Routine *routine, const Tensor *args, int index)
     return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t);
 }
 
+/* One plan serves a sequence at every length, or a loop that grows one would compile each trip. */
+static int64_t planned_dim(const Tensor *arg, int axis)
+{
+    return arg->dtype == DT_SEQUENCE ? UNKNOWN_DIM : arg->shape.dims[axis];
+}
+
 static CacheKey plan_key(const Routine *routine, const Tensor *args, Arena *arena)
 {
     int count = function_param_count(routine->function);
@@ -31,7 +37,7 @@ static CacheKey plan_key(const Routine *routine, const Tensor *args, Arena *aren
     for (int i = 0; i < count; i++) {
         *next++ = args[i].shape.rank;
         for (int axis = 0; axis < args[i].shape.rank; axis++)
-            *next++ = args[i].shape.dims[axis];
+            *next++ = planned_dim(&args[i], axis);
         if (is_fixed(routine, i))
             memcpy(next, args[i].data, tensor_bytes(&args[i]));
         next += fixed_words(routine, args, i);
@@ -91,6 +97,7 @@ static void compile_for_args(void *context)
     for (int i = 0; i < function_param_count(function); i++) {
         types[i] = function->args[i]->type;
         types[i].shape = miss->args[i].shape;
+        types[i].shape.dims[0] = planned_dim(&miss->args[i], 0);
         types[i].value = is_fixed(miss->routine, i) ? &miss->args[i] : NULL;
     }
     miss->entry->payload = plan_optimize(miss->entry, miss->routine, types, &(PassContext){0});

@@ -54,12 +54,19 @@ static bool is_always_dynamic(const Expr *call)
     return call->op->flags & OP_DYNAMIC;
 }
 
+/* Of any length, as a sequence among the parameters is. No schedule can hold it. */
+static bool is_open_sequence(const Expr *e)
+{
+    return e && e->type.dtype == DT_SEQUENCE && !type_is_static(&e->type);
+}
+
 /* Binding has expanded every composite operator that it could. Even where a type is static, the
  * rule has yet to check a shape argument that it has not seen. */
 static bool is_unresolved(const Expr *call)
 {
-    for (int i = 0; call->op->shape_args && i < call->arg_count; i++)
-        if (call->args[i] && is_shape_arg(call->op, i) && !call->args[i]->type.value)
+    for (int i = 0; i < call->arg_count; i++)
+        if (is_open_sequence(call->args[i]) ||
+            (call->args[i] && is_shape_arg(call->op, i) && !call->args[i]->type.value))
             return true;
     return !call->op->eval || !type_is_static(&call->type);
 }
@@ -262,7 +269,8 @@ bool needs_split(Arena *scratch, Expr *function)
     Walk walk = ir_walk(scratch, function, 0);
     for (int i = 0; i < walk.order.count; i++) {
         const Expr *e = walk.order.items[i];
-        if (e->kind == EXPR_CALL && (is_always_dynamic(e) || is_unresolved(e)))
+        if (is_open_sequence(e) ||
+            (e->kind == EXPR_CALL && (is_always_dynamic(e) || is_unresolved(e))))
             return true;
     }
     return false;
@@ -285,7 +293,10 @@ static void find_pieces(Splitter *s, Expr *function)
         for (int k = 0; k < e->arg_count; k++)
             export_value(s, e->args[k]);
     }
-    if (!s->levels[0].breaks.count)
+    bool takes_sequence = false;
+    for (int i = 0; i < function_param_count(function); i++)
+        takes_sequence |= is_open_sequence(function->args[i]);
+    if (!s->levels[0].breaks.count && !takes_sequence)
         raise_error(ERR_INTERNAL, "a shape is unknown, yet depends on no data");
     for (int i = 0; i < function_result_count(function); i++)
         export_value(s, function_result(function, i));
