@@ -20,16 +20,21 @@ Tensor tensor_zeros(Arena *arena, DType dtype, const Shape *shape)
     return tensor;
 }
 
-Tensor tensor_copy(Arena *arena, const Tensor *tensor)
+static Tensor copy_elements(Arena *arena, const Tensor *tensor)
 {
     Tensor copy = tensor_new(arena, tensor->dtype, &tensor->shape);
     memcpy(copy.data, tensor->data, tensor_bytes(tensor));
     return copy;
 }
 
+Tensor tensor_copy(Arena *arena, const Tensor *tensor)
+{
+    return tensor->capacity ? *tensor : copy_elements(arena, tensor);
+}
+
 Tensor tensor_clone(Arena *arena, const Tensor *tensor)
 {
-    Tensor clone = tensor_copy(arena, tensor);
+    Tensor clone = copy_elements(arena, tensor);
     int64_t count = tensor_count(tensor);
     if (tensor->dtype == DT_STRING) {
         String *strings = clone.data;

@@ -9,6 +9,9 @@ typedef struct Tensor {
     DType dtype;
     Shape shape; /* static, and within MAX_ELEMENTS */
     void *data;  /* aligned to its element; never NULL, even when empty */
+    /* Not 0 for a sequence that can grow in place: `data` then lives as long as the items do, and
+     * has this many places. Those that no sequence has taken yet are NULL. */
+    int64_t capacity;
 } Tensor;
 
 static inline int64_t tensor_count(const Tensor *tensor)

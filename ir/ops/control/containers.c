@@ -1,4 +1,4 @@
-/* Sequences and optionals. Items never change and last as long as the run, so containers share. */
+/* Sequences and optionals. Items never change and are in lasting memory, so containers share. */
 #include "ir/ops/shape/concat.h"
 #include "ir/ops/shared/arguments.h"
 #include "ir/ops/shared/elements.h"
@@ -6,16 +6,17 @@
 #define SEQUENCE_ONLY DT_SET(DT_SEQUENCE)
 #define OPTIONAL_ONLY DT_SET(DT_OPTIONAL)
 
+/* Strings are copied, since they may be a plan's constants, which go with the plan. */
 static const Tensor *new_item(const Eval *call, const Tensor *value)
 {
     Tensor *item = ARENA_NEW(call->host->lasting, Tensor, 1);
-    *item = tensor_copy(call->host->lasting, value);
+    *item = (value->dtype == DT_STRING ? tensor_clone : tensor_copy)(call->host->lasting, value);
     return item;
 }
 
 static void eval_copy_item(const Eval *call, const Tensor *item)
 {
-    memcpy(eval_result(call, 0, &item->shape), item->data, tensor_bytes(item));
+    call->results[0] = tensor_copy(call->into, item);
 }
 
 static void infer_container(const Infer *call, DType container, int64_t length, Type item)
@@ -69,9 +70,11 @@ static void sequence_insert_infer(const Infer *call)
     infer_container(call, DT_SEQUENCE, dim_add(length, 1), length == 0 ? *call->args[1] : item);
 }
 
+/* Dynamic, so that it can append in place: the shorter sequence does not see the new item. */
 static void sequence_insert_eval(const Eval *call)
 {
-    const Tensor **from = tensor_items(call->args[0]), **to = tensor_items(&call->results[0]);
+    Tensor *longer = &call->results[0];
+    const Tensor **from = tensor_items(call->args[0]);
     int64_t length = call->args[0]->shape.dims[0];
     int64_t position = call->args[2] ? tensor_int(call->args[2], 0) : length;
     require(position >= -length && position <= length,
@@ -79,15 +82,22 @@ static void sequence_insert_eval(const Eval *call)
             length);
     if (position < 0)
         position += length;
-    for (int64_t i = 0; i < length; i++)
-        to[i + (i >= position)] = from[i];
-    to[position] = new_item(call, call->args[1]);
+    *longer = *call->args[0];
+    longer->shape = SHAPE(length + 1);
+    if (position < length || longer->capacity <= length || from[length]) {
+        longer->capacity = 2 * length + 1;
+        longer->data = ARENA_NEW(call->host->lasting, const Tensor *, longer->capacity);
+        for (int64_t i = 0; i < length; i++)
+            tensor_items(longer)[i + (i >= position)] = from[i];
+    }
+    tensor_items(longer)[position] = new_item(call, call->args[1]);
 }
 
 DEFINE_OP(SequenceInsert,
           .args = ARGS({"input_sequence", SEQUENCE_ONLY}, {"tensor", TENSOR_TYPES},
                        {"position", INDEX_TYPES, ARG_OPTIONAL}),
-          .precision = EVAL_NATIVE, .infer = sequence_insert_infer, .eval = sequence_insert_eval);
+          .flags = OP_DYNAMIC, .precision = EVAL_NATIVE, .infer = sequence_insert_infer,
+          .eval = sequence_insert_eval);
 
 /* The last if the argument is omitted. */
 static int64_t item_position(const Eval *call)
@@ -183,6 +193,8 @@ static void split_to_sequence_infer(const Infer *call)
 static void split_to_sequence_eval(const Eval *call)
 {
     const Tensor *x = call->args[0], *split = call->args[1];
+    if (x->dtype == DT_STRING)
+        x = new_item(call, x);
     int axis = axis_in(attr_int(call->attrs, "axis", 0), x->shape.rank);
     int64_t count = call->results[0].shape.dims[0], left = x->shape.dims[axis];
     Tensor *items = ARENA_NEW(call->host->lasting, Tensor, count);

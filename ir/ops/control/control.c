@@ -162,6 +162,9 @@ typedef struct {
     int64_t trips;
     Arena *arenas[2];
     Stack *stacks;
+    Arena *lasting; /* the caller's; the host has one of `heaps` in its place once litter gathers */
+    Arena *heaps[2];
+    size_t tidy_bytes; /* of the host's lasting memory, when it last had no litter of this loop */
 } Iteration;
 
 static Iteration start_iteration(const Eval *call, int first_value, int lead, int carried_count)
@@ -174,7 +177,36 @@ static Iteration start_iteration(const Eval *call, int first_value, int lead, in
     it.arenas[0] = arena_child(call->host->scratch);
     it.arenas[1] = arena_child(call->host->scratch);
     it.stacks = EVAL_SCRATCH(call, Stack, call->result_count);
+    it.lasting = call->host->lasting;
+    it.heaps[0] = arena_child(call->host->scratch);
+    it.heaps[1] = arena_child(call->host->scratch);
+    it.tidy_bytes = it.lasting->bytes;
     return it;
+}
+
+/* Trips leave strings and items in lasting memory, and only the carried ones are needed again.
+ * Those move to a new heap whenever the memory has doubled, which pays for the copying. */
+static void drop_litter(Iteration *it)
+{
+    enum { HARMLESS_BYTES = 256 << 10 };
+    EvalHost *host = it->call->host;
+    if (host->lasting->bytes <= 2 * it->tidy_bytes + HARMLESS_BYTES)
+        return;
+    int next = host->lasting == it->heaps[0];
+    for (int i = 0; i < it->carried_count; i++)
+        if (dtype_in(it->carried[i].dtype, CONTAINER_TYPES | DT_SET(DT_STRING)))
+            it->carried[i] = tensor_clone(it->heaps[next], &it->carried[i]);
+    arena_free(it->heaps[!next]);
+    host->lasting = it->heaps[next];
+    it->tidy_bytes = host->lasting->bytes;
+}
+
+/* The value with nothing in the loop's heaps, which end with the loop. */
+static Tensor outliving(const Iteration *it, const Tensor *value)
+{
+    bool may_be_in_heap = it->call->host->lasting != it->lasting &&
+                          dtype_in(value->dtype, CONTAINER_TYPES | DT_SET(DT_STRING));
+    return may_be_in_heap ? tensor_clone(it->lasting, value) : *value;
 }
 
 static void run_trip(Iteration *it)
@@ -182,6 +214,7 @@ static void run_trip(Iteration *it)
     const Eval *call = it->call;
     Arena *into = it->arenas[it->trips % 2], *scratch = call->host->scratch;
     eval_poll(call);
+    drop_litter(it);
     arena_reset(into);
     call->host->call(call->host, it->body, it->args, it->results, into);
     for (int i = 0; i < call->result_count; i++) {
@@ -197,7 +230,7 @@ static void run_trip(Iteration *it)
                 "stacked output %d has shape %s in iteration %" PRId64 ", but had %s before", i,
                 SHAPE_TEXT(&result->shape), it->trips, SHAPE_TEXT(&stack->shape));
         vec_push(scratch, &stack->items,
-                 arena_copy(scratch, result->data, tensor_bytes(result), 1));
+                 arena_copy(scratch, outliving(it, result).data, tensor_bytes(result), 1));
     }
     it->trips++;
 }
@@ -205,8 +238,11 @@ static void run_trip(Iteration *it)
 static void finish_iteration(const Iteration *it)
 {
     const Eval *call = it->call;
-    for (int i = 0; i < it->carried_count; i++)
-        call->results[i] = tensor_copy(call->into, &it->carried[i]);
+    for (int i = 0; i < it->carried_count; i++) {
+        Tensor last = outliving(it, &it->carried[i]);
+        call->results[i] = tensor_copy(call->into, &last);
+    }
+    call->host->lasting = it->lasting;
     for (int i = it->carried_count; i < call->result_count; i++) {
         const Stack *stack = &it->stacks[i];
         /* With no trip, the type rule has found the shape. */

@@ -109,9 +109,11 @@ static void record_trip(EvalHost *host, const Tensor *body, const Tensor *args, 
 
 static Recorder replay(const Eval *call, const LoopLayout *at)
 {
-    Recorder recorder = {{call->host->scratch, call->host->lasting, forward_poll, record_trip},
-                         call->host,
-                         at->first_param + at->states + at->scanned};
+    /* The body fills the real host's lasting memory, so the loop finds no litter to drop. */
+    Recorder recorder = {
+        {call->host->scratch, arena_child(call->host->scratch), forward_poll, record_trip},
+        call->host,
+        at->first_param + at->states + at->scanned};
     Ints dtypes = attr_ints(call->attrs, "result_types");
     Tensor *results = EVAL_SCRATCH(call, Tensor, dtypes.count);
     for (int i = 0; i < dtypes.count; i++)

@@ -10,7 +10,15 @@ void view_vjp(const Backward *call)
     call->dx[0] = ir_reshape(call->b, call->dy[0], &call->args[0]->type.shape);
 }
 
-DEFINE_OP(Identity, VIEW, .args = ARGS({"input", VALUE_TYPES}), .infer = infer_like_first);
+/* A copy of a sequence could not grow in place. */
+static void identity_expand(const Expansion *call)
+{
+    if (call->args[0]->type.dtype == DT_SEQUENCE)
+        call->results[0] = call->args[0];
+}
+
+DEFINE_OP(Identity, VIEW, .args = ARGS({"input", VALUE_TYPES}), .infer = infer_like_first,
+          .expand = identity_expand);
 
 /* The product of the dimensions whose bit is not in `skipped`. A lone unknown keeps its name. */
 static int64_t product_without(const Shape *shape, unsigned skipped)
