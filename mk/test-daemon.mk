@@ -11,9 +11,12 @@ $(BUILD)/inferd-faulty: $(call objects_of,server/main.c tests/faults/allocation_
 	$(call show,LINK)
 	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
 
-.PHONY: test-e2e conformance test-ui test-sessions test-sessions-tsan test-clients test-models
+.PHONY: test-e2e test-released conformance test-ui test-sessions test-clients test-models
 test-e2e: $(BUILD)/inferd $(BUILD)/inferd-faulty $(VENV_READY) ## run the tests through the socket
 	$(PYTEST) tests/e2e -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+
+test-released: $(BUILD)/inferd $(BUILD)/inferd-faulty $(VENV_READY) ## run the socket tests of each release against this program
+	@$(TEST_ENV) $(PYTHON) tests/released/run.py -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
 
 conformance: $(BUILD)/inferd $(VENV_READY) ## run ONNX's backend cases (CASES=regex, LEVELS='0 3')
 	@$(TEST_ENV) $(PYTHON) -m conformance.run --cases '$(value CASES)' --levels $(LEVELS) --jobs $(JOBS)
@@ -24,15 +27,30 @@ test-ui: $(BUILD)/inferd $(UI_READY) ## test the web page in the system's Chromi
 test-sessions: $(BUILD)/inferd $(VENV_READY) ## 200 sessions at once, and memory over 100,000 sessions and calls
 	$(PYTEST) tests/sessions -s $(PYTEST_ARGS)
 
-test-sessions-tsan: $(VENV_READY) ## concurrent sessions under ThreadSanitizer
-	@$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread VENV=$(VENV) test-sessions \
-		PYTEST_ARGS='tests/e2e/sessions/test_sessions.py tests/e2e/sessions/test_tensor_arrays.py -k "not memory_is_flat"'
-
 test-clients: $(BUILD)/inferd $(CLIENTS_READY) ## run perf_analyzer, KServe's client and promtool against the daemon
 	$(TEST_ENV) PATH='$(abspath $(CLIENTS_ENV))/bin':"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
 
 test-models: $(BUILD)/inferd $(MODEL_ENV_READY) ## compare real models with ONNX Runtime and PyTorch
 	$(MODEL_PYTHON) -m pytest tests/models $(PYTEST_ARGS)
+
+# GCC 12's ThreadSanitizer cannot start where addresses have over 28 random bits. A container may
+# forbid turning that off.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+TSAN_BUILD = --no-print-directory BUILD=$(BUILD)/tsan SANITIZE=thread CFLAGS='-O1 -g1' VENV=$(VENV)
+THREADED_UNITS = $(filter-out $(KERNEL_TESTS),$(UNIT_PROGRAMS)) $(filter %_pool,$(KERNEL_TESTS))
+THREADED_E2E ?= tests/e2e/server tests/e2e/sessions
+
+.PHONY: test-threads run-threaded-tests test-sessions-tsan
+test-threads: $(VENV_READY) ## the server's and sessions' tests under ThreadSanitizer, on many threads
+	@INFERD_IO_THREADS=4 INFERD_THREADS=8 $(FIXED_ADDRESSES) $(MAKE) $(TSAN_BUILD) run-threaded-tests
+
+run-threaded-tests: $(THREADED_UNITS) $(BUILD)/inferd $(BUILD)/inferd-faulty
+	@set -e; for program in $(THREADED_UNITS); do $$program; done
+	$(PYTEST) $(THREADED_E2E) -m 'not no_tsan' -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+
+test-sessions-tsan: $(VENV_READY) ## concurrent sessions under ThreadSanitizer
+	@$(FIXED_ADDRESSES) $(MAKE) $(TSAN_BUILD) test-sessions \
+		PYTEST_ARGS='tests/e2e/sessions -k "not memory_is_flat" -m "not no_tsan"'
 
 # The image and the bare system need root, or Docker for the image.
 .PHONY: test-deploy test-image test-bare soak
