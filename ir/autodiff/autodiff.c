@@ -23,6 +23,7 @@ typedef struct {
     Arena *scratch;
     Walk walk;
     Flow *flows; /* by place */
+    Interceptor *interceptor;
 } Sweep;
 
 static Flow *flow_of(const Sweep *s, const Expr *e)
@@ -114,9 +115,10 @@ static void propagate_call(Sweep *s, Expr *call, Expr *const *dy)
             refuse(s->b, call, "has no gradient for a sequence or an optional");
     }
     s->b->origin = call->origin;
-    ir_gradient(s->b, call, dy, wanted, dx);
+    if (!s->interceptor || !s->interceptor->takes(s->interceptor, call, dy, wanted, dx))
+        ir_gradient(s->b, call, dy, wanted, dx);
     for (int i = 0; i < call->arg_count; i++)
-        if (wanted[i])
+        if (dx[i])
             add_adjoint(s, call->args[i], 0, dx[i]);
 }
 
@@ -143,7 +145,8 @@ static void require_float(const Expr *e, const char *role)
 
 /* Returns the seeds that no gradient depends on. */
 static ExprList differentiate(Builder *b, const SeededValue *seeds, int seed_count,
-                              Expr *const *wrt, int wrt_count, Expr **gradients)
+                              Expr *const *wrt, int wrt_count, Expr **gradients,
+                              Interceptor *interceptor)
 {
     ExprList idle = {0};
     Names origin = b->origin;
@@ -158,6 +161,7 @@ static ExprList differentiate(Builder *b, const SeededValue *seeds, int seed_cou
 
     Expr root = {.kind = EXPR_TUPLE, .arg_count = seed_count, .args = values};
     Sweep s = sweep_forward(b, scratch, &root, wrt, wrt_count);
+    s.interceptor = interceptor;
     for (int i = 0; i < seed_count; i++) {
         Expr *seed = ir_seed(b, &seeds[i]);
         add_adjoint(&s, values[i], 0, seed);
@@ -179,7 +183,7 @@ void autodiff(Builder *b, const SeededValue *seeds, int seed_count, Expr *const 
               Expr **gradients)
 {
     /* A bad seed is an error even where it would not have mattered. */
-    ExprList idle = differentiate(b, seeds, seed_count, wrt, wrt_count, gradients);
+    ExprList idle = differentiate(b, seeds, seed_count, wrt, wrt_count, gradients, NULL);
     for (int i = 0; i < idle.count && wrt_count > 0; i++)
         gradients[0] = CALL(b, After, gradients[0], idle.items[i]);
 }
@@ -193,7 +197,8 @@ static ExprList wanted_params(Arena *arena, Expr *function, const bool *wanted)
     return params;
 }
 
-Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bool *seeded)
+Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bool *seeded,
+                        Interceptor *interceptor)
 {
     ExprList params = {0};
     for (int i = 0; i < function_param_count(function); i++)
@@ -212,7 +217,7 @@ Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bo
 
     ExprList wrt = wanted_params(b->arena, function, wanted);
     Expr **gradients = ARENA_NEW(b->arena, Expr *, wrt.count);
-    differentiate(b, seeds.items, seeds.count, wrt.items, wrt.count, gradients);
+    differentiate(b, seeds.items, seeds.count, wrt.items, wrt.count, gradients, interceptor);
     return ir_function(b, params.items, params.count, gradients, wrt.count);
 }
 

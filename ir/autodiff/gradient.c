@@ -65,7 +65,7 @@ static void expansion_vjp(const Backward *call)
         if ((seeded[i] = call->dy[i] != NULL))
             vec_push(b->arena, &actuals, call->dy[i]);
     Expr *forward = ir_function(b, params.items, params.count, results, call->result_count);
-    Expr *dx = ir_inline(b, autodiff_function(b, forward, wanted, seeded), actuals.items);
+    Expr *dx = ir_inline(b, autodiff_function(b, forward, wanted, seeded, NULL), actuals.items);
     for (int i = 0, next = 0; i < call->arg_count; i++)
         if (call->wanted[i])
             call->dx[i] = ir_result(b, dx, next++);

@@ -16,9 +16,17 @@ Expr *ir_seed(Builder *b, const SeededValue *seed);
 /* The numbers of a SEED_INDEX or SEED_ARGMAX on a float value, in the value's type. Raises. */
 Tensor seed_at(Arena *arena, const char *name, const Tensor *value, SeedKind kind, int64_t index);
 
+/* Is offered each Call in place of ir_gradient, and says whether it took it. It may leave a wanted
+ * dx NULL, and keep account of that gradient by itself. */
+typedef struct Interceptor {
+    bool (*takes)(struct Interceptor *self, Expr *call, Expr *const *dy, const bool *wanted,
+                  Expr **dx);
+} Interceptor;
+
 /* The Function from the parameters of `function`, and then a dy for each seeded result, to the
- * gradient of each wanted parameter. */
-Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bool *seeded);
+ * gradient of each wanted parameter. The interceptor may be NULL. */
+Expr *autodiff_function(Builder *b, Expr *function, const bool *wanted, const bool *seeded,
+                        Interceptor *interceptor);
 
 /* For a loop body whose results [result, result + count) feed its parameters [param, ...): adds
  * to `wanted` the parameters that come to vary with a wanted one after some iterations. */

@@ -221,7 +221,7 @@ static void linear_attention_vjp(const Backward *call)
         if (seeded[i])
             given[count++] = ir_cast(b, call->dy[i], results[i]->type.dtype);
     }
-    Expr *gradients = ir_inline(b, autodiff_function(b, forward, wanted, seeded), given);
+    Expr *gradients = ir_inline(b, autodiff_function(b, forward, wanted, seeded, NULL), given);
     for (int i = 0, next = 0; i < call->arg_count; i++) {
         if (call->wanted[i])
             call->dx[i] = ir_result(b, gradients, next++);

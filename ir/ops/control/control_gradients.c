@@ -1,19 +1,118 @@
-/* The gradients of If, Loop and Scan. */
+/* The gradient rules of If, Loop and Scan. */
 #include <string.h>
 
 #include "ir/autodiff/gradient.h"
-#include "ir/graph/emit.h"
-#include "ir/ops/control/control.h"
-#include "ir/value/tensor_array.h"
+#include "ir/ops/control/loop_gradient.h"
+#include "ir/ops/control/picks.h"
+#include "ir/ops/shared/gradient_rules.h"
 
-static Expr *backward_of(Builder *b, Expr *function, const bool *wanted, const bool *seeded)
+/* What is asked of a Call of control flow. A wanted capture that has positions gets a sparse
+ * gradient: its dx is the terms. */
+typedef struct {
+    Backward call;
+    Expr **positions, **places; /* for each argument */
+} Asked;
+
+static Asked asked_of(const Backward *call)
+{
+    return (Asked){*call, ARENA_NEW(call->b->arena, Expr *, call->arg_count),
+                   ARENA_NEW(call->b->arena, Expr *, call->arg_count)};
+}
+
+static void if_gradient(const Asked *asked);
+static void loop_gradient(const Asked *asked);
+
+/* A parameter that is only picked from. */
+typedef struct {
+    Expr *positions;
+    VEC(SparseGradient) parts;
+} Picked;
+
+typedef struct {
+    Interceptor interceptor;
+    Builder *b;
+    Map picked; /* by parameter */
+} PickCollector;
+
+static bool collect_picks(Interceptor *interceptor, Expr *e, Expr *const *dy, const bool *wanted,
+                          Expr **dx)
+{
+    const PickCollector *collector = (PickCollector *)interceptor;
+    Builder *b = collector->b;
+    if (!is_pick(e) && !is_control_flow(e))
+        return false;
+    Expr **results = ARENA_NEW(b->arena, Expr *, result_count(e));
+    Asked asked = asked_of(&(Backward){b, e->op, e->attrs, e->arg_count, e->args, result_count(e),
+                                       results, dy, wanted, dx});
+    Picked **picked = ARENA_NEW(b->arena, Picked *, e->arg_count);
+    bool has_picked = false;
+    for (int i = 0; i < e->arg_count; i++)
+        if (wanted[i] && (picked[i] = map_get(&collector->picked, beneath_views(e->args[i])))) {
+            asked.positions[i] = view_positions(b, e->args[i], picked[i]->positions);
+            has_picked = true;
+        }
+    if (!has_picked)
+        return false;
+    if (picked[0]) { /* of control flow, only captures are picked from */
+        vec_push(b->arena, &picked[0]->parts, pick_gradient(b, e, dy[0], asked.positions[0]));
+        return true;
+    }
+    for (int i = 0; i < result_count(e); i++)
+        results[i] = ir_result(b, e, i);
+    (e->op == OP(If) ? if_gradient : loop_gradient)(&asked);
+    for (int i = 0; i < e->arg_count; i++)
+        if (picked[i]) {
+            vec_push(b->arena, &picked[i]->parts, (SparseGradient){dx[i], asked.places[i]});
+            dx[i] = NULL;
+        }
+    return true;
+}
+
+static void push_given(Builder *b, ExprList *list, Expr *const *values, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (values[i])
+            vec_push(b->arena, list, values[i]);
+}
+
+/* As autodiff_function, with the positions of each sparse gradient as a further parameter, and its
+ * places as a further result. */
+static Expr *backward_of(const Asked *asked, Expr *function, const bool *wanted, const bool *seeded)
 {
     /* A Function's composites are expanded when it is called, so only if it ever is. */
+    Builder *b = asked->call.b;
     bool expands = b->expands;
     b->expands = false;
-    Expr *backward = autodiff_function(b, function, wanted, seeded);
+    PickCollector collector = {{collect_picks}, b};
+    int count = function_param_count(function);
+    for (int i = count - capture_count(asked->call.attrs); i < count; i++) {
+        if (!asked->positions[asked->call.arg_count - count + i])
+            continue;
+        Type type = tensor_type(DT_I64, UNKNOWN_SHAPE);
+        Picked *picked = ARENA_NEW(b->arena, Picked, 1);
+        picked->positions = ir_var(b, "positions", &type);
+        map_put(b->arena, &collector.picked, function->args[i], picked);
+    }
+    Expr *dense = autodiff_function(b, function, wanted, seeded, &collector.interceptor);
+
+    ExprList params = {0}, results = {0}, places = {0};
+    for (int i = 0; i < function_param_count(dense); i++)
+        vec_push(b->arena, &params, dense->args[i]);
+    for (int i = 0; i < count; i++) {
+        const Picked *picked = map_get(&collector.picked, function->args[i]);
+        if (wanted[i] && !picked)
+            vec_push(b->arena, &results, function_result(dense, results.count));
+        if (!picked)
+            continue;
+        SparseGradient sum =
+            sparse_join(b, picked->parts.items, picked->parts.count, function->args[i]->type.dtype);
+        vec_push(b->arena, &results, sum.terms);
+        vec_push(b->arena, &places, sum.places);
+        vec_push(b->arena, &params, picked->positions);
+    }
+    push_given(b, &results, places.items, places.count);
     b->expands = expands;
-    return backward;
+    return ir_function(b, params.items, params.count, results.items, results.count);
 }
 
 static ExprList copy_of_args(const Backward *call)
@@ -24,165 +123,49 @@ static ExprList copy_of_args(const Backward *call)
     return args;
 }
 
-/* An If of the branches' gradients, each of which runs its branch again. */
-void if_vjp(const Backward *call)
+/* From a Call whose results are as backward_of's. `wanted` starts at argument `first`. */
+static void take_gradients(const Asked *asked, Expr *all, const bool *wanted, int first)
 {
+    const Backward *call = &asked->call;
+    int next = 0;
+    for (int i = first; i < call->arg_count; i++)
+        if (wanted[i - first]) {
+            call->dx[i] = call->wanted[i] ? ir_result(call->b, all, next) : NULL;
+            next++;
+        }
+    for (int i = first; i < call->arg_count; i++)
+        if (asked->positions[i])
+            asked->places[i] = ir_result(call->b, all, next++);
+}
+
+/* An If of the branches' gradients, each of which runs its branch again. */
+static void if_gradient(const Asked *asked)
+{
+    const Backward *call = &asked->call;
     Builder *b = call->b;
     ExprList args = copy_of_args(call);
+    push_given(b, &args, call->dy, call->result_count);
+    push_given(b, &args, asked->positions, call->arg_count);
     bool *seeded = ARENA_NEW(b->arena, bool, call->result_count);
-    for (int i = 0; i < call->result_count; i++) {
+    for (int i = 0; i < call->result_count; i++)
         seeded[i] = call->dy[i] != NULL;
-        if (seeded[i])
-            vec_push(b->arena, &args, call->dy[i]);
-    }
     double condition;
     bool decided = is_known_scalar(call->args[0], &condition);
     const bool *wanted = call->wanted + IF_FIRST_VALUE;
-    args.items[1] = backward_of(b, call->args[decided && condition == 0 ? 2 : 1], wanted, seeded);
-    args.items[2] = decided ? args.items[1] : backward_of(b, call->args[2], wanted, seeded);
+    args.items[1] =
+        backward_of(asked, call->args[decided && condition == 0 ? 2 : 1], wanted, seeded);
+    args.items[2] = decided ? args.items[1] : backward_of(asked, call->args[2], wanted, seeded);
 
-    Expr *dx = ir_call(b, OP(If), ATTRS(b, INT_ATTR("captures", args.count - IF_FIRST_VALUE)),
-                       args.items, args.count, function_result_count(args.items[1]));
-    for (int i = IF_FIRST_VALUE, next = 0; i < call->arg_count; i++)
-        if (call->wanted[i])
-            call->dx[i] = ir_result(b, dx, next++);
+    Expr *all = ir_call(b, OP(If), ATTRS(b, INT_ATTR("captures", args.count - IF_FIRST_VALUE)),
+                        args.items, args.count, function_result_count(args.items[1]));
+    take_gradients(asked, all, wanted, IF_FIRST_VALUE);
 }
 
-/* Where a loop's values (states, then scanned, then captured) lie. */
-typedef struct {
-    const Op *op;
-    int first_value, first_param, first_result; /* in the Call, and in its body */
-    int values, states, scanned;
-} LoopLayout;
-
-static LoopLayout layout_of(const Op *op, const Attrs *attrs, int arg_count)
+void if_vjp(const Backward *call)
 {
-    LoopLayout at = op == OP(Loop) ? (LoopLayout){op, LOOP_FIRST_VALUE, 2, 1}
-                                   : (LoopLayout){op, SCAN_FIRST_VALUE, 0, 0};
-    at.values = arg_count - at.first_value;
-    at.scanned = scan_input_count(attrs);
-    at.states = count_carried(op, attrs, arg_count);
-    return at;
+    Asked asked = asked_of(call);
+    if_gradient(&asked);
 }
-
-/* LoopGradient(the Loop's or Scan's arguments..., backward body, dys...) gives the gradient of each
- * value in `wanted`. The dys are those of the wanted states, and then of some stacked results. */
-
-static LoopLayout forward_layout(const Attrs *attrs)
-{
-    return layout_of(op_named(attr_string(attrs, "of", "")), attrs,
-                     (int)attr_int(attrs, "arg_count", 0));
-}
-
-static void infer_loop_gradient(const Infer *call)
-{
-    Ints wanted = attr_ints(call->attrs, "wanted");
-    const Type *const *values = call->args + forward_layout(call->attrs).first_value;
-    for (int i = 0; i < call->result_count; i++)
-        call->results[i] = *values[wanted.items[i]];
-}
-
-/* A host that keeps what the body was called with in each trip, but for the captures. */
-typedef struct {
-    EvalHost host;
-    EvalHost *real;
-    int kept_count;
-    VEC(const Tensor *) trips;
-} Recorder;
-
-static void forward_poll(EvalHost *host)
-{
-    EvalHost *real = ((Recorder *)host)->real;
-    real->poll(real);
-}
-
-static void record_trip(EvalHost *host, const Tensor *body, const Tensor *args, Tensor *results,
-                        Arena *into)
-{
-    Recorder *recorder = (Recorder *)host;
-    Tensor *kept = ARENA_NEW(host->scratch, Tensor, recorder->kept_count);
-    for (int i = 0; i < recorder->kept_count; i++)
-        kept[i] = tensor_copy(host->scratch, &args[i]);
-    vec_push(host->scratch, &recorder->trips, kept);
-    recorder->real->call(recorder->real, body, args, results, into);
-}
-
-static Recorder replay(const Eval *call, const LoopLayout *at)
-{
-    /* The body fills the real host's lasting memory, so the loop finds no litter to drop. */
-    Recorder recorder = {
-        {call->host->scratch, arena_child(call->host->scratch), forward_poll, record_trip},
-        call->host,
-        at->first_param + at->states + at->scanned};
-    Ints dtypes = attr_ints(call->attrs, "result_types");
-    Tensor *results = EVAL_SCRATCH(call, Tensor, dtypes.count);
-    for (int i = 0; i < dtypes.count; i++)
-        results[i].dtype = (DType)dtypes.items[i];
-    Arena *unused = arena_child(call->host->scratch);
-    at->op->eval(&(Eval){at->op, call->attrs, at->first_value + at->values, call->args,
-                         (int)dtypes.count, results, unused, &recorder.host});
-    arena_free(unused);
-    return recorder;
-}
-
-static Tensor row_of(const Tensor *stacked, int64_t index)
-{
-    Tensor row = {stacked->dtype, shape_without_axis(&stacked->shape, 0)};
-    row.data = (char *)stacked->data + (size_t)index * tensor_bytes(&row);
-    return row;
-}
-
-static void eval_loop_gradient(const Eval *call)
-{
-    LoopLayout at = forward_layout(call->attrs);
-    Ints wanted = attr_ints(call->attrs, "wanted");
-    Recorder forward = replay(call, &at);
-
-    const Tensor *const *values = call->args + at.first_value;
-    const Tensor *backward = values[at.values], *const *given = values + at.values + 1;
-    int dy_count = call->arg_count - at.first_value - at.values - 1, states = 0;
-    Tensor *args = EVAL_SCRATCH(call, Tensor, at.first_param + at.values + dy_count);
-    Tensor *dy = args + at.first_param + at.values, *dx = EVAL_SCRATCH(call, Tensor, wanted.count);
-    for (int i = 0; i < at.values; i++)
-        args[at.first_param + i] = *values[i];
-    for (; states < wanted.count && wanted.items[states] < at.states; states++)
-        dy[states] = *given[states];
-    for (int i = states; i < wanted.count; i++)
-        memset(call->results[i].data, 0, tensor_bytes(&call->results[i]));
-
-    Arena *arenas[] = {arena_child(call->host->scratch), arena_child(call->host->scratch)};
-    for (int trip = forward.trips.count - 1; trip >= 0; trip--) {
-        eval_poll(call);
-        memcpy(args, forward.trips.items[trip], (size_t)forward.kept_count * sizeof(Tensor));
-        for (int i = states; i < dy_count; i++) {
-            require(given[i]->shape.dims[0] == forward.trips.count,
-                    "the loop takes a random number of trips, so it has no gradient");
-            dy[i] = row_of(given[i], trip);
-        }
-        arena_reset(arenas[trip % 2]);
-        call->host->call(call->host, backward, args, dx, arenas[trip % 2]);
-        memcpy(dy, dx, (size_t)states * sizeof(Tensor));
-        for (int i = states; i < wanted.count; i++) {
-            bool scanned = wanted.items[i] < at.states + at.scanned;
-            Tensor sum = scanned ? row_of(&call->results[i], trip) : call->results[i];
-            tensor_accumulate(&sum, &dx[i]);
-        }
-    }
-    for (int i = 0; i < states; i++) {
-        require(shape_equal(&dy[i].shape, &call->results[i].shape),
-                "the loop takes a random number of trips, so it has no gradient");
-        memcpy(call->results[i].data, dy[i].data, tensor_bytes(&dy[i]));
-    }
-}
-
-DEFINE_OP(LoopGradient, .domain = DOMAIN_INTERNAL,
-          .args = ARGS({"values", VALUE_TYPES | DT_SET(DT_FUNCTION), ARG_OPTIONAL | ARG_VARIADIC}),
-          .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"num_scan_inputs", ATTR_INT},
-                              {"item_shapes", ATTR_INTS}, {"of", ATTR_STRING, true},
-                              {"arg_count", ATTR_INT, true}, {"result_types", ATTR_INTS, true},
-                              {"wanted", ATTR_INTS, true}),
-          .max_results = ANY_RESULT_COUNT, .precision = EVAL_NATIVE, .infer = infer_loop_gradient,
-          .eval = eval_loop_gradient);
 
 /* By the body's parameters: the wanted values, and the states that come to depend on them. */
 static bool *varying_params(const Backward *call, const LoopLayout *at, Expr *body)
@@ -200,10 +183,11 @@ static bool *varying_params(const Backward *call, const LoopLayout *at, Expr *bo
     return varies;
 }
 
-void iteration_vjp(const Backward *call)
+static void loop_gradient(const Asked *asked)
 {
+    const Backward *call = &asked->call;
     Builder *b = call->b;
-    LoopLayout at = layout_of(call->op, call->attrs, call->arg_count);
+    LoopLayout at = loop_layout(call->op, call->attrs, call->arg_count);
     Expr *body = call->args[at.first_value - 1];
     const bool *varies = varying_params(call, &at, body);
 
@@ -212,25 +196,61 @@ void iteration_vjp(const Backward *call)
     bool *seeded = ARENA_NEW(b->arena, bool, at.first_result + call->result_count);
     int64_t *dtypes = ARENA_NEW(b->arena, int64_t, call->result_count);
     for (int i = 0; i < call->result_count; i++) {
-        const Type *type = &call->results[i]->type;
-        dtypes[i] = type->dtype;
+        dtypes[i] = call->results[i]->type.dtype;
         if (i < at.states ? !varies[at.first_param + i] : !call->dy[i])
             continue;
         seeded[at.first_result + i] = true;
-        vec_push(b->arena, &args,
-                 call->dy[i] ? call->dy[i] : ir_full(b, type->dtype, &type->shape, 0));
+        vec_push(b->arena, &args, call->dy[i] ? call->dy[i] : ir_zeros_like(b, call->results[i]));
     }
-    args.items[call->arg_count] = backward_of(b, body, varies, seeded);
+    push_given(b, &args, asked->positions, call->arg_count);
+    Expr *backward = args.items[call->arg_count] = backward_of(asked, body, varies, seeded);
 
-    VEC(int64_t) wanted = {0};
-    for (int i = 0; i < at.values; i++)
+    VEC(int64_t) wanted = {0}, sparse = {0};
+    for (int i = 0; i < at.values; i++) {
+        if (asked->positions[at.first_value + i])
+            vec_push(b->arena, &sparse, wanted.count);
         if (varies[at.first_param + i])
             vec_push(b->arena, &wanted, i);
+    }
     const Attrs *attrs = ATTRS_WITH(b, call->attrs, STRING_ATTR("of", call->op->name),
                                     INT_ATTR("arg_count", call->arg_count),
                                     INTS_ATTR("result_types", dtypes, call->result_count),
-                                    INTS_ATTR("wanted", wanted.items, wanted.count));
-    Expr *dx = ir_call(b, OP(LoopGradient), attrs, args.items, args.count, wanted.count);
-    for (int i = 0; i < wanted.count; i++)
-        call->dx[at.first_value + wanted.items[i]] = ir_result(b, dx, i);
+                                    INTS_ATTR("wanted", wanted.items, wanted.count),
+                                    INTS_ATTR("sparse", sparse.items, sparse.count));
+    Expr *all = ir_call(b, OP(LoopGradient), attrs, args.items, args.count,
+                        function_result_count(backward));
+    take_gradients(asked, all, varies + at.first_param, at.first_value);
+}
+
+static void sparse_loop_gradient(void *context)
+{
+    const Backward *call = context;
+    Builder *b = call->b;
+    Asked asked = asked_of(call);
+    const bool *picked = only_picked(b->arena, call->attrs, call->args, call->arg_count);
+    for (int i = 0; i < call->arg_count; i++)
+        if (call->wanted[i] && picked[i])
+            asked.positions[i] = ir_positions(b, &call->args[i]->type.shape);
+    loop_gradient(&asked);
+    for (int i = 0; i < call->arg_count; i++) {
+        const Type *type = &call->args[i]->type;
+        if (asked.positions[i])
+            call->dx[i] = ir_cast(
+                b, ir_sum_by_position(b, call->dx[i], asked.places[i], &type->shape), type->dtype);
+    }
+}
+
+void iteration_vjp(const Backward *call)
+{
+    Builder before = *call->b;
+    Error err;
+    if (attempt(sparse_loop_gradient, (void *)call, &err))
+        return;
+    if (err.kind != ERR_INVALID)
+        raise_again(&err);
+    /* Dense gradients of the bodies within wait for their shapes, which may rule out a branch that
+     * has no gradient. */
+    *call->b = before;
+    Asked asked = asked_of(call);
+    loop_gradient(&asked);
 }

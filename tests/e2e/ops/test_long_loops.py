@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, assert_same
+from support import Graph, assert_same, randn
 from support.serving import metric
 
 LITTLE_MEMORY = ("--max-run-memory", "16MiB")
@@ -134,3 +134,107 @@ def test_two_sequences_that_grow_from_one(engine):
     stem = g.SequenceInsert(g.SequenceConstruct(one), one)
     grown = [g.SequenceInsert(stem, item) for item in (two, three)]
     engine.check(g.build(stem, *grown, g.SequenceInsert(grown[0], three, 1)))
+
+
+def at(g, i):
+    return g.Unsqueeze(i, [0])
+
+
+def gather(g, x, i):
+    return g.Gather(x, i)
+
+
+def gather_in_a_branch(g, x, i):
+    def other(branch):
+        return branch.Gather(x, branch.Sub(-1, i))
+
+    return choose(g, is_even(g, i), lambda branch: gather(branch, x, i), other)
+
+
+def gather_in_a_loop(g, x, i):
+    def step(body, k):
+        return [body.Sin(gather_in_a_branch(body, x, body.Mul(i, k)))]
+
+    return g.ReduceSum(loop(g, 2, step, like=[], stacked=1), [0], keepdims=0)
+
+
+# Each takes some of a matrix of four columns in trip i.
+PICKS = {
+    "gather": gather,
+    "twice": lambda g, x, i: g.Mul(g.Gather(x, i), g.Gather(x, [0, -1, 0])),
+    "elements": lambda g, x, i: g.GatherElements(x, g.Expand(i, [2, 3])),
+    "tuples": lambda g, x, i: g.GatherND(x, g.Concat(at(g, i), [-2], axis=0)),
+    "slice": lambda g, x, i: g.Slice(x, at(g, i), g.Add(at(g, i), 1)),
+    "view": lambda g, x, i: g.Gather(g.Reshape(x, [-1, 2]), g.Mod(i, g.Size(x))),
+    "branch": gather_in_a_branch,
+    "loop": gather_in_a_loop,
+}
+
+
+def picking_loop(pick, value, trips, kind="Loop", rows=None):
+    """The sum over the trips of the squares of what is picked. `rows` repeats a one-row value."""
+    g = Graph()
+    x, zero = g.input(value, "x"), np.zeros((), value.dtype)
+    x = g.Expand(x, [rows, 4]) if rows else x
+
+    def step(body, i, total):
+        return [body.Add(total, body.ReduceSumSquare(pick(body, x, i), keepdims=0))]
+
+    if kind == "Loop":
+        total = loop(g, trips, step, zero, like=[zero])
+    else:
+        body = Graph(parent=g)
+        before, i = body.input(zero), body.input(0)
+        graph = body.graph(*step(body, i, before))
+        total = g.Scan(zero, np.arange(trips), body=graph, num_scan_inputs=1)
+    return g.build(g.Reshape(total, [1], outputs="y"), annotate=False)
+
+
+@pytest.mark.parametrize("rows, trips", [(3, 0), (3, 3), (50, 3)])
+@pytest.mark.parametrize("pick", PICKS)
+def test_the_gradient_of_what_a_loop_picks(engine, pick, rows, trips):
+    engine.check_gradients(picking_loop(PICKS[pick], randn(rows, 4, dtype=np.float64), trips))
+
+
+def test_a_value_that_is_picked_from_and_used_whole(engine):
+    def pick(g, x, i):
+        return g.Add(
+            gather(g, x, i), choose(g, is_even(g, i), lambda b: b.Sin(x), lambda b: b.Identity(x))
+        )
+
+    engine.check_gradients(picking_loop(pick, randn(5, 4, dtype=np.float64), 3))
+
+
+def test_picking_beside_a_branch_that_has_no_gradient_and_never_runs(engine):
+    def pick(g, x, i):
+        def rounded(b):
+            return b.DequantizeLinear(b.QuantizeLinear(gather(b, x, i), 0.1), 0.1)
+
+        return choose(g, g.Equal(g.Size(x), 1), rounded, lambda b: gather(b, x, i))
+
+    case = picking_loop(pick, randn(3, 4), 3)
+    with engine.serve(case) as server:
+        assert_same(server.gradients(case.inputs, {"y": {"index": 0}})["x"], 2 * case.inputs["x"])
+
+
+def test_many_picks_of_a_half_add_up(engine):
+    case = picking_loop(lambda g, x, _: g.Gather(x, 0), np.full((2, 4), 0.5, np.float16), 4096)
+    with engine.serve(case) as server:
+        gradient = server.gradients(case.inputs, {"y": {"index": 0}})["x"]
+    assert gradient.tolist() == [[4096] * 4, [0] * 4]
+
+
+@pytest.mark.parametrize("kind", ["Loop", "Scan"])
+def test_a_trip_costs_what_it_picks(engine, kind):
+    """A gradient of all the rows for each pick of each trip would move terabytes."""
+
+    def every_pick(g, x, i):
+        return g.Sum(*(g.ReduceSum(pick(g, x, i), keepdims=0) for pick in PICKS.values()))
+
+    trips = 10_000
+    case = picking_loop(every_pick, np.ones((1, 4)), trips, kind, rows=1_000_000)
+    with engine.serve(case) as server:
+        gradient = server.gradients(case.inputs, {"y": {"index": 0}})["x"]
+    total = 4 + 12 + 6 + 1 + 4 + 2 + 4 + 8 * np.sin(1)
+    slope = 4 + 2 * 12 + 6 + 1 + 4 + 2 + 4 + 8 * np.cos(1)
+    assert gradient.sum() == pytest.approx(trips * 2 * total * slope)
