@@ -40,6 +40,7 @@ neon     qemu-user                has qemu-aarch64
 deb      dpkg-dev                 has dpkg-shlibdeps
 deploy   docker-compose           docker compose version || has docker-compose
 deploy   nginx-light              has nginx || has /usr/sbin/nginx
+deploy   openssl                  has openssl
 deploy   systemd                  has systemd-analyze
 chroot   mmdebstrap               has mmdebstrap
 image    buildah                  docker info || has buildah

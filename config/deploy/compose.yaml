@@ -1,7 +1,9 @@
-# Three replicas behind nginx on port 8000. MODELS names the folder to serve.
+# Three replicas behind nginx on port 8000. MODELS names the folder to serve, and MEMORY is
+# what each replica may use.
 x-replica: &replica
   build: ../..
   volumes: ["${MODELS:-../../examples/digits}:/models:ro"]
+  mem_limit: ${MEMORY:-2g}
   read_only: true
   cap_drop: [ALL]
   restart: unless-stopped

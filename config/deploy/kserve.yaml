@@ -5,6 +5,7 @@ kind: ServingRuntime
 metadata:
   name: inferd
 spec:
+  annotations: {prometheus.kserve.io/port: "8080", prometheus.kserve.io/path: /metrics}
   protocolVersions: [v2]
   supportedModelFormats:
     - {name: onnx, version: "1"}

@@ -47,6 +47,23 @@ def test_containers_start_and_pass_their_probes(serve, spec):
         assert server.request("GET", container[probe]["httpGet"]["path"]).status == 200
 
 
+def test_prometheus_is_sent_to_the_port_that_serves():
+    pod = documents("kubernetes.yaml")[0]["spec"]["template"]
+    runtime = documents("kserve.yaml")[0]["spec"]
+    for port, spec in (
+        (pod["metadata"]["annotations"]["prometheus.io/port"], pod["spec"]),
+        (runtime["annotations"]["prometheus.kserve.io/port"], runtime),
+    ):
+        assert spec["containers"][0]["ports"][0]["containerPort"] == int(port)
+
+
+def test_every_replica_has_a_memory_limit():
+    """Without one, each would size its own limits as if it had the machine to itself."""
+    services = documents("compose.yaml")[0]["services"]
+    assert all("mem_limit" in services[name] for name in services["proxy"]["depends_on"])
+    assert all("memory" in spec["containers"][0]["resources"]["limits"] for spec in pod_specs())
+
+
 def test_compose_accepts_its_file():
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     subprocess.run([*compose, "--file", DEPLOY / "compose.yaml", "config", "--quiet"], check=True)

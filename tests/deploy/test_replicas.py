@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from support import ROOT, ApiError, Client, Server, decode
+from support.serving import read_reply, refused, send
 
 EXAMPLE = ROOT / "examples" / "digits"
 REQUEST = json.loads((EXAMPLE / "request.json").read_text())
@@ -35,7 +36,7 @@ def free_port():
 
 @pytest.fixture
 def replicas():
-    servers = [Server(EXAMPLE) for _ in range(3)]
+    servers = [Server(EXAMPLE, "--model-control") for _ in range(3)]
     yield servers
     for server in servers:
         server.stop()
@@ -84,7 +85,7 @@ def open_sessions(proxy, count=60):
     """Half with an id that the client proposes, and half with one that the proxy draws."""
     sessions = []
     for i in range(count):
-        headers = {"Inferd-Session": secrets.token_urlsafe(24)} if i % 2 else {}
+        headers = {"Inferd-Session": secrets.token_urlsafe(24) + "_.~-"} if i % 2 else {}
         session = proxy.post("/sessions", headers=headers)["session"]
         proxy.post(f"/sessions/{session}/arrays", {"name": "y", "dynamic_size": True})
         sessions.append(session)
@@ -111,6 +112,35 @@ def test_sessions_stay_on_their_replica(replicas, proxy):
             assert np.array_equal(logits.argmax(1), [7] * 5)
     shares = [held_by(replica, sessions) for replica in replicas]
     assert all(shares) and sorted(s for share in shares for s in share) == sorted(sessions)
+
+
+@pytest.mark.parametrize("path", ["/sessions/", "/%73essions", "/sessions/?"])
+def test_every_spelling_of_a_new_session_is_hashed(proxy, path):
+    for _ in range(20):
+        session = proxy.post(path)["session"]
+        assert proxy.get(f"/%73essions/%{ord(session[0]):x}{session[1:]}/")["arrays"] == []
+
+
+@pytest.mark.parametrize("path", ["/sessions/a{}", "/sessions/{}/arrays", "/sessions/a/arrays/{}"])
+@pytest.mark.parametrize("line_end", ["%0d%0a", "%0a"])
+def test_a_path_cannot_add_a_header(proxy, path, line_end):
+    """The daemon would echo this one."""
+    reply = proxy.request("POST", path.format(f"{line_end}X-Request-Id:%20added"))
+    assert reply.status in (404, 405)
+    assert reply.headers["X-Request-Id"] != "added"
+
+
+@pytest.mark.parametrize("action", ["load", "unload", "unload/", "%75nload", "unload?a=1"])
+def test_no_replica_is_loaded_or_unloaded_alone(replicas, proxy, action):
+    error = refused(proxy.post, f"/v2/repository/models/digits/{action}")
+    assert (error.status, error.code, "--poll" in error.message) == (403, "forbidden", True)
+    for server in (proxy, *replicas):
+        assert [model["state"] for model in server.post("/v2/repository/index")] == ["READY"]
+
+
+def test_a_probe_needs_no_host_header(proxy):
+    with send(proxy, b"GET /v2/health/ready HTTP/1.0\r\n\r\n") as connection:
+        assert read_reply(connection)[0] == 200
 
 
 def test_a_rolling_restart_fails_no_stateless_request(replicas, proxy):
