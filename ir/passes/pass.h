@@ -1,4 +1,4 @@
-/* The pass pipeline. pipeline.c has the list. */
+/* What a pass is, and what it is given. runtime/passes/pipeline.c has the list. */
 #pragma once
 
 #include "ir/graph/rewrite.h"
@@ -27,13 +27,13 @@ typedef struct {
     bool verify; /* check the IR after every pass */
 } PassOptions;
 
+typedef struct Target Target; /* the back end's, for its own passes */
+
 typedef struct {
     Builder *b;
     PassOptions options;
     PassPhase phase;
-    /* Whether the target can run an anchor with an epilogue, or an element-wise Call in one. */
-    bool (*can_fuse)(const Expr *call);
-    int threads;            /* that the target may give one run; 0 means 1 */
+    const Target *target;   /* in the shape phase */
     PassRecords *records;   /* in the builder's arena; may be NULL */
     const char *stop_after; /* the last run of this pass ends the phase; may be NULL */
     Walk walk;              /* of the Function that a pass is given */
@@ -55,13 +55,3 @@ typedef struct {
         extern const Pass pass_##id; \
         &pass_##id;                  \
     }))
-
-Expr *passes_run(PassContext *context, PassPhase phase, Expr *function);
-
-/* The Function for parameters of these types: composite operators expanded and Ifs decided
- * wherever the shapes now allow. It comes between the two phases, at every level. */
-Expr *bind_shapes(PassContext *context, Expr *function, const Type *param_types);
-
-/* Fails, with the known names, if the options name a pass that does not exist. */
-bool passes_try_names(const PassOptions *options, Error *err);
-bool pass_find(const char *name, PassPhase *phase); /* the last phase that has it */

@@ -69,9 +69,9 @@ Conv conv_of_call(const Expr *call, int level)
             conv.axes[i].output = forward.input;
         }
     }
-    conv.method = conv_choose(&conv, level < MIXING_LEVEL             ? CONV_THIN
-                                     : window_suits_winograd(&window) ? CONV_WINOGRAD_4
-                                                                      : CONV_MERGED);
+    conv.method = conv_choose(&conv, level < MIXING_LEVEL           ? CONV_THIN
+                                     : is_left_to_winograd(&window) ? CONV_WINOGRAD_4
+                                                                    : CONV_MERGED);
     return conv;
 }
 

@@ -6,6 +6,7 @@
 #include "runtime/kernels/conv/conv.h"
 #include "runtime/kernels/conv/pooling.h"
 #include "runtime/lower/epilogue.h"
+#include "runtime/passes/bands.h"
 
 /* Whether the Call has one float32 result, up to three spatial axes and no empty argument. */
 bool suits_window_kernels(const Expr *call);

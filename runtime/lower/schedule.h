@@ -1,9 +1,9 @@
 /* What lowering makes of a Function whose shapes are all known. */
 #pragma once
 
-#include "ir/passes/pass.h"
 #include "runtime/lower/lower.h"
 #include "runtime/lower/step_info.h"
+#include "runtime/passes/pipeline.h"
 
 /* A run has these bases, then one for each argument, then one for each result. */
 enum { BASE_ABSOLUTE, BASE_ACTIVATIONS, BASE_FIRST_ARGUMENT };

@@ -3,7 +3,7 @@
 
 #include "ir/autodiff/autodiff.h"
 #include "ir/graph/module.h"
-#include "ir/passes/pass.h"
+#include "runtime/passes/pipeline.h"
 #include "runtime/plan/run.h"
 
 typedef struct Model Model;

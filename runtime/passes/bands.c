@@ -1,8 +1,10 @@
 /* Joins chains of channels-last convolutions and pools, with the element-wise groups around them,
  * where the images between them would not fit the cache. A chain is then run a band of lines at a
  * time, and those images never exist whole. It comes after `fuse`. */
+#include "runtime/passes/bands.h"
+
 #include "ir/ops/nn/channels_last.h"
-#include "ir/passes/pass.h"
+#include "runtime/passes/pipeline.h"
 
 enum {
     LEAST_FLOATS = 100000,       /* of the image between two layers */
@@ -20,6 +22,18 @@ typedef struct {
     const Expr *first_window;
 } Link;
 
+bool is_left_to_winograd(const Window *window)
+{
+    enum { LEAST_CHANNELS = 8 };
+    for (int i = 0; i < window->rank; i++) {
+        const WindowAxis *axis = &window->axes[i];
+        if (axis->kernel != (i + 2 < window->rank ? 1 : 3) || axis->stride != 1 ||
+            axis->dilation != 1)
+            return false;
+    }
+    return window->rank >= 2 && window->in_channels / window->groups >= LEAST_CHANNELS;
+}
+
 static bool suits_bands(const Expr *call)
 {
     if (call->op == OP(MaxPoolChannelsLast) || call->op == OP(AveragePoolChannelsLast))
@@ -28,7 +42,7 @@ static bool suits_bands(const Expr *call)
         shape_count(&call->args[1]->type.shape) > MOST_WEIGHTS)
         return false;
     Window window = window_in_any_layout(call);
-    return !window_suits_winograd(&window);
+    return !is_left_to_winograd(&window);
 }
 
 static Link link_of(Rewriter *r, Expr *e)
@@ -42,7 +56,7 @@ static Link link_of(Rewriter *r, Expr *e)
     for (int i = 0; link.is_valid && i < calls.count; i++) {
         const Expr *call = calls.items[i];
         if (call->kind != EXPR_CALL ||
-            (call->op->fusion == FUSE_ELEMENTWISE && context->can_fuse(call)))
+            (call->op->fusion == FUSE_ELEMENTWISE && context->target->can_fuse(call)))
             continue;
         link.is_valid = suits_bands(call);
         link.convolutions += call->op == OP(ConvChannelsLast);
@@ -120,7 +134,7 @@ static Expr *join_chains(Rewriter *r, Expr *e)
         return e;
     Expr *image = image_of(r, e, consumer.first_window);
     if (!image || rewrite_uses(r, image) > 1 ||
-        !pays(image, consumer.first_window, MAX(((PassContext *)r->context)->threads, 1)))
+        !pays(image, consumer.first_window, ((PassContext *)r->context)->target->threads))
         return e;
     Link producer = link_of(r, image);
     if (!producer.is_valid || producer.windows == MOST_WINDOWS ||

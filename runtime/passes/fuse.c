@@ -1,7 +1,7 @@
 /* Groups element-wise Calls with each other, and with the anchor that feeds them, so that their
  * intermediate values never reach memory. A Call joins a group when all its users are in it and
  * it has the group's shape, so a group has one result and computes nothing twice. */
-#include "ir/passes/pass.h"
+#include "runtime/passes/pipeline.h"
 
 enum { LARGEST_GROUP = 16, NONE = -1, SEVERAL = -2 };
 
@@ -163,7 +163,7 @@ static Expr *fuse(PassContext *context, Expr *function)
     int count = f.walk.order.count;
     f.members = ARENA_NEW(f.scratch, Member, count);
     f.rebuilt = ARENA_NEW(f.scratch, Expr *, count);
-    classify(&f, context->can_fuse);
+    classify(&f, context->target->can_fuse);
     form_groups(&f);
     for (int i = 0; i < count; i++) {
         Expr *e = f.walk.order.items[i];

@@ -59,8 +59,8 @@ Plan *plan_optimize(CacheEntry *entry, const Routine *routine, const Type *param
     Plan *plan = ARENA_NEW(&entry->arena, Plan, 1);
     context->b = &entry->b;
     context->options = *routine->options;
-    context->can_fuse = lower_can_fuse;
-    context->threads = (int)pool_size();
+    context->target =
+        arena_copy(&entry->arena, &(Target){lower_can_fuse, (int)pool_size()}, 1, sizeof(Target));
     /* Most expressions are superseded by the next pass, and the cache should not keep those. */
     Builder *b = &entry->b;
     uint64_t first_serial = ir_next_serial();

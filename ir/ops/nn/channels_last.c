@@ -140,15 +140,3 @@ Window window_in_any_layout(const Expr *call)
         return window_of_conv_transpose(call->attrs, &x, &call->args[1]->type.shape);
     return window_of_pool(call->attrs, &x);
 }
-
-bool window_suits_winograd(const Window *window)
-{
-    enum { LEAST_CHANNELS = 8 };
-    for (int i = 0; i < window->rank; i++) {
-        const WindowAxis *axis = &window->axes[i];
-        if (axis->kernel != (i + 2 < window->rank ? 1 : 3) || axis->stride != 1 ||
-            axis->dilation != 1)
-            return false;
-    }
-    return window->rank >= 2 && window->in_channels / window->groups >= LEAST_CHANNELS;
-}

@@ -4,8 +4,6 @@
 
 #include "ir/ops/nn/window.h"
 
-enum { MAX_BAND_LAYERS = 8 }; /* in a chain that the bands pass makes */
-
 typedef struct {
     const Op *original, *twin;
     int image_count; /* the leading arguments that are images */
@@ -22,6 +20,3 @@ Shape shape_channels_first(const Shape *shape);
 
 /* For a Call of either operator of a pair, with static shapes. */
 Window window_in_any_layout(const Expr *call);
-
-/* Such a convolution may run in tiles of its own, and so never in bands. */
-bool window_suits_winograd(const Window *window);

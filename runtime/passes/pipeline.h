@@ -1,0 +1,18 @@
+/* The pipeline for CPUs: the passes of ir/passes/, and those here, which know the machine. */
+#pragma once
+
+#include "ir/passes/driver.h"
+
+struct Target {
+    /* Whether it can run an anchor with an epilogue, or an element-wise Call in one. */
+    bool (*can_fuse)(const Expr *call);
+    int threads; /* that it may give one run */
+};
+
+Pipeline pass_at;
+
+Expr *passes_run(PassContext *context, PassPhase phase, Expr *function);
+
+/* Fails, with the known names, if the options name a pass that does not exist. */
+bool passes_try_names(const PassOptions *options, Error *err);
+bool pass_find(const char *name, PassPhase *phase); /* the last phase that has it */
