@@ -12,6 +12,8 @@ import pytest
 from support import INFERD, ApiError, Graph, Server, assert_same, randn, server
 from support.sessions import Session
 
+pytestmark = pytest.mark.no_tsan("minutes of work, one request at a time")
+
 
 class Faulty:
     def __init__(self, daemon, switch):
