@@ -17,7 +17,8 @@ test-unit: $(UNIT_PROGRAMS) ## run the C unit tests
 # The kernels' unit tests on builds that this CPU may not be able to run natively. They link
 # nothing but the kernels, so a cross build needs no library other than cmocka.
 KERNEL_OBJECTS := $(ISA_OBJECTS) $(call objects_of,$(filter-out $(ISA_SOURCES), \
-	$(call sources_in,runtime/kernels runtime/cpu)) tests/unit/kernel_check.c)
+	$(call sources_in,runtime/kernels runtime/cpu)) ir/support/stop.c ir/support/error.c \
+	tests/unit/kernel_check.c)
 KERNEL_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_kernel_*.c))
 
 $(BUILD)/libkernels.a: $(KERNEL_OBJECTS)
