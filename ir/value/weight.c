@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ir/support/stop.h"
+
 enum {
     LARGEST_SMALL_WEIGHT = 32 << 10,
     /* Once a store has this much packed, further forms share regions of huge pages. */
@@ -135,7 +137,9 @@ static bool restore_original(Weight *weight)
     if (!(weight->original.data = block_alloc(bytes)))
         return false;
     const Form *form = reversible_form(weight);
+    Stop *stop = stop_watch(NULL); /* the weight outlives the run that asks for it */
     form->packing.unpack(form->packing.params, form->data, &weight->original);
+    stop_watch(stop);
     atomic_fetch_add(&weight->store->bytes, bytes);
     return true;
 }
@@ -225,7 +229,9 @@ static const Form *add_form(Weight *weight, const Packing *packing)
     if (packing->params_size)
         memcpy(form->params, packing->params, packing->params_size);
     form->packing.params = form->params;
+    Stop *stop = stop_watch(NULL); /* the form outlives the run that asks for it */
     packing->pack(form->params, &weight->original, data);
+    stop_watch(stop);
     weight->forms = form;
     store->packed_bytes += packing->bytes;
     atomic_fetch_add(&store->bytes, packing->bytes);
