@@ -10,6 +10,7 @@
 #include "ir/ops/ml/flat_forest.h"
 #include "ir/support/containers.h"
 #include "ir/support/order.h"
+#include "ir/support/stop.h"
 
 enum { MAX_TREE_ITEMS = 1 << 28 };
 
@@ -92,8 +93,9 @@ static Branch branch_at(Forest *forest, const Attrs *attrs, int64_t node)
 }
 
 /* Takes away branches that nothing leads to; any that remain lie on a cycle or behind one. */
-static void refuse_cycles(Arena *scratch, const Forest *forest)
+static int32_t measure_depth(Arena *scratch, const Forest *forest)
 {
+    int32_t *above = ARENA_NEW(scratch, int32_t, forest->branch_count);
     int32_t *parents = ARENA_NEW(scratch, int32_t, forest->branch_count);
     int32_t *taken = ARENA_NEW(scratch, int32_t, forest->branch_count);
     int32_t count = 0;
@@ -107,15 +109,18 @@ static void refuse_cycles(Arena *scratch, const Forest *forest)
     for (int32_t i = 0; i < count; i++)
         for (int side = 0; side < 2; side++) {
             TreeLink child = forest->branches[taken[i]].next[side];
-            if (child >= 0 && --parents[child] == 0)
+            if (child >= 0 && --parents[child] == 0) {
+                above[child] = above[taken[i]] + 1;
                 taken[count++] = child;
+            }
         }
     require(count == forest->branch_count, "the nodes of a tree form a cycle");
+    return count ? above[taken[count - 1]] + 1 : 0;
 }
 
 static const Forest *forest_complete(Arena *arena, Arena *scratch, Forest *forest)
 {
-    refuse_cycles(scratch, forest);
+    forest->depth = measure_depth(scratch, forest);
     forest->flat = forest_flatten(arena, scratch, forest);
     arena_free(scratch);
     return forest;
@@ -379,6 +384,8 @@ void forest_score(const Forest *forest, const double *rows, int64_t count, int64
             walking[row] = row;
         }
         while (left) {
+            if (stop_due((size_t)left))
+                return;
             int kept = 0;
             for (int i = 0; i < left; i++) {
                 int row = walking[kept] = walking[i];
@@ -389,6 +396,8 @@ void forest_score(const Forest *forest, const double *rows, int64_t count, int64
             }
             left = kept;
         }
+        if (stop_due((size_t)count))
+            return;
         for (int row = 0; row < count; row++)
             add_votes(forest, ~at[row], totals + row * forest->target_count);
     }

@@ -33,6 +33,7 @@ typedef struct FlatForest FlatForest;
 
 typedef struct {
     int32_t tree_count, branch_count, leaf_count;
+    int32_t depth;         /* the most branches on the way to a leaf */
     int64_t feature_count; /* the fewest that a row may have */
     int64_t target_count;
     Aggregate aggregate;
@@ -54,7 +55,8 @@ Tensor forest_numbers(Arena *arena, const Attrs *attrs, const char *name);
 
 enum { FOREST_ROWS = 128 };
 
-/* Scores at most FOREST_ROWS rows of `width` features into totals[row][target]. */
+/* Scores at most FOREST_ROWS rows of `width` features into totals[row][target]. It returns
+ * early if a stop is due. */
 void forest_score(const Forest *forest, const double *rows, int64_t count, int64_t width,
                   double *totals);
 
