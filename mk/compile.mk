@@ -17,7 +17,9 @@ endif
 # OpenBLAS is static and the pthread variant: only then can a constructor stop its thread pool
 # from starting, and Debian's serial variant gives wrong results under concurrent calls.
 OPENBLAS ?= $(or $(wildcard /usr/lib/$(TARGET)/openblas-pthread/libopenblas.a),-l:libopenblas.a)
-ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc $(OPENBLAS) -lm
+# ir/ops/shared/blas_buffers.c stands in for its allocator.
+OPENBLAS_WRAPS := -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
+ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc $(OPENBLAS_WRAPS) $(OPENBLAS) -lm
 SERVER_LIBS := -lmicrohttpd -ljansson -lz
 
 sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
