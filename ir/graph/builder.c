@@ -24,9 +24,22 @@ Builder builder_in(Arena *arena)
     return (Builder){.arena = arena, .expr_arena = arena, .weights = weight_store_new(arena)};
 }
 
+typedef struct {
+    void (*body)(void *context);
+    void *context;
+} Building;
+
+/* What is built may be cached, so no stop may have cut any of it short. */
+static void build_whole(void *context)
+{
+    const Building *building = context;
+    building->body(building->context);
+    stop_check_found();
+}
+
 bool builder_attempt(Builder *b, void (*body)(void *context), void *context, Error *err)
 {
-    if (attempt(body, context, err))
+    if (attempt(build_whole, &(Building){body, context}, err))
         return true;
     if (b->origin.count)
         fail_within(err, "node '%s'", b->origin.items[0]);

@@ -158,16 +158,15 @@ static void evaluate_converted(const Eval *call)
         Tensor *result = &call->results[i];
         if (op->flags & OP_DYNAMIC)
             eval_result(call, i, &wide->shape);
-        if (wide->dtype == result->dtype)
-            memcpy(result->data, wide->data, tensor_bytes(wide));
-        else
-            convert_elements(result->dtype, result->data, wide->dtype, wide->data,
-                             tensor_count(wide));
+        tensor_convert(CONVERT_DEFAULT, result, wide);
     }
 }
 
 void op_evaluate(const Eval *call)
 {
+    /* Small folds never look, so a plan is made and kept even for a request that is late by then.
+     */
+    stop_renew();
     bool has_work = call->op->flags & OP_DYNAMIC;
     for (int i = 0; !has_work && i < call->result_count; i++)
         has_work = tensor_count(&call->results[i]) > 0;
@@ -175,6 +174,7 @@ void op_evaluate(const Eval *call)
         evaluate_converted(call);
     else if (has_work)
         call->op->eval(call);
+    stop_check_found();
 }
 
 /* The types of a call's results, given its arguments themselves. */
@@ -210,12 +210,7 @@ void op_apply(const Eval *call, const Expr *typed_as)
     op_evaluate(call);
 }
 
-static void never_cancelled(EvalHost *host)
-{
-    (void)host;
-}
-
 EvalHost reference_host(Arena *scratch, Arena *lasting)
 {
-    return (EvalHost){scratch, lasting, never_cancelled, NULL};
+    return (EvalHost){scratch, lasting, NULL};
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/graph/expr.h"
+#include "ir/support/stop.h"
 
 typedef struct Builder Builder;
 
@@ -24,15 +25,14 @@ typedef struct {
 typedef struct EvalHost {
     Arena *scratch; /* emptied after the call */
     Arena *lasting; /* lives as long as the run: for strings' bytes and containers' items */
-    /* Raises if the run was cancelled. */
-    void (*poll)(struct EvalHost *host);
     /* Runs a Function argument. Results are new tensors in `into`. */
     void (*call)(struct EvalHost *host, const Tensor *function, const Tensor *args, Tensor *results,
                  Arena *into);
 } EvalHost;
 
 /* Results have their type and uncleared data, apart from every argument's, and are not all empty:
- * such a call is skipped. With OP_DYNAMIC they have no data yet, and eval_result does the rest. */
+ * such a call is skipped. With OP_DYNAMIC they have no data yet, and eval_result does the rest.
+ * Loops that do more than copy their tensors count their work with stop_check. */
 typedef struct {
     const Op *op;
     const Attrs *attrs;
@@ -108,6 +108,13 @@ typedef enum {
     FUSE_ANCHOR,      /* can apply element-wise consumers to its result as it writes it */
 } FusionClass;
 
+/* What the time of a call follows from. See op_cost. */
+typedef enum {
+    COST_BY_VALUES, /* or from anything else: it is never known to be quick */
+    COST_BY_SHAPES,
+    COST_BOUNDED, /* some values take many times longer than others, up to a microsecond each */
+} CostClass;
+
 enum {
     OP_DYNAMIC = 1,    /* only evaluating it tells its results' shapes */
     OP_RANDOM = 2,     /* never folded or merged */
@@ -130,6 +137,7 @@ struct Op {
     unsigned flags;
     EvalPrecision precision;
     FusionClass fusion;
+    CostClass cost;
     const void *data; /* for hooks that serve several operators */
 
     /* Optional: checks large attributes and compiles them, once, into attrs->prepared. */
@@ -143,6 +151,12 @@ struct Op {
 static inline bool is_shape_arg(const Op *op, int index)
 {
     return index < 32 && op->shape_args & ARG_BIT(index);
+}
+
+/* An operator that fuses has promised plain loops over its shapes, unless it says otherwise. */
+static inline CostClass op_cost(const Op *op)
+{
+    return op->cost == COST_BY_VALUES && op->fusion != FUSE_OPAQUE ? COST_BY_SHAPES : op->cost;
 }
 
 /* Puts a pointer in a table that the linker gathers from all files. */
@@ -177,9 +191,3 @@ void infer_require_rank(const Infer *call, int arg, int rank); /* passes if omit
 void eval_copy_first(const Eval *call);                             /* for views */
 void *eval_result(const Eval *call, int index, const Shape *shape); /* with OP_DYNAMIC */
 #define EVAL_SCRATCH(call, type, count) ARENA_NEW((call)->host->scratch, type, count) /* zeroed */
-
-/* Call this now and then in work that can far outgrow its tensors. */
-static inline void eval_poll(const Eval *call)
-{
-    call->host->poll(call->host);
-}

@@ -259,5 +259,5 @@ void convert_elements_in(ConvertMode mode, DType to_type, void *to, DType from_t
 
 void convert_elements(DType to_type, void *to, DType from_type, const void *from, int64_t count)
 {
-    convert_elements_in((ConvertMode){true, ROUND_UP}, to_type, to, from_type, from, count);
+    convert_elements_in(CONVERT_DEFAULT, to_type, to, from_type, from, count);
 }

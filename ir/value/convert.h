@@ -13,5 +13,7 @@ typedef struct {
     enum { ROUND_UP, ROUND_DOWN, ROUND_NEAREST } power_rounding; /* for E8M0 */
 } ConvertMode;
 
+#define CONVERT_DEFAULT ((ConvertMode){true, ROUND_UP})
+
 void convert_elements_in(ConvertMode mode, DType to_type, void *to, DType from_type,
                          const void *from, int64_t count);

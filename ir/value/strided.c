@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "ir/support/stop.h"
+
 Strided strided_over(const Shape *shape)
 {
     return (Strided){.shape = *shape};
@@ -100,6 +102,7 @@ void strided_copy(const Shape *shape, size_t element_size, void *to, const int64
     strided_add(&it, to_strides ? to_strides : dense);
     strided_add(&it, from_strides ? from_strides : dense);
     while (strided_next(&it)) {
+        stop_check(it.length);
         char *run_to = (char *)to + it.offset[0] * size;
         const char *run_from = (const char *)from + it.offset[1] * size;
         /* A constant size turns each element's memcpy into one move. */

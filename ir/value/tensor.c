@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/support/stop.h"
 #include "ir/value/convert.h"
 
 Tensor tensor_new(Arena *arena, DType dtype, const Shape *shape)
@@ -55,6 +56,15 @@ static void require_numeric(DType dtype)
             dtype_name(dtype));
 }
 
+void tensor_convert(ConvertMode mode, const Tensor *to, const Tensor *from)
+{
+    EACH_STRETCH(begin, end, (size_t)tensor_count(from))
+        convert_elements_in(mode, to->dtype, (char *)to->data + begin * dtype_size(to->dtype),
+                            from->dtype, (const char *)from->data + begin * dtype_size(from->dtype),
+                            (int64_t)(end - begin));
+    stop_check_found();
+}
+
 Tensor tensor_as(Arena *arena, const Tensor *tensor, DType dtype)
 {
     if (tensor->dtype == dtype)
@@ -62,7 +72,7 @@ Tensor tensor_as(Arena *arena, const Tensor *tensor, DType dtype)
     require_numeric(tensor->dtype);
     require_numeric(dtype);
     Tensor converted = tensor_new(arena, dtype, &tensor->shape);
-    convert_elements(dtype, converted.data, tensor->dtype, tensor->data, tensor_count(tensor));
+    tensor_convert(CONVERT_DEFAULT, &converted, tensor);
     return converted;
 }
 

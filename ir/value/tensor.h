@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/support/arena.h"
+#include "ir/value/convert.h"
 #include "ir/value/dtype.h"
 #include "ir/value/shape.h"
 
@@ -36,6 +37,7 @@ Tensor tensor_zeros(Arena *arena, DType dtype, const Shape *shape);
 Tensor tensor_copy(Arena *arena, const Tensor *tensor);  /* shares strings' bytes and items */
 Tensor tensor_clone(Arena *arena, const Tensor *tensor); /* shares nothing */
 Tensor tensor_as(Arena *arena, const Tensor *tensor, DType dtype); /* itself if of that type */
+void tensor_convert(ConvertMode mode, const Tensor *to, const Tensor *from);
 
 /* One element of a numeric or bool tensor, converted. */
 int64_t tensor_int(const Tensor *tensor, int64_t index);

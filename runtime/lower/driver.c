@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "ir/ops/nn/channels_last.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/lower/memory_plan.h"
 #include "runtime/lower/stepless.h"
@@ -264,8 +265,34 @@ static void lower_reference(Lowering *l, const Expr *call)
         step_writes(l, lower_result(l, i));
 }
 
+/* Whether the time of a Call follows from its shapes, give or take less than a millisecond. */
+static bool is_steady(const Lowering *l, const Expr *call)
+{
+    enum { FEW_ELEMENTS = 1024 };
+    int64_t largest = shape_count(&result_type(call, 0)->shape);
+    for (int i = 0; i < call->arg_count; i++) {
+        const Expr *arg = call->args[i];
+        if (!arg || is_constant(arg))
+            continue;
+        if (!dtype_in(arg->type.dtype, TENSOR_TYPES & ~DT_SET(DT_STRING)))
+            return false;
+        largest = MAX(largest, shape_count(&arg->type.shape));
+    }
+    const ChannelsLastOp *pair = channels_last_op(call->op);
+    CostClass cost = op_cost(pair ? pair->original : call->op);
+    if (dtype_in(result_type(call, 0)->dtype, DT_SET(DT_STRING)) && largest > FEW_ELEMENTS)
+        return false;
+    if (cost != COST_BY_VALUES)
+        return cost == COST_BY_SHAPES || largest <= FEW_ELEMENTS;
+    for (const LoweringRule *const *rule = first_lowering; rule < past_last_lowering; rule++)
+        if ((*rule)->op == call->op && (*rule)->is_steady)
+            return l->level > 0 && (*rule)->is_steady(call);
+    return false;
+}
+
 static void lower_call(Lowering *l, Expr *call)
 {
+    l->schedule->time_varies |= !is_steady(l, call);
     int first_step = l->schedule->steps.count;
     begin_call(l, call);
     if (has_elements(call) && !(l->level > 0 && lower_fast(l, call)))
@@ -310,6 +337,8 @@ static void lower_fused(Lowering *l, const Expr *fused)
             anchor = calls.items[i];
         else
             vec_push(l->scratch, &tail, calls.items[i]);
+    for (int i = 0; i < calls.count; i++)
+        l->schedule->time_varies |= !is_steady(l, calls.items[i]);
 
     int first_step = l->schedule->steps.count;
     begin_call(l, fused);
@@ -328,7 +357,8 @@ static void lower_fused(Lowering *l, const Expr *fused)
 
 static void copy_bytes(const void *params, void *const *operands)
 {
-    memcpy(operands[1], operands[0], *(const size_t *)params);
+    EACH_STRETCH(begin, end, *(const size_t *)params)
+        memcpy((char *)operands[1] + begin, (const char *)operands[0] + begin, end - begin);
 }
 
 /* A result is written straight to its place unless it is part of something else. Returns

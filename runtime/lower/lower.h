@@ -23,6 +23,8 @@ typedef struct {
     bool (*lower)(Lowering *l, const Group *group);
     /* Whether this anchor can take a tail, or this element-wise Call can be in one. */
     bool (*can_fuse)(const Expr *call);
+    /* Optional: whether no values can make this Call slow on this rule, whatever op_cost says. */
+    bool (*is_steady)(const Expr *call);
 } LoweringRule;
 
 /* DEFINE_LOWERING(MatMul, .lower = lower_matmul, .can_fuse = matmul_takes_tail); */

@@ -1,8 +1,8 @@
 /* MatMul in float32. A constant B is packed once for the model, and any other as it is used. */
-#include <cblas.h>
 #include <limits.h>
 #include <string.h>
 
+#include "ir/ops/shared/blas.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/kernels/product/gemm.h"
@@ -40,6 +40,8 @@ typedef struct {
 typedef struct {
     const Product *product;
     void *const *operands;
+    atomic_bool failed;
+    Error *failure; /* the first, for the request's thread to raise */
 } Work;
 
 static void pack_factor(const void *params, const Tensor *original, void *packed)
@@ -108,28 +110,50 @@ static void run_task(const Product *p, void *const *operands, size_t task, size_
     gemm_part(&g, row, rows, 0, columns);
 }
 
+typedef struct {
+    const Work *work;
+    size_t matrix;
+} VectorTask;
+
 /* For a result of one row or one column, packing would cost as much as the product. OpenBLAS
  * reads the matrix where it lies. */
-static void multiply_vector(void *context, size_t matrix, size_t worker)
+static void multiply_vector(void *context)
 {
-    (void)worker;
-    const Work *work = context;
+    const VectorTask *task = context;
+    const Work *work = task->work;
+    size_t matrix = task->matrix;
     const Product *p = work->product;
     BoundTail bound;
     Gemm g = product_at(p, work->operands, matrix, &bound);
     const float *b = matrix_at(&p->b, &p->batch, work->operands, matrix).data;
-    int k = (int)g.k, outputs = (int)(g.m * g.n);
+    int64_t k = (int64_t)g.k, outputs = (int64_t)(g.m * g.n);
     bool by_rows = g.n == 1 ? !p->a_is_turned : p->factor.k_stride == 1;
-    cblas_sgemv(by_rows ? CblasRowMajor : CblasColMajor, CblasNoTrans, outputs, k, 1,
-                g.n == 1 ? g.a : b, by_rows ? k : outputs, g.n == 1 ? b : g.a, 1, 1,
-                memset(g.c, 0, g.m * g.n * sizeof(float)), 1);
+    EACH_STRETCH(begin, end, g.m * g.n)
+        memset(g.c + begin, 0, (end - begin) * sizeof(float));
+    blas_add_product(outputs, k,
+                     (BlasMatrix){(void *)(g.n == 1 ? g.a : b), by_rows ? k : outputs, !by_rows},
+                     g.n == 1 ? b : g.a, g.c);
     epilogue_apply(g.epilogue, &(Block){g.c, g.n, 0, 0, g.m, g.n});
+}
+
+static void vector_task(void *context, size_t matrix, size_t worker)
+{
+    (void)worker;
+    Work *work = context;
+    Error err;
+    if (!attempt(multiply_vector, &(VectorTask){work, matrix}, &err) &&
+        !atomic_exchange(&work->failed, true))
+        *work->failure = err;
 }
 
 static void run_vectors(const void *params, void *const *operands)
 {
     const Product *p = params;
-    parallel_for(p->matrices, multiply_vector, &(Work){p, operands});
+    Error err;
+    Work work = {p, operands, .failure = &err};
+    parallel_for(p->matrices, vector_task, &work);
+    if (work.failed)
+        raise_again(&err);
 }
 
 static size_t task_count(const Product *p)

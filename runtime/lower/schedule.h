@@ -30,6 +30,7 @@ typedef struct {
     VEC(Step *) steps;
     size_t activation_bytes;
     int most_operands;
+    bool time_varies; /* with the values, so that one run says little of the next */
 } Schedule;
 
 Schedule *lower_function(Builder *b, const PassOptions *options, Expr *function);

@@ -12,6 +12,7 @@
 enum {
     BLOCK_BYTES = 96 * 1024, /* of keys and totals: each tree is read once for a block */
     MIN_TASK_WALKS = 2000,
+    MOST_STEADY_BRANCHES = 100000,
 };
 
 typedef struct {
@@ -94,5 +95,13 @@ static bool lower_trees(Lowering *l, const Group *group)
     return true;
 }
 
-DEFINE_LOWERING(TreeEnsemble, .lower = lower_trees);
-DEFINE_LOWERING(TreeEnsembleRegressor, .lower = lower_trees);
+/* Even if every row took the longest way down every tree. */
+static bool walks_are_short(const Expr *call)
+{
+    const Forest *forest = call->attrs->prepared;
+    return (double)call->type.shape.dims[0] * forest->tree_count * forest->depth <=
+           MOST_STEADY_BRANCHES;
+}
+
+DEFINE_LOWERING(TreeEnsemble, .lower = lower_trees, .is_steady = walks_are_short);
+DEFINE_LOWERING(TreeEnsembleRegressor, .lower = lower_trees, .is_steady = walks_are_short);

@@ -146,7 +146,10 @@ static void answer_query(void *context)
 bool model_try_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err)
 {
     Asking asking = {model, query, run, answer, run->arena};
+    Stop stop = {run->deadline_ns, run->cancelled}; /* for compiling the variant */
+    Stop *outer = stop_watch(&stop);
     bool answered = attempt(answer_query, &asking, err);
+    stop_watch(outer);
     bool is_misfit = !answered && asking.running && err->kind == ERR_INVALID;
     if (is_misfit && run->only_if_quick)
         fail(err, ERR_NOT_QUICK, "explaining a failure is not quick");

@@ -8,8 +8,10 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-/* About what it costs to hand a request to another thread and back. */
-enum { QUICK_RUN_NS = 40000 };
+enum {
+    QUICK_RUN_NS = 40000, /* about what it costs to hand a request to another thread and back */
+    QUICK_OVERRUN_NS = 2000000, /* when a quick run gives up, as denormals or a wait can make it */
+};
 
 typedef struct {
     Engine *engine;
@@ -24,20 +26,6 @@ typedef struct {
     Arena *memory;        /* until it returns */
     Arena *callee_memory; /* the same one for every call, however long a loop runs */
 } Frame;
-
-static void check_in(Run *run)
-{
-
-    if (run->cancelled && atomic_load_explicit(run->cancelled, memory_order_relaxed))
-        raise_error(ERR_CANCELLED, "the request was cancelled");
-    if (run->deadline_ns && clock_ns() > run->deadline_ns)
-        raise_error(ERR_DEADLINE, "the request's deadline passed while it was running");
-}
-
-static void poll_host(EvalHost *host)
-{
-    check_in(((Frame *)host)->execution->run);
-}
 
 static void call_routine(Frame *caller, const Routine *routine, const Tensor *args, Tensor *results,
                          Arena *into);
@@ -140,7 +128,7 @@ static void run_schedule(Frame *frame, const Plan *plan, const Tensor *args, Ten
     Run *run = execution->run;
     for (int i = 0; i < schedule->steps.count; i++) {
         const Step *step = schedule->steps.items[i];
-        check_in(run);
+        stop_check(STOP_PERIOD);
         execution->step = &step->info;
         for (int k = 0; k < step->operands.count; k++)
             operands[k] = address_of(&step->operands.items[k], bases);
@@ -150,6 +138,7 @@ static void run_schedule(Frame *frame, const Plan *plan, const Tensor *args, Ten
             step->function(step->params, operands);
         else
             run_reference(frame, step->call, operands);
+        stop_check_found();
         if (run->observe) {
             set_accessible(step->results, result_count(step->call), bases, true);
             report_step(frame, step, bases, operands, start_ns);
@@ -205,7 +194,7 @@ static void run_pieces(Frame *frame, const Plan *plan, const Tensor *args, Tenso
         slots[i] = args[i];
     for (int i = 0; i < piece_count; i++) {
         const Piece *piece = &split->pieces.items[i];
-        check_in(frame->execution->run);
+        stop_check(STOP_PERIOD);
         memories[i] = piece->last_reader == piece_count ? into : arena_child(frame->memory);
         (piece->call ? run_dynamic_call : run_segment)(frame, piece, slots, memories[i]);
         frame->execution->step = NULL;
@@ -226,15 +215,17 @@ static void detach_from_plan(Arena *lasting, Tensor *results, int count)
     for (int i = 0; i < count; i++) {
         String *strings = results[i].data;
         int64_t length = results[i].dtype == DT_STRING ? tensor_count(&results[i]) : 0;
-        for (int64_t k = 0; k < length; k++)
+        for (int64_t k = 0; k < length; k++) {
+            stop_check(1 + (int64_t)strings[k].length);
             strings[k].bytes = arena_string(lasting, strings[k].bytes, strings[k].length);
+        }
     }
 }
 
 static void run_plan(Execution *execution, const Plan *plan, const Tensor *args, Tensor *results,
                      Arena *memory, Arena *lasting, Arena *into)
 {
-    Frame frame = {{arena_child(memory), lasting, poll_host, call_from_host}, execution, memory};
+    Frame frame = {{arena_child(memory), lasting, call_from_host}, execution, memory};
     const StepInfo *caller = execution->step;
     (plan->schedule ? run_schedule : run_pieces)(&frame, plan, args, results, into);
     execution->step = caller;
@@ -258,6 +249,7 @@ typedef struct {
     const Tensor *args;
     Tensor *results;
     Arena *memory;
+    Stop stop;
 } Root;
 
 static void run_root(void *context)
@@ -269,10 +261,12 @@ static void run_root(void *context)
     if (!plan)
         raise_error(ERR_NOT_QUICK, "the run has no plan yet");
     int64_t usual_ns = atomic_load_explicit(&plan->usual_ns, memory_order_relaxed);
-    /* How long a split plan takes depends on the data. */
-    if (run->only_if_quick && (!usual_ns || usual_ns > QUICK_RUN_NS || !plan->schedule))
+    bool is_steady = plan->schedule && !plan->schedule->time_varies;
+    if (run->only_if_quick && (!is_steady || !usual_ns || usual_ns > QUICK_RUN_NS))
         raise_error(ERR_NOT_QUICK, "the run is not known to be quick");
     int64_t start_ns = clock_ns();
+    if (run->only_if_quick && (!run->deadline_ns || run->deadline_ns > start_ns + QUICK_OVERRUN_NS))
+        root->stop.deadline_ns = start_ns + QUICK_OVERRUN_NS;
     run_plan(&root->execution, plan, root->args, root->results, root->memory, run->arena,
              run->arena);
     int64_t took_ns = clock_ns() - start_ns + 1;
@@ -282,17 +276,26 @@ static void run_root(void *context)
 
 void execute(Engine *engine, Run *run, const Routine *routine, const Tensor *args, Tensor *results)
 {
-    Root root = {{engine, run}, routine, args, results, arena_child(run->arena)};
+    Root root = {{engine, run},
+                 routine,
+                 args,
+                 results,
+                 arena_child(run->arena),
+                 {run->deadline_ns, run->cancelled}};
     Error err;
+    Stop *outer = stop_watch(&root.stop);
     pool_enter();
     bool done = attempt(run_root, &root, &err);
     pool_leave();
+    stop_watch(outer);
     const StepInfo *step = root.execution.step;
     if (!done && step && err.kind != ERR_DEADLINE && err.kind != ERR_CANCELLED) {
         fail_within(&err, "%s", step->op);
         if (step->origin.count)
             fail_within(&err, "node '%s'", step->origin.items[step->origin.count - 1]);
     }
+    if (!done && err.kind == ERR_DEADLINE && root.stop.deadline_ns != run->deadline_ns)
+        fail(&err, ERR_NOT_QUICK, "the run took longer than it usually does");
     arena_free(root.memory);
     if (!done)
         raise_again(&err);

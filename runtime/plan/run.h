@@ -20,7 +20,8 @@ typedef struct Run {
     int64_t deadline_ns;          /* on clock_ns(); past it the run fails with ERR_DEADLINE */
     const atomic_bool *cancelled; /* once true, the run fails with ERR_CANCELLED */
     /* Fail at once with ERR_NOT_QUICK unless the plan exists and is known to take less time
-     * than handing the request to another thread. */
+     * than handing the request to another thread, whatever the values. If it overruns all the same,
+     * it gives up with that error. */
     bool only_if_quick;
 
     void (*observe)(struct Run *run, const StepReport *step); /* after each; it may raise */

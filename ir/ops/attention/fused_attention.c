@@ -104,6 +104,7 @@ static double element(const Position *at, int arg, int64_t row, int64_t column)
 static float score(const Position *at, int64_t key)
 {
     const Shape *q = &at->a.views[FUSED_Q].shape;
+    stop_check(1 + q->dims[q->rank - 1]);
     double sum = 0;
     for (int64_t i = 0; i < q->dims[q->rank - 1]; i++)
         sum += element(at, FUSED_Q, at->query, i) * element(at, FUSED_K, i, key);
@@ -130,6 +131,7 @@ static void attend(const Position *at, double *weights, int64_t keys, float *out
     for (int64_t key = 0; key < keys; key++)
         weights[key] = zeroed ? 0 : weights[key] / total;
     for (int64_t j = 0; j < width; j++) {
+        stop_check(1 + keys);
         double sum = 0;
         for (int64_t key = 0; key < keys; key++)
             sum += weights[key] * element(at, FUSED_V, key, j);
@@ -146,7 +148,7 @@ static void fused_attention_eval(const Eval *call)
     double *weights = EVAL_SCRATCH(call, double, keys);
     for (at.matrix = 0; at.matrix < shape_span(shape, 0, shape->rank - 2); at.matrix++) {
         for (at.query = 0; at.query < shape->dims[shape->rank - 2]; at.query++) {
-            eval_poll(call);
+
             float *out = (float *)call->results[0].data + place_of(&result, at.matrix, at.query, 0);
             attend(&at, weights, keys, out, shape->dims[shape->rank - 1]);
         }
@@ -164,4 +166,4 @@ DEFINE_OP(FusedAttention, .domain = DOMAIN_INTERNAL,
                               {"drops", ATTR_INTS, true}, {"scale", ATTR_FLOAT},
                               {"zeroes_nan", ATTR_INT}, {"shape", ATTR_INTS, true},
                               {"perm", ATTR_INTS, true}),
-          .infer = fused_attention_infer, .eval = fused_attention_eval);
+          .infer = fused_attention_infer, .eval = fused_attention_eval, .cost = COST_BY_SHAPES);

@@ -79,6 +79,7 @@ static void read_state(const Recurrence *r, const double *state, const double *v
 {
     memset(out, 0, (size_t)r->value_size * sizeof *out);
     for (int64_t i = 0; i < r->key_size; i++) {
+        stop_check(r->value_size);
         for (int64_t j = 0; j < r->value_size; j++)
             out[j] += scale * vector[i] * state[i * r->value_size + j];
     }
@@ -103,6 +104,7 @@ static void advance(const Recurrence *r, double *state, int64_t step, int64_t gr
         value = r->update;
     }
     for (int64_t i = 0; i < r->key_size; i++) {
+        stop_check(r->value_size);
         for (int64_t j = 0; j < r->value_size; j++)
             state[i * r->value_size + j] += key[i] * value[j];
     }
@@ -136,7 +138,7 @@ static void linear_attention_eval(const Eval *call)
         clear_tensor(&states);
     for (int64_t i = 0; i < keys->dims[0] * groups; i++) {
         for (int64_t t = 0; t < length; t++) {
-            eval_poll(call);
+            stop_check(1);
             advance(&r, (double *)states.data + i * r.key_size * r.value_size,
                     i / groups * length + t, i % groups);
         }

@@ -213,7 +213,7 @@ static void run_trip(Iteration *it)
 {
     const Eval *call = it->call;
     Arena *into = it->arenas[it->trips % 2], *scratch = call->host->scratch;
-    eval_poll(call);
+    stop_check(STOP_PERIOD);
     drop_litter(it);
     arena_reset(into);
     call->host->call(call->host, it->body, it->args, it->results, into);

@@ -31,12 +31,6 @@ typedef struct {
     VEC(const Tensor *) trips;
 } Recorder;
 
-static void forward_poll(EvalHost *host)
-{
-    EvalHost *real = ((Recorder *)host)->real;
-    real->poll(real);
-}
-
 static void record_trip(EvalHost *host, const Tensor *body, const Tensor *args, Tensor *results,
                         Arena *into)
 {
@@ -51,10 +45,9 @@ static void record_trip(EvalHost *host, const Tensor *body, const Tensor *args, 
 static Recorder replay(const Eval *call, const LoopLayout *at)
 {
     /* The body fills the real host's lasting memory, so the loop finds no litter to drop. */
-    Recorder recorder = {
-        {call->host->scratch, arena_child(call->host->scratch), forward_poll, record_trip},
-        call->host,
-        at->first_param + at->states + at->scanned};
+    Recorder recorder = {{call->host->scratch, arena_child(call->host->scratch), record_trip},
+                         call->host,
+                         at->first_param + at->states + at->scanned};
     Ints dtypes = attr_ints(call->attrs, "result_types");
     Tensor *results = EVAL_SCRATCH(call, Tensor, dtypes.count);
     for (int i = 0; i < dtypes.count; i++)
@@ -103,7 +96,7 @@ static void eval_loop_gradient(const Eval *call)
 
     Arena *arenas[] = {arena_child(call->host->scratch), arena_child(call->host->scratch)};
     for (int trip = forward.trips.count - 1; trip >= 0; trip--) {
-        eval_poll(call);
+        stop_check(STOP_PERIOD);
         memcpy(args, forward.trips.items[trip], (size_t)forward.kept_count * sizeof(Tensor));
         for (int i = states; i < dy_count; i++) {
             require(given[i]->shape.dims[0] == forward.trips.count,

@@ -33,13 +33,19 @@ static void softmax_eval(const Eval *call)
         const double *x = (const double *)call->args[0]->data + line_start(&lines, line);
         double *y = (double *)call->results[0].data + line_start(&lines, line);
         double peak = -INFINITY, total = 0;
-        for (int64_t i = 0; i < end; i += step)
+        for (int64_t i = 0; i < end; i += step) {
+            stop_check(1);
             peak = MAX(x[i], peak);
-        for (int64_t i = 0; i < end; i += step)
+        }
+        for (int64_t i = 0; i < end; i += step) {
+            stop_check(1);
             total += y[i] = exp(x[i] - peak);
+        }
         double log_total = log(total);
-        for (int64_t i = 0; i < end; i += step)
+        for (int64_t i = 0; i < end; i += step) {
+            stop_check(1);
             y[i] = logarithm ? x[i] - peak - log_total : y[i] / total;
+        }
     }
 }
 
@@ -72,7 +78,7 @@ UNARY_GRADIENT(LogSoftmax, ir_sub(b, dy, ir_mul(b, CALL(b, Exp, y), sum_along(ca
 
 #define SOFTMAX(id, ...)                                                                         \
     DEFINE_OP(id, .args = ARGS({"input", FLOAT_TYPES}), .attrs = ATTR_SPECS({"axis", ATTR_INT}), \
-              .infer = softmax_infer, __VA_ARGS__)
+              .cost = COST_BY_SHAPES, .infer = softmax_infer, __VA_ARGS__)
 
 SOFTMAX(Softmax, .precision = EVAL_DOUBLE, .eval = softmax_eval, .vjp = Softmax_vjp);
 SOFTMAX(LogSoftmax, .precision = EVAL_DOUBLE, .eval = softmax_eval, .vjp = LogSoftmax_vjp);
@@ -92,6 +98,7 @@ typedef struct {
         int64_t inner = search.lines.inner;                                                     \
         for (int64_t o = 0; o < search.lines.outer; o++, places += inner) {                     \
             for (int64_t k = 0; k < search.lines.length; k++, x += inner) {                     \
+                stop_check(inner);                                                              \
                 for (int64_t i = 0; i < inner; i++) {                                           \
                     if (k > 0 && (search.smallest ? x[i] > best[i] : x[i] < best[i]))           \
                         continue;                                                               \
@@ -159,7 +166,7 @@ static void arg_extreme_eval(const Eval *call)
     DEFINE_OP(id, .args = ARGS({"data", NUMBER_TYPES}),                       \
               .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"keepdims", ATTR_INT}, \
                                   {"select_last_index", ATTR_INT}),           \
-              .infer = arg_extreme_infer, .eval = arg_extreme_eval)
+              .cost = COST_BY_SHAPES, .infer = arg_extreme_infer, .eval = arg_extreme_eval)
 
 ARG_EXTREME(ArgMax);
 ARG_EXTREME(ArgMin);
@@ -182,6 +189,7 @@ static void running_infer(const Infer *call)
         T *totals = EVAL_SCRATCH(call, T, lines.inner);                                        \
         for (int64_t o = 0; o < lines.outer; o++) {                                            \
             for (int64_t k = 0; k < lines.length; k++) {                                       \
+                stop_check(lines.inner);                                                       \
                 int64_t at =                                                                   \
                     (o * lines.length + (reverse ? lines.length - 1 - k : k)) * lines.inner;   \
                 for (int64_t i = 0; i < lines.inner; i++) {                                    \
@@ -243,10 +251,11 @@ static void cum_prod_vjp(const Backward *call)
     call->dx[0] = CALL(b, Where, is_first, sum_backwards(call, ir_mul(b, dy, without)), usual);
 }
 
-#define RUNNING(id, gradient)                                                      \
-    DEFINE_OP(id, .args = ARGS({"x", NUMBER_TYPES}, {"axis", INDEX_TYPES}),        \
-              .attrs = ATTR_SPECS({"exclusive", ATTR_INT}, {"reverse", ATTR_INT}), \
-              .infer = running_infer, .eval = running_eval, .vjp = (gradient))
+#define RUNNING(id, gradient)                                                       \
+    DEFINE_OP(id, .args = ARGS({"x", NUMBER_TYPES}, {"axis", INDEX_TYPES}),         \
+              .attrs = ATTR_SPECS({"exclusive", ATTR_INT}, {"reverse", ATTR_INT}),  \
+              .cost = COST_BY_SHAPES, .infer = running_infer, .eval = running_eval, \
+              .vjp = (gradient))
 
 RUNNING(CumSum, cum_sum_vjp);
 RUNNING(CumProd, cum_prod_vjp);

@@ -89,7 +89,7 @@ FLOAT_LOOPS(Mod, float_remainder(x, y, alpha != 0))
 INTEGER_LOOPS(Mod, signed_remainder(x, y, alpha != 0), x % divisor(y))
 DEFINE_OP(Mod, .args = TWO_NUMBERS, .attrs = ATTR_SPECS({"fmod", ATTR_INT}),
           ELEMENTWISE(ON_FLOATS(Mod), ON_INTEGERS(Mod), .parameters = {{"fmod"}}),
-          ELEMENTWISE_HOOKS, .vjp = mod_vjp);
+          ELEMENTWISE_HOOKS, .vjp = mod_vjp, .cost = COST_BOUNDED);
 
 static uint64_t wrapping_power(uint64_t base, uint64_t exponent)
 {
@@ -131,7 +131,8 @@ static void pow_vjp(const Backward *call)
 FLOAT_LOOPS(Pow, y == 2 ? x * x : y == 3 ? x * x * x : y == (T)0.5 && x > 0 ? sqrt(x) : pow(x, y))
 INTEGER_LOOPS(Pow, signed_power(x, y), wrapping_power(x, y))
 DEFINE_OP(Pow, .args = ARGS({"X", FLOAT_TYPES | INDEX_TYPES}, {"Y", NUMBER_TYPES}),
-          ELEMENTWISE(ON_FLOATS(Pow), ON_INTEGERS(Pow)), ELEMENTWISE_HOOKS, .vjp = pow_vjp);
+          ELEMENTWISE(ON_FLOATS(Pow), ON_INTEGERS(Pow)), ELEMENTWISE_HOOKS, .vjp = pow_vjp,
+          .cost = COST_BOUNDED);
 
 /* Operands that tie share the gradient equally. */
 static void extremum_vjp(const Backward *call)

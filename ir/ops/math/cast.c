@@ -79,21 +79,25 @@ static void parse_number(const Eval *call, String string, void *out)
 
 static void cast_eval(const Eval *call)
 {
+    enum { NUMBER_TEXT_WORK = 256 };
     const Tensor *x = call->args[0], *y = &call->results[0];
     int64_t count = tensor_count(x);
     if (x->dtype == y->dtype) {
         eval_copy_first(call);
     } else if (y->dtype == DT_STRING) {
         for (int64_t i = 0; i < count; i++) {
+            stop_check(NUMBER_TEXT_WORK);
             const char *text = number_text(call->host->lasting, x, i);
             ((String *)y->data)[i] = (String){text, strlen(text)};
         }
     } else if (x->dtype == DT_STRING) {
-        for (int64_t i = 0; i < count; i++)
-            parse_number(call, ((const String *)x->data)[i],
-                         (char *)y->data + (size_t)i * dtype_size(y->dtype));
+        for (int64_t i = 0; i < count; i++) {
+            String text = ((const String *)x->data)[i];
+            stop_check(NUMBER_TEXT_WORK + (int64_t)text.length);
+            parse_number(call, text, (char *)y->data + (size_t)i * dtype_size(y->dtype));
+        }
     } else {
-        convert_elements_in(mode_of(call->attrs), y->dtype, y->data, x->dtype, x->data, count);
+        tensor_convert(mode_of(call->attrs), y, x);
     }
 }
 
@@ -129,4 +133,4 @@ static void bit_cast_eval(const Eval *call)
 
 DEFINE_OP(BitCast, .args = ARGS({"input", TENSOR_TYPES & ~DT_SET(DT_STRING)}),
           .attrs = ATTR_SPECS({"to", ATTR_INT, true}), .precision = EVAL_NATIVE,
-          .infer = bit_cast_infer, .eval = bit_cast_eval);
+          .infer = bit_cast_infer, .eval = bit_cast_eval, .cost = COST_BY_SHAPES);

@@ -41,7 +41,7 @@ static double factor(const Eval *call, const Factors *f, int64_t index, double f
     for (int64_t i = 0; i < n; i++)
         f->rows[i] = i;
     for (int64_t k = 0; k < n && determinant != 0; k++) {
-        eval_poll(call);
+        stop_check(n);
         int64_t pivot = k;
         for (int64_t i = k + 1; i < n; i++)
             pivot = fabs(a[i * n + k]) > fabs(a[pivot * n + k]) ? i : pivot;
@@ -50,6 +50,7 @@ static double factor(const Eval *call, const Factors *f, int64_t index, double f
             a[k * n + k] = for_zero;
         determinant *= pivot == k ? a[k * n + k] : -a[k * n + k];
         for (int64_t i = k + 1; i < n; i++) {
+            stop_check(n - k);
             double multiple = a[i * n + k] /= a[k * n + k];
             for (int64_t j = k + 1; j < n; j++)
                 a[i * n + j] -= multiple * a[k * n + j];
@@ -94,6 +95,7 @@ static void solve(const Factors *f, int64_t row, double scale, double *x)
 {
     int64_t n = f->n;
     for (int64_t i = 0; i < n; i++) {
+        stop_check(n);
         x[i] = f->rows[i] == row ? scale : 0;
         for (int64_t j = 0; j < i; j++)
             x[i] -= f->lu[i * n + j] * x[j];
@@ -118,10 +120,8 @@ static void cofactors_eval(const Eval *call)
         for (int64_t j = 0; j < area; j++)
             largest = fmax(largest, fabs(a[j]));
         double determinant = factor(call, &f, i, fmax(largest * DBL_EPSILON, DBL_MIN));
-        for (int64_t row = 0; row < f.n && determinant != 0; row++) {
-            eval_poll(call);
+        for (int64_t row = 0; row < f.n && determinant != 0; row++)
             solve(&f, row, determinant, element_at(&call->results[0], i * area + row * f.n));
-        }
     }
 }
 

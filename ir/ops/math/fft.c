@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/support/stop.h"
+
 enum { MAX_RADIX = 31 };
 
 struct Fft {
@@ -57,8 +59,10 @@ static Fft *direct_new(Arena *arena, int64_t length)
 {
     Fft *fft = ARENA_NEW(arena, Fft, 1);
     *fft = (Fft){length, ARENA_NEW(arena, Complex, length), ARENA_NEW(arena, Complex, length)};
-    for (int64_t k = 0; k < length; k++)
+    for (int64_t k = 0; k < length; k++) {
+        stop_check(1);
         fft->roots[k] = root(k, length);
+    }
     return fft;
 }
 
@@ -99,6 +103,7 @@ static inline __attribute__((always_inline)) void butterflies(const Complex *res
     out[0] = (Complex){0};
     for (int64_t p = 0; p < left; p++)
         for (int64_t q = 0; q < done; q++) {
+            stop_check(radix);
             butterfly(from + p * done + q, left * done, out, radix, roots, left * done);
             to[p * radix * done + q] = out[0];
 #pragma GCC unroll 3
@@ -145,6 +150,7 @@ Fft *fft_new(Arena *arena, int64_t length)
                  .chirp = ARENA_NEW(arena, Complex, length),
                  .filter = ARENA_NEW(arena, Complex, size)};
     for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k + 1) % (2 * length), k++) {
+        stop_check(1);
         Complex chirp = fft->chirp[k] = root(square, 2 * length);
         fft->filter[k] = fft->filter[(size - k) % size] =
             (Complex){chirp.re / (double)size, -chirp.im / (double)size};

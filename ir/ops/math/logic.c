@@ -39,6 +39,7 @@ static void equal_eval(const Eval *call)
         for (int64_t i = 0; i < it.length; i++) {
             String x = left[it.offset[0] + i * it.step[0]],
                    y = right[it.offset[1] + i * it.step[1]];
+            stop_check(1 + (int64_t)x.length);
             *out++ = string_equal(x, y);
         }
     }
@@ -101,6 +102,7 @@ static inline __attribute__((always_inline)) void select_elements(const Eval *ca
     const char *if_true = call->args[1]->data, *if_false = call->args[2]->data;
     char *out = call->results[0].data;
     for (Strided it = over_arguments(call); strided_next(&it);) {
+        stop_check(it.length);
         const uint8_t *c = condition + it.offset[0];
         const char *x = if_true + it.offset[1] * size, *y = if_false + it.offset[2] * size;
         int64_t c_step = it.step[0], x_step = it.step[1] * size, y_step = it.step[2] * size;

@@ -7,9 +7,6 @@
 #include "ir/value/convert.h"
 #include "ir/value/strided.h"
 
-/* A large product is cut into bands of rows, between which a run can be cancelled. */
-enum { BAND_WORK = 1 << 30, MIN_BAND_ROWS = 64 };
-
 /* An operand as a stack of matrices, after any transposition. */
 typedef struct {
     Shape batch;
@@ -57,7 +54,7 @@ typedef struct {
     int n, k, a_stride, b_stride;
 } Product;
 
-static void multiply_integers(const Product *p, int m, const uint64_t *a, const uint64_t *b,
+static void multiply_integers(const Product *p, int64_t m, const uint64_t *a, const uint64_t *b,
                               uint64_t *c)
 {
     int64_t a_row = p->a_transposed ? 1 : p->a_stride, a_column = p->a_transposed ? p->a_stride : 1;
@@ -65,6 +62,7 @@ static void multiply_integers(const Product *p, int m, const uint64_t *a, const 
     for (int64_t i = 0; i < m; i++, c += p->n) {
         memset(c, 0, (size_t)p->n * sizeof *c);
         for (int64_t l = 0; l < p->k; l++) {
+            stop_check(p->n);
             uint64_t factor = a[i * a_row + l * a_column];
             for (int64_t j = 0; j < p->n; j++)
                 c[j] += factor * b[l * b_row + j * b_column];
@@ -72,7 +70,7 @@ static void multiply_integers(const Product *p, int m, const uint64_t *a, const 
     }
 }
 
-static void multiply(const Product *p, int m, const void *a, const void *b, void *c)
+static void multiply(const Product *p, int64_t m, const void *a, const void *b, void *c)
 {
     if (dtype_in(p->dtype, FLOAT_TYPES))
         blas_multiply(
@@ -99,7 +97,6 @@ static void multiply_stacks(const Eval *call, const Tensor *a, const Tensor *b, 
                        (int)k,
                        (int)(left.transposed ? m : k),
                        (int)(right.transposed ? k : n)};
-    int64_t band = MAX(MIN_BAND_ROWS, BAND_WORK / (k * n));
 
     Shape batch = shape_broadcast(&left.batch, &right.batch);
     Strided it = strided_over(&batch);
@@ -109,11 +106,7 @@ static void multiply_stacks(const Eval *call, const Tensor *a, const Tensor *b, 
         for (int64_t i = 0; i < it.length; i++, c += m * n * size) {
             const char *x = (char *)a->data + (it.offset[0] + i * it.step[0]) * m * k * size;
             const char *y = (char *)b->data + (it.offset[1] + i * it.step[1]) * k * n * size;
-            for (int64_t row = 0; row < m; row += band) {
-                eval_poll(call);
-                multiply(&product, (int)MIN(band, m - row),
-                         x + row * (left.transposed ? 1 : k) * size, y, c + row * n * size);
-            }
+            multiply(&product, m, x, y, c);
         }
     }
 }

@@ -85,6 +85,7 @@ static void random_eval(const Eval *call)
     double values[RANDOM_BLOCK + 1];
     for (int64_t first = 0, total = tensor_count(y); first < total; first += RANDOM_BLOCK) {
         int64_t count = MIN(total - first, RANDOM_BLOCK);
+        stop_check(count);
         distribution->draw(call, &stream, first, values, count);
         convert_elements(y->dtype, element_at(y, first), DT_F64, values, count);
     }
@@ -176,6 +177,7 @@ static void multinomial_eval(const Eval *call)
     Stream stream = claim(call);
     for (int64_t row = 0; row < rows; row++) {
         const double *logits = element_at(call->args[0], row * classes);
+        stop_check(classes);
         double top = -INFINITY, total = 0;
         for (int64_t i = 0; i < classes; i++)
             top = fmax(top, logits[i]);
@@ -184,6 +186,7 @@ static void multinomial_eval(const Eval *call)
                                      : logits[i] < top ? exp(logits[i] - top)
                                                        : 0;
         for (int64_t sample = 0; sample < samples; sample++) {
+            stop_check(1);
             double point = next_fraction(&stream) * total;
             int64_t low = 0, high = classes - 1;
             while (low < high) {

@@ -31,6 +31,7 @@ static inline bool ranks_below(Ranked a, Ranked b)
 /* A heap has its lowest item first. This puts `item` in the hole at `at`, or further down. */
 static void heap_sink(Ranked *heap, int64_t count, int64_t at, Ranked item)
 {
+    stop_check(16);
     for (int64_t child; (child = 2 * at + 1) < count; at = child) {
         child += child + 1 < count && ranks_below(heap[child + 1], heap[child]);
         if (!ranks_below(heap[child], item))
@@ -106,6 +107,7 @@ static void top_k_eval(const Eval *call)
             if (wide.dtype == DT_F32 && around.inner == 1)
                 i = skip_no_better((float *)wide.data + from, i, around.length - 1, -heap[0].index,
                                    flip ? -1 : 1);
+            stop_check(1);
             uint64_t key = order_key(&wide, from + i * around.inner) ^ flip;
             if (key > heap[0].key)
                 heap_sink(heap, k, 0, (Ranked){key, -i});
@@ -130,7 +132,7 @@ static void top_k_vjp(const Backward *call)
 DEFINE_OP(TopK, .args = ARGS({"X", NUMBER_TYPES}, {"K", INT64_ONLY}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"largest", ATTR_INT}, {"sorted", ATTR_INT}),
           .min_results = 2, .max_results = 2, .shape_args = ARG_BIT(1), .precision = EVAL_NATIVE,
-          .infer = top_k_infer, .eval = top_k_eval, .vjp = top_k_vjp);
+          .infer = top_k_infer, .eval = top_k_eval, .vjp = top_k_vjp, .cost = COST_BOUNDED);
 
 static void unique_infer(const Infer *call)
 {
@@ -166,6 +168,10 @@ static int compare_slices(const Slices *slices, int64_t i, int64_t j)
     for (int64_t outer = 0; around.inner > 0 && outer < around.outer; outer++)
         for (int64_t inner = 0; inner < around.inner; inner++) {
             int64_t base = outer * around.length * around.inner + inner;
+            stop_check(
+                slices->elements.dtype == DT_STRING
+                    ? 1 + (int64_t)((String *)slices->elements.data)[base + i * around.inner].length
+                    : 1);
             int order = compare_elements(&slices->elements, base + i * around.inner,
                                          base + j * around.inner);
             if (order != 0)
@@ -193,6 +199,7 @@ static const Ranked *sort_slices(const Eval *call, const Slices *slices)
         for (int64_t at = 0; at < length;) {
             int64_t left = at, middle = MIN(at + width, length), right = middle;
             for (int64_t end = MIN(middle + width, length); at < end; at++) {
+                stop_check(1);
                 bool takes_right =
                     left == middle ||
                     (right < end && compare_keyed(slices, from[right], from[left]) < 0);
@@ -204,7 +211,6 @@ static const Ranked *sort_slices(const Eval *call, const Slices *slices)
         Ranked *merged = to;
         to = from;
         from = merged;
-        eval_poll(call);
     }
     return from;
 }
@@ -223,6 +229,7 @@ static void unique_eval(const Eval *call)
     /* A slice's leader is the first one equal to it. Leaders come first in either order. */
     int64_t *leaders = EVAL_SCRATCH(call, int64_t, length);
     for (int64_t i = 0; i < length; i++) {
+        stop_check(1);
         bool repeats = i > 0 && compare_keyed(&slices, order[i - 1], order[i]) == 0;
         leaders[order[i].index] = repeats ? leaders[order[i - 1].index] : order[i].index;
     }
@@ -231,6 +238,7 @@ static void unique_eval(const Eval *call)
     int64_t *counts = EVAL_SCRATCH(call, int64_t, length);
     bool sorted = attr_int(call->attrs, "sorted", 1) != 0;
     for (int64_t i = 0; i < length; i++) {
+        stop_check(1);
         int64_t slice = sorted ? order[i].index : i;
         if (leaders[slice] == slice) {
             inverse[slice] = count;
@@ -299,6 +307,7 @@ static int64_t rank_candidates(const Eval *call, int64_t row, Ranked *heap)
 {
     const Tensor *scores = call->args[SCORES], *threshold = call->args[SCORE_THRESHOLD];
     int64_t length = scores->shape.dims[2], count = 0;
+    stop_check(length);
     double least = threshold ? real_at(threshold, 0) : 0;
     for (int64_t i = 0; i < length; i++)
         if (!threshold || real_at(scores, row * length + i) > least)
@@ -331,8 +340,7 @@ static void suppression_eval(const Eval *call)
                 vec_push(call->host->scratch, &chosen, row * length + index);
                 count++;
             }
-            if (left % 256 == 0)
-                eval_poll(call);
+            stop_check(count);
         }
     }
     int64_t *triples = eval_result(call, 0, &SHAPE(chosen.count, 3));

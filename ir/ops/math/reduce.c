@@ -90,6 +90,7 @@ static void accumulate(ElementLoop *loop, DType wide, const Tensor *x, const Sha
     while (strided_next(&it)) {
         for (int64_t done = 0; done < it.length; done += ELEMENTWISE_BLOCK) {
             int64_t count = MIN(ELEMENTWISE_BLOCK, it.length - done);
+            stop_check(count);
             convert_elements(wide, block, x->dtype, from, count);
             from += count * size;
             /* Folding half onto half needs no loop but the element-wise one, and vectorises. */
@@ -178,7 +179,8 @@ static void reduce_vjp(const Backward *call)
 #define REDUCTION(id, types, ...)                                                              \
     DEFINE_OP(id, .args = ARGS({"data", types}, {"axes", DT_SET(DT_I64), ARG_OPTIONAL}),       \
               .attrs = ATTR_SPECS({"keepdims", ATTR_INT}, {"noop_with_empty_axes", ATTR_INT}), \
-              .shape_args = ARG_BIT(1), .infer = reduce_infer, __VA_ARGS__)
+              .cost = COST_BY_SHAPES, .shape_args = ARG_BIT(1), .infer = reduce_infer,         \
+              __VA_ARGS__)
 #define FOLDING .precision = EVAL_NATIVE, .eval = reduce_eval, .vjp = reduce_vjp
 
 REDUCTION(ReduceSum, NUMBER_TYPES, FOLDING);

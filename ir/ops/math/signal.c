@@ -116,7 +116,7 @@ static void dft_eval(const Eval *call)
             if (y_parts == 2)
                 to[k * inner * 2 + 1] = points[k].im;
         }
-        eval_poll(call);
+        stop_check(length);
     }
 }
 
@@ -174,7 +174,7 @@ DEFINE_OP(DFT,
                        {"axis", INT64_ONLY, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"inverse", ATTR_INT}, {"onesided", ATTR_INT}),
           .shape_args = ARG_BIT(1) | ARG_BIT(2), .precision = EVAL_DOUBLE, .infer = dft_infer,
-          .eval = dft_eval, .vjp = dft_vjp);
+          .eval = dft_eval, .vjp = dft_vjp, .cost = COST_BY_SHAPES);
 
 /* PyTorch writes a real signal without its last axis. */
 static void stft_infer(const Infer *call)
@@ -258,6 +258,7 @@ static void window_eval(const Eval *call)
     int64_t size = tensor_count(&call->results[0]);
     int64_t period = MAX(size - !attr_int(call->attrs, "periodic", 1), 1);
     for (int64_t i = 0; i < size; i++) {
+        stop_check(1);
         double angle = 2 * M_PI * (double)i / (double)period;
         store_number(&call->results[0], i,
                      terms[0] - terms[1] * cos(angle) + terms[2] * cos(2 * angle));
@@ -299,6 +300,7 @@ static void mel_eval(const Eval *call)
             "needs a positive sample rate and 0 <= lower_edge_hertz <= upper_edge_hertz");
     int64_t *corners = EVAL_SCRATCH(call, int64_t, bands + 2);
     for (int64_t i = 0; i < bands + 2; i++) {
+        stop_check(1);
         double mel = low + (high - low) / (double)(bands + 2) * (double)i;
         double bin = floor(points * 700 * (pow(10, mel / 2595) - 1) / rate);
         require(bin < (double)bins, "upper_edge_hertz is above half the sample rate");
@@ -307,6 +309,7 @@ static void mel_eval(const Eval *call)
     clear_tensor(y);
     for (int64_t band = 0; band < bands; band++) {
         int64_t left = corners[band], peak = corners[band + 1], right = corners[band + 2];
+        stop_check(1 + right - left);
         for (int64_t bin = left; bin < peak; bin++)
             store_number(y, bin * bands + band, (double)(bin - left) / (double)(peak - left));
         store_number(y, peak * bands + band, 1);

@@ -3,14 +3,19 @@
 
 #include "ir/ops/shared/elementwise.h"
 
-#define FLOAT_FUNCTION(id, types, expression, gradient)                                      \
+#define FLOAT_FUNCTION(id, types, expression, ...)                                           \
     FLOAT_LOOPS(id, expression)                                                              \
     DEFINE_OP(id, .args = ARGS({"X", types}), ELEMENTWISE(ON_FLOATS(id)), ELEMENTWISE_HOOKS, \
-              .vjp = (gradient))
+              .vjp = __VA_ARGS__)
 
 #define SMOOTH_FUNCTION(id, expression, gradient) \
     UNARY_GRADIENT(id, gradient)                  \
     FLOAT_FUNCTION(id, FLOAT_TYPES, expression, id##_vjp)
+
+/* Reducing a huge angle takes a hundred times as long as a small one. */
+#define PERIODIC_FUNCTION(id, expression, gradient) \
+    UNARY_GRADIENT(id, gradient)                    \
+    FLOAT_FUNCTION(id, FLOAT_TYPES, expression, id##_vjp, .cost = COST_BOUNDED)
 
 static Expr *one_minus_square(Builder *b, Expr *x)
 {
@@ -26,9 +31,9 @@ SMOOTH_FUNCTION(Reciprocal, 1 / x, CALL(b, Neg, ir_mul(b, dy, ir_square(b, y))))
 SMOOTH_FUNCTION(Sqrt, sqrt(x), ir_div(b, ir_times(b, dy, 0.5), y));
 SMOOTH_FUNCTION(Exp, exp(x), ir_mul(b, dy, y));
 SMOOTH_FUNCTION(Log, log(x), ir_div(b, dy, x));
-SMOOTH_FUNCTION(Sin, sin(x), ir_mul(b, dy, CALL(b, Cos, x)));
-SMOOTH_FUNCTION(Cos, cos(x), CALL(b, Neg, ir_mul(b, dy, CALL(b, Sin, x))));
-SMOOTH_FUNCTION(Tan, tan(x), ir_mul(b, dy, ir_plus(b, ir_square(b, y), 1)));
+PERIODIC_FUNCTION(Sin, sin(x), ir_mul(b, dy, CALL(b, Cos, x)));
+PERIODIC_FUNCTION(Cos, cos(x), CALL(b, Neg, ir_mul(b, dy, CALL(b, Sin, x))));
+PERIODIC_FUNCTION(Tan, tan(x), ir_mul(b, dy, ir_plus(b, ir_square(b, y), 1)));
 SMOOTH_FUNCTION(Asin, asin(x), over_root(b, dy, one_minus_square(b, x)));
 SMOOTH_FUNCTION(Acos, acos(x), over_root(b, CALL(b, Neg, dy), one_minus_square(b, x)));
 SMOOTH_FUNCTION(Atan, atan(x), ir_div(b, dy, ir_plus(b, ir_square(b, x), 1)));

@@ -81,7 +81,7 @@ DEFINE_OP(LabelEncoder, .domain = DOMAIN_ML, .args = ARGS({"X", LABEL_TYPES}),
                               {"default_int64", ATTR_INT}, {"default_string", ATTR_STRING},
                               {"default_float", ATTR_FLOAT}, {"default_tensor", ATTR_TENSOR}),
           .precision = EVAL_NATIVE, .prepare = label_prepare, .infer = label_infer,
-          .eval = label_eval);
+          .eval = label_eval, .cost = COST_BOUNDED);
 
 static Tensor categories_of(const Attrs *attrs)
 {
@@ -121,4 +121,4 @@ static void one_hot_eval(const Eval *call)
 DEFINE_OP(OneHotEncoder, .domain = DOMAIN_ML, .args = ARGS({"X", LABEL_TYPES}),
           .attrs = ATTR_SPECS(LABEL_SPECS("cats_int64s", "cats_strings"), {"zeros", ATTR_INT}),
           .precision = EVAL_NATIVE, .prepare = one_hot_prepare, .infer = one_hot_infer,
-          .eval = one_hot_eval);
+          .eval = one_hot_eval, .cost = COST_BOUNDED);

@@ -88,6 +88,7 @@ static void probit_eval(const Eval *call)
     const double a = 0.147, *p = call->args[0]->data;
     double *y = call->results[0].data;
     for (int64_t i = 0, count = tensor_count(call->args[0]); i < count; i++) {
+        stop_check(1);
         double x = 2 * p[i] - 1, tail = log((1 - x) * (1 + x));
         double middle = 2 / (M_PI * a) + tail / 2;
         y[i] = copysign(M_SQRT2, x) * sqrt(sqrt(middle * middle - tail / a) - middle);
@@ -95,7 +96,8 @@ static void probit_eval(const Eval *call)
 }
 
 DEFINE_OP(Probit, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", FLOAT_TYPES}),
-          .precision = EVAL_DOUBLE, .infer = infer_like_first, .eval = probit_eval);
+          .precision = EVAL_DOUBLE, .infer = infer_like_first, .eval = probit_eval,
+          .cost = COST_BY_SHAPES);
 
 static void extractor_infer(const Infer *call)
 {

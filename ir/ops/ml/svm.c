@@ -43,6 +43,7 @@ static void decide_infer(const Infer *call)
 
 static double dot(const float *a, const float *b, int64_t count)
 {
+    stop_check(1 + count);
     double sums[4] = {0};
     int64_t i = 0;
     for (; i + 4 <= count; i += 4)
@@ -72,7 +73,6 @@ static void decide_eval(const Eval *call)
                 *decision++ = (float)sum;
                 votes[sum > 0 ? i : j]++;
             }
-        eval_poll(call);
     }
 }
 
@@ -80,7 +80,8 @@ static void decide_eval(const Eval *call)
 DEFINE_OP(SvmDecide, .domain = DOMAIN_INTERNAL, .args = ARGS({"kernel", DT_SET(DT_F32)}),
           .attrs = ATTR_SPECS({"vectors_per_class", ATTR_INTS}, {"coefficients", ATTR_FLOATS},
                               {"rho", ATTR_FLOATS}),
-          .min_results = 2, .max_results = 2, .infer = decide_infer, .eval = decide_eval);
+          .min_results = 2, .max_results = 2, .infer = decide_infer, .eval = decide_eval,
+          .cost = COST_BY_SHAPES);
 
 static void couple_infer(const Infer *call)
 {
@@ -99,6 +100,7 @@ static void minimise(const double *q, int64_t n, double *p, double *qp)
     for (int sweep = 0; sweep < 100; sweep++) {
         double value = 0, worst = 0;
         for (int64_t i = 0; i < n; i++) {
+            stop_check(n);
             qp[i] = 0;
             for (int64_t j = 0; j < n; j++)
                 qp[i] += q[i * n + j] * p[j];
@@ -135,11 +137,10 @@ static void couple_eval(const Eval *call)
                 q[i * n + j] = q[j * n + i] = -wins * loses;
             }
         minimise(q, n, (double *)call->results[0].data + row * n, qp);
-        eval_poll(call);
     }
 }
 
 /* From the probability that the first of each pair wins to each class's probability. */
 DEFINE_OP(CouplePairs, .domain = DOMAIN_INTERNAL, .args = ARGS({"pairs", FLOAT_TYPES}),
           .attrs = ATTR_SPECS({"classes", ATTR_INT, true}), .precision = EVAL_DOUBLE,
-          .infer = couple_infer, .eval = couple_eval);
+          .infer = couple_infer, .eval = couple_eval, .cost = COST_BOUNDED);

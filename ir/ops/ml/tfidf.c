@@ -119,6 +119,7 @@ static void count_grams(Tally *tally, const int64_t *tokens, int64_t length, int
     for (int64_t start = 0; start < length; start++) {
         const Gram *gram = NULL;
         for (int64_t n = 1, at = start; n <= grams->longest && at < length; n++, at += stride) {
+            stop_check(1);
             gram = extended(grams, gram, tokens[at]);
             if (!gram)
                 break;
@@ -138,13 +139,12 @@ static void tfidf_eval(const Eval *call)
                    arena_buffer(call->host->scratch, (size_t)grams->width, sizeof(int64_t))};
     for (int64_t row = 0; row < rows; row++, tally.counts += grams->width) {
         memset(tally.counts, 0, (size_t)grams->width * sizeof(float));
+        stop_check(grams->width);
         tally.seen_count = 0;
         for (int64_t i = 0; i < length; i++)
             tokens[i] = vocabulary_find(&grams->tokens, x, row * length + i);
-        for (int64_t skip = 0; skip <= MIN(grams->max_skip, length); skip++) {
+        for (int64_t skip = 0; skip <= MIN(grams->max_skip, length); skip++)
             count_grams(&tally, tokens, length, skip + 1);
-            eval_poll(call);
-        }
         for (int64_t i = 0; i < tally.seen_count && grams->mode != MODE_TF; i++) {
             float *count = &tally.counts[tally.seen[i]];
             *count = (grams->mode == MODE_IDF ? 1 : *count) *

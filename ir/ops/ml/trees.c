@@ -48,7 +48,7 @@ static void ensemble_eval(const Eval *call)
         convert_elements(DT_F64, block, x->dtype, element_at(x, row * width), count * width);
         forest_score(forest, block, count, width, totals);
         convert_elements(y->dtype, element_at(y, row * targets), DT_F64, totals, count * targets);
-        eval_poll(call);
+        stop_check(count * (width + targets));
     }
 }
 

@@ -1,5 +1,7 @@
 #include "ir/ops/nn/blend.h"
 
+#include "ir/support/stop.h"
+
 /* Four channels share each tap that is loaded, and their sums do not wait for one another. The
  * last four may name one channel several times. */
 #define DEFINE_BLEND(T)                                                                   \
@@ -14,6 +16,7 @@
             }                                                                             \
             const Tap *tap = blends->taps;                                                \
             for (int64_t i = 0; i < blends->count; i++) {                                 \
+                stop_check(1 + (blends->taps + blends->ends[i] - tap));                   \
                 T a = 0, b = 0, c = 0, d = 0;                                             \
                 for (const Tap *end = blends->taps + blends->ends[i]; tap < end; tap++) { \
                     T weight = (T)tap->weight;                                            \

@@ -11,7 +11,7 @@ enum { BAND_BYTES = 1 << 20, MIN_BAND_COLUMNS = 64 };
 
 Columns columns_new(const Eval *call, const Window *window, int64_t channels, DType dtype)
 {
-    Columns columns = {window, channels, dtype, .call = call};
+    Columns columns = {window, channels, dtype};
     size_t size = dtype_size(dtype);
     columns.rows = checked_mul(channels, window_tap_count(window));
     int64_t fitting = (int64_t)(BAND_BYTES / size) / MAX(columns.rows, 1);
@@ -25,7 +25,7 @@ Columns columns_new(const Eval *call, const Window *window, int64_t channels, DT
 
 bool columns_next(Columns *columns)
 {
-    eval_poll(columns->call);
+
     columns->first += columns->count;
     columns->count = MIN(columns->capacity, window_output_size(columns->window) - columns->first);
     if (columns->count == 0)
@@ -76,6 +76,7 @@ static void move_runs(const Columns *columns, char *image, bool scatter)
     for (size_t t = 0; t < taps; t++, next_index(tap, kernel.dims, kernel.rank)) {
         const ColumnRun *end = columns->runs + find_runs(columns, tap);
         for (size_t channel = 0; channel < (size_t)columns->channels; channel++) {
+            stop_check(columns->count);
             char *row = (char *)columns->data + (channel * taps + t) * pitch;
             for (const ColumnRun *run = columns->runs; run < end; run++) {
                 char *cells = row + (size_t)run->column * size;

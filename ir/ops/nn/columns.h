@@ -12,7 +12,7 @@ typedef struct {
     int64_t rows, capacity;
     void *data; /* [rows, count] */
     struct ColumnRun *runs;
-    const Eval *call;
+
 } Columns;
 
 /* No band yet: loop with columns_next, which starts over after it has returned false. */

@@ -146,4 +146,4 @@ static void conv_weight_grad_eval(const Eval *call)
 DEFINE_OP(ConvWeightGrad, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"X", FLOAT_TYPES}, {"dY", LIKE_ARG(0)}),
           .attrs = ATTR_SPECS(CONV_ATTRS, RESULT_SHAPE_ATTR), .infer = infer_told_shape,
-          .eval = conv_weight_grad_eval);
+          .eval = conv_weight_grad_eval, .cost = COST_BY_SHAPES);

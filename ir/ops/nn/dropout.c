@@ -50,8 +50,10 @@ static void mask_eval(const Eval *call)
     Twister twister;
     twister_seed(&twister, (uint32_t)attr_int(call->attrs, "seed", clock_ns()));
     uint8_t *kept = call->results[0].data;
-    for (int64_t i = 0, count = tensor_count(call->args[0]); i < count; i++)
+    for (int64_t i = 0, count = tensor_count(call->args[0]); i < count; i++) {
+        stop_check(1);
         kept[i] = ratio == 0 || twister_uniform(&twister) >= ratio;
+    }
 }
 
 DEFINE_OP(DropoutMask, .domain = DOMAIN_INTERNAL,

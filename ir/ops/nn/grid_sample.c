@@ -174,7 +174,7 @@ static void sample_bands(const Eval *call, const Sampler *s, const Tensor *y)
     for (int64_t n = 0; n < y->shape.dims[0]; n++)
         for (int64_t first = 0; first < s->points; first += band) {
             int64_t count = MIN(band, s->points - first);
-            eval_poll(call);
+            stop_check(count * s->taps);
             for (int64_t i = 0, used = 0; i < count; i++) {
                 find_point_taps(s, n * s->points + first + i, axes);
                 ends[i] = used += combine_taps(s, axes, -1, taps + used);
@@ -218,12 +218,12 @@ static void sample_vjp(const Backward *call)
 
 DEFINE_OP(GridSample, .args = ARGS({"X", NUMBER_TYPES | DT_SET(DT_BOOL)}, {"grid", FLOAT_TYPES}),
           .attrs = ATTR_SPECS(SAMPLE_ATTRS), .infer = sample_infer, .eval = sample_eval,
-          .vjp = sample_vjp);
+          .vjp = sample_vjp, .cost = COST_BY_SHAPES);
 
 /* Linear, with zeros outside, at points of shape [batch, count, axes]. */
 DEFINE_OP(SamplePixels, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"X", FLOAT_TYPES}, {"points", FLOAT_TYPES}), .infer = sample_infer,
-          .eval = sample_eval, .vjp = sample_vjp);
+          .eval = sample_eval, .vjp = sample_vjp, .cost = COST_BY_SHAPES);
 
 static void sample_grad_eval(const Eval *call)
 {
@@ -235,7 +235,7 @@ static void sample_grad_eval(const Eval *call)
     clear_tensor(dx);
     for (int64_t point = 0; point < dy->shape.dims[0] * s.points; point++) {
         int64_t first = point / s.points * s.channels, place = point % s.points;
-        eval_poll(call);
+        stop_check(s.taps * s.channels);
         find_point_taps(&s, point, axes);
         int64_t count = combine_taps(&s, axes, -1, taps);
         for (int64_t c = first; c < first + s.channels; c++)
@@ -290,6 +290,7 @@ static void affine_grid_eval(const Eval *call)
     bool align_corners = attr_int(call->attrs, "align_corners", 0) != 0;
     int64_t position[MAX_RANK] = {0}, written = 0;
     do {
+        stop_check(rank);
         double point[MAX_RANK];
         for (int j = 0; j < rank; j++)
             point[j] = normalized_position(position[rank - j], dims[rank - j], align_corners);
@@ -321,4 +322,5 @@ static void affine_grid_vjp(const Backward *call)
 
 DEFINE_OP(AffineGrid, .args = ARGS({"theta", FLOAT_TYPES}, {"size", INT64_ONLY}),
           .attrs = ATTR_SPECS({"align_corners", ATTR_INT}), .shape_args = ARG_BIT(1),
-          .infer = affine_grid_infer, .eval = affine_grid_eval, .vjp = affine_grid_vjp);
+          .infer = affine_grid_infer, .eval = affine_grid_eval, .vjp = affine_grid_vjp,
+          .cost = COST_BY_SHAPES);

@@ -49,6 +49,7 @@ static void normalize_eval(const Eval *call)
     const double *x = call->args[0]->data;
     double *y = call->results[0].data, epsilon = epsilon_of(call->attrs);
     for (int64_t row = 0; row < rows; row++, x += length, y += length) {
+        stop_check(length);
         double total = 0, squares = 0;
         for (int64_t i = 0; g.centred && i < length; i++)
             total += x[i];
@@ -165,18 +166,20 @@ static void per_channel_infer(const Infer *call)
 DEFINE_OP(LayerNormalization,
           .args = ARGS({"X", FLOAT_TYPES}, {"Scale", LIKE_ARG(0)},
                        {"B", LIKE_ARG(0), ARG_OPTIONAL}),
-          .attrs = TRAILING_ATTRS, .max_results = 3, .infer = trailing_infer, NORMALIZES);
+          .attrs = TRAILING_ATTRS, .max_results = 3, .infer = trailing_infer, NORMALIZES,
+          .cost = COST_BY_SHAPES);
 
 DEFINE_OP(RMSNormalization, .args = ARGS({"X", FLOAT_TYPES}, {"scale", FLOAT_TYPES}),
-          .attrs = TRAILING_ATTRS, .infer = trailing_infer, NORMALIZES);
+          .attrs = TRAILING_ATTRS, .infer = trailing_infer, NORMALIZES, .cost = COST_BY_SHAPES);
 
 DEFINE_OP(InstanceNormalization, .args = PER_CHANNEL_ARGS,
-          .attrs = ATTR_SPECS({"epsilon", ATTR_FLOAT}), .infer = per_channel_infer, NORMALIZES);
+          .attrs = ATTR_SPECS({"epsilon", ATTR_FLOAT}), .infer = per_channel_infer, NORMALIZES,
+          .cost = COST_BY_SHAPES);
 
 DEFINE_OP(GroupNormalization, .args = PER_CHANNEL_ARGS,
           .attrs = ATTR_SPECS({"num_groups", ATTR_INT, true}, {"epsilon", ATTR_FLOAT},
                               {"stash_type", ATTR_INT}),
-          .infer = per_channel_infer, NORMALIZES);
+          .infer = per_channel_infer, NORMALIZES, .cost = COST_BY_SHAPES);
 
 enum { BATCH_SCALE = 1, BATCH_BIAS, BATCH_MEAN, BATCH_VARIANCE };
 
@@ -190,6 +193,7 @@ static void batch_eval(const Eval *call)
     int64_t planes = call->args[0]->shape.dims[0] * channels,
             area = tensor_count(call->args[0]) / planes;
     for (int64_t plane = 0; plane < planes; plane++) {
+        stop_check(area);
         int64_t c = plane % channels;
         double factor = scale[c] / sqrt(variance[c] + epsilon), centre = mean[c], shift = bias[c];
         for (int64_t i = 0; i < area; i++)
@@ -229,7 +233,7 @@ static void batch_vjp(const Backward *call)
 /* Always with the given statistics: import sends training mode to the operator below. */
 DEFINE_OP(BatchNormalization, .args = BATCH_ARGS, .attrs = ATTR_SPECS({"epsilon", ATTR_FLOAT}),
           .precision = EVAL_DOUBLE, .infer = per_channel_infer, .eval = batch_eval,
-          .vjp = batch_vjp);
+          .vjp = batch_vjp, .cost = COST_BY_SHAPES);
 
 static void training_infer(const Infer *call)
 {

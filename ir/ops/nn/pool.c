@@ -27,14 +27,11 @@ typedef struct {
     void *image;     /* the plane on the windows' input side */
     void *pooled;    /* the row on their output side */
     int64_t *winner; /* for each output, the offset of its largest input, or -1 */
-    const Eval *call;
 } PoolRow;
 
 static inline Span enter_window(const PoolRow *row, int64_t output)
 {
-    enum { LARGE_WINDOW = 4096 };
-    if (row->spans[output].count * row->source_count > LARGE_WINDOW)
-        eval_poll(row->call);
+    stop_check(1 + row->spans[output].count * row->source_count);
     return row->spans[output];
 }
 
@@ -100,7 +97,6 @@ static Span span_of(const WindowAxis *axis, int64_t output, Divisor divisor)
 
 /* Goes through the output rows, and for each through the planes. */
 typedef struct {
-    const Eval *call;
     Window window;
     Divisor divisor;
     const Tensor *image, *pooled;
@@ -113,7 +109,7 @@ typedef struct {
 static PoolWalk walk_over(const Eval *call, const Tensor *image, const Tensor *pooled,
                           Divisor divisor)
 {
-    PoolWalk walk = {call, window_of_pool(call->attrs, &image->shape), divisor, image, pooled};
+    PoolWalk walk = {window_of_pool(call->attrs, &image->shape), divisor, image, pooled};
     const WindowAxis *last = &walk.window.axes[walk.window.rank - 1];
     Span *spans = EVAL_SCRATCH(call, Span, last->output);
     for (int64_t o = 0; o < last->output; o++)
@@ -127,12 +123,8 @@ static PoolWalk walk_over(const Eval *call, const Tensor *image, const Tensor *p
     walk.output_size = window_output_size(&walk.window);
     walk.plane = walk.planes - 1;
     walk.row_start = -last->output;
-    walk.row = (PoolRow){last->output,
-                         last->dilation,
-                         spans,
-                         walk.sources,
-                         .winner = EVAL_SCRATCH(call, int64_t, last->output),
-                         .call = call};
+    walk.row = (PoolRow){last->output, last->dilation, spans, walk.sources,
+                         .winner = EVAL_SCRATCH(call, int64_t, last->output)};
     return walk;
 }
 
@@ -171,7 +163,7 @@ static bool next_row(PoolWalk *walk)
         if (walk->row_start >= walk->output_size)
             return false;
         find_sources(walk);
-        eval_poll(walk->call);
+        stop_check(walk->row.source_count);
     }
     walk->row.image = element_at(walk->image, walk->plane * walk->input_size);
     walk->row.pooled = element_at(walk->pooled, pooled_offset(walk));
@@ -248,7 +240,7 @@ static void max_pool_vjp(const Backward *call)
 
 DEFINE_OP(MaxPool, .args = ARGS({"X", FLOAT_TYPES | DT_SET(DT_I8) | DT_SET(DT_U8)}),
           .attrs = ATTR_SPECS(MAX_POOL_ATTRS), .max_results = 2, .infer = pool_infer,
-          .eval = max_pool_eval, .vjp = max_pool_vjp);
+          .eval = max_pool_eval, .vjp = max_pool_vjp, .cost = COST_BY_SHAPES);
 
 static void max_pool_grad_eval(const Eval *call)
 {
@@ -269,7 +261,7 @@ static void max_pool_grad_eval(const Eval *call)
 DEFINE_OP(MaxPoolGrad, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"X", FLOAT_TYPES}, {"dY", LIKE_ARG(0)}),
           .attrs = ATTR_SPECS(MAX_POOL_ATTRS), .infer = infer_like_first,
-          .eval = max_pool_grad_eval);
+          .eval = max_pool_grad_eval, .cost = COST_BY_SHAPES);
 
 static Divisor divisor_of(const Op *op, const Attrs *attrs)
 {
@@ -301,11 +293,12 @@ static void average_pool_vjp(const Backward *call)
     }
 
 DEFINE_OP(AveragePool, .args = ARGS({"X", FLOAT_TYPES}), .attrs = ATTR_SPECS(AVERAGE_POOL_ATTRS),
-          .infer = pool_infer, .eval = average_pool_eval, .vjp = average_pool_vjp);
+          .infer = pool_infer, .eval = average_pool_eval, .vjp = average_pool_vjp,
+          .cost = COST_BY_SHAPES);
 
 DEFINE_OP(SumPool, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", FLOAT_TYPES}),
           .attrs = ATTR_SPECS(POOL_ATTRS), .infer = pool_infer, .eval = average_pool_eval,
-          .vjp = average_pool_vjp);
+          .vjp = average_pool_vjp, .cost = COST_BY_SHAPES);
 
 static void average_pool_grad_eval(const Eval *call)
 {
@@ -318,7 +311,7 @@ static void average_pool_grad_eval(const Eval *call)
 
 DEFINE_OP(AveragePoolGrad, .domain = DOMAIN_INTERNAL, .args = ARGS({"dY", FLOAT_TYPES}),
           .attrs = ATTR_SPECS(AVERAGE_POOL_ATTRS, {"sum", ATTR_INT}, RESULT_SHAPE_ATTR),
-          .infer = infer_told_shape, .eval = average_pool_grad_eval);
+          .infer = infer_told_shape, .eval = average_pool_grad_eval, .cost = COST_BY_SHAPES);
 
 static void global_pool_infer(const Infer *call)
 {
@@ -333,7 +326,7 @@ static void global_average_pool_eval(const Eval *call)
 {
     const Tensor *x = call->args[0], *y = &call->results[0];
     int64_t size = shape_span(&x->shape, 2, x->shape.rank), planes = tensor_count(y);
-    PoolRow row = {1, 1, &(Span){0, size, (double)size}, &(int64_t){0}, 1, 1, .call = call};
+    PoolRow row = {1, 1, &(Span){0, size, (double)size}, &(int64_t){0}, 1, 1};
     for (int64_t plane = 0; plane < planes; plane++) {
         row.image = element_at(x, plane * size);
         row.pooled = element_at(y, plane);
@@ -350,7 +343,7 @@ static void global_average_pool_vjp(const Backward *call)
 }
 
 DEFINE_OP(GlobalAveragePool, .args = ARGS({"X", FLOAT_TYPES}), .infer = global_pool_infer,
-          .eval = global_average_pool_eval, .vjp = global_average_pool_vjp);
+          .eval = global_average_pool_eval, .vjp = global_average_pool_vjp, .cost = COST_BY_SHAPES);
 
 static Expr *reduce_spatial_axes(Builder *b, const Op *reduction, Expr *x)
 {

@@ -176,12 +176,12 @@ static const CellSpec gru = {CELL_GRU, 3, 2, {GATE_SIGMOID, GATE_TANH}};
 static const CellSpec lstm = {CELL_LSTM, 4, 3, {GATE_SIGMOID, GATE_TANH, GATE_TANH}};
 
 DEFINE_OP(RNN, .args = ARGS(RECURRENT_ARGS), .attrs = ATTR_SPECS(RECURRENT_ATTRS), .max_results = 2,
-          .data = &rnn, RECURRENT_HOOKS);
+          .data = &rnn, RECURRENT_HOOKS, .cost = COST_BY_SHAPES);
 DEFINE_OP(GRU, .args = ARGS(RECURRENT_ARGS),
           .attrs = ATTR_SPECS(RECURRENT_ATTRS, {"linear_before_reset", ATTR_INT}), .max_results = 2,
-          .data = &gru, RECURRENT_HOOKS);
+          .data = &gru, RECURRENT_HOOKS, .cost = COST_BY_SHAPES);
 DEFINE_OP(LSTM,
           .args = ARGS(RECURRENT_ARGS, {"initial_c", LIKE_ARG(0), ARG_OPTIONAL},
                        {"P", LIKE_ARG(0), ARG_OPTIONAL}),
           .attrs = ATTR_SPECS(RECURRENT_ATTRS, {"input_forget", ATTR_INT}), .max_results = 3,
-          .data = &lstm, RECURRENT_HOOKS);
+          .data = &lstm, RECURRENT_HOOKS, .cost = COST_BY_SHAPES);

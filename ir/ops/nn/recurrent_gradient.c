@@ -100,6 +100,7 @@ static void item_back(const Adjoints *d, int64_t step, int64_t item)
     const Trace *t = &d->t;
     int64_t hidden = t->n.hidden, row = step * t->n.batch + item;
     for (int64_t j = 0; j < hidden; j++) {
+        stop_check(1);
         int64_t at = row * hidden + j, gate = row * d->width + j;
         double *dh = &d->h[item * hidden + j];
         if (t->cell->kind == CELL_GRU) {
@@ -136,6 +137,7 @@ static void gru_reset_back(const Adjoints *d, int64_t step)
                       d->width, false, t->r + GRU_CANDIDATE * hidden * hidden, hidden, false,
                       d->inner, hidden);
     for (int64_t i = 0; i < count; i++) {
+        stop_check(1);
         int64_t r = first + i / hidden * d->width + GRU_RESET * hidden + i % hidden;
         d->sums[r] =
             d->inner[i] * t->h[step * count + i] * gate_slope(f, t->cell->clip, t->sums[r]);
@@ -245,10 +247,8 @@ static void eval_recurrent_gradient(const Eval *call)
         d.c = EVAL_SCRATCH(call, double, states);
         d.inner = EVAL_SCRATCH(call, double, states);
         d.peepholes = EVAL_SCRATCH(call, double, d.width);
-        for (int64_t step = n->steps - 1; step >= 0; step--) {
-            eval_poll(call);
+        for (int64_t step = n->steps - 1; step >= 0; step--)
             step_back(call, &d, step);
-        }
         for (int i = 0; i < call->result_count; i++)
             add_gradient(call, &d, wanted.items[i], &call->results[i]);
     }

@@ -95,8 +95,10 @@ static void rnn_step(const Trace *t, double *sums, double *h)
 {
     int64_t count = t->n.batch * t->n.hidden;
     add_recurrent(t, h, 0, 1, sums, t->n.hidden);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        stop_check(1);
         h[count + i] = gate_value(t->cell->gates[t->direction], t->cell->clip, sums[i]);
+    }
 }
 
 static void gru_step(const Trace *t, double *sums, double *h, double *inner)
@@ -109,6 +111,7 @@ static void gru_step(const Trace *t, double *sums, double *h, double *inner)
         add_recurrent(t, h, GRU_CANDIDATE, 1, inner, hidden);
     for (int64_t i = 0; i < count; i++) {
         double *sum = sums + i / hidden * 3 * hidden + i % hidden;
+        stop_check(1);
         double reset = gate_value(f, cell->clip, sum[GRU_RESET * hidden]);
         if (cell->linear_before_reset) {
             inner[i] += t->bias[(3 + GRU_CANDIDATE) * hidden + i % hidden];
@@ -121,6 +124,7 @@ static void gru_step(const Trace *t, double *sums, double *h, double *inner)
         add_recurrent(t, inner, GRU_CANDIDATE, 1, sums + GRU_CANDIDATE * hidden, 3 * hidden);
     for (int64_t i = 0; i < count; i++) {
         const double *sum = sums + i / hidden * 3 * hidden + i % hidden;
+        stop_check(1);
         double update = gate_value(f, cell->clip, sum[GRU_UPDATE * hidden]);
         h[count + i] =
             (1 - update) * gate_value(g, cell->clip, sum[GRU_CANDIDATE * hidden]) + update * h[i];
@@ -135,6 +139,7 @@ static void lstm_step(const Trace *t, double *sums, double *h, double *c)
     add_recurrent(t, h, 0, 4, sums, 4 * hidden);
     for (int64_t i = 0; i < count; i++) {
         double *sum = sums + i / hidden * 4 * hidden + i % hidden;
+        stop_check(4);
         const double *peephole = t->peepholes + i % hidden;
         sum[LSTM_INPUT * hidden] += peephole[LSTM_INPUT * hidden] * c[i];
         sum[LSTM_FORGET * hidden] += peephole[LSTM_FORGET * hidden] * c[i];
@@ -179,6 +184,7 @@ static void project_inputs(const Trace *t, const double *x)
     int64_t width = t->cell->gate_count * n->hidden, rows = n->steps * n->batch;
     int64_t recurrent_bias = t->cell->linear_before_reset ? GRU_CANDIDATE * n->hidden : width;
     for (int64_t row = 0; row < rows; row++) {
+        stop_check(width + n->input);
         int64_t item = row % n->batch;
         int64_t time = recurrent_time(t->cell, n, t->lengths, t->direction, row / n->batch, item);
         if (time >= 0)
@@ -213,7 +219,7 @@ Trace recurrent_trace(const Eval *call, const Cell *cell, int direction)
     project_inputs(&t, argument(call, RNN_X));
 
     for (int64_t step = 0; step < n.steps; step++) {
-        eval_poll(call);
+        stop_check(1);
         double *sums = t.sums + step * n.batch * width;
         double *h = t.h + step * count, *c = t.c + step * count;
         if (cell->kind == CELL_RNN)

@@ -101,7 +101,7 @@ static void cut_aligned(Pooler *p, RegionAxis *axis, double begin, double end)
         }
         bin.end = axis->taps.count;
         axis->bins[i] = bin;
-        eval_poll(p->call);
+        stop_check(1 + samples);
     }
 }
 
@@ -149,6 +149,12 @@ typedef struct {
     int64_t origin; /* of its plane in the image */
     Bin row, column;
 } Cell;
+
+static void count_cell(const Cell *cell)
+{
+    stop_check(1 + (int64_t)(cell->row.end - cell->row.first) *
+                       (cell->column.end - cell->column.first));
+}
 
 static inline int64_t tap_offset(const Pooler *p, const Cell *cell, int i, int j)
 {
@@ -210,10 +216,11 @@ static void visit_cells(const Eval *call, const Shape *pooled, const Tensor *dy)
     for (int64_t region = 0; region < pooled->dims[0]; region++) {
         int64_t first_plane = enter_region(&p, region);
         for (int64_t plane = first_plane; plane < first_plane + pooled->dims[1]; plane++) {
-            eval_poll(call);
+
             for (int64_t i = 0; i < pooled->dims[2]; i++)
                 for (int64_t j = 0; j < pooled->dims[3]; j++, output++) {
                     Cell cell = {plane * plane_size, p.axes[0].bins[i], p.axes[1].bins[j]};
+                    count_cell(&cell);
                     if (p.maximum)
                         cell = largest_term(&p, &cell);
                     if (dy)
@@ -239,6 +246,7 @@ static void average_regions(const Eval *call)
         for (int64_t i = 0; i < cells; i++) {
             Cell cell = {0, rows->bins[i / columns->bin_count],
                          columns->bins[i % columns->bin_count]};
+            count_cell(&cell);
             for (int r = cell.row.first; r < cell.row.end; r++)
                 for (int c = cell.column.first; c < cell.column.end; c++)
                     vec_push(call->host->scratch, &taps,

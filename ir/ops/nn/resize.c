@@ -27,6 +27,7 @@ enum { LANES = 8 };
 #define DEFINE_SWEEP_LOOPS(T)                                                                      \
     static void add_scaled_##T(T *restrict to, const T *restrict from, T weight, int64_t count)    \
     {                                                                                              \
+        stop_check(count);                                                                         \
         int64_t i = 0;                                                                             \
         for (; i + LANES <= count; i += LANES)                                                     \
             for (int lane = 0; lane < LANES; lane++)                                               \
@@ -44,6 +45,7 @@ enum { LANES = 8 };
                 const T *x =                                                                       \
                     (const T *)from + (outer * sweep->around.length + taps.first[o]) * inner;      \
                 const double *weights = taps.weights + o * taps.width;                             \
+                stop_check(1 + taps.count[o]);                                                     \
                 T sum = (T)(taps.count[o] ? 0 : sweep->outside);                                   \
                 if (inner == 1) {                                                                  \
                     for (int64_t k = 0; k < taps.count[o]; k++)                                    \
@@ -84,6 +86,7 @@ static void pick_nearest(const Sweep *sweep, void *to, const void *from)
     for (int64_t outer = 0; outer < sweep->around.outer; outer++) {
         const char *x = (const char *)from + (size_t)(outer * sweep->around.length) * row;
         char *y = (char *)to + (size_t)(outer * output) * row;
+        stop_check(output * sweep->around.inner);
         for (int64_t o = 0; o < output; o++) {
             if (taps.count[o])
                 copy_item(y, o, x, taps.first[o], row);
@@ -218,7 +221,7 @@ static void resize_vjp(const Backward *call)
 
 DEFINE_OP(Resize, .args = ARGS({"X", TENSOR_TYPES}, RESIZE_ARGS), .attrs = ATTR_SPECS(RESIZE_ATTRS),
           .shape_args = ARG_BIT(SCALES) | ARG_BIT(SIZES), .precision = EVAL_NATIVE,
-          .infer = resize_infer, .eval = resize_eval, .vjp = resize_vjp);
+          .infer = resize_infer, .eval = resize_eval, .vjp = resize_vjp, .cost = COST_BY_SHAPES);
 
 static void resize_grad_eval(const Eval *call)
 {

@@ -2,6 +2,7 @@
 
 #include "ir/ops/nn/resize.h"
 #include "ir/ops/shared/arguments.h"
+#include "ir/support/stop.h"
 
 typedef enum {
     HALF_PIXEL,
@@ -14,7 +15,7 @@ typedef enum {
 } Mapping;
 
 /* The last is what Resize and Upsample did before opset 11. */
-typedef enum { HALF_DOWN, HALF_UP, ROUND_DOWN, ROUND_UP, UP_IF_SHRINKING } Rounding;
+typedef enum { HALF_DOWN, HALF_UP, ALWAYS_DOWN, ALWAYS_UP, UP_IF_SHRINKING } Rounding;
 
 typedef enum { STRETCH, NOT_LARGER, NOT_SMALLER } AspectPolicy;
 
@@ -206,8 +207,8 @@ static double round_coordinate(const ResizeAxis *axis, double at, Rounding round
     case HALF_UP:
         return floor(at + half);
     default:
-        return rounding == ROUND_UP || (rounding == UP_IF_SHRINKING && shrinks(axis)) ? ceil(at)
-                                                                                      : floor(at);
+        return rounding == ALWAYS_UP || (rounding == UP_IF_SHRINKING && shrinks(axis)) ? ceil(at)
+                                                                                       : floor(at);
     }
 }
 
@@ -246,6 +247,7 @@ static void blend_at(const ResizeTaps *taps, int64_t output, const Filter *filte
     int64_t count = MIN(clamp_index(high, size) - first + 1, taps->width);
     double *weights = taps->weights + output * taps->width, total = 0;
     for (int64_t i = low; i <= high; i++) {
+        stop_check(1);
         if (filter->exclude_outside && (i < 0 || i >= size))
             continue;
         double distance = ((double)i - at) / filter->stretch;
@@ -278,6 +280,7 @@ ResizeTaps resize_taps(Arena *arena, const Resizing *resizing, int index)
     taps.count = ARENA_NEW(arena, int64_t, axis->output);
     taps.weights = ARENA_NEW(arena, double, checked_mul(axis->output, taps.width));
     for (int64_t o = 0; o < axis->output; o++) {
+        stop_check(1);
         double at = source_coordinate(axis, mapping, o);
         if (mapping == TF_CROP && !(at >= 0 && at <= (double)axis->input - 1))
             continue;

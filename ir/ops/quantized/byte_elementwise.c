@@ -53,7 +53,7 @@ static void table_eval(const Eval *call)
 /* The table is indexed by a byte's bits. */
 DEFINE_OP(ByteTable, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"x", BYTE_TYPES}, {"table", BYTE_TYPES}), .infer = table_infer,
-          .eval = table_eval);
+          .eval = table_eval, .cost = COST_BY_SHAPES);
 
 static void binary_infer(const Infer *call)
 {
@@ -84,5 +84,5 @@ DEFINE_OP(ByteBinary, .domain = DOMAIN_INTERNAL,
                        {"a_zero_point", LIKE_ARG(0)}, {"b", BYTE_TYPES}, {"b_scale", LIKE_ARG(1)},
                        {"b_zero_point", LIKE_ARG(3)}, {"y_scale", LIKE_ARG(1)},
                        {"y_zero_point", BYTE_TYPES}),
-          .attrs = ATTR_SPECS({"multiplies", ATTR_INT}), .infer = binary_infer,
-          .eval = binary_eval);
+          .attrs = ATTR_SPECS({"multiplies", ATTR_INT}), .infer = binary_infer, .eval = binary_eval,
+          .cost = COST_BY_SHAPES);

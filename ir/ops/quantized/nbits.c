@@ -80,6 +80,7 @@ static void nbits_eval(const Eval *call)
     Tensor weights = tensor_new(scratch, DT_F32, &SHAPE(layout.n, layout.k));
     float *zero_points = EVAL_SCRATCH(call, float, layout.blocks), *to = weights.data;
     for (int64_t column = 0; column < layout.n; column++) {
+        stop_check(layout.k);
         const float *scales = element_at(call->args[NBITS_SCALES], column * layout.blocks);
         const uint8_t *codes = element_at(call->args[NBITS_CODES],
                                           column * layout.blocks * layout.block * layout.bits / 8);

@@ -131,6 +131,7 @@ static void quantize_eval(const Eval *call)
     float values[QUANTIZE_BLOCK], scales[QUANTIZE_BLOCK], zero_points[QUANTIZE_BLOCK];
     for (int64_t first = 0, total = tensor_count(x); first < total; first += QUANTIZE_BLOCK) {
         int64_t count = MIN(total - first, QUANTIZE_BLOCK);
+        stop_check(count);
         convert_elements(DT_F32, values, x->dtype, element_at(x, first), count);
         next_parameters(&parameters, scales, zero_points, count);
         round_to_type(precision, values, count);
@@ -155,7 +156,8 @@ DEFINE_OP(QuantizeLinear,
           .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"block_size", ATTR_INT},
                               {"output_dtype", ATTR_INT}, {"precision", ATTR_INT},
                               {"saturate", ATTR_INT}),
-          .precision = EVAL_NATIVE, .infer = quantize_infer, .eval = quantize_eval);
+          .precision = EVAL_NATIVE, .infer = quantize_infer, .eval = quantize_eval,
+          .cost = COST_BY_SHAPES);
 
 static void dequantize_infer(const Infer *call)
 {
@@ -174,6 +176,7 @@ static void dequantize_eval(const Eval *call)
     float values[QUANTIZE_BLOCK], scales[QUANTIZE_BLOCK], zero_points[QUANTIZE_BLOCK];
     for (int64_t first = 0, total = tensor_count(x); first < total; first += QUANTIZE_BLOCK) {
         int64_t count = MIN(total - first, QUANTIZE_BLOCK);
+        stop_check(count);
         convert_elements(DT_F32, values, x->dtype, element_at(x, first), count);
         next_parameters(&parameters, scales, zero_points, count);
         for (int64_t i = 0; i < count; i++)
@@ -187,7 +190,8 @@ DEFINE_OP(DequantizeLinear,
                        {"x_zero_point", LIKE_ARG(0), ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"block_size", ATTR_INT},
                               {"output_dtype", ATTR_INT}),
-          .precision = EVAL_NATIVE, .infer = dequantize_infer, .eval = dequantize_eval);
+          .precision = EVAL_NATIVE, .infer = dequantize_infer, .eval = dequantize_eval,
+          .cost = COST_BY_SHAPES);
 
 static void dynamic_infer(const Infer *call)
 {
@@ -208,6 +212,7 @@ static void dynamic_eval(const Eval *call)
     Quantization chosen = quantization_of_range(low, high);
     for (int64_t first = 0; first < total; first += QUANTIZE_BLOCK) {
         int64_t count = MIN(total - first, QUANTIZE_BLOCK);
+        stop_check(count);
         for (int64_t i = 0; i < count; i++) {
             values[i] = x[first + i] / chosen.scale;
             zero_points[i] = chosen.zero_point;
@@ -221,4 +226,4 @@ static void dynamic_eval(const Eval *call)
 }
 
 DEFINE_OP(DynamicQuantizeLinear, .args = ARGS({"x", DT_SET(DT_F32)}), .max_results = 3,
-          .infer = dynamic_infer, .eval = dynamic_eval);
+          .infer = dynamic_infer, .eval = dynamic_eval, .cost = COST_BY_SHAPES);

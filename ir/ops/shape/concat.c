@@ -26,6 +26,7 @@ static size_t move_part(const Tensor *whole, const Tensor *part, int axis, size_
     for (size_t row = 0; row < rows; row++) {
         char *place = (char *)whole->data + row * pitch + offset;
         char *piece = (char *)part->data + row * width;
+        stop_check(1 + (int64_t)width / 16);
         copy_item(in ? place : piece, 0, in ? piece : place, 0, width);
     }
     return offset + width;
@@ -90,7 +91,7 @@ DEFINE_OP(Concat,
           .args = ARGS({"first", TENSOR_TYPES},
                        {"others", LIKE_ARG(0), ARG_OPTIONAL | ARG_VARIADIC}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT, true}), .precision = EVAL_NATIVE,
-          .infer = concat_infer, .eval = concat_eval, .vjp = concat_vjp);
+          .infer = concat_infer, .eval = concat_eval, .vjp = concat_vjp, .cost = COST_BY_SHAPES);
 
 void check_split_sizes(const Tensor *sizes, int64_t length)
 {
@@ -157,4 +158,4 @@ static void split_vjp(const Backward *call)
 DEFINE_OP(Split, .args = ARGS({"input", TENSOR_TYPES}, {"split", INT64_ONLY, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"num_outputs", ATTR_INT}),
           .max_results = ANY_RESULT_COUNT, .shape_args = ARG_BIT(1), .precision = EVAL_NATIVE,
-          .infer = split_infer, .eval = split_eval, .vjp = split_vjp);
+          .infer = split_infer, .eval = split_eval, .vjp = split_vjp, .cost = COST_BY_SHAPES);

@@ -32,9 +32,11 @@ static void take_slices(void *to, const Tensor *data, int axis, const int64_t *i
     AxisSplit around = split_at_axis(&data->shape, axis);
     size_t row = (size_t)around.inner * dtype_size(data->dtype);
     for (int64_t outer = 0; outer < around.outer; outer++)
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++) {
+            stop_check(around.inner);
             copy_item(to, outer * count + i, data->data,
                       outer * around.length + index_in(indices[i], around.length), row);
+        }
 }
 
 static void gather_eval(const Eval *call)
@@ -52,7 +54,7 @@ static void gather_vjp(const Backward *call)
 
 DEFINE_OP(Gather, .args = ARGS({"data", TENSOR_TYPES}, {"indices", INDEX_TYPES}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}), .precision = EVAL_NATIVE, .infer = gather_infer,
-          .eval = gather_eval, .vjp = gather_vjp);
+          .eval = gather_eval, .vjp = gather_vjp, .cost = COST_BY_SHAPES);
 
 static void gather_grad_eval(const Eval *call)
 {
@@ -63,6 +65,7 @@ static void gather_grad_eval(const Eval *call)
     clear_tensor(dx);
     for (int64_t outer = 0; outer < around.outer; outer++)
         for (int64_t i = 0; i < count; i++) {
+            stop_check(around.inner);
             int64_t row = outer * around.length + index_in(indices[i], around.length);
             add_elements(dx->dtype, element_at(dx, row * around.inner), 1,
                          element_at(dy, (outer * count + i) * around.inner), around.inner);
@@ -72,7 +75,7 @@ static void gather_grad_eval(const Eval *call)
 DEFINE_OP(GatherGrad, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"dY", FLOAT_TYPES}, {"indices", INDEX_TYPES}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}, RESULT_SHAPE_ATTR), .infer = infer_told_shape,
-          .eval = gather_grad_eval);
+          .eval = gather_grad_eval, .cost = COST_BY_SHAPES);
 
 int axis_or_flatten(const Attrs *attrs, Shape *shape)
 {
@@ -142,6 +145,7 @@ static void nonzero_eval(const Eval *call)
     Ints found = nonzero_positions(call, call->args[0]);
     int64_t *coordinates = eval_result(call, 0, &SHAPE(shape->rank, found.count));
     for (int64_t i = 0; shape->rank > 0 && i < found.count; i++) {
+        stop_check(shape->rank);
         int64_t rest = found.items[i];
         for (int axis = shape->rank - 1; axis > 0; axis--) {
             coordinates[axis * found.count + i] = rest % shape->dims[axis];

@@ -24,7 +24,7 @@ static void constant_of_shape_eval(const Eval *call)
 DEFINE_OP(ConstantOfShape, .args = ARGS({"input", INT64_ONLY}),
           .attrs = ATTR_SPECS({"value", ATTR_TENSOR}), .shape_args = ARG_BIT(0),
           .precision = EVAL_NATIVE, .infer = constant_of_shape_infer,
-          .eval = constant_of_shape_eval);
+          .eval = constant_of_shape_eval, .cost = COST_BY_SHAPES);
 
 static int64_t integer_range_length(int64_t start, int64_t limit, int64_t delta)
 {
@@ -64,6 +64,7 @@ static void range_eval(const Eval *call)
     int64_t length = y->shape.dims[0];
     for (int64_t done = 0; done < length; done += BATCH) {
         int64_t count = MIN(BATCH, length - done);
+        stop_check(count);
         if (dtype_in(y->dtype, INTEGER_TYPES)) {
             /* Unsigned, as a product can overflow on the way to a sum that does not. */
             uint64_t first = (uint64_t)tensor_int(start, 0), step = (uint64_t)tensor_int(delta, 0);
@@ -99,7 +100,7 @@ DEFINE_OP(Range,
                        {"delta", LIKE_ARG(0)}),
           .attrs = ATTR_SPECS({"stash_type", ATTR_INT}),
           .shape_args = ARG_BIT(0) | ARG_BIT(1) | ARG_BIT(2), .precision = EVAL_NATIVE,
-          .infer = range_infer, .eval = range_eval, .vjp = range_vjp);
+          .infer = range_infer, .eval = range_eval, .vjp = range_vjp, .cost = COST_BY_SHAPES);
 
 #define EYE_TYPES (NUMBER_TYPES | DT_SET(DT_BOOL))
 
@@ -123,7 +124,7 @@ static void eye_like_eval(const Eval *call)
 
 DEFINE_OP(EyeLike, .args = ARGS({"input", EYE_TYPES}),
           .attrs = ATTR_SPECS({"dtype", ATTR_INT}, {"k", ATTR_INT}), .precision = EVAL_NATIVE,
-          .infer = eye_like_infer, .eval = eye_like_eval, .vjp = vjp_zero);
+          .infer = eye_like_infer, .eval = eye_like_eval, .vjp = vjp_zero, .cost = COST_BY_SHAPES);
 
 static int one_hot_axis(const Attrs *attrs, const Shape *indices)
 {
@@ -160,6 +161,7 @@ static void one_hot_eval(const Eval *call)
     fill_elements(y->data, values->data, size, tensor_count(y));
     for (int64_t outer = 0; outer < around.outer; outer++)
         for (int64_t inner = 0; inner < around.inner; inner++) {
+            stop_check(1);
             int64_t index = *indices++;
             if (index < 0)
                 index += around.length;
@@ -185,4 +187,4 @@ DEFINE_OP(OneHot,
                        {"values", TENSOR_TYPES}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}), .shape_args = ARG_BIT(1),
           .precision = EVAL_NATIVE, .infer = one_hot_infer, .eval = one_hot_eval,
-          .vjp = one_hot_vjp);
+          .vjp = one_hot_vjp, .cost = COST_BY_SHAPES);

@@ -105,6 +105,7 @@ static void pad_block(const PadJob *job, int axis, const char *from, char *to)
     size_t from_pitch = (size_t)job->x_strides[axis] * job->size;
     size_t pitch = (size_t)job->y_strides[axis] * job->size;
     char *inside = to + (size_t)lead * pitch;
+    stop_check(length);
     if (kept > 0)
         from += (size_t)MAX(-padding->before[axis], 0) * from_pitch;
     if (axis == job->last_axis)
@@ -173,7 +174,8 @@ DEFINE_OP(Pad,
                        {"constant_value", LIKE_ARG(0), ARG_OPTIONAL},
                        {"axes", INDEX_TYPES, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"mode", ATTR_STRING}), .shape_args = ARG_BIT(PADS) | ARG_BIT(AXES),
-          .precision = EVAL_NATIVE, .infer = pad_infer, .eval = pad_eval, .vjp = pad_vjp);
+          .precision = EVAL_NATIVE, .infer = pad_infer, .eval = pad_eval, .vjp = pad_vjp,
+          .cost = COST_BY_SHAPES);
 
 static IntList centered_axes(const Attrs *attrs, int rank)
 {

@@ -19,6 +19,7 @@ static void trilu_eval(const Eval *call)
     bool upper = attr_int(call->attrs, "upper", 1) != 0;
     eval_copy_first(call);
     for (int64_t row = 0; row < matrix.outer * matrix.length; row++) {
+        stop_check(matrix.inner);
         int64_t edge = MIN(MAX(row % matrix.length + k + !upper, 0), matrix.inner);
         fill_elements(element_at(y, row * matrix.inner + (upper ? 0 : edge)), NULL,
                       dtype_size(y->dtype), upper ? edge : matrix.inner - edge);
@@ -33,7 +34,7 @@ static void symmetric_vjp(const Backward *call)
 
 DEFINE_OP(Trilu, .args = ARGS({"input", TENSOR_TYPES}, {"k", INT64_ONLY, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"upper", ATTR_INT}), .precision = EVAL_NATIVE, .infer = trilu_infer,
-          .eval = trilu_eval, .vjp = symmetric_vjp);
+          .eval = trilu_eval, .vjp = symmetric_vjp, .cost = COST_BY_SHAPES);
 
 static int batch_axis_of(const Attrs *attrs)
 {
@@ -61,6 +62,7 @@ static void reverse_sequence_eval(const Eval *call)
     int64_t time_pitch = pitches[1 - batch_axis];
     size_t size = (size_t)shape_span(&x->shape, 2, x->shape.rank) * dtype_size(x->dtype);
     for (int64_t n = 0; n < x->shape.dims[batch_axis]; n++) {
+        stop_check(steps);
         int64_t length = lengths[n], base = n * pitches[batch_axis];
         require(length >= 0 && length <= steps,
                 "sequence length %" PRId64 " is out of range [0, %" PRId64 "]", length, steps);
@@ -73,7 +75,7 @@ static void reverse_sequence_eval(const Eval *call)
 DEFINE_OP(ReverseSequence, .args = ARGS({"input", TENSOR_TYPES}, {"sequence_lens", INT64_ONLY}),
           .attrs = ATTR_SPECS({"batch_axis", ATTR_INT}, {"time_axis", ATTR_INT}),
           .precision = EVAL_NATIVE, .infer = reverse_sequence_infer, .eval = reverse_sequence_eval,
-          .vjp = symmetric_vjp);
+          .vjp = symmetric_vjp, .cost = COST_BY_SHAPES);
 
 static int cache_axis(const Attrs *attrs, const Shape *cache)
 {
@@ -141,4 +143,5 @@ DEFINE_OP(TensorScatter,
           .args = ARGS({"past_cache", TENSOR_TYPES}, {"update", LIKE_ARG(0)},
                        {"write_indices", INT64_ONLY, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"mode", ATTR_STRING}), .precision = EVAL_NATIVE,
-          .infer = tensor_scatter_infer, .eval = tensor_scatter_eval, .vjp = tensor_scatter_vjp);
+          .infer = tensor_scatter_infer, .eval = tensor_scatter_eval, .vjp = tensor_scatter_vjp,
+          .cost = COST_BY_SHAPES);

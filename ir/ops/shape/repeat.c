@@ -30,7 +30,7 @@ static void expand_vjp(const Backward *call)
 
 DEFINE_OP(Expand, .args = ARGS({"input", TENSOR_TYPES}, {"shape", INT64_ONLY}),
           .shape_args = ARG_BIT(1), .precision = EVAL_NATIVE, .infer = expand_infer,
-          .eval = expand_eval, .vjp = expand_vjp);
+          .eval = expand_eval, .vjp = expand_vjp, .cost = COST_BY_SHAPES);
 
 static void tile_infer(const Infer *call)
 {
@@ -62,6 +62,7 @@ static char *tile_block(const Tensor *x, const Shape *y, int axis, const char **
             end = tile_block(x, y, axis + 1, from, end);
     }
     size_t block = (size_t)(end - to);
+    stop_check(y->dims[axis]);
     for (int64_t done = length; done < y->dims[axis]; done += length, end += block)
         copy_item(end, 0, to, 0, block);
     return end;
@@ -98,4 +99,4 @@ static void tile_vjp(const Backward *call)
 
 DEFINE_OP(Tile, .args = ARGS({"input", TENSOR_TYPES}, {"repeats", INT64_ONLY}),
           .shape_args = ARG_BIT(1), .precision = EVAL_NATIVE, .infer = tile_infer,
-          .eval = tile_eval, .vjp = tile_vjp);
+          .eval = tile_eval, .vjp = tile_vjp, .cost = COST_BY_SHAPES);

@@ -167,7 +167,8 @@ static void shape_eval(const Eval *call)
 
 DEFINE_OP(Shape, .args = ARGS({"data", TENSOR_TYPES}),
           .attrs = ATTR_SPECS({"start", ATTR_INT}, {"end", ATTR_INT}), .flags = OP_SHAPE_ONLY,
-          .precision = EVAL_NATIVE, .infer = shape_infer, .eval = shape_eval);
+          .precision = EVAL_NATIVE, .infer = shape_infer, .eval = shape_eval,
+          .cost = COST_BY_SHAPES);
 
 static void size_infer(const Infer *call)
 {
@@ -182,4 +183,4 @@ static void size_eval(const Eval *call)
 }
 
 DEFINE_OP(Size, .args = ARGS({"data", TENSOR_TYPES}), .flags = OP_SHAPE_ONLY,
-          .precision = EVAL_NATIVE, .infer = size_infer, .eval = size_eval);
+          .precision = EVAL_NATIVE, .infer = size_infer, .eval = size_eval, .cost = COST_BY_SHAPES);

@@ -27,6 +27,7 @@ static Runs element_runs(const Eval *call)
     int64_t pitch = strides[axis], size = data->dims[axis];
     strides[axis] = 0;
     for (int64_t i = 0; i < runs.count; next_index(position, shape->dims, last)) {
+        stop_check(shape->dims[last]);
         int64_t base = 0;
         for (int a = 0; a < last; a++)
             base += position[a] * strides[a];
@@ -46,6 +47,7 @@ static Runs tuple_runs(const Eval *call)
     Runs runs = {NULL, shape_span(shape, 0, last), shape_span(data, end, data->rank)};
     runs.starts = arena_buffer(call->host->scratch, (size_t)runs.count, sizeof(int64_t));
     for (int64_t i = 0; i < runs.count; i++) {
+        stop_check(1);
         int64_t start = batch_rank > 0 ? i / per_batch : 0;
         for (int a = batch_rank; a < end; a++)
             start = start * data->dims[a] + index_in(*indices++, data->dims[a]);
@@ -110,17 +112,20 @@ static void gather_eval(const Eval *call)
 {
     Runs runs = selected_runs(call);
     size_t size = (size_t)runs.length * dtype_size(call->args[0]->dtype);
-    for (int64_t i = 0; i < runs.count; i++)
+    for (int64_t i = 0; i < runs.count; i++) {
+        stop_check(runs.length);
         copy_item(call->results[0].data, i, call->args[0]->data, runs.starts[i], size);
+    }
 }
 
 DEFINE_OP(GatherElements, .args = ARGS({"data", TENSOR_TYPES}, {"indices", INDEX_TYPES}),
           .attrs = ATTR_SPECS({"axis", ATTR_INT}), .precision = EVAL_NATIVE, .infer = gather_infer,
-          .eval = gather_eval, .vjp = vjp_by_position);
+          .eval = gather_eval, .vjp = vjp_by_position, .cost = COST_BY_SHAPES);
 
 DEFINE_OP(GatherND, .args = ARGS({"data", TENSOR_TYPES}, {"indices", INDEX_TYPES}),
           .attrs = ATTR_SPECS({"batch_dims", ATTR_INT}), .precision = EVAL_NATIVE,
-          .infer = gather_infer, .eval = gather_eval, .vjp = vjp_by_position);
+          .infer = gather_infer, .eval = gather_eval, .vjp = vjp_by_position,
+          .cost = COST_BY_SHAPES);
 
 typedef enum { REPLACE, COMBINE_ADD, COMBINE_MUL, COMBINE_MAX, COMBINE_MIN } Combination;
 
@@ -144,6 +149,7 @@ static void scatter_infer(const Infer *call)
     {                                                                                              \
         for (int64_t i = 0, from = 0; i < runs->count; i++)                                        \
             for (int64_t j = 0, to = runs->starts[i] * runs->length; j < runs->length; j++) {      \
+                stop_check(1);                                                                     \
                 T old = ((T *)data)[to + j], update = ((const T *)updates)[from++];                \
                 ((T *)data)[to + j] = how == COMBINE_ADD   ? (T)((Wrapping)old + (Wrapping)update) \
                                       : how == COMBINE_MUL ? (T)((Wrapping)old * (Wrapping)update) \
@@ -165,8 +171,10 @@ static void scatter_eval(const Eval *call)
     eval_copy_first(call);
     if (how == REPLACE) {
         size_t size = (size_t)runs.length * dtype_size(y->dtype);
-        for (int64_t i = 0; i < runs.count; i++)
+        for (int64_t i = 0; i < runs.count; i++) {
+            stop_check(runs.length);
             copy_item(y->data, runs.starts[i], call->args[2]->data, i, size);
+        }
         return;
     }
     DType dtype = wide_type(y->dtype);
@@ -257,5 +265,7 @@ static void scatter_vjp(const Backward *call)
     .precision = EVAL_NATIVE, .infer = scatter_infer, .eval = scatter_eval, .vjp = scatter_vjp
 
 DEFINE_OP(ScatterElements, SCATTER,
-          .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"reduction", ATTR_STRING}));
-DEFINE_OP(ScatterND, SCATTER, .attrs = ATTR_SPECS({"reduction", ATTR_STRING}));
+          .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"reduction", ATTR_STRING}),
+          .cost = COST_BY_SHAPES);
+DEFINE_OP(ScatterND, SCATTER, .attrs = ATTR_SPECS({"reduction", ATTR_STRING}),
+          .cost = COST_BY_SHAPES);

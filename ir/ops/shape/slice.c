@@ -135,4 +135,5 @@ DEFINE_OP(Slice,
           .args = ARGS({"data", TENSOR_TYPES}, {"starts", INDEX_TYPES}, {"ends", INDEX_TYPES},
                        {"axes", INDEX_TYPES, ARG_OPTIONAL}, {"steps", INDEX_TYPES, ARG_OPTIONAL}),
           .shape_args = ARG_BIT(STARTS) | ARG_BIT(ENDS) | ARG_BIT(AXES) | ARG_BIT(STEPS),
-          .precision = EVAL_NATIVE, .infer = slice_infer, .eval = slice_eval, .vjp = slice_vjp);
+          .precision = EVAL_NATIVE, .infer = slice_infer, .eval = slice_eval, .vjp = slice_vjp,
+          .cost = COST_BY_SHAPES);

@@ -63,7 +63,7 @@ static void transpose_vjp(const Backward *call)
 
 DEFINE_OP(Transpose, .args = ARGS({"data", TENSOR_TYPES}), .attrs = ATTR_SPECS({"perm", ATTR_INTS}),
           .precision = EVAL_NATIVE, .infer = transpose_infer, .eval = transpose_eval,
-          .vjp = transpose_vjp);
+          .vjp = transpose_vjp, .cost = COST_BY_SHAPES);
 
 static int64_t block_size(const Attrs *attrs)
 {

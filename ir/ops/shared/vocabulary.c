@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "ir/support/stop.h"
+
 typedef union {
     int64_t integer;
     double real;
@@ -46,6 +48,7 @@ bool vocabulary_takes(const Vocabulary *vocabulary, DType dtype)
 
 int64_t vocabulary_find_string(const Vocabulary *vocabulary, String string)
 {
+    stop_check(1 + (int64_t)string.length);
     const int64_t *place = dict_get_bytes(&vocabulary->places, bytes_of(string), string.length);
     return place ? *place : -1;
 }

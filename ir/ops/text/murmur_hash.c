@@ -22,6 +22,7 @@ static uint32_t scrambled(const char *bytes, size_t count)
 static uint32_t murmur_hash(String key, uint32_t hash)
 {
     for (size_t at = 0; at < key.length; at += WORD_BYTES) {
+        stop_check(1);
         size_t count = MIN(key.length - at, WORD_BYTES);
         hash ^= scrambled(key.bytes + at, count);
         if (count == WORD_BYTES)

@@ -17,7 +17,8 @@ enum {
     MOST_DEPTH = 1000, /* of the automaton's recursion, which is on the stack */
     MOST_TRANSLATION_BYTES = 64 << 20,
     FIRST_WORKSPACE_INTS = 4096,
-    POLL_PERIOD = 256,
+    LONG_TEXT_BYTES = 64 * 1024,
+    CALLOUT_WORK = 64,
 };
 
 /* The numbers of the callouts in `starts`. */
@@ -27,6 +28,7 @@ struct Regex {
     pcre2_code *first;   /* for backtracking: the first match from a place on */
     pcre2_code *starts;  /* for the automaton, on the reversed text; NULL outside RE2's syntax */
     pcre2_code *longest; /* for the automaton: the longest match at a place; only to search */
+    pcre2_code *watched; /* `longest` with a callout at each item, which is slower but can stop */
     bool first_is_longest;
 };
 
@@ -35,7 +37,7 @@ struct Matcher {
     pcre2_match_context *backtracking, *automaton;
     pcre2_match_data *found;
     int *workspace;
-    size_t workspace_ints, ticks;
+    size_t workspace_ints;
 
     const Regex *regex;
     String text;
@@ -51,14 +53,38 @@ typedef struct {
     Regex *regex;
 } Compilation;
 
+/* The optimizations left out would do work that no step counts, and skip callouts. */
+static const uint32_t translation_options =
+    PCRE2_ANCHORED | PCRE2_DOTALL | PCRE2_NO_AUTO_POSSESS | PCRE2_NO_START_OPTIMIZE;
+
+typedef struct {
+    Arena *arena;
+    String pattern;
+    uint32_t options;
+    pcre2_code *code;
+} Watching;
+
+static void compile_watched(void *context)
+{
+    Watching *w = context;
+    w->code = pcre_code(w->arena, w->pattern, w->options | PCRE2_AUTO_CALLOUT);
+}
+
+/* Gives `plain` if the callouts make the pattern too large for PCRE2. */
+static pcre2_code *watched_form(Arena *arena, String pattern, uint32_t options, pcre2_code *plain)
+{
+    Watching w = {arena, pattern, options, plain};
+    Error err;
+    if (!attempt(compile_watched, &w, &err) && err.kind == ERR_NO_MEMORY)
+        raise_again(&err);
+    return w.code;
+}
+
 static pcre2_code *compile_between(const Compilation *c, const char *before, const char *translated,
                                    const char *after)
 {
-    /* These optimizations would do work that no step counts, and skip callouts. */
-    uint32_t options =
-        PCRE2_ANCHORED | PCRE2_DOTALL | PCRE2_NO_AUTO_POSSESS | PCRE2_NO_START_OPTIMIZE;
     const char *whole = arena_printf(c->scratch, "%s%s%s", before, translated, after);
-    return pcre_code(c->arena, (String){whole, strlen(whole)}, options);
+    return pcre_code(c->arena, (String){whole, strlen(whole)}, translation_options);
 }
 
 static void compile_as_re2(void *context)
@@ -73,6 +99,8 @@ static void compile_as_re2(void *context)
         regex.first = compile_between(c, ".*?\\K", t.forward, "");
         regex.starts = compile_between(c, "(?:.(?C1))*", t.backward, "(?C2)");
         regex.longest = compile_between(c, "", t.forward, "");
+        regex.watched = watched_form(c->arena, (String){t.forward, strlen(t.forward)},
+                                     translation_options, regex.longest);
     }
     *c->regex = regex;
 }
@@ -82,10 +110,12 @@ static void compile_as_pcre(void *context)
     const Compilation *c = context;
     uint32_t options = PCRE2_ANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C |
                        (c->use == REGEX_WHOLE ? PCRE2_ENDANCHORED : 0);
-    pcre2_code *code = pcre_code(c->arena, c->pattern, options);
+    /* One step of such a pattern can read the whole text. */
+    pcre2_code *code =
+        watched_form(c->arena, c->pattern, options, pcre_code(c->arena, c->pattern, options));
     bool has_choice = memchr(c->pattern.bytes, '|', c->pattern.length) ||
                       memchr(c->pattern.bytes, '?', c->pattern.length);
-    *c->regex = (Regex){code, NULL, code, c->use == REGEX_WHOLE || !has_choice};
+    *c->regex = (Regex){code, NULL, code, code, c->use == REGEX_WHOLE || !has_choice};
 }
 
 const Regex *regex_compile(Arena *arena, String pattern, RegexUse use)
@@ -105,17 +135,15 @@ const Regex *regex_compile(Arena *arena, String pattern, RegexUse use)
     return c.regex;
 }
 
-/* Raising from here is safe: on a translation the automaton holds nothing but stack. */
 static int on_callout(pcre2_callout_block *block, void *context)
 {
     Matcher *m = context;
-    if (!m->regex->starts)
+    if (stop_due(CALLOUT_WORK + (m->regex->starts ? 0 : m->text.length / 16)))
+        return PCRE2_ERROR_CALLOUT;
+    if (!m->regex->starts || block->callout_number != ON_START)
         return 0;
-    if (block->callout_number == ON_START)
-        m->is_start[m->text.length - block->current_position] = true;
-    else if (++m->ticks % POLL_PERIOD == 0)
-        eval_poll(m->call);
-    return block->callout_number == ON_START; /* nonzero ends this path, and the others go on */
+    m->is_start[m->text.length - block->current_position] = true;
+    return 1; /* ends this path, and the others go on */
 }
 
 Matcher *matcher_new(const Eval *call)
@@ -126,6 +154,7 @@ Matcher *matcher_new(const Eval *call)
     m->found = pcre_match_data(arena);
     m->backtracking = pcre_match_context(arena);
     pcre2_set_heap_limit(m->backtracking, MOST_HEAP_KIB);
+    pcre2_set_callout(m->backtracking, on_callout, m);
     return m;
 }
 
@@ -156,6 +185,7 @@ static int run_automaton(Matcher *m, const pcre2_code *code, const char *bytes, 
 
 static int backtrack(Matcher *m, size_t from, size_t steps, uint32_t options)
 {
+    stop_check((int64_t)steps);
     pcre2_set_match_limit(m->backtracking, (uint32_t)steps);
     return pcre2_match(m->regex->first, (PCRE2_SPTR)m->text.bytes, m->text.length, from,
                        PCRE2_NO_UTF_CHECK | options, m->found, m->backtracking);
@@ -172,7 +202,6 @@ static int backtrack_within_allowance(Matcher *m, size_t from)
     int outcome = backtrack(m, from, FREE_STEPS, 0);
     for (size_t steps = (size_t)4 * FREE_STEPS;
          outcome == PCRE2_ERROR_MATCHLIMIT && steps <= MIN(m->allowance, MOST_STEPS); steps *= 4) {
-        eval_poll(m->call);
         m->allowance -= steps;
         outcome = backtrack(m, from, steps, 0);
     }
@@ -181,6 +210,7 @@ static int backtrack_within_allowance(Matcher *m, size_t from)
 
 static bool has_matched(int outcome)
 {
+    stop_check_found();
     if (!is_decided(outcome))
         raise_pcre(ERR_TOO_LARGE, "the regular expression is too costly on this text: ", outcome);
     return outcome >= 0;
@@ -204,7 +234,6 @@ static void mark_starts(Matcher *m)
 /* For a pattern outside RE2's syntax, where there is nothing to fall back on. */
 static bool pcre_matches_at(Matcher *m, size_t at)
 {
-    eval_poll(m->call);
     int outcome = m->regex->first_is_longest
                       ? backtrack(m, at, MOST_STEPS, 0)
                       : run_automaton(m, m->regex->longest, m->text.bytes, at);
@@ -226,12 +255,20 @@ bool regex_matches(Matcher *m, const Regex *regex, String text)
     regex_start_search(m, regex, text);
     if (!regex->starts)
         return pcre_matches_at(m, 0);
-    eval_poll(m->call);
+
     int outcome = backtrack_within_allowance(m, 0);
     if (is_decided(outcome))
         return outcome >= 0;
     mark_starts(m);
     return m->is_start[0];
+}
+
+static bool longest_matches_at(Matcher *m, size_t at)
+{
+    size_t left = m->text.length - at;
+    stop_check(MIN((int64_t)left, FREE_STEPS));
+    return has_matched(run_automaton(
+        m, left > LONG_TEXT_BYTES ? m->regex->watched : m->regex->longest, m->text.bytes, at));
 }
 
 /* Leaves the ends of the match in `found`. */
@@ -241,23 +278,19 @@ static bool find(Matcher *m, size_t from)
     if (regex->starts && !m->is_start) {
         int outcome = backtrack_within_allowance(m, from);
         if (outcome >= 0 && !regex->first_is_longest)
-            return has_matched(run_automaton(m, regex->longest, m->text.bytes,
-                                             pcre2_get_ovector_pointer(m->found)[0]));
+            return longest_matches_at(m, pcre2_get_ovector_pointer(m->found)[0]);
         if (is_decided(outcome))
             return outcome >= 0;
         mark_starts(m);
     }
     for (size_t at = from; at <= m->text.length; at = utf8_after(m->text, at))
-        if (regex->starts ? m->is_start[at] &&
-                                has_matched(run_automaton(m, regex->longest, m->text.bytes, at))
-                          : pcre_matches_at(m, at))
+        if (regex->starts ? m->is_start[at] && longest_matches_at(m, at) : pcre_matches_at(m, at))
             return true;
     return false;
 }
 
 bool regex_search(Matcher *m, size_t from, String *match)
 {
-    eval_poll(m->call);
     if (!find(m, from))
         return false;
     const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(m->found);

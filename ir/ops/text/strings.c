@@ -13,6 +13,7 @@ enum { UTF8_MAX_BYTES = 4 };
 
 size_t utf8_next(String text, size_t offset, int32_t *character)
 {
+    stop_check(1);
     const uint8_t *bytes = (const uint8_t *)text.bytes + offset;
     if (*bytes < 0x80) {
         *character = *bytes;
@@ -40,6 +41,7 @@ Pieces pieces_new(const Eval *call)
 
 void pieces_add(Pieces *pieces, int64_t element, String piece)
 {
+    stop_check(1 + (int64_t)piece.length);
     vec_push(pieces->call->host->scratch, &pieces->all, piece);
     pieces->counts[element]++;
     pieces->most = MAX(pieces->most, pieces->counts[element]);
@@ -71,6 +73,7 @@ static void concat_infer(const Infer *call)
 
 static String joined(Arena *arena, String left, String right)
 {
+    stop_check(1 + (int64_t)(left.length + right.length));
     if (!left.length || !right.length)
         return left.length ? left : right;
     char *bytes = ARENA_NEW(arena, char, left.length + right.length);
@@ -144,6 +147,7 @@ static void split_eval(const Eval *call)
     Pieces pieces = pieces_new(call);
     for (int64_t i = 0; i < count; i++) {
         String text = ((const String *)x->data)[i];
+        stop_check(1 + (int64_t)text.length);
         if (delimiter.length)
             split_at(&pieces, i, text, splits, delimiter);
         else
