@@ -33,8 +33,7 @@ static void infer_gradient(const Infer *call)
             *result++ = tensor_type(call->args[i]->dtype, call->args[i]->shape);
 }
 
-/* The rule of a composite operator that has none: differentiate what it expands to. */
-static void expansion_vjp(const Backward *call)
+void expansion_vjp(const Backward *call)
 {
     Builder *b = call->b;
     ExprList params = {0}, actuals = {0};

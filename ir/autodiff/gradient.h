@@ -7,6 +7,9 @@
  * builds is a composite operator that runs the Call's gradient rule once shapes are bound. */
 void ir_gradient(Builder *b, Expr *call, Expr *const *dy, const bool *wanted, Expr **dx);
 
+/* The rule of a composite operator that has none: differentiate what it expands to. */
+void expansion_vjp(const Backward *call);
+
 /* The Call that this one is the Gradient of, or NULL. */
 const Expr *gradient_forward(const Expr *call);
 

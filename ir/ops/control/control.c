@@ -388,6 +388,15 @@ static void expand_by_sinking(const Expansion *call)
                                              call->arg_count, call->result_count}));
 }
 
+static void expand_iteration(const Expansion *call)
+{
+    Expr *hoisted = hoist_from_loop(call);
+    if (hoisted)
+        give_results(call, hoisted);
+    else
+        expand_by_sinking(call);
+}
+
 Expr *inline_taken_branch(Builder *b, Expr *const *args)
 {
     double condition;
@@ -421,11 +430,9 @@ DEFINE_OP(Loop, CONTROL_FLOW,
           .args = ARGS({"M", DT_SET(DT_I64), ARG_OPTIONAL}, {"cond", DT_SET(DT_BOOL), ARG_OPTIONAL},
                        {"body", FUNCTION_TYPE}, VALUES_ARG),
           .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"item_shapes", ATTR_INTS}),
-          .infer = infer_loop, .eval = eval_loop, .expand = expand_by_sinking,
-          .vjp = iteration_vjp);
+          .infer = infer_loop, .eval = eval_loop, .expand = expand_iteration, .vjp = iteration_vjp);
 
 DEFINE_OP(Scan, CONTROL_FLOW, .args = ARGS({"body", FUNCTION_TYPE}, VALUES_ARG),
           .attrs = ATTR_SPECS({"captures", ATTR_INT}, {"num_scan_inputs", ATTR_INT, true},
                               {"item_shapes", ATTR_INTS}),
-          .infer = infer_scan, .eval = eval_scan, .expand = expand_by_sinking,
-          .vjp = iteration_vjp);
+          .infer = infer_scan, .eval = eval_scan, .expand = expand_iteration, .vjp = iteration_vjp);

@@ -47,6 +47,10 @@ static inline bool is_control_flow(const Expr *e)
  * them uses. Returns `call` if there is nothing to do. */
 Expr *sink_captures(Builder *b, Expr *call);
 
+/* A Loop or Scan that captures, ready made, the casts, transposes and views of captures that its
+ * body picks from. NULL if there are none. */
+Expr *hoist_from_loop(const Expansion *call);
+
 /* From the arguments of an If: its branch, inlined, or NULL while the condition is unknown. */
 Expr *inline_taken_branch(Builder *b, Expr *const *args);
 

@@ -243,6 +243,14 @@ static void sparse_loop_gradient(void *context)
 void iteration_vjp(const Backward *call)
 {
     Builder before = *call->b;
+    if (hoist_from_loop(&(Expansion){call->b, call->op, call->attrs, call->arg_count, call->args,
+                                     call->result_count})) {
+        /* The new loop's Gradient may wait for its shapes, so the loop must outlive the drafts. */
+        call->b->expr_arena = call->b->arena;
+        expansion_vjp(call);
+        *call->b = before;
+        return;
+    }
     Error err;
     if (attempt(sparse_loop_gradient, (void *)call, &err))
         return;

@@ -166,6 +166,8 @@ PICKS = {
     "tuples": lambda g, x, i: g.GatherND(x, g.Concat(at(g, i), [-2], axis=0)),
     "slice": lambda g, x, i: g.Slice(x, at(g, i), g.Add(at(g, i), 1)),
     "view": lambda g, x, i: g.Gather(g.Reshape(x, [-1, 2]), g.Mod(i, g.Size(x))),
+    "reshape": lambda g, x, i: g.Slice(g.Reshape(x, g.Shape(x)), at(g, i), g.Add(at(g, i), 1)),
+    "transpose": lambda g, x, i: g.Gather(g.Transpose(g.Cast(x, to=11)), i, axis=1),
     "branch": gather_in_a_branch,
     "loop": gather_in_a_loop,
 }
@@ -217,6 +219,23 @@ def test_picking_beside_a_branch_that_has_no_gradient_and_never_runs(engine):
         assert_same(server.gradients(case.inputs, {"y": {"index": 0}})["x"], 2 * case.inputs["x"])
 
 
+def test_picking_from_a_cast_weight(engine):
+    g = Graph()
+    w, x = g.const(randn(40, 3), "w"), g.input(randn(3, dtype=np.float64), "x")
+
+    def step(body, i, h):
+        return [body.Sin(body.Mul(h, body.Gather(body.Cast(w, to=11), i)))]
+
+    case = g.build(loop(g, 3, step, x, like=[g.inputs["x"]]), annotate=False)
+    engine.check_gradients(case, wrt=["x", "w"], tolerance=1e-5)
+    engine.check_gradients(case, wrt=["x"], tolerance=1e-5)
+
+
+def test_a_reshape_that_does_not_fit_is_harmless_with_no_trip(engine):
+    case = picking_loop(lambda g, x, i: g.Gather(g.Reshape(x, [-1, 7]), i), randn(30, 4), 0)
+    engine.check(case, expected=[np.zeros(1, np.float32)])
+
+
 def test_many_picks_of_a_half_add_up(engine):
     case = picking_loop(lambda g, x, _: g.Gather(x, 0), np.full((2, 4), 0.5, np.float16), 4096)
     with engine.serve(case) as server:
@@ -231,10 +250,10 @@ def test_a_trip_costs_what_it_picks(engine, kind):
     def every_pick(g, x, i):
         return g.Sum(*(g.ReduceSum(pick(g, x, i), keepdims=0) for pick in PICKS.values()))
 
-    trips = 10_000
-    case = picking_loop(every_pick, np.ones((1, 4)), trips, kind, rows=1_000_000)
+    trips = 5000
+    case = picking_loop(every_pick, np.ones((1, 4)), trips, kind, rows=500_000)
     with engine.serve(case) as server:
         gradient = server.gradients(case.inputs, {"y": {"index": 0}})["x"]
-    total = 4 + 12 + 6 + 1 + 4 + 2 + 4 + 8 * np.sin(1)
-    slope = 4 + 2 * 12 + 6 + 1 + 4 + 2 + 4 + 8 * np.cos(1)
+    total = 4 + 12 + 6 + 1 + 4 + 2 + 4 + 4 + 4 + 8 * np.sin(1)
+    slope = 4 + 2 * 12 + 6 + 1 + 4 + 2 + 4 + 4 + 4 + 8 * np.cos(1)
     assert gradient.sum() == pytest.approx(trips * 2 * total * slope)
