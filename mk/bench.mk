@@ -4,14 +4,13 @@
 bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=regex, THREADS='1 2', QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
+ifeq ($(value MODELS),)
+	@$(MAKE) --no-print-directory bench-server
+endif
 
 bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopback (PARTS=, QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m load.run $(if $(PARTS),--parts $(PARTS)) $(if $(QUICK),--quick) \
 		$(if $(DOCS),--docs)
-
-ifeq ($(value MODELS),)
-bench: bench-server
-endif
 
 bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole runs, and the cost of long chains
 	@$(MODEL_PYTHON) -m bench.introspection

@@ -1,25 +1,22 @@
-"""Benchmark results as text, as Markdown tables and as a chart."""
+"""Benchmark results: lines for the terminal, which have the targets, and the manual's page."""
 
 import re
 import shutil
 import statistics
 
-from bench.workloads import SECTIONS
+from bench.workloads import SECTIONS, WORKLOADS
 from support import ROOT
 
 CHART = "performance.svg"
 HEADLINE = "Float32"
 PAGE = ROOT / "docs" / "performance.md"
 GENERATED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
-RIVAL_TITLES = {
-    "ort": "ONNX Runtime",
-    "openvino": "OpenVINO",
-    "pytorch": "PyTorch",
-    "inferd": "inferd, compared",
-}
+RIVAL_TITLES = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "pytorch": "PyTorch"}
 
 
 def _ms(value):
+    if value is None:
+        return "fails"
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -48,8 +45,13 @@ def progress_line(workload, threads, row):
 def startup_sentence(startup):
     return (
         "ResNet-50 is ready {ready_s:.2f} s after the start, and has answered its first request "
-        "after {answered_s:.2f} s. It then holds {resident_mb:.0f} MB, for a {file_mb:.0f} MB file."
+        "after {answered_s:.2f} s."
     ).format(**startup)
+
+
+def startup_line(startup):
+    memory = "It then holds {resident_mb:.0f} MB, for a {file_mb:.0f} MB file.".format(**startup)
+    return f"{startup_sentence(startup)} {memory}"
 
 
 def _rows(results, section):
@@ -59,28 +61,46 @@ def _rows(results, section):
 
 
 def _rival_times(workload, row):
-    """The time of each rival with its best settings."""
+    """The time of each other engine with its best settings, or None if it fails."""
     times = {}
     for engine in (*workload.rivals, *workload.shown):
         times.setdefault(engine.partition(":")[0], []).append(row["ms"].get(engine))
     return {
-        name: _ms(min(filter(None, found))) if any(found) else "fails"
+        name: min(filter(None, found), default=None)
         for name, found in times.items()
+        if name in RIVAL_TITLES
     }
 
 
-def _table(rows):
+def _table(head, lines):
+    lines = [head, ["---", *["---:"] * (len(head) - 1)], *lines]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _against_rivals(rows):
     times = [_rival_times(workload, row) for workload, _, row in rows]
     rivals = [name for name in RIVAL_TITLES if any(name in found for found in times)]
-    head = ["threads", "inferd", *map(RIVAL_TITLES.get, rivals), "speed-up", "target", "of peak"]
-    lines = [["workload", *head], ["---", *["---:"] * len(head)]]
+    lines = []
     for (workload, threads, row), found in zip(rows, times):
-        ours = _ms(row["ms"][workload.ours]) if workload.ours in row["ms"] else "fails"
-        target = f"{workload.target:.2f}x" if workload.target else ""
-        theirs = [found.get(name, "") for name in rivals]
-        verdict = _verdict(workload, row)
-        lines.append([workload.title, threads, ours, *theirs, verdict, target, _share(row)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        ours, best = row["ms"].get(workload.ours), min(filter(None, found.values()), default=None)
+        theirs = [_ms(found[name]) if name in found else "" for name in rivals]
+        speedup = f"{best / ours:.1f}x" if ours and best else ""
+        # The peak is that of float32.
+        share = "" if workload.is_quantized else _share(row)
+        lines.append([workload.title, threads, _ms(ours), *theirs, speedup, share])
+    head = ["workload", "threads", "inferd", *map(RIVAL_TITLES.get, rivals), "speed-up", "of peak"]
+    width = len(head) if any(line[-1] for line in lines) else -1
+    return _table(head[:width], [line[:width] for line in lines])
+
+
+def _against_itself(results):
+    """Ratios alone: a model's own time stands in its row above."""
+    return [
+        [f"{workload.title}, against {workload.against}", threads, f"{1 / row['speedup']:.2f}"]
+        for workload in WORKLOADS.values()
+        for threads, row in sorted(results["rows"].get(workload.key, {}).items())
+        if workload.against and "speedup" in row
+    ]
 
 
 def _speedups(results):
@@ -94,19 +114,23 @@ def _speedups(results):
 def markdown(results):
     parts = ["Measured on {cpu}, with {versions}.".format(**results["machine"])]
     parts += [
-        f"At {_threads(threads)}, the geometric mean of the {len(found)} float32 speed-ups is "
-        f"**{statistics.geometric_mean(found.values()):.2f}x**, and the lowest is "
-        f"{min(found.values()):.2f}x."
+        f"At {_threads(threads)}, the median of the {len(found)} float32 speed-ups is "
+        f"**{statistics.median(found.values()):.1f}x**. They range from "
+        f"{min(found.values()):.1f}x to {max(found.values()):.1f}x."
         for threads, found in _speedups(results).items()
     ]
     parts.append(f"![Speed-up over the faster rival]({CHART})")
     for section in SECTIONS:
-        if rows := list(_rows(results, section)):
-            parts += [f"### {section}", _table(rows)]
+        rows = [(w, t, row) for w, t, row in _rows(results, section) if _rival_times(w, row)]
+        if rows:
+            parts += [f"### {section}", _against_rivals(rows)]
             if any(row.get("quick") for _, _, row in rows):
                 parts.append("Measured with `QUICK=1`, so noisier than a full run.")
+    if lines := _against_itself(results):
+        head = ["workload", "threads", "ratio of times"]
+        parts += ["### inferd against itself", _table(head, lines)]
     if "startup" in results:
-        parts += ["### Start-up and memory", startup_sentence(results["startup"])]
+        parts += ["### Start-up", startup_sentence(results["startup"])]
     return "\n\n".join(parts) + "\n"
 
 
@@ -123,7 +147,7 @@ def draw_chart(results, path):
         height = 0.8 / len(series)
         places = [titles.index(title) - 0.4 + (i + 0.5) * height for title in found]
         bars = axes.barh(places, list(found.values()), height, label=_threads(threads))
-        axes.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8)
+        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
         axes.legend(frameon=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(titles)), titles)

@@ -161,7 +161,7 @@ def main():
         if key == "startup":
             attempts = [ours.startup("resnet50") for _ in range(rounds)]
             results[key] = min(attempts, key=lambda attempt: attempt["ready_s"])
-            print(report.startup_sentence(results[key]), flush=True)
+            print(report.startup_line(results[key]), flush=True)
             continue
         for threads in args.threads:
             row = measure(WORKLOADS[key], threads, rounds, BLOCK_SECONDS)

@@ -43,6 +43,7 @@ class Workload:
     """`target` is for the time of the fastest of `rivals` over ours; `shown` engines do not count.
 
     One feed is run again and again. Several are run once each, so that new shapes are paid for.
+    Where the rival is inferd itself, `against` says what that runs.
     """
 
     key: str
@@ -54,6 +55,11 @@ class Workload:
     select: Callable = sample_feed(0)
     ours: str = "inferd"
     clients: int = 0
+    against: str = ""
+
+    @property
+    def is_quantized(self):
+        return self.model.endswith("_int8")
 
     def model_for(self, variant):
         return self.model.removesuffix("_int8") if variant == "float" else self.model
@@ -98,10 +104,11 @@ SECTIONS = {
     "Quantized, and gradients": [
         plain(
             "minilm_int8",
-            "MiniLM-L6 int8, 128 tokens, against our float32",
+            "MiniLM-L6 int8, 128 tokens",
             1.3,
             ("inferd:float",),
             shown=TRANSFORMER,
+            against="the float32 model",
         ),
         resnet50(
             "gradient",
@@ -112,9 +119,10 @@ SECTIONS = {
         ),
         resnet50(
             "gradient_cost",
-            "input gradient, against our forward pass",
+            "input gradient",
             1 / 2.5,
             ("inferd:again",),
+            against="the forward pass",
             ours="inferd:gradient",
         ),
     ],
@@ -141,7 +149,7 @@ SECTIONS = {
         plain("lightgbm_classifier", "LightGBM, 1,000 rows", NO_CLIFF, ORT),
     ],
     "Control": [
-        Workload("control", "ResNet-18, inferd against itself", "resnet18", 0, ("inferd:again",)),
+        Workload("control", "ResNet-18", "resnet18", 0, ("inferd:again",), against="itself"),
     ],
 }
 WORKLOADS = {workload.key: workload for rows in SECTIONS.values() for workload in rows}

@@ -1,11 +1,13 @@
-"""The server's own speed, on loopback. Prints the tables of docs/server-performance.md."""
+"""The server's own speed, on loopback. Fails if it misses a target.
+
+Each part gives its text for docs/server-performance.md, and whether each of its targets is met.
+"""
 
 import argparse
-import contextlib
-import io
 import os
 import re
 import resource
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,57 +22,62 @@ RELOADS = 10
 PAGE = ROOT / "docs" / "server-performance.md"
 
 
-def verdict(met):
-    return "met" if met else "MISSED"
+def table(head, rows):
+    rule = ["---", *["--:"] * (len(head) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
 
 
 def report_conditions(quick):
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(
+    text = (
         f"{len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else 'an unnamed CPU'}, with a "
-        f"load average of {os.getloadavg()[0]:.0f} at the start{'; QUICK=1' if quick else ''}.\n"
+        f"load average of {os.getloadavg()[0]:.0f} at the start{'; QUICK=1' if quick else ''}."
     )
+    return text, {}
 
 
 def report_throughput(quick):
     with tempfile.TemporaryDirectory() as folder:
         results = throughput.measure(Path(folder), seconds=1, rounds=3 if quick else 15)
-    print(f"| server | requests/s | p50 ms | p99 ms | inferd over it; target {LEAST_SPEEDUP}x |")
-    print("|---|--:|--:|--:|---|")
+    rows, targets = [], {}
     for name, run in results.items():
-        speedup = results["inferd"]["rate"] / run["rate"]
-        ratio = "" if "inferd" in name else f"{speedup:.1f}x, {verdict(speedup >= LEAST_SPEEDUP)}"
-        print(f"| {name} | {run['rate']:,.0f} | {run['p50']:.2f} | {run['p99']:.2f} | {ratio} |")
-    print()
+        speedup, ratio = results["inferd"]["rate"] / run["rate"], ""
+        if "inferd" not in name:
+            ratio = f"{speedup:.1f}x"
+            targets[f"{LEAST_SPEEDUP}x the rate of {name}"] = speedup >= LEAST_SPEEDUP
+        rows.append([name, f"{run['rate']:,.0f}", f"{run['p50']:.2f}", f"{run['p99']:.2f}", ratio])
+    return table(["server", "requests/s", "p50 ms", "p99 ms", "inferd over it"], rows), targets
 
 
 def report_overhead(quick):
-    print("| body | size | p50 ms | p99 ms | target for p50 |\n|---|--:|--:|--:|---|")
+    rows, targets = [], {}
     for kind, run in resnet.overhead(catalog.path("resnet50"), 50 if quick else 300).items():
         limit = MOST_OVERHEAD_MS[kind]
-        print(
-            f"| {kind} | {run['bytes'] / 1e6:.1f} MB | {run['p50']:.2f} | {run['p99']:.2f} "
-            f"| {limit} ms, {verdict(run['p50'] < limit)} |"
-        )
-    print()
+        targets[f"a {kind} round trip adds under {limit} ms"] = run["p50"] < limit
+        size = f"{run['bytes'] / 1e6:.1f} MB"
+        rows.append([kind, size, f"{run['p50']:.2f}", f"{run['p99']:.2f}"])
+    return table(["body", "size", "p50 ms", "p99 ms"], rows), targets
 
 
 def report_overload(quick):
     run = resnet.overload(catalog.path("resnet50"), seconds=3 if quick else 10)
-    print(
-        "Overload: {offered:.0f} requests/s against a capacity of {capacity:.0f}; "
-        "statuses {statuses}; resident {resting_mb:.0f} MB at rest, {peak_mb:.0f} MB at most; "
-        "health p50 {health_p50:.1f} ms, slowest {health_max:.1f} ms; ".format(**run)
-        + f"target {MOST_HEALTH_MS} ms {verdict(run['health_max'] < MOST_HEALTH_MS)}\n"
-    )
+    rows = [
+        ["requests a second, offered", f"{run['offered']:.0f}"],
+        ["requests a second, of one client on an idle daemon", f"{run['capacity']:.0f}"],
+        *([f"replies with status {s}", f"{n:,}"] for s, n in sorted(run["statuses"].items())),
+        ["growth of resident memory", f"{run['peak_mb'] - run['resting_mb']:.0f} MB"],
+        ["readiness, p50", f"{run['health_p50']:.1f} ms"],
+        ["readiness, slowest", f"{run['health_max']:.1f} ms"],
+    ]
+    target = f"readiness answers within {MOST_HEALTH_MS} ms under overload"
+    return table(["measure", "value"], rows), {target: run["health_max"] < MOST_HEALTH_MS}
 
 
 def report_unload(_quick):
     resident = resnet.unload(catalog.path("resnet50"), RELOADS)
-    print(
-        f"Resident: {resident['serving']:.0f} MB serving, {resident['reloaded']:.0f} MB after "
-        f"{RELOADS} reloads, {resident['unloaded']:.0f} MB after unload\n"
-    )
+    states = {"serving": "serving", "reloaded": f"after {RELOADS} reloads", "unloaded": "unloaded"}
+    rows = [[title, f"{resident[state]:.0f} MB"] for state, title in states.items()]
+    return table(["state", "resident memory"], rows), {}
 
 
 PARTS = {
@@ -81,17 +88,25 @@ PARTS = {
     "unload": report_unload,
 }
 
-if __name__ == "__main__":
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--docs", action="store_true", help="put the results in the page")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    missed = []
     for part in arguments.parts:
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            PARTS[part](arguments.quick)
-        print(output.getvalue(), end="", flush=True)
+        text, targets = PARTS[part](arguments.quick)
+        verdicts = [f"{'met' if met else 'MISSED'}: {target}" for target, met in targets.items()]
+        print(text, *verdicts, "", sep="\n", flush=True)
+        missed += [target for target, met in targets.items() if not met]
         if arguments.docs:
             place = rf"(?s)(?<=<!-- {part} -->\n).*?(?=<!-- end -->)"
-            PAGE.write_text(re.sub(place, "\n" + output.getvalue(), PAGE.read_text(), count=1))
+            PAGE.write_text(re.sub(place, f"\n{text}\n\n", PAGE.read_text(), count=1))
+    return f"Missed: {'; '.join(missed)}" if missed else None
+
+
+if __name__ == "__main__":
+    sys.exit(main())
