@@ -36,6 +36,7 @@ MODEL_ENV := $(MODEL_CACHE)/env
 
 TEST_ENV = INFERD=$(abspath $(BUILD)/inferd) PYTHONPATH=$(CURDIR)/tests
 PYTHON := $(VENV)/bin/python
+PYTEST = $(TEST_ENV) $(PYTHON) -m pytest
 MODEL_PYTHON = $(TEST_ENV) HF_HUB_DISABLE_TELEMETRY=1 $(MODEL_ENV)/bin/python
 
 # A stamp is named after the content of its inputs, so a fresh checkout reinstalls nothing.

@@ -43,5 +43,6 @@ docs: $(BUILD)/list_operators $(BUILD)/inferd ## write docs/operators.md and doc
 	@$< > $(BUILD)/operators.md && cp $(BUILD)/operators.md docs/operators.md
 	@$(BUILD)/inferd serve --help-markdown > docs/configuration.md
 
-test-docs: $(BUILD)/list_operators
+test-docs: $(BUILD)/list_operators $(BUILD)/inferd $(VENV_READY)
+	$(PYTEST) tests/manual
 	@$< | diff -u docs/operators.md - || { echo 'docs/operators.md is stale: run make docs'; exit 1; }

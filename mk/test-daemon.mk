@@ -1,7 +1,6 @@
 # The tests that start the daemon and use it from outside.
 #   PYTEST_ARGS=...  for example '-k reshape -x'
 
-PYTEST = $(TEST_ENV) $(PYTHON) -m pytest
 LEVELS ?= 0 3
 MINUTES ?= 15
 

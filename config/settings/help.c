@@ -47,8 +47,13 @@ static const char introduction[] =
     "`KiB`, `MiB` or `GiB` (`K`, `M`, `G`, `KB`, `MB` and `GB` mean the same). An empty variable\n"
     "counts as unset. Relative paths start at the working directory.\n"
     "\n"
-    "`INFERD_ISA` (`portable`, `avx2`, `avx512` or `neon`) overrides the choice of kernels. It is\n"
-    "read before the settings, so it has no flag.\n";
+    "[Commands](commands.md) has the options of the other commands, and [Tuning](tuning.md) has\n"
+    "advice. Two variables choose the kernels of any command, and have no flag or key:\n"
+    "\n"
+    "| variable | meaning |\n"
+    "|---|---|\n"
+    "| `INFERD_ISA` | `portable`, `avx2`, `avx512` or `neon`, in place of the CPU's best |\n"
+    "| `INFERD_INT8_DOT` | `0` does without the CPU's 8-bit dot product; results are the same |\n";
 
 void settings_print_markdown(FILE *out)
 {

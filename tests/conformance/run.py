@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from support import ApiError, Server, StartupError, assert_same
+from support import ROOT, ApiError, Server, StartupError, assert_same
 from support.tensors import V2_DTYPES, datatype_of
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
@@ -108,6 +108,9 @@ def main():
         )
         if not args.cases and sum(v2) < REQUIRED_PASSES:
             problems.append(f"level {level} passes fewer than {REQUIRED_PASSES}")
+        score = f"{sum(v2):,} of the {len(v2):,}"
+        if not args.cases and score not in (ROOT / "README.md").read_text():
+            problems.append(f"README.md should say that {score} cases pass")
     if unlisted:
         problems.append(f"{unlisted} failures are not in {KNOWN_FAILURES.name}")
     return "\n".join(problems) or None
