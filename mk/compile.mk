@@ -20,7 +20,7 @@ OPENBLAS ?= $(or $(wildcard /usr/lib/$(TARGET)/openblas-pthread/libopenblas.a),-
 # ir/ops/shared/blas_buffers.c stands in for its allocator.
 OPENBLAS_WRAPS := -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
 ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc $(OPENBLAS_WRAPS) $(OPENBLAS) -lm
-SERVER_LIBS := -lmicrohttpd -ljansson -lz
+SERVER_LIBS := -lmicrohttpd -lgnutls -ljansson -lz
 
 sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

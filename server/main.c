@@ -1,10 +1,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ir/support/ambient.h"
 #include "ir/support/suggest.h"
-#include "server/codec/document.h"
 #include "server/commands/command.h"
 #include "server/core/log.h"
+#include "server/core/log_writer.h"
 #include "server/core/version.h"
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
@@ -77,16 +78,11 @@ int main(int argc, char **argv)
     static Invocation invocation = {.status = EXIT_USAGE};
     invocation.argc = argc;
     invocation.argv = argv;
-    JsonScope scope = {&invocation.arena};
-    json_scope_enter(&scope);
+    ambient_arena_set(&invocation.arena);
     Error err;
-    if (!attempt(run_command, &invocation, &err)) {
-        if (log_is_json())
-            log_line(LOG_ERROR, "%s", err.message);
-        else
-            fprintf(stderr, "inferd: %s\n", err.message);
-    }
-    json_scope_enter(NULL);
+    if (!attempt(run_command, &invocation, &err))
+        log_last_words(err.message);
+    log_writer_flush();
     arena_free(&invocation.arena);
     return fflush(stdout) == 0 ? invocation.status : EXIT_FAILED;
 }

@@ -5,23 +5,9 @@
 
 #include "ir/support/utf8.h"
 
-static _Thread_local Arena *current;
-
-Arena *json_use_arena(Arena *arena)
-{
-    Arena *previous = current;
-    current = arena;
-    return previous;
-}
-
-Arena *json_arena(void)
-{
-    return current;
-}
-
 static void *allocate(size_t bytes)
 {
-    return arena_zeroed(current, bytes, 1);
+    return arena_zeroed(json_arena(), bytes, 1);
 }
 
 static void release(void *memory)
@@ -42,7 +28,7 @@ json_t *json_text_n(const char *bytes, size_t length)
     Text clean = {0};
     utf8_append(&clean, bytes, length);
     length = clean.length;
-    return json_stringn_nocheck(text_move(current, &clean), length);
+    return json_stringn_nocheck(text_move(json_arena(), &clean), length);
 }
 
 json_t *json_text(const char *text)

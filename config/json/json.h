@@ -1,15 +1,16 @@
-/* jansson on arenas. A value lives in the calling thread's current arena, so nobody counts
+/* jansson on arenas. A value lives in the calling thread's ambient arena, so nobody counts
  * references, and a call that runs out of memory raises in place of returning NULL. */
 #pragma once
 
 #include <jansson.h>
 
-#include "ir/support/arena.h"
+#include "ir/support/ambient.h"
 #include "ir/support/text.h"
 
-/* Returns the previous one. */
-Arena *json_use_arena(Arena *arena);
-Arena *json_arena(void);
+static inline Arena *json_arena(void)
+{
+    return ambient_arena();
+}
 
 /* A string of any bytes: what is not UTF-8 becomes U+FFFD. NULL gives null. */
 json_t *json_text(const char *text);

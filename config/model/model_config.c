@@ -367,7 +367,8 @@ static ModelConfig *read_config(Pbtxt file, const char *model_name)
                 model_name);
     const char *filename = filename_at(&reader, root, "default_model_filename");
     config->filename = filename ? filename : "model.onnx";
-    config->parameters = member(&reader, root, "parameters", JSON_OBJECT, "a map");
+    json_t *parameters = member(&reader, root, "parameters", JSON_OBJECT, "a map");
+    config->parameters = parameters ? json_dumps(parameters, JSON_COMPACT) : "{}";
     config->max_batch_size = count_at(&reader, root, "max_batch_size");
     config->inputs = read_tensors(&reader, "input");
     config->outputs = read_tensors(&reader, "output");

@@ -1,7 +1,6 @@
 /* A model's Triton configuration: the parts that change how it is served. */
 #pragma once
 
-#include "config/json/json.h"
 #include "ir/support/containers.h"
 #include "ir/value/dtype.h"
 #include "ir/value/shape.h"
@@ -23,7 +22,7 @@ typedef VEC(int64_t) Int64s;
 typedef enum { VERSIONS_LATEST, VERSIONS_ALL, VERSIONS_SPECIFIC } VersionPolicy;
 
 typedef struct {
-    json_t *parameters; /* or NULL; to be read only */
+    const char *parameters; /* the text of a JSON object */
     const char *filename;
     int64_t max_batch_size;
     TensorConfigs inputs, outputs;
@@ -46,7 +45,7 @@ typedef struct {
 
 /* From config.pbtxt, or the JSON that the load route takes. `text` is followed by a NUL, and
  * empty pbtxt gives the defaults. `model_name` may be NULL. These raise, with the line, on a fault
- * or on a feature that we lack. The result is in the current JSON arena. */
+ * or on a feature that we lack. The result is in the ambient arena. */
 ModelConfig *model_config_from_pbtxt(const char *text, size_t length, const char *model_name);
 ModelConfig *model_config_from_json(const char *text, size_t length, const char *model_name);
 

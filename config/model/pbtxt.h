@@ -1,4 +1,4 @@
-/* Protobuf's text format, read into JSON values in the current JSON arena. */
+/* Protobuf's text format, read into JSON values in the ambient arena. */
 #pragma once
 
 #include "config/json/json.h"

@@ -24,16 +24,18 @@ typedef enum {
     FEATURE_UI,
 } Feature;
 
+enum { MAX_IO_THREADS = 64 };
+
 typedef struct {
     Names operands; /* the arguments that are not flags */
 
     const char *config, *host;
     int64_t port;
-    Names sources;
+    Names model_repository;
     bool keep_going, model_control;
     double poll, drain_delay, drain_timeout;
 
-    int64_t threads, opt_level;
+    int64_t threads, io_threads, opt_level;
     Names disable_pass, require_pass;
     bool verify_ir;
     int64_t plan_cache;
@@ -45,7 +47,7 @@ typedef struct {
     double idle_timeout, read_timeout, request_timeout;
 
     int64_t max_sessions, max_session_memory, max_sessions_memory, max_array_slots, max_arrays,
-        max_tape_calls;
+        max_tape_calls, max_waits;
     double session_ttl, max_session_ttl;
 
     const char *log_format, *log_level;

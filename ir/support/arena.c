@@ -172,13 +172,18 @@ Arena *arena_child(Arena *parent)
     return child;
 }
 
-static void empty(Arena *arena, bool keep_open_chunk)
+void arena_run_cleanups(Arena *arena)
 {
     while (arena->cleanups) {
         ArenaCleanup *entry = arena->cleanups;
         arena->cleanups = entry->next;
         entry->cleanup(entry->context);
     }
+}
+
+static void empty(Arena *arena, bool keep_open_chunk)
+{
+    arena_run_cleanups(arena);
     ArenaChunk *kept = NULL;
     for (ArenaChunk *chunk = arena->chunks, *next; chunk; chunk = next) {
         next = chunk->next;

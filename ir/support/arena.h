@@ -29,6 +29,9 @@ void arena_defer(Arena *arena, void (*cleanup)(void *context), void *context);
 /* An arena on the same budget that can be reset or freed early, and dies with its parent. */
 Arena *arena_child(Arena *parent);
 
+/* Calls its cleanups now, which frees its children. Its own memory stays. */
+void arena_run_cleanups(Arena *arena);
+
 /* Both leave the arena empty and usable. A reset keeps one small chunk for the next use. */
 void arena_reset(Arena *arena);
 void arena_free(Arena *arena);

@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-#include "runtime/model/model.h"
-#include "runtime/session/tape.h"
-
 /* The gradient of one slot that a recorded call read or stored. */
 typedef struct {
     struct {
@@ -15,10 +12,9 @@ typedef struct {
     Tensor added; /* by the calls that read the slot */
 } SlotGradient;
 
-typedef struct {
+struct Walkback {
     Session *session;
     BackwardPass *pass;
-    const Run *run;
     Arena *arena;
     Source *source;
     VEC(const SessionCall *) calls; /* the last first */
@@ -26,7 +22,10 @@ typedef struct {
     Dict by_slot;
     VEC(SlotGradient *) slots;
     Dict by_model; /* to its WeightGradients */
-} Walkback;
+    int calls_done;
+    Tensor **sums; /* where the gradients of the query in hand go */
+    bool committed;
+};
 
 static void claim(Transaction *t, void *context)
 {
@@ -122,16 +121,16 @@ static void find_models(Walkback *w)
     bool *on_tape = ARENA_NEW(w->arena, bool, w->pass->model_count);
     for (int i = 0; i < w->calls.count; i++) {
         const SessionCall *call = w->calls.items[i];
-        WeightGradients *weights = dict_get(&w->by_model, call->model_name);
+        WeightGradients *weights = dict_get(&w->by_model, call->callee.name);
         if (!weights)
             continue;
-        if (on_tape[weights - all] && weights->model != call->model)
+        if (on_tape[weights - all] && weights->model != call->callee.model)
             raise_error(ERR_CONFLICT,
                         "wrt: model '%s' is on the tape in two versions, whose weights' gradients "
                         "cannot be added up",
-                        call->model_name);
+                        call->callee.name);
         on_tape[weights - all] = true;
-        weights->model = call->model;
+        weights->model = call->callee.model;
     }
     for (int i = 0; i < w->pass->model_count; i++)
         start_weight_sums(w, &all[i]);
@@ -169,12 +168,12 @@ static void seed_from_stores(const Walkback *w, Arena *scratch, const SessionCal
     }
 }
 
-static void go_back_through(const Walkback *w, Arena *scratch, const SessionCall *call)
+static Query query_through(Walkback *w, Arena *scratch, const SessionCall *call)
 {
-    const WeightGradients *weights = dict_get(&w->by_model, call->model_name);
+    const WeightGradients *weights = dict_get(&w->by_model, call->callee.name);
     int weight_count = weights ? weights->wrt.count : 0, count = 0;
     const char **wrt = ARENA_NEW(scratch, const char *, call->input_count + weight_count);
-    Tensor **sums = ARENA_NEW(scratch, Tensor *, call->input_count + weight_count);
+    Tensor **sums = w->sums = ARENA_NEW(scratch, Tensor *, call->input_count + weight_count);
     NamedTensor *inputs = ARENA_NEW(scratch, NamedTensor, call->input_count);
     for (int i = 0; i < call->input_count; i++) {
         inputs[i] = (NamedTensor){call->inputs[i].name, call->inputs[i].value.tensor};
@@ -191,11 +190,25 @@ static void go_back_through(const Walkback *w, Arena *scratch, const SessionCall
 
     Query query = {inputs, call->input_count, .outputs = NO_OUTPUTS, .wrt = {wrt, count}};
     seed_from_stores(w, scratch, call, &query);
-    if (count == 0 || query.seed_count == 0)
-        return;
-    Answer answer = model_run(scratch, call->model, &query, w->run);
-    for (int i = 0; i < count; i++)
-        add_to(w->arena, sums[i], &answer.gradients[i].tensor, wrt[i]);
+    return query;
+}
+
+const Callee *backward_next(Walkback *w, Arena *scratch, Query *query)
+{
+    while (w->calls_done < w->calls.count) {
+        const SessionCall *call = w->calls.items[w->calls_done++];
+        arena_reset(scratch);
+        *query = query_through(w, scratch, call);
+        if (query->wrt.count > 0 && query->seed_count > 0)
+            return &call->callee;
+    }
+    return NULL;
+}
+
+void backward_add(Walkback *w, const Answer *answer)
+{
+    for (int i = 0; i < answer->gradient_count; i++)
+        add_to(w->arena, w->sums[i], &answer->gradients[i].tensor, answer->gradients[i].name);
 }
 
 static void publish(Transaction *t, void *context)
@@ -212,26 +225,27 @@ static void publish(Transaction *t, void *context)
     }
 }
 
-static void walk_back(void *context)
+static void unclaim_unless_committed(void *context)
 {
     Walkback *w = context;
-    session_rehearse(w->session, w->arena, take_snapshot, w);
-    find_models(w);
-    Arena *scratch = arena_child(w->arena);
-    for (int i = 0; i < w->calls.count; i++, arena_reset(scratch))
-        go_back_through(w, scratch, w->calls.items[i]);
-    w->pass->call_count = w->calls.count;
-    w->pass->answer(w->pass, w->pass->context);
-    session_apply(w->session, w->arena, publish, w);
+    if (!w->committed)
+        session_unclaim_source(w->session, w->source);
 }
 
-void session_backward(Session *session, BackwardPass *pass, const Run *run)
+Walkback *backward_begin(Session *session, BackwardPass *pass, Arena *arena)
 {
-    Walkback w = {session, pass, run, run->arena};
-    session_apply(session, w.arena, claim, &w);
-    Error err;
-    if (attempt(walk_back, &w, &err))
-        return;
-    session_unclaim_source(session, w.source);
-    raise_again(&err);
+    Walkback *w = ARENA_NEW(arena, Walkback, 1);
+    *w = (Walkback){session, pass, arena};
+    session_apply(session, arena, claim, w);
+    arena_defer(arena, unclaim_unless_committed, w);
+    session_rehearse(session, arena, take_snapshot, w);
+    find_models(w);
+    pass->call_count = w->calls.count;
+    return w;
+}
+
+void backward_commit(Walkback *w)
+{
+    session_apply(w->session, w->arena, publish, w);
+    w->committed = true;
 }

@@ -1,8 +1,7 @@
 /* Sends gradients back along a session's tape. */
 #pragma once
 
-#include "runtime/model/model.h"
-#include "runtime/session/session.h"
+#include "runtime/session/tape.h"
 
 typedef struct {
     const char *handle; /* of the forward array */
@@ -17,18 +16,24 @@ typedef struct {
     NamedTensor *gradients; /* filled, in the order of `wrt` */
 } WeightGradients;
 
-typedef struct BackwardPass {
+typedef struct {
     const char *source; /* if NULL, a free one is chosen and put here */
     const SlotSeed *seeds;
     int seed_count;
     WeightGradients *weights;
     int model_count;
     int64_t call_count; /* filled */
-    /* Called with all of the above filled. If it raises, the pass has no effect. */
-    void (*answer)(const struct BackwardPass *pass, void *context);
-    void *context;
 } BackwardPass;
 
-/* The models run with the session unlocked, on the tape as it stood at the start, and all that
- * they add to the source's arrays takes effect together at the end. Raises. */
-void session_backward(Session *session, BackwardPass *pass, const Run *run);
+/* The caller runs the models, with the session unlocked, on the tape as it stood at the start. All
+ * that they add to the source's arrays takes effect together, in backward_commit. If `arena` is
+ * freed before that, the pass has had no effect. */
+typedef struct Walkback Walkback;
+Walkback *backward_begin(Session *session, BackwardPass *pass, Arena *arena);
+
+/* The next model to run, and its query in `scratch`, which is reset first. NULL once the pass is
+ * filled. */
+const Callee *backward_next(Walkback *w, Arena *scratch, Query *query);
+void backward_add(Walkback *w, const Answer *answer); /* to that query */
+
+void backward_commit(Walkback *w);

@@ -54,6 +54,7 @@ typedef struct Session {
     struct RecordedCall *tape; /* the last call */
     int64_t call_count;
     FlowWaiter *waiters;
+    struct Turn *last_turn;
 
     /* The store's, under its lock. */
     struct SessionStore *store;

@@ -46,8 +46,9 @@ static void destroy_recorded(void *block)
         shared_release(recorded->values[i].value.tensor.data);
         shared_release(recorded->values[i].array);
     }
-    if (recorded->call.model)
-        model_release(recorded->call.model);
+    const Callee *callee = &recorded->call.callee;
+    if (callee->owner)
+        callee->release(callee->owner);
 }
 
 static const char *copy_name(char **space, const char *name)
@@ -79,17 +80,18 @@ static void record(Transaction *t, const SessionCall *call)
     require_tape_room(session);
     int count = call->input_count + call->store_count;
     size_t values_size = (size_t)count * sizeof(CallValue);
-    size_t names_size = strlen(call->model_name) + 1;
+    size_t names_size = 0;
     for (int i = 0; i < count; i++)
         names_size += strlen(value_at(call, i)->name) + 1;
 
     RecordedCall *recorded = shared_new(
         journal, &session->budget, sizeof *recorded + values_size + names_size, destroy_recorded);
     char *names = (char *)(recorded->values + count);
+    call->callee.retain(call->callee.owner);
     *recorded = (RecordedCall){
         session->tape,
-        {model_retain(call->model), copy_name(&names, call->model_name), recorded->values,
-         recorded->values + call->input_count, call->input_count, call->store_count},
+        {call->callee, recorded->values, recorded->values + call->input_count, call->input_count,
+         call->store_count},
     };
     /* A rollback gives up the references below itself, so the block must then hold none. */
     journal_save(journal, recorded->values, values_size);

@@ -12,9 +12,16 @@ typedef struct {
     const void *seen;   /* the data that the slot held when it was read */
 } CallValue;
 
+/* A model, and whoever keeps it and its name alive. */
 typedef struct {
     Model *model;
-    const char *model_name;
+    const char *name;
+    void *owner;
+    void (*retain)(void *owner), (*release)(void *owner);
+} Callee;
+
+typedef struct {
+    Callee callee;
     CallValue *inputs, *stores;
     int input_count, store_count;
     bool record;

@@ -1,10 +1,9 @@
-/* Parses a body: lifts the bulky values out of its text, and gives jansson the rest. A lifted
- * value's place is taken by the string "\u0000N", for span N. A string that really holds a NUL is
- * always lifted, so no client can write one of these. */
+/* Parses a body: lifts the bulky values out of its text, and gives jansson the rest, with a null in
+ * the place of each. A real null is lifted too, so the nulls that come back match the spans one for
+ * one, in order. */
 #include "server/codec/document.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include <assert.h>
 #include <string.h>
 
 #include "ir/support/formats.h"
@@ -12,20 +11,12 @@
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 
-enum { LONG_STRING = 256, LONG_NUMBER = 16, PLACEHOLDER_MAX = 24 };
+enum { LONG_STRING = 256, LONG_NUMBER = 16 };
 
-static _Thread_local JsonScope *current;
+#define GAP "null"
+enum { GAP_LENGTH = sizeof GAP - 1 };
 
-void json_scope_enter(JsonScope *scope)
-{
-    current = scope;
-    json_use_arena(scope ? scope->arena : NULL);
-}
-
-JsonScope *json_scope(void)
-{
-    return current;
-}
+typedef VEC(Span) Spans;
 
 void span_fail(const Span *span, const char *at, const char *what, const char *problem)
 {
@@ -88,7 +79,7 @@ String string_decode(const Span *text, const char *begin, const char *end, const
 static _Noreturn void fail_depth(const Span *text, const char *at)
 {
     fail_syntax(text, at,
-                arena_printf(current->arena, "nested deeper than %d levels", MAX_JSON_DEPTH));
+                arena_printf(json_arena(), "nested deeper than %d levels", MAX_JSON_DEPTH));
 }
 
 static _Noreturn void fail_trailing(const Span *text, const char *at)
@@ -120,11 +111,6 @@ static const char *array_end(const Span *text, const char *bracket, int depth)
     fail_syntax(text, bracket, "the array never ends");
 }
 
-static bool holds_nul(const char *begin, const char *end)
-{
-    return memmem(begin, (size_t)(end - begin), "\\u0000", 6) != NULL;
-}
-
 /* Words and numbers that jansson would refuse or change. */
 static bool is_awkward(const char *word, size_t length)
 {
@@ -135,9 +121,15 @@ static bool is_awkward(const char *word, size_t length)
            (length >= LONG_NUMBER || memchr(word, 'e', length) || memchr(word, 'E', length));
 }
 
-/* Adds the values to lift to the scope. `is_list` keeps the outermost array in the envelope. */
-static void find_spans(const Span *text, bool is_list)
+static bool is_gap(const char *word, const char *end)
 {
+    return end - word == GAP_LENGTH && memcmp(word, GAP, GAP_LENGTH) == 0;
+}
+
+/* The values to lift. `is_list` keeps the outermost array in the envelope. */
+static Spans find_spans(const Span *text, bool is_list)
+{
+    Spans spans = {0};
     int depth = 0;
     size_t lifted_bytes = 0;
     for (const char *at = skip_space(text->begin); at < text->end;) {
@@ -145,7 +137,7 @@ static void find_spans(const Span *text, bool is_list)
         bool lift = false;
         if (*at == '"') {
             end = string_end(text, at);
-            lift = *skip_space(end) != ':' && (end - at > LONG_STRING || holds_nul(at, end));
+            lift = *skip_space(end) != ':' && end - at > LONG_STRING;
         } else if (*at == '[' && *skip_space(end) != '{' && !(is_list && depth == 0)) {
             end = array_end(text, at, depth);
             lift = true;
@@ -156,10 +148,10 @@ static void find_spans(const Span *text, bool is_list)
             depth--;
         } else if (*at != ',' && *at != ':' && *at != '\0') {
             end += strcspn(end, ",:[]{}\" \t\r\n");
-            lift = is_awkward(at, (size_t)(end - at));
+            lift = is_gap(at, end) || is_awkward(at, (size_t)(end - at));
         }
         if (lift) {
-            vec_push(current->arena, &current->spans, (Span){at, end, text->document});
+            vec_push(json_arena(), &spans, (Span){at, end, text->document});
             lifted_bytes += (size_t)(end - at) - 1;
         }
         if ((size_t)(end - text->begin) - lifted_bytes > MAX_ENVELOPE_BYTES)
@@ -169,59 +161,97 @@ static void find_spans(const Span *text, bool is_list)
         if (depth == 0 && end[-1] == '}' && at < text->end)
             fail_trailing(text, at);
     }
-}
-
-static size_t write_placeholder(char *out, int index)
-{
-    char *end = write_unsigned(mempcpy(out, "\"\\u0000", 7), (uint64_t)index);
-    *end++ = '"';
-    return (size_t)(end - out);
+    return spans;
 }
 
 /* Where a byte of the envelope came from. */
-static const char *original_place(const Span *text, int first_span, size_t offset)
+static const char *original_place(const Span *text, Spans spans, size_t offset)
 {
     const char *at = text->begin;
-    for (int i = first_span; i < current->spans.count; i++) {
-        const Span *span = &current->spans.items[i];
-        char placeholder[PLACEHOLDER_MAX];
-        size_t before = (size_t)(span->begin - at), length = write_placeholder(placeholder, i);
-        if (offset < before + length)
+    for (int i = 0; i < spans.count; i++) {
+        size_t before = (size_t)(spans.items[i].begin - at);
+        if (offset < before + GAP_LENGTH)
             return at + MIN(offset, before);
-        offset -= before + length;
-        at = span->end;
+        offset -= before + GAP_LENGTH;
+        at = spans.items[i].end;
     }
     return at + MIN(offset, (size_t)(text->end - at));
 }
 
-static json_t *parse(Span text, bool is_list)
+static json_t *parse_envelope(const Span *text, Spans spans)
 {
-    int first = current->spans.count;
-    find_spans(&text, is_list);
-    size_t size = (size_t)(text.end - text.begin);
-    for (int i = first; i < current->spans.count; i++)
-        size = size + PLACEHOLDER_MAX -
-               (size_t)(current->spans.items[i].end - current->spans.items[i].begin);
-    char *envelope = arena_buffer(current->arena, size + 1, 1), *out = envelope;
-    const char *at = text.begin;
-    for (int i = first; i < current->spans.count; i++) {
-        out = mempcpy(out, at, (size_t)(current->spans.items[i].begin - at));
-        out += write_placeholder(out, i);
-        at = current->spans.items[i].end;
+    size_t size = (size_t)(text->end - text->begin);
+    for (int i = 0; i < spans.count; i++)
+        size = size + GAP_LENGTH - (size_t)(spans.items[i].end - spans.items[i].begin);
+    char *envelope = arena_buffer(json_arena(), size + 1, 1), *out = envelope;
+    const char *at = text->begin;
+    for (int i = 0; i < spans.count; i++) {
+        out = mempcpy(mempcpy(out, at, (size_t)(spans.items[i].begin - at)), GAP, GAP_LENGTH);
+        at = spans.items[i].end;
     }
-    out = mempcpy(out, at, (size_t)(text.end - at));
+    memcpy(out, at, (size_t)(text->end - at));
 
     json_error_t error;
-    json_t *value = json_loadb(envelope, (size_t)(out - envelope),
-                               JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
-    if (!value) {
-        char *placeholder = strstr(error.text, " near '\"\\u0000");
-        if (placeholder)
-            *placeholder = '\0';
-        fail_syntax(&text, original_place(&text, first, (size_t)MAX(error.position - 1, 0)),
-                    error.text);
+    json_t *root = json_loadb(envelope, size,
+                              JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
+    if (root)
+        return root;
+    char *quoted = strstr(error.text, " near '");
+    if (quoted && strstr(quoted, GAP))
+        *quoted = '\0';
+    fail_syntax(text, original_place(text, spans, (size_t)MAX(error.position - 1, 0)), error.text);
+}
+
+static Value lifted_value(Span span)
+{
+    if (is_gap(span.begin, span.end))
+        return (Value){VALUE_NULL};
+    ValueKind kind = *span.begin == '['   ? VALUE_LIST
+                     : *span.begin == '"' ? VALUE_STRING
+                                          : VALUE_NUMBER;
+    return (Value){kind, .is_text = true, .text = span};
+}
+
+/* `unused` is what is left of the spans. */
+static Value value_of(json_t *json, Spans *unused)
+{
+    switch (json_typeof(json)) {
+    case JSON_NULL:
+        assert(unused->count > 0);
+        unused->count--;
+        return lifted_value(*unused->items++);
+    case JSON_INTEGER:
+        return (Value){VALUE_INTEGER, .integer = json_integer_value(json)};
+    case JSON_REAL:
+        return (Value){VALUE_NUMBER, .number = json_real_value(json)};
+    case JSON_STRING:
+        return (Value){VALUE_STRING, .string = {json_string_value(json), json_string_length(json)}};
+    case JSON_TRUE:
+    case JSON_FALSE:
+        return (Value){VALUE_BOOLEAN, .boolean = json_is_true(json)};
+    default:
+        break;
     }
-    return value;
+    int count = (int)(json_array_size(json) + json_object_size(json));
+    Value *parts = ARENA_NEW(json_arena(), Value, count);
+    void *member = json_object_iter(json);
+    for (int i = 0; i < count; i++, member = json_object_iter_next(json, member)) {
+        parts[i] = value_of(
+            member ? json_object_iter_value(member) : json_array_get(json, (size_t)i), unused);
+        parts[i].key = json_object_iter_key(member);
+    }
+    return (Value){json_is_object(json) ? VALUE_OBJECT : VALUE_LIST, .parts = {parts, count}};
+}
+
+static Value parse(Span text, bool is_list)
+{
+    Spans spans = find_spans(&text, is_list);
+    return value_of(parse_envelope(&text, spans), &spans);
+}
+
+Values list_parse(Span text)
+{
+    return parse(text, true).parts;
 }
 
 static void refuse_other_formats(String body)
@@ -235,26 +265,10 @@ static void refuse_other_formats(String body)
     require(!looks_binary(body.bytes, body.length), "expected JSON, but this is binary data");
 }
 
-json_t *document_parse(const char *text, size_t length)
+const Value *document_parse(const char *text, size_t length)
 {
     String body = text_without_mark(text, length);
     refuse_other_formats(body);
-    return parse((Span){body.bytes, body.bytes + body.length, body.bytes}, false);
-}
-
-const Span *value_span(const json_t *value)
-{
-    const char *text = json_string_value(value);
-    if (!text || text[0] != '\0' || json_string_length(value) == 0)
-        return NULL;
-    return &current->spans.items[strtol(text + 1, NULL, 10)];
-}
-
-json_t *value_list(json_t *value, const char *what)
-{
-    const Span *span = value_span(value);
-    if (span && *span->begin == '[')
-        return parse(*span, true);
-    require(json_is_array(value), "%s: expected a list, got %s", what, value_kind(value));
-    return value;
+    Value root = parse((Span){body.bytes, body.bytes + body.length, body.bytes}, false);
+    return arena_copy(json_arena(), &root, 1, sizeof root);
 }

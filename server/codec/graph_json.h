@@ -1,4 +1,4 @@
-/* Graphs, plans and profiles in JSON, in the current JsonScope's arena. Everything here raises. */
+/* Graphs, plans and profiles in JSON, in the ambient arena. Everything here raises. */
 #pragma once
 
 #include "runtime/inspect/inspect.h"

@@ -21,5 +21,7 @@ String string_decode(const Span *text, const char *begin, const char *end, const
 size_t quoted_length(const char *bytes, size_t length);
 char *write_quoted(char *out, const char *bytes, size_t length);
 
-/* Any string value, with the NULs that it holds. Raises. */
-String value_bytes(json_t *value, const char *what);
+/* The items of a list that is still text. */
+Values list_parse(Span text);
+
+_Noreturn void span_fail(const Span *span, const char *at, const char *what, const char *problem);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "server/codec/number.h"
+#include "ir/support/string.h"
 
 static NamedShape parse_named_shape(Arena *arena, const char *text)
 {

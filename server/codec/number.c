@@ -247,15 +247,6 @@ bool number_to_whole(const Number *number, uint64_t *magnitude)
     return true;
 }
 
-bool parse_count(const char *text, int64_t *value)
-{
-    uint64_t digits = 0;
-    int64_t dropped = 0;
-    const char *end = gather(text, &digits, &dropped);
-    *value = dropped > 0 || digits > INT64_MAX ? INT64_MAX : (int64_t)digits;
-    return end > text && *end == '\0';
-}
-
 char *write_unsigned(char *out, uint64_t value)
 {
     int length = 1;

@@ -30,9 +30,6 @@ bool number_to_whole(const Number *number, uint64_t *magnitude);
  * and returns how many it read. */
 size_t scan_plain_floats(const char **text, const char *end, float *out, size_t room);
 
-/* A whole text of decimal digits, as in a header or a path. It saturates. */
-bool parse_count(const char *text, int64_t *value);
-
 /* The most that the writers put out. */
 enum { FLOAT_TEXT_MAX = 16, DOUBLE_TEXT_MAX = 26, INTEGER_TEXT_MAX = 20 };
 

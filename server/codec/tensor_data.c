@@ -220,18 +220,35 @@ static int64_t count_commas(const Span *text)
     return total;
 }
 
-static Span text_of(json_t *value, const char *what)
+static json_t *scalar_to_json(const Value *value)
 {
-    if (value_span(value))
-        return *value_span(value);
-    require(!json_is_array(value), "%s: expected elements, got a list of objects", what);
-    require(!json_is_object(value), "%s: expected elements, got an object", what);
+    switch (value->kind) {
+    case VALUE_BOOLEAN:
+        return json_boolean(value->boolean);
+    case VALUE_INTEGER:
+        return json_integer(value->integer);
+    case VALUE_NUMBER:
+        return json_real(value->number);
+    case VALUE_STRING:
+        return json_text_n(value->string.bytes, value->string.length);
+    default:
+        return json_null();
+    }
+}
+
+/* A scalar is written out again, so that one reader serves every tensor. */
+static Span text_of(const Value *value, const char *what)
+{
+    if (value->is_text)
+        return value->text;
+    require(value->kind != VALUE_LIST, "%s: expected elements, got a list of objects", what);
+    require(value->kind != VALUE_OBJECT, "%s: expected elements, got an object", what);
     size_t length;
-    const char *text = document_write(value, 0, &length);
+    const char *text = document_write(scalar_to_json(value), 0, &length);
     return (Span){text, text + length};
 }
 
-Tensor tensor_from_data(json_t *data, DType dtype, const Shape *shape, const char *what)
+Tensor tensor_from_data(const Value *data, DType dtype, const Shape *shape, const char *what)
 {
     Reader reader = {text_of(data, what), what, dtype, .nesting = shape_of_rank(MAX_RANK)};
     const Span *text = &reader.text;

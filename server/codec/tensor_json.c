@@ -13,7 +13,7 @@
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 
-Encoding encoding_from_json(json_t *body)
+Encoding encoding_from_json(const Value *body)
 {
     static const char *const names[] = {"data", "strict", "b64"};
     const char *name = field_string(body, "encoding", names[ENCODING_DATA]);
@@ -22,7 +22,7 @@ Encoding encoding_from_json(json_t *body)
     return (Encoding)found;
 }
 
-DType dtype_from_json(json_t *value, const char *what)
+DType dtype_from_json(const Value *value, const char *what)
 {
     const char *name = value_string(value, what);
     DType dtype = dtype_from_name(name);
@@ -37,14 +37,14 @@ DType dtype_from_json(json_t *value, const char *what)
                 *nearest ? nearest : "; they have names like FP32, INT64, BOOL and BYTES");
 }
 
-Ints ints_from_json(json_t *value, const char *what)
+Ints ints_from_json(const Value *value, const char *what)
 {
     Tensor list = tensor_from_data(value, DT_I64, NULL, what);
     require(list.shape.rank == 1, "%s: expected a flat list of whole numbers", what);
     return (Ints){list.data, list.shape.dims[0]};
 }
 
-Shape shape_from_json(json_t *value, bool partial, const char *what)
+Shape shape_from_json(const Value *value, bool partial, const char *what)
 {
     char label[256];
     memcpy(mempcpy(label, what, strnlen(what, sizeof label - 8)), ": shape", 8);
@@ -61,26 +61,23 @@ Shape shape_from_json(json_t *value, bool partial, const char *what)
     return shape;
 }
 
-static Tensor container_from_json(json_t *value, const Type *expected, const char *what)
+static Tensor container_from_json(const Value *value, const Type *expected, const char *what)
 {
     static const Type unknown = {DT_UNDEFINED, {UNKNOWN_RANK}};
     Arena *arena = json_arena();
     const Type *wanted = expected->field_count > 0 ? expected->fields : &unknown;
-    json_t *items = json_array();
-    if (expected->dtype == DT_OPTIONAL) {
-        if (!json_is_null(value))
-            json_add(items, value);
-    } else {
-        require(json_is_object(value), "%s: expected {\"sequence\": [...]}, got %s", what,
+    Values items = {value, value->kind != VALUE_NULL};
+    if (expected->dtype != DT_OPTIONAL) {
+        require(value->kind == VALUE_OBJECT, "%s: expected {\"sequence\": [...]}, got %s", what,
                 value_kind(value));
         fields_check(value, "sequence", what);
-        items = value_list(json_object_get(value, "sequence"), what);
+        items = value_list(field(value, "sequence"), what);
     }
-    Tensor container = tensor_new(arena, expected->dtype, &SHAPE((int64_t)json_array_size(items)));
-    for (size_t i = 0; i < json_array_size(items); i++) {
+    Tensor container = tensor_new(arena, expected->dtype, &SHAPE(items.count));
+    for (int i = 0; i < items.count; i++) {
         const char *item_what =
-            expected->dtype == DT_OPTIONAL ? what : arena_printf(arena, "%s, item %zu", what, i);
-        Tensor item = tensor_from_json(json_array_get(items, i), wanted, item_what);
+            expected->dtype == DT_OPTIONAL ? what : arena_printf(arena, "%s, item %d", what, i);
+        Tensor item = tensor_from_json(&items.items[i], wanted, item_what);
         tensor_items(&container)[i] = arena_copy(arena, &item, 1, sizeof item);
     }
     return container;
@@ -98,48 +95,48 @@ static int64_t integer_key(const char *key, const char *what)
 }
 
 /* A map's values are never objects, so {"map": {...}} cannot be one that has the key "map". */
-static Tensor map_from_json(json_t *value, const Type *expected, const char *what)
+static Tensor map_from_json(const Value *value, const Type *expected, const char *what)
 {
     Arena *arena = json_arena();
-    require(json_is_object(value), "%s: expected {\"map\": {KEY: VALUE, ...}}, got %s", what,
+    require(value->kind == VALUE_OBJECT, "%s: expected {\"map\": {KEY: VALUE, ...}}, got %s", what,
             value_kind(value));
-    json_t *inner = json_object_get(value, "map"), *entry;
-    json_t *entries = json_is_object(inner) && json_object_size(value) == 1 ? inner : value;
+    Values entries = value_members(value, what);
+    const Value *inner = field(value, "map");
+    if (inner && inner->kind == VALUE_OBJECT && entries.count == 1)
+        entries = value_members(inner, what);
     Tensor map = tensor_new(arena, DT_MAP, &SHAPE(2)), *parts = ARENA_NEW(arena, Tensor, 2);
     for (int i = 0; i < 2; i++) {
-        parts[i] = tensor_new(arena, expected->fields[i].dtype,
-                              &SHAPE((int64_t)json_object_size(entries)));
+        parts[i] = tensor_new(arena, expected->fields[i].dtype, &SHAPE(entries.count));
         tensor_items(&map)[i] = &parts[i];
     }
     char *keys = parts[0].data, *values = parts[1].data;
-    const char *key;
-    json_object_foreach(entries, key, entry)
-    {
+    for (int i = 0; i < entries.count; i++) {
+        const char *key = entries.items[i].key;
         const void *read = parts[0].dtype == DT_STRING ? (const void *)&(String){key, strlen(key)}
                                                        : &(int64_t){integer_key(key, what)};
         keys = mempcpy(keys, read, dtype_size(parts[0].dtype));
-        Tensor element = tensor_from_data(entry, parts[1].dtype, &SCALAR_SHAPE,
+        Tensor element = tensor_from_data(&entries.items[i], parts[1].dtype, &SCALAR_SHAPE,
                                           arena_printf(arena, "%s, key '%.100s'", what, key));
         values = mempcpy(values, element.data, tensor_bytes(&element));
     }
     return map;
 }
 
-Tensor tensor_from_json(json_t *value, const Type *expected, const char *what)
+Tensor tensor_from_json(const Value *value, const Type *expected, const char *what)
 {
     if (expected->dtype == DT_MAP)
         return map_from_json(value, expected, what);
     if (dtype_in(expected->dtype, CONTAINER_TYPES))
         return container_from_json(value, expected, what);
-    require(value && (!json_is_null(value) || expected->shape.rank == 0),
+    require(value->kind != VALUE_NULL || expected->shape.rank == 0,
             "%s: expected a tensor, got null", what);
     DType dtype = expected->dtype == DT_UNDEFINED ? DT_F32 : expected->dtype;
-    if (!json_is_object(value))
+    if (value->kind != VALUE_OBJECT)
         return tensor_from_data(value, dtype, NULL, what);
 
     /* A reply's tensor can be sent back as it is, labels and all. */
     fields_check(value, "datatype? shape? data? b64? labels?", what);
-    json_t *data = field(value, "data"), *b64 = field(value, "b64");
+    const Value *data = field(value, "data"), *b64 = field(value, "b64");
     require(!data != !b64, "%s: expected exactly one of 'data' and 'b64'", what);
     if (field(value, "datatype"))
         dtype = dtype_from_json(field(value, "datatype"), what);

@@ -1,26 +1,32 @@
-/* Tensors in JSON, in the current JsonScope's arena. Everything here raises. */
+/* Tensors in JSON, in the ambient arena. Everything here raises. */
 #pragma once
 
 #include "ir/graph/module.h"
 #include "server/codec/document.h"
 
+/* The fields of a body that runs a model, and of its reply, as Route.body has them. */
+#define INFER_BODY                                                                       \
+    "model?:string version?:string inputs?:{Tensor} outputs?:[string] encoding?:string " \
+    "timeout_ms?:number"
+#define INFER_REPLY "model:string version:string outputs:{Tensor}"
+
 typedef enum { ENCODING_DATA, ENCODING_STRICT, ENCODING_B64 } Encoding;
 
 /* The body's "encoding". */
-Encoding encoding_from_json(json_t *body);
+Encoding encoding_from_json(const Value *body);
 
 /* A bare value, nested arrays, {datatype?, shape, data or b64}, {sequence}, {map} or null.
  * `expected` gives the datatype where the value names none; whether the result suits it is for the
  * caller to check. `what` is for messages: "input 'x'". */
-Tensor tensor_from_json(json_t *value, const Type *expected, const char *what);
+Tensor tensor_from_json(const Value *value, const Type *expected, const char *what);
 
 /* Flat or nested `data` that must fill `shape`; with a NULL shape, the nesting gives it. */
-Tensor tensor_from_data(json_t *data, DType dtype, const Shape *shape, const char *what);
+Tensor tensor_from_data(const Value *data, DType dtype, const Shape *shape, const char *what);
 
-DType dtype_from_json(json_t *value, const char *what);
-Ints ints_from_json(json_t *value, const char *what);
+DType dtype_from_json(const Value *value, const char *what);
+Ints ints_from_json(const Value *value, const char *what);
 /* With `partial`, -1 stands for an unknown dimension. */
-Shape shape_from_json(json_t *value, bool partial, const char *what);
+Shape shape_from_json(const Value *value, bool partial, const char *what);
 
 /* {datatype, shape, data or b64}, {sequence}, {map} or null. The elements are read only when the
  * reply is written, so they must live until then. */

@@ -4,26 +4,32 @@
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 
+/* A kind of value beside jansson's own, which its containers hold without looking into it. */
 typedef struct {
+    json_t json;
     char *(*write)(char *out, const void *context);
     const void *context;
     size_t limit;
 } Splice;
 
+enum { JSON_SPLICE = JSON_NULL + 1 };
+
 json_t *json_splice(char *(*write)(char *out, const void *context), const void *context,
                     size_t limit)
 {
-    JsonScope *scope = json_scope();
-    json_t *marker = json_array();
-    Splice splice = {write, context, limit};
-    map_put(scope->arena, &scope->splices, marker,
-            arena_copy(scope->arena, &splice, 1, sizeof splice));
-    return marker;
+    const size_t uncounted = (size_t)-1;
+    Splice splice = {{(json_type)JSON_SPLICE, uncounted}, write, context, limit};
+    return arena_copy(json_arena(), &splice, 1, sizeof splice);
 }
 
-static const Splice *splice_of(const json_t *value)
+static char *write_verbatim(char *out, const void *text)
 {
-    return json_array_size(value) == 0 ? map_get(&json_scope()->splices, value) : NULL;
+    return stpcpy(out, text);
+}
+
+json_t *json_verbatim(const char *text)
+{
+    return json_splice(write_verbatim, text, strlen(text));
 }
 
 size_t quoted_length(const char *bytes, size_t length)
@@ -56,7 +62,7 @@ static size_t size_limit(json_t *value)
     size_t total = 2;
     const char *key;
     json_t *member;
-    switch (json_typeof(value)) {
+    switch ((int)json_typeof(value)) {
     case JSON_OBJECT:
         json_object_foreach(value, key, member)
         {
@@ -66,7 +72,9 @@ static size_t size_limit(json_t *value)
     case JSON_ARRAY:
         for (size_t i = 0; i < json_array_size(value); i++)
             total += size_limit(json_array_get(value, i)) + 1;
-        return splice_of(value) ? splice_of(value)->limit : total;
+        return total;
+    case JSON_SPLICE:
+        return ((const Splice *)value)->limit;
     case JSON_STRING:
         return quoted_length(json_string_value(value), json_string_length(value));
     default:
@@ -95,9 +103,6 @@ static char *write_object(char *out, json_t *object)
 
 static char *write_array(char *out, json_t *array)
 {
-    const Splice *splice = splice_of(array);
-    if (splice)
-        return splice->write(out, splice->context);
     *out++ = '[';
     for (size_t i = 0; i < json_array_size(array); i++) {
         if (i > 0)
@@ -110,11 +115,13 @@ static char *write_array(char *out, json_t *array)
 
 static char *write_value(char *out, json_t *value)
 {
-    switch (json_typeof(value)) {
+    switch ((int)json_typeof(value)) {
     case JSON_OBJECT:
         return write_object(out, value);
     case JSON_ARRAY:
         return write_array(out, value);
+    case JSON_SPLICE:
+        return ((const Splice *)value)->write(out, ((const Splice *)value)->context);
     case JSON_STRING:
         return write_quoted(out, json_string_value(value), json_string_length(value));
     case JSON_INTEGER:

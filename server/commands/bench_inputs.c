@@ -4,7 +4,7 @@
 #include "ir/support/text_file.h"
 #include "runtime/inspect/example.h"
 #include "server/codec/named_shapes.h"
-#include "server/service/inference.h"
+#include "server/codec/tensor_json.h"
 
 typedef VEC(NamedTensor) Inputs;
 
@@ -25,18 +25,18 @@ static Query generated_query(Arena *arena, const Model *model)
     return (Query){inputs.items, inputs.count};
 }
 
-static Query query_from_body(Arena *arena, const Model *model, json_t *body)
+static Query query_from_body(Arena *arena, const Model *model, const Value *body)
 {
-    fields_check(value_object(body, settings.inputs), INFER_BODY, settings.inputs);
-    json_t *given = value_object(field_required(body, "inputs", settings.inputs), "inputs"), *value;
+    fields_check(body, INFER_BODY, settings.inputs);
+    Values given = value_members(field_required(body, "inputs", settings.inputs), "inputs");
     Inputs inputs = {0};
-    const char *name;
-    json_object_foreach(given, name, value)
-    {
+    for (int i = 0; i < given.count; i++) {
+        const char *name = given.items[i].key;
         const Port *port = model_require_input(model, name);
-        vec_push(arena, &inputs, (NamedTensor){name, tensor_from_json(value, &port->type, name)});
+        vec_push(arena, &inputs,
+                 (NamedTensor){name, tensor_from_json(&given.items[i], &port->type, name)});
     }
-    json_t *outputs = field(body, "outputs");
+    const Value *outputs = field(body, "outputs");
     return (Query){inputs.items, inputs.count,
                    .outputs = outputs ? value_names(outputs, "outputs") : (Names){0}};
 }
@@ -49,9 +49,11 @@ Queries bench_queries(Arena *arena, const Model *model)
         return queries;
     }
     String text = file_read_text(arena, settings.inputs);
-    json_t *file = document_parse(text.bytes, text.length);
-    json_t *bodies = json_is_array(file) ? file : json_pack("[o]", file);
-    for (size_t i = 0; i < json_array_size(bodies); i++)
-        vec_push(arena, &queries, query_from_body(arena, model, json_array_get(bodies, i)));
+    const Value *file = document_parse(text.bytes, text.length);
+    Values bodies =
+        file->kind == VALUE_LIST ? value_list(file, settings.inputs) : (Values){file, 1};
+    require(bodies.count > 0, "%s holds no body", settings.inputs);
+    for (int i = 0; i < bodies.count; i++)
+        vec_push(arena, &queries, query_from_body(arena, model, &bodies.items[i]));
     return queries;
 }

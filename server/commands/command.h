@@ -10,7 +10,7 @@ typedef struct Command {
     const char *operands; /* for the usage line; "FILE" means exactly one */
     const char *summary;
     /* Returns the exit status, or raises, which prints the message and exits with 1. The settings
-     * are loaded, and a JsonScope on `arena` is current. */
+     * are loaded, and `arena` is the ambient one. */
     int (*run)(Arena *arena);
     const char *details; /* more lines for --help, or NULL */
     struct Command *next;

@@ -1,11 +1,40 @@
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
 #include "server/commands/command.h"
+#include "server/core/admission.h"
 #include "server/core/budgets.h"
+#include "server/core/keys.h"
+#include "server/core/lifecycle.h"
 #include "server/core/log.h"
+#include "server/core/log_writer.h"
+#include "server/core/reactor.h"
 #include "server/core/version.h"
 #include "server/http/transport.h"
 #include "server/models/loader.h"
+#include "server/models/served.h"
+#include "server/service/sessions.h"
+
+enum { CORES_PER_IO_THREAD = 4, LEAST_SHARED_CAPACITY = 4096 };
+
+static int io_thread_count(void)
+{
+    int by_cores = (int)MIN(pool_default_size() / CORES_PER_IO_THREAD, MAX_IO_THREADS);
+    return settings.io_threads ? (int)settings.io_threads : MAX(by_cores, 1);
+}
+
+static void reread_files(void)
+{
+    Error err;
+    if (!keys_try_load(&err))
+        log_line(LOG_ERROR, "keeping the old keys: %s", err.message);
+    loader_rescan();
+}
+
+static void do_chores(void)
+{
+    sessions_expire();
+    served_free_retired();
+}
 
 static int serve(Arena *arena)
 {
@@ -13,15 +42,30 @@ static int serve(Arena *arena)
         settings_print_markdown(stdout);
         return 0;
     }
-    transport_block_signals();
+    lifecycle_prepare();
+    log_writer_start();
     budgets_start();
     command_start_engine(arena);
     loader_find_models(arena);
-    transport_open(arena);
+    Error err;
+    if (!keys_try_load(&err))
+        raise_again(&err);
+    sessions_start();
+    reactors_open(io_thread_count());
+    admission_start();
+    http_open(arena);
+    scheduler_start((int)pool_size(), (int)MAX(LEAST_SHARED_CAPACITY, settings.max_queue));
     log_line(LOG_INFO, "inferd " INFERD_VERSION ", %zu compute thread%s, %s kernels", pool_size(),
              pool_size() == 1 ? "" : "s", kernel_isa_name(kernel_isa));
-    loader_start(transport_shut_down);
-    transport_run(loader_rescan);
+    loader_start(lifecycle_shut_down);
+
+    lifecycle_run(reread_files, do_chores);
+
+    scheduler_stop();
+    http_close();
+    reactors_close();
+    sessions_stop();
+    keys_free();
     return loader_stop() ? 0 : 1;
 }
 

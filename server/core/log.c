@@ -2,15 +2,15 @@
 
 #include <stdarg.h>
 #include <string.h>
-#include <unistd.h>
+#include <time.h>
 
-#include "ir/support/clock.h"
+#include "config/settings/settings.h"
 #include "ir/support/utf8.h"
-#include "server/http/route.h"
+#include "server/core/log_writer.h"
 
 static const char *const level_names[] = {"error", "warning", "info"};
 
-bool log_is_json(void)
+static bool log_is_json(void)
 {
     return settings.log_format && strcmp(settings.log_format, "json") == 0;
 }
@@ -65,12 +65,11 @@ static void add_number(Text *line, const char *key, double value)
     text_printf(line, log_is_json() ? ",\"%s\":%.10g" : " %s=%.10g", key, value);
 }
 
-/* One write, so that the lines of threads do not mix. */
 static void end_line(Text *line)
 {
     text_puts(line, log_is_json() ? "}\n" : "\n");
     if (!line->failed)
-        fwrite(line->bytes, 1, line->length, stderr);
+        log_write(line->bytes, line->length);
     text_free(line);
 }
 
@@ -88,26 +87,25 @@ void log_line(LogLevel level, const char *format, ...)
     end_line(&line);
 }
 
-void log_request(const Request *request)
+void log_fields(LogLevel level, const char *message, const LogField *fields, int count)
 {
-    bool our_fault = request->reply.status == 500;
-    if (!our_fault && !settings.log_requests)
-        return;
-    int64_t microseconds = (clock_ns() - request->received_ns) / 1000;
     Text line = {0};
-    begin_line(&line, our_fault ? LOG_ERROR : LOG_INFO, "request");
-    add_text(&line, "id", request->id);
-    add_text(&line, "method", request->method);
-    /* A session's id is its password, so such a path is logged as its pattern. If it has no route,
-     * the error's message quotes it too. */
-    bool secret = strstr(request->route ? request->route->path : request->path, "/sessions/");
-    const char *pattern = request->route ? request->route->path : "/sessions/...";
-    add_text(&line, "path", secret ? pattern : request->path);
-    add_number(&line, "status", request->reply.status);
-    add_number(&line, "ms", (double)microseconds / 1e3);
-    add_number(&line, "bytes", (double)request->reply.length);
-    if (request->reply.status != 200)
-        add_text(&line, "error",
-                 secret && !request->route ? error_code(&request->error) : request->error.message);
+    begin_line(&line, level, message);
+    for (const LogField *field = fields; field < fields + count; field++) {
+        if (field->text)
+            add_text(&line, field->key, field->text);
+        else
+            add_number(&line, field->key, field->number);
+    }
     end_line(&line);
+}
+
+void log_last_words(const char *message)
+{
+    if (log_is_json()) {
+        log_line(LOG_ERROR, "%s", message);
+        return;
+    }
+    char line[sizeof((Error *)0)->message + 16];
+    log_write(line, (size_t)snprintf(line, sizeof line, "inferd: %.2048s\n", message));
 }

@@ -5,11 +5,17 @@
 
 typedef enum { LOG_ERROR, LOG_WARNING, LOG_INFO } LogLevel;
 
-bool log_is_json(void);
-
 /* Control characters are escaped, so a message may quote users' text. */
 void log_line(LogLevel level, const char *format, ...) PRINTF_LIKE(2);
 
-struct Request;
-/* A request that failed through our fault; with --log-requests, any. */
-void log_request(const struct Request *request);
+typedef struct {
+    const char *key;
+    const char *text; /* NULL for a number */
+    double number;
+} LogField;
+
+/* Written whatever --log-level says. */
+void log_fields(LogLevel level, const char *message, const LogField *fields, int count);
+
+/* Why a command failed. As text it has no time or level, as a person is likely reading. */
+void log_last_words(const char *message);

@@ -1,44 +1,49 @@
 #include "server/core/scheduler.h"
 
+#include <limits.h>
 #include <pthread.h>
 
-#include "config/settings/settings.h"
+#include "ir/support/ambient.h"
 #include "ir/support/clock.h"
-#include "runtime/cpu/pool.h"
 #include "server/core/thread.h"
 
 enum {
-    MAX_WORKERS = 1024,
     WORKERS_PER_CORE = 32,
-    GENERAL_CAPACITY = 4096,
-    /* A step this old lets a newer one run beside it, and the kernel shares out the cores. */
-    LONG_STEP_NS = 500 * 1000 * 1000,
-    LONG_STEPS_PER_PLACE = 2,
+    /* A job that has run this long lets a newer one run beside it, and the kernel shares out the
+     * cores. */
+    LONG_RUN_NS = 500 * 1000 * 1000,
+    LONG_RUNS_PER_PLACE = 2,
+    LOOK_INTERVAL_NS = LONG_RUN_NS / 10,
 };
 
 typedef struct Worker {
     pthread_t thread;
     pthread_cond_t has_work;
-    Request *request;
-    Lane *lane; /* whose place it has, or had if it is overlooked */
+    Job *job;
+    Queue *queue; /* whose place it has, or had if it is overlooked */
     int64_t started_ns;
     bool overlooked;
-    struct Worker *next_idle;
+    struct Worker *next, *next_idle;
 } Worker;
+
+Queue general_queue = {"the server"}, bulk_queue = {"large requests"};
 
 static struct {
     pthread_mutex_t lock;
-    Lane general, parking;
-    Lane *busy; /* lanes that have had steps waiting, least recently served first */
-    Worker workers[MAX_WORKERS];
+    pthread_cond_t timer_changed;
+    Queue parking;
+    /* Jobs that end while they wait: their cleanups may take locks, or long, so a worker has them.
+     */
+    Queue endings;
+    Queue *busy; /* queues that have had jobs waiting, least recently served first */
+    Worker *workers;
     Worker *idle; /* last in, first out, to keep caches warm */
-    int worker_count, worker_limit, running;
-    Request *finished;
+    int worker_count, running;
+    int plenty; /* with this many running, threads are scarce */
+    pthread_t timer;
     int64_t next_due_ns, next_look_ns;
-    void (*notify)(void);
-    bool has_news; /* for the I/O thread, told once the lock is free */
     bool stopping;
-} scheduler = {PTHREAD_MUTEX_INITIALIZER};
+} scheduler = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static void lock(void)
 {
@@ -47,241 +52,345 @@ static void lock(void)
 
 static void unlock(void)
 {
-    bool has_news = scheduler.has_news;
-    scheduler.has_news = false;
     pthread_mutex_unlock(&scheduler.lock);
-    if (has_news)
-        scheduler.notify();
 }
 
-static void mark_busy(Lane *lane)
+static void mark_busy(Queue *queue)
 {
-    Lane **end = &scheduler.busy;
+    Queue **end = &scheduler.busy;
     while (*end)
         end = &(*end)->next_busy;
-    *end = lane;
-    lane->next_busy = NULL;
-    lane->busy = true;
+    *end = queue;
+    queue->next_busy = NULL;
+    queue->busy = true;
 }
 
-static int64_t due_time(const Request *request)
+static int64_t due_time(const Job *job)
 {
-    int64_t due = request->deadline_ns ? request->deadline_ns : INT64_MAX;
-    return request->ticket.waiting_in == &scheduler.parking ? MIN(due, request->ticket.wake_ns)
-                                                            : due;
+    if (job->ticket.waiting_in == &scheduler.endings)
+        return INT64_MAX;
+    int64_t due = job->deadline_ns ? job->deadline_ns : INT64_MAX;
+    return job->ticket.waiting_in == &scheduler.parking ? MIN(due, job->ticket.wake_ns) : due;
 }
 
-static void join(Lane *lane, Request *request)
+static void bring_forward(int64_t *timer_ns, int64_t due_ns)
 {
-    Ticket *ticket = &request->ticket;
-    ticket->waiting_in = lane;
-    ticket->before = lane->last;
+    if (due_ns >= *timer_ns)
+        return;
+    *timer_ns = due_ns;
+    pthread_cond_signal(&scheduler.timer_changed);
+}
+
+static void join(Queue *queue, Job *job)
+{
+    Ticket *ticket = &job->ticket;
+    ticket->waiting_in = queue;
+    ticket->before = queue->last;
     ticket->after = NULL;
-    *(lane->last ? &lane->last->ticket.after : &lane->first) = request;
-    lane->last = request;
-    lane->waiting++;
-    if (!lane->busy && lane != &scheduler.parking)
-        mark_busy(lane);
-    if (due_time(request) < scheduler.next_due_ns) {
-        scheduler.next_due_ns = due_time(request);
-        scheduler.has_news = true;
-    }
+    *(queue->last ? &queue->last->ticket.after : &queue->first) = job;
+    queue->last = job;
+    queue->waiting++;
+    if (!queue->busy && queue != &scheduler.parking)
+        mark_busy(queue);
+    bring_forward(&scheduler.next_due_ns, due_time(job));
 }
 
-static void leave(Request *request)
+static void leave(Job *job)
 {
-    Ticket *ticket = &request->ticket;
-    Lane *lane = ticket->waiting_in;
-    *(ticket->before ? &ticket->before->ticket.after : &lane->first) = ticket->after;
-    *(ticket->after ? &ticket->after->ticket.before : &lane->last) = ticket->before;
-    lane->waiting--;
+    Ticket *ticket = &job->ticket;
+    Queue *queue = ticket->waiting_in;
+    *(ticket->before ? &ticket->before->ticket.after : &queue->first) = ticket->after;
+    *(ticket->after ? &ticket->after->ticket.before : &queue->last) = ticket->before;
+    queue->waiting--;
     ticket->waiting_in = NULL;
 }
 
-static void finish(Request *request)
-{
-    request->ticket.next = NULL;
-    request->ticket.after = scheduler.finished;
-    scheduler.has_news |= !scheduler.finished;
-    scheduler.finished = request;
-}
+static void settle(Job *job);
 
-static void check_alive(void *request)
+static void start_children(Job *parent)
 {
-    request_check_alive(request);
-}
-
-/* Sends a request that is in no list to where its last step asked. */
-static void settle(Request *request)
-{
-    Ticket *ticket = &request->ticket;
-    if (!ticket->next || !attempt(check_alive, request, &request->error)) {
-        finish(request);
-    } else if (!ticket->lane) {
-        join(ticket->woken ? &scheduler.general : &scheduler.parking, request);
-        ticket->woken = false;
-    } else if (ticket->lane->waiting < ticket->lane->capacity) {
-        join(ticket->lane, request);
-    } else {
-        fail_coded(&request->error, ERR_UNAVAILABLE, "queue_full", "the queue of %s is full",
-                   ticket->lane->name);
-        finish(request);
+    Ticket *ticket = &parent->ticket;
+    for (Job *child; (child = ticket->spawned);) {
+        ticket->spawned = child->ticket.sibling;
+        child->ticket.sibling = ticket->children;
+        child->ticket.sibling_link = &ticket->children;
+        if (ticket->children)
+            ticket->children->ticket.sibling_link = &child->ticket.sibling;
+        ticket->children = child;
+        child->cancelled = parent->failed || parent->cancelled;
     }
+    for (Job *child = ticket->children; child; child = child->ticket.sibling)
+        settle(child);
+}
+
+static bool has_room(const Queue *queue, Error *err)
+{
+    return !queue || queue->waiting < queue->capacity ||
+           fail_coded(err, ERR_UNAVAILABLE, "queue_full", "the queue of %s is full", queue->name);
+}
+
+/* Sends a job that is in no list to where its last continuation asked. */
+static void settle(Job *job)
+{
+    Ticket *ticket = &job->ticket;
+    if (ticket->spawned) {
+        start_children(job);
+        return;
+    }
+    if (ticket->next && !job->failed)
+        job->failed = !job_try_alive(job, &job->error) || !has_room(ticket->queue, &job->error);
+    if (!ticket->next || job->failed) {
+        ticket->next = NULL;
+        join(&scheduler.endings, job);
+    } else if (ticket->queue) {
+        join(ticket->queue, job);
+    } else {
+        join(ticket->woken ? &general_queue : &scheduler.parking, job);
+        ticket->woken = false;
+    }
+}
+
+static void cancel(Job *job)
+{
+    job->cancelled = true;
+    for (Job *child = job->ticket.children; child; child = child->ticket.sibling)
+        cancel(child);
+    if (job->ticket.waiting_in && job->ticket.waiting_in != &scheduler.endings) {
+        leave(job);
+        settle(job);
+    }
+}
+
+static void report_to_parent(Job *child)
+{
+    Job *parent = child->ticket.parent, *sibling = child->ticket.sibling;
+    *child->ticket.sibling_link = sibling;
+    if (sibling)
+        sibling->ticket.sibling_link = child->ticket.sibling_link;
+    if (child->failed && !parent->failed) {
+        parent->failed = true;
+        parent->error = child->error;
+        cancel(parent);
+    }
+    if (!parent->ticket.children)
+        settle(parent);
 }
 
 static void *work(void *context);
 
 static bool add_worker(void)
 {
-    if (scheduler.worker_count == scheduler.worker_limit)
+    Worker *worker = mem_zeroed(1, sizeof *worker);
+    if (!worker)
         return false;
-    Worker *worker = &scheduler.workers[scheduler.worker_count];
     pthread_cond_init(&worker->has_work, NULL);
-    bool started = thread_start(&worker->thread, work, worker) == 0;
-    if (started) {
-        scheduler.worker_count++;
-        scheduler.idle = worker;
+    if (thread_start(&worker->thread, "inferd-worker", work, worker) != 0) {
+        mem_free(worker);
+        return false;
     }
-    return started;
+    worker->next = scheduler.workers;
+    scheduler.workers = scheduler.idle = worker;
+    scheduler.worker_count++;
+    return true;
 }
 
-static void start_step(Lane *lane)
+static bool has_place(const Queue *queue)
 {
-    Request *request = lane->first;
-    leave(request);
-    lane->running++;
+    return queue->running < queue->width && (scheduler.running < scheduler.plenty ||
+                                             queue->running + queue->overlooked <= queue->assured);
+}
+
+static void start_first(Queue *queue)
+{
+    Job *job = queue->first;
+    leave(job);
+    queue->running++;
     scheduler.running++;
     Worker *worker = scheduler.idle;
     scheduler.idle = worker->next_idle;
-    worker->request = request;
-    worker->lane = lane;
+    worker->job = job;
+    worker->queue = queue;
     worker->started_ns = clock_ns();
     pthread_cond_signal(&worker->has_work);
 }
 
-/* Starts every step that has a place, taking the lanes in turn. */
+/* Starts every job that has a place, taking the queues in turn. */
 static void dispatch(void)
 {
-    for (Lane **link = &scheduler.busy, *lane; (lane = *link);) {
-        if (lane->waiting > 0 && lane->running >= lane->width) {
-            link = &lane->next_busy;
+    for (Queue **link = &scheduler.busy, *queue; (queue = *link);) {
+        if (queue->waiting > 0 && !has_place(queue)) {
+            link = &queue->next_busy;
             continue;
         }
-        if (lane->waiting > 0) {
+        if (queue->waiting > 0) {
             if (!scheduler.idle && !add_worker())
                 break;
-            start_step(lane);
+            start_first(queue);
         }
-        *link = lane->next_busy;
-        lane->busy = false;
-        if (lane->waiting > 0)
-            mark_busy(lane);
+        *link = queue->next_busy;
+        queue->busy = false;
+        if (queue->waiting > 0)
+            mark_busy(queue);
     }
+    if (scheduler.busy && scheduler.next_look_ns == INT64_MAX)
+        bring_forward(&scheduler.next_look_ns, clock_ns() + LOOK_INTERVAL_NS);
 }
 
-static void call_step(void *context)
+/* Runs the next continuation, if there is one, and returns whether the job has ended. */
+static bool advance(Job *job)
 {
-    Request *request = context;
-    RequestStep step = request->ticket.next;
-    request->ticket.next = NULL;
-    step(request);
+    Ticket *ticket = &job->ticket;
+    Continuation next = ticket->next;
+    ticket->next = NULL;
+    Arena *outer = ambient_arena_set(&job->arena);
+    if (next)
+        job->failed = !attempt(next, ticket->context, &job->error);
+    ambient_arena_set(outer);
+    bool has_ended = !ticket->spawned && (job->failed || !ticket->next);
+    if (has_ended)
+        arena_run_cleanups(&job->arena);
+    return has_ended;
 }
 
-static void run_next_step(Request *request, bool on_io_thread)
+static void free_worker(Worker *worker)
 {
-    request->on_io_thread = on_io_thread;
-    JsonScope *outer = json_scope();
-    json_scope_enter(&request->json);
-    if (!attempt(call_step, request, &request->error)) {
-        request->ticket.next = NULL;
-        request->reply.status = 0;
-    }
-    json_scope_enter(outer);
+    *(worker->overlooked ? &worker->queue->overlooked : &worker->queue->running) -= 1;
+    scheduler.running--;
+    worker->job = NULL;
+    worker->overlooked = false;
+    worker->next_idle = scheduler.idle;
+    scheduler.idle = worker;
 }
 
 static void *work(void *context)
 {
     Worker *worker = context;
-    pthread_setname_np(pthread_self(), "inferd-worker");
-    lock();
     for (;;) {
-        while (!worker->request && !scheduler.stopping)
+        lock();
+        while (!worker->job && !scheduler.stopping)
             pthread_cond_wait(&worker->has_work, &scheduler.lock);
-        Request *request = worker->request;
+        Job *job = worker->job;
         unlock();
-        if (!request)
+        if (!job)
             return NULL;
-        run_next_step(request, false);
+        bool has_ended = advance(job);
+        const Sink *sink = job->sink;
 
         lock();
-        *(worker->overlooked ? &worker->lane->overlooked : &worker->lane->running) -= 1;
-        worker->lane = NULL;
-        worker->overlooked = false;
-        scheduler.running--;
-        worker->request = NULL;
-        worker->next_idle = scheduler.idle;
-        scheduler.idle = worker;
-        settle(request);
+        free_worker(worker);
+        if (!has_ended)
+            settle(job);
+        else if (!sink)
+            report_to_parent(job);
         dispatch();
         unlock();
-        lock();
+        if (has_ended && sink)
+            sink->end(job);
     }
 }
 
-void request_continue(Request *request, Lane *lane, RequestStep step)
-{
-    request->ticket.next = step;
-    request->ticket.lane = lane ? lane : &scheduler.general;
-}
-
-void request_park(Request *request, int64_t until_ns, RequestStep step)
-{
-    request->ticket.next = step;
-    request->ticket.lane = NULL;
-    request->ticket.wake_ns = until_ns;
-}
-
-void request_wake(Request *request)
+void job_wake(Job *job)
 {
     lock();
-    if (request->ticket.waiting_in == &scheduler.parking) {
-        leave(request);
-        join(&scheduler.general, request);
+    if (job->ticket.waiting_in == &scheduler.parking) {
+        leave(job);
+        join(&general_queue, job);
         dispatch();
     } else {
-        request->ticket.woken = true;
+        job->ticket.woken = true;
     }
     unlock();
 }
 
-/* Steps that have run for long stop counting against their lanes. */
-static void overlook_long_steps(int64_t now_ns)
+void job_cancel(Job *job)
 {
-    for (int i = 0; i < scheduler.worker_count; i++) {
-        Worker *worker = &scheduler.workers[i];
-        Lane *lane = worker->lane;
-        if (!lane || worker->overlooked || lane->strict ||
-            now_ns - worker->started_ns < LONG_STEP_NS ||
-            lane->overlooked == LONG_STEPS_PER_PLACE * lane->width)
+    lock();
+    cancel(job);
+    dispatch();
+    unlock();
+}
+
+bool scheduler_run_here(Job *job, Continuation first, void *context)
+{
+    job_continue(job, NULL, first, context);
+    return advance(job);
+}
+
+void scheduler_submit(Job *job)
+{
+    lock();
+    settle(job);
+    dispatch();
+    unlock();
+}
+
+/* Jobs that have run for long stop counting against their queues. */
+static void overlook_long_runs(int64_t now_ns)
+{
+    for (Worker *worker = scheduler.workers; worker; worker = worker->next) {
+        Queue *queue = worker->queue;
+        if (!worker->job || worker->overlooked || queue->strict ||
+            now_ns - worker->started_ns < LONG_RUN_NS ||
+            queue->overlooked == LONG_RUNS_PER_PLACE * queue->width)
             continue;
         worker->overlooked = true;
-        lane->overlooked++;
-        lane->running--;
+        queue->overlooked++;
+        queue->running--;
     }
 }
 
-bool scheduler_start(void (*notify)(void), Error *err)
+static void end_due_waits(Queue *queue, int64_t now_ns)
 {
-    int cores = (int)pool_size();
-    scheduler.notify = notify;
-    scheduler.next_due_ns = INT64_MAX;
-    scheduler.worker_limit = MIN(WORKERS_PER_CORE * (cores + 1), MAX_WORKERS);
-    scheduler.general =
-        (Lane){"the server", 2 * cores, (int)MAX(GENERAL_CAPACITY, settings.max_queue)};
+    for (Job *job = queue->first, *after; job; job = after) {
+        after = job->ticket.after;
+        if (due_time(job) > now_ns) {
+            scheduler.next_due_ns = MIN(scheduler.next_due_ns, due_time(job));
+            continue;
+        }
+        leave(job);
+        job->ticket.woken = true;
+        settle(job);
+    }
+}
+
+static void *keep_time(void *unused)
+{
     lock();
-    bool started = add_worker();
+    while (!scheduler.stopping) {
+        int64_t now_ns = clock_ns();
+        if (now_ns >= scheduler.next_due_ns) {
+            scheduler.next_due_ns = INT64_MAX;
+            end_due_waits(&scheduler.parking, now_ns);
+            for (Queue *queue = scheduler.busy; queue; queue = queue->next_busy)
+                end_due_waits(queue, now_ns);
+        }
+        if (now_ns >= scheduler.next_look_ns) {
+            scheduler.next_look_ns = INT64_MAX;
+            overlook_long_runs(now_ns);
+        }
+        dispatch();
+        condition_wait_until(&scheduler.timer_changed, &scheduler.lock,
+                             MIN(scheduler.next_due_ns, scheduler.next_look_ns));
+    }
     unlock();
-    return started || fail(err, ERR_INTERNAL, "cannot start a worker thread");
+    return unused;
+}
+
+static void open_shared_queue(Queue *queue, int width, int capacity)
+{
+    *queue = (Queue){queue->name, width, capacity, .assured = width - 1};
+}
+
+void scheduler_start(int cores, int capacity)
+{
+    scheduler.stopping = false;
+    scheduler.next_due_ns = scheduler.next_look_ns = INT64_MAX;
+    scheduler.plenty = WORKERS_PER_CORE * (cores + 1);
+    open_shared_queue(&general_queue, 2 * cores, capacity);
+    open_shared_queue(&bulk_queue, 2 * cores, capacity);
+    open_shared_queue(&scheduler.endings, 2 * cores, INT_MAX);
+    if (!add_worker() || thread_start(&scheduler.timer, "inferd-timer", keep_time, NULL) != 0)
+        raise_error(ERR_INTERNAL, "cannot start a worker thread");
 }
 
 void scheduler_stop(void)
@@ -289,81 +398,24 @@ void scheduler_stop(void)
     lock();
     scheduler.stopping = true;
     unlock();
-    for (int i = 0; i < scheduler.worker_count; i++) {
-        pthread_cond_signal(&scheduler.workers[i].has_work);
-        pthread_join(scheduler.workers[i].thread, NULL);
+    pthread_cond_signal(&scheduler.timer_changed);
+    pthread_join(scheduler.timer, NULL);
+    for (Worker *worker; (worker = scheduler.workers);) {
+        scheduler.workers = worker->next;
+        pthread_cond_signal(&worker->has_work);
+        pthread_join(worker->thread, NULL);
+        mem_free(worker);
     }
-}
-
-bool scheduler_run_here(Request *request, RequestStep step)
-{
-    request->ticket.next = step;
-    run_next_step(request, true);
-    return !request->ticket.next;
-}
-
-void scheduler_submit(Request *request)
-{
-    lock();
-    settle(request);
-    dispatch();
-    unlock();
-}
-
-void scheduler_cancel(Request *request)
-{
-    lock();
-    request->cancelled = true;
-    if (request->ticket.waiting_in) {
-        leave(request);
-        settle(request);
-    }
-    unlock();
-}
-
-static void end_due_waits(Lane *lane, int64_t now_ns)
-{
-    for (Request *request = lane->first, *after; request; request = after) {
-        after = request->ticket.after;
-        if (due_time(request) > now_ns) {
-            scheduler.next_due_ns = MIN(scheduler.next_due_ns, due_time(request));
-            continue;
-        }
-        leave(request);
-        request->ticket.woken = true;
-        settle(request);
-    }
-}
-
-Request *scheduler_collect(int64_t now_ns, int64_t *next_due_ns)
-{
-    lock();
-    if (now_ns >= scheduler.next_due_ns) {
-        scheduler.next_due_ns = INT64_MAX;
-        end_due_waits(&scheduler.parking, now_ns);
-        for (Lane *lane = scheduler.busy; lane; lane = lane->next_busy)
-            end_due_waits(lane, now_ns);
-        dispatch();
-    }
-    if (scheduler.busy && now_ns >= scheduler.next_look_ns) {
-        scheduler.next_look_ns = now_ns + LONG_STEP_NS / 10;
-        overlook_long_steps(now_ns);
-        dispatch();
-    }
-    Request *finished = scheduler.finished;
-    scheduler.finished = NULL;
-    scheduler.has_news = false;
-    *next_due_ns = MIN(scheduler.next_due_ns, scheduler.busy ? scheduler.next_look_ns : INT64_MAX);
-    unlock();
-    return finished;
+    scheduler.idle = NULL;
+    scheduler.worker_count = 0;
 }
 
 SchedulerLoad scheduler_load(void)
 {
     lock();
     SchedulerLoad load = {0, scheduler.running, scheduler.parking.waiting, scheduler.worker_count};
-    for (const Lane *lane = scheduler.busy; lane; lane = lane->next_busy)
-        load.queued += lane->waiting;
+    for (const Queue *queue = scheduler.busy; queue; queue = queue->next_busy)
+        load.queued += queue->waiting;
     unlock();
     return load;
 }

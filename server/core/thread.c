@@ -1,13 +1,21 @@
 #include "server/core/thread.h"
 
-enum { STACK_BYTES = 8 << 20 };
+enum { STACK_BYTES = 8 << 20, SECOND_NS = 1000000000 };
 
-int thread_start(pthread_t *thread, void *(*body)(void *context), void *context)
+int thread_start(pthread_t *thread, const char *name, void *(*body)(void *context), void *context)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     int status = pthread_create(thread, &attributes, body, context);
     pthread_attr_destroy(&attributes);
+    if (status == 0)
+        pthread_setname_np(*thread, name);
     return status;
+}
+
+void condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t until_ns)
+{
+    struct timespec until = {until_ns / SECOND_NS, until_ns % SECOND_NS};
+    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until);
 }

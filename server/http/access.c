@@ -5,63 +5,13 @@
 #include <strings.h>
 
 #include "config/settings/settings.h"
-#include "ir/support/text_file.h"
+#include "server/core/keys.h"
 
-typedef struct {
-    Arena arena;
-    VEC(String) keys;
-} KeySet;
-
-static KeySet current;
 static bool on_loopback;
-
-static void read_keys(void *context)
-{
-    KeySet *set = context;
-    Names lines = file_read_lines(&set->arena, settings.api_key_file);
-    for (int i = 0; i < lines.count; i++) {
-        const char *key = lines.items[i] + strspn(lines.items[i], " \t");
-        size_t length = strcspn(key, " \t");
-        if (length == 0 || *key == '#')
-            continue;
-        const char *rest = key + length + strspn(key + length, " \t");
-        require(*rest == '\0' || *rest == '#', "%s: line %d: a key cannot hold a space",
-                settings.api_key_file, i + 1);
-        vec_push(&set->arena, &set->keys, (String){key, length});
-    }
-    require(set->keys.count > 0, "%s holds no key", settings.api_key_file);
-}
-
-bool access_try_load_keys(Error *err)
-{
-    KeySet fresh = {0};
-    if (settings.api_key_file && !attempt(read_keys, &fresh, err)) {
-        arena_free(&fresh.arena);
-        return false;
-    }
-    access_free_keys();
-    current = fresh;
-    return true;
-}
-
-void access_free_keys(void)
-{
-    arena_free(&current.arena);
-    current = (KeySet){0};
-}
 
 void access_set_loopback(bool loopback)
 {
     on_loopback = loopback;
-}
-
-/* The time depends on the length of what was presented, and on nothing of the key. */
-static bool same_secret(String presented, String key)
-{
-    volatile size_t difference = presented.length ^ key.length;
-    for (size_t i = 0; i < presented.length; i++)
-        difference |= (unsigned char)(presented.bytes[i] ^ key.bytes[i % key.length]);
-    return difference == 0;
 }
 
 void access_check_key(const Request *request)
@@ -72,11 +22,7 @@ void access_check_key(const Request *request)
     if (!header || strncasecmp(header, "Bearer ", 7) != 0)
         raise_error(ERR_UNAUTHORIZED, "this route needs a key: send 'Authorization: Bearer KEY'");
     const char *token = header + 7 + strspn(header + 7, " ");
-    String presented = {token, strcspn(token, " \t")};
-    bool known = false;
-    for (int i = 0; i < current.keys.count; i++)
-        known |= same_secret(presented, current.keys.items[i]);
-    if (!known)
+    if (!keys_accept((String){token, strcspn(token, " \t")}))
         raise_error(ERR_UNAUTHORIZED, "the key is not valid");
 }
 

@@ -1,11 +1,7 @@
-/* Who may call: bearer keys, and the rules that keep foreign web pages out. I/O thread only. */
+/* Who may call: bearer keys, and the rules that keep foreign web pages out. */
 #pragma once
 
 #include "server/http/request.h"
-
-/* Reads --api-key-file, if it is set. On failure the keys stay as they were. */
-bool access_try_load_keys(Error *err);
-void access_free_keys(void);
 
 /* On a loopback address, a Host that is not ours can only come from DNS rebinding. */
 void access_set_loopback(bool loopback);

@@ -136,10 +136,10 @@ void reply_compress(Request *request)
     void *packed;
     /* Some clients accept gzip unasked, and raw floats cost much time to shrink by a tenth. */
     if (reply->length > 4 * (size_t)SAMPLE_BYTES &&
-        pack(&request->arena, (const char *)reply->bytes + reply->length / 2, SAMPLE_BYTES, false,
-             &packed) > SAMPLE_BYTES * 4 / 5)
+        pack(&request->job.arena, (const char *)reply->bytes + reply->length / 2, SAMPLE_BYTES,
+             false, &packed) > SAMPLE_BYTES * 4 / 5)
         return;
-    reply->length = pack(&request->arena, reply->bytes, reply->length, *coding == 'g', &packed);
+    reply->length = pack(&request->job.arena, reply->bytes, reply->length, *coding == 'g', &packed);
     reply->bytes = packed;
     reply_header(request, "Content-Encoding", coding);
 }

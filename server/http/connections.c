@@ -1,59 +1,142 @@
 #include "server/http/connections.h"
 
+#include <gnutls/gnutls.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "config/settings/settings.h"
 #include "ir/support/clock.h"
-#include "server/core/scheduler.h"
+#include "server/core/admission.h"
 
 enum {
     SWEEP_NS = 250 * 1000 * 1000,
     PROBE_DELAY_NS = 50 * 1000 * 1000,
     FIRST_REQUEST_NS = 100 * 1000 * 1000,
+    /* Newcomers that are kept however many wait, so that a probe is answered. */
+    RESERVED_PLACES = SPARE_CONNECTIONS / 4,
 };
+
+typedef struct {
+    Connection *oldest, *newest;
+} ConnectionList;
 
 struct Connection {
     struct MHD_Connection *mhd;
+    Connections *set;
     int fd;
-    int64_t due_ns;      /* when to close it, or to probe it if it waits */
-    int64_t accepted_ns; /* 0 once a request has begun */
-    Request *waiting_for;
-    bool can_probe, closing;
+    int64_t changed_ns;
+    int64_t due_ns; /* when to close it, or to probe it if it waits */
+    Job *waiting_for;
+    bool is_new;       /* no request has begun */
+    bool shakes_hands; /* or has not been seen to finish */
+    bool is_suspended, can_probe, closing;
+    Watch watch; /* while it is suspended */
+    ConnectionList *list;
     Connection *older, *newer;
 };
 
-static struct {
-    int epoll_fd;
-    unsigned limit, closing;
-    atomic_uint count;
-    Connection *oldest, *newest; /* by when they last changed state */
+struct Connections {
+    _Alignas(64) ConnectionList closable, waiting; /* one that is closing is on neither */
     int64_t next_sweep_ns;
+    int handshakes; /* that are not at rest */
+
+    /* Other threads read these. */
+    atomic_int count, arriving;
+    atomic_int_fast64_t oldest_ns; /* of the closable; 0 if there is none */
+};
+
+static Connections sets[MAX_IO_THREADS];
+
+static struct {
+    atomic_int open, closing;
+    _Alignas(64) atomic_int waiting;
 } all;
 
-void connections_start(int epoll_fd, unsigned limit)
+Connections *connections_of(int reactor_index)
 {
-    all.epoll_fd = epoll_fd;
-    all.limit = limit;
+    return &sets[reactor_index];
 }
 
-unsigned connections_open(void)
+static Reactor *reactor_of(const Connections *set)
 {
-    return all.count;
+    return reactor_at((int)(set - sets));
 }
 
-static void unlink_connection(Connection *connection)
+Reactor *connection_reactor(const Connection *connection)
 {
-    *(connection->older ? &connection->older->newer : &all.oldest) = connection->newer;
-    *(connection->newer ? &connection->newer->older : &all.newest) = connection->older;
+    return reactor_of(connection->set);
 }
 
-static void link_newest(Connection *connection)
+int connections_open(void)
 {
-    connection->older = all.newest;
-    connection->newer = NULL;
-    *(all.newest ? &all.newest->newer : &all.oldest) = connection;
-    all.newest = connection;
+    return all.open;
+}
+
+bool connections_may_wait(void)
+{
+    return all.waiting < admission_connection_limit();
+}
+
+int connections_assign(void)
+{
+    int best = 0;
+    for (int i = 1; i < reactor_count(); i++)
+        if (sets[i].count + sets[i].arriving < sets[best].count + sets[best].arriving)
+            best = i;
+    sets[best].arriving++;
+    all.open++;
+    return best;
+}
+
+void connections_arrived(Connections *set)
+{
+    set->arriving--;
+    all.open--;
+}
+
+/* To the end of the list, or with NULL to none. */
+static void move_to(Connection *connection, ConnectionList *list)
+{
+    ConnectionList *old = connection->list;
+    if (old) {
+        *(connection->older ? &connection->older->newer : &old->oldest) = connection->newer;
+        *(connection->newer ? &connection->newer->older : &old->newest) = connection->older;
+    }
+    connection->list = list;
+    if (list) {
+        connection->older = list->newest;
+        connection->newer = NULL;
+        *(list->newest ? &list->newest->newer : &list->oldest) = connection;
+        list->newest = connection;
+    }
+    const Connection *oldest = connection->set->closable.oldest;
+    atomic_store_explicit(&connection->set->oldest_ns, oldest ? oldest->changed_ns : 0,
+                          memory_order_relaxed);
+}
+
+static void suspend(Connection *connection, uint32_t events, void (*ready)(void *, uint32_t))
+{
+    MHD_suspend_connection(connection->mhd);
+    connection->is_suspended = true;
+    connection->watch = (Watch){ready, connection};
+    reactor_watch(connection_reactor(connection), EPOLL_CTL_ADD, connection->fd,
+                  events | EPOLLONESHOT, &connection->watch);
+}
+
+static void resume(Connection *connection)
+{
+    if (!connection->is_suspended)
+        return;
+    connection->is_suspended = false;
+    connection->set->handshakes += connection->shakes_hands;
+    reactor_watch(connection_reactor(connection), EPOLL_CTL_DEL, connection->fd, 0, NULL);
+    MHD_resume_connection(connection->mhd);
+}
+
+static void end_handshake(Connection *connection)
+{
+    connection->set->handshakes -= connection->shakes_hands;
+    connection->shakes_hands = false;
 }
 
 /* libmicrohttpd sees the end of the stream and cleans up. */
@@ -61,18 +144,19 @@ static void hang_up(Connection *connection)
 {
     all.closing += !connection->closing;
     connection->closing = true;
+    move_to(connection, NULL);
+    resume(connection);
+    end_handshake(connection);
     shutdown(connection->fd, SHUT_RDWR);
 }
 
 static void allow(Connection *connection, double seconds)
 {
-    if (connection->waiting_for)
-        epoll_ctl(all.epoll_fd, EPOLL_CTL_DEL, connection->fd, NULL);
-    connection->waiting_for = NULL;
-    connection->accepted_ns = 0;
-    connection->due_ns = clock_ns() + (int64_t)(seconds * 1e9);
-    unlink_connection(connection);
-    link_newest(connection);
+    end_handshake(connection);
+    connection->is_new = false;
+    connection->changed_ns = clock_ns();
+    connection->due_ns = connection->changed_ns + (int64_t)(seconds * 1e9);
+    move_to(connection, connection->closing ? NULL : &connection->set->closable);
 }
 
 void connection_transfers(Connection *connection)
@@ -86,20 +170,6 @@ void connection_idles(Connection *connection)
     allow(connection, settings.idle_timeout + settings.read_timeout);
 }
 
-static void watch(Connection *connection, int operation, uint32_t events)
-{
-    struct epoll_event event = {events | EPOLLONESHOT, {.ptr = connection}};
-    epoll_ctl(all.epoll_fd, operation, connection->fd, &event);
-}
-
-void connection_waits(Connection *connection, Request *request, bool can_probe)
-{
-    connection->waiting_for = request;
-    connection->can_probe = can_probe;
-    connection->due_ns = INT64_MAX;
-    watch(connection, EPOLL_CTL_ADD, EPOLLRDHUP);
-}
-
 /* A client that has closed only its sending side looks like one that has gone. An interim reply
  * tells them apart: the first skips it, and the second's host answers with a reset. */
 static void probe(Connection *connection)
@@ -109,50 +179,100 @@ static void probe(Connection *connection)
     if (connection->can_probe && send(connection->fd, interim, sizeof interim - 1,
                                       MSG_NOSIGNAL | MSG_DONTWAIT) == sizeof interim - 1)
         return;
-    scheduler_cancel(connection->waiting_for);
+    job_cancel(connection->waiting_for);
 }
 
-void connection_event(Connection *connection, uint32_t events)
+static void notice_departure(void *context, uint32_t events)
 {
+    Connection *connection = context;
     if (events & (EPOLLHUP | EPOLLERR)) {
-        scheduler_cancel(connection->waiting_for);
+        job_cancel(connection->waiting_for);
         return;
     }
-    watch(connection, EPOLL_CTL_MOD, 0);
+    reactor_watch(connection_reactor(connection), EPOLL_CTL_MOD, connection->fd, EPOLLONESHOT,
+                  &connection->watch);
     /* On resuming, libmicrohttpd would read the end of the stream and drop the reply. It asks for
      * the reply first if the connection has a timeout of its own. */
     MHD_set_connection_option(connection->mhd, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     connection->due_ns = clock_ns() + PROBE_DELAY_NS;
-    all.next_sweep_ns = MIN(all.next_sweep_ns, connection->due_ns);
+    connection->set->next_sweep_ns = MIN(connection->set->next_sweep_ns, connection->due_ns);
 }
 
-static void make_room(void)
+void connection_waits(Connection *connection, Job *job, bool can_probe)
 {
-    for (Connection *c = all.oldest; c && all.count - all.closing > all.limit; c = c->newer)
-        if (!c->waiting_for)
-            hang_up(c);
+    all.waiting++;
+    connection->waiting_for = job;
+    connection->can_probe = can_probe;
+    connection->due_ns = INT64_MAX;
+    move_to(connection, &connection->set->waiting);
+    suspend(connection, EPOLLRDHUP, notice_departure);
 }
 
-void connections_notify(void *unused, struct MHD_Connection *mhd, void **context,
+void connection_resumes(Connection *connection)
+{
+    if (!connection->waiting_for)
+        return;
+    all.waiting--;
+    connection->waiting_for = NULL;
+    resume(connection);
+    connection_transfers(connection);
+}
+
+static void go_on_shaking(void *connection, uint32_t events)
+{
+    (void)events;
+    resume(connection);
+}
+
+static void rest_handshake(Connection *connection)
+{
+    gnutls_session_t session =
+        MHD_get_connection_info(connection->mhd, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
+    char *agreed = gnutls_session_get_desc(session); /* NULL until the handshake is over */
+    if (agreed) {
+        gnutls_free(agreed);
+        end_handshake(connection);
+        return;
+    }
+    connection->set->handshakes--;
+    suspend(connection, gnutls_record_get_direction(session) ? EPOLLOUT : EPOLLIN, go_on_shaking);
+}
+
+void connections_rest_handshakes(Connections *set)
+{
+    for (Connection *c = set->closable.newest; c && set->handshakes > 0; c = c->older)
+        if (c->shakes_hands && !c->is_suspended)
+            rest_handshake(c);
+}
+
+static Connection *add_connection(Connections *set, struct MHD_Connection *mhd)
+{
+    Connection *connection = mem_zeroed(1, sizeof *connection);
+    if (!connection)
+        return NULL;
+    connection->mhd = mhd;
+    connection->set = set;
+    connection->fd = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    connection_transfers(connection);
+    connection->is_new = true;
+    connection->shakes_hands = settings.tls_cert;
+    set->handshakes += connection->shakes_hands;
+    set->count++;
+    all.open++;
+    return connection;
+}
+
+void connections_notify(void *set, struct MHD_Connection *mhd, void **context,
                         enum MHD_ConnectionNotificationCode code)
 {
-    (void)unused;
     Connection *connection = *context;
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
-        *context = connection = mem_zeroed(1, sizeof *connection);
-        if (!connection)
-            return;
-        connection->fd =
-            MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-        connection->mhd = mhd;
-        link_newest(connection);
-        connection_transfers(connection);
-        connection->accepted_ns = clock_ns();
-        all.count++;
-        make_room();
+        *context = add_connection(set, mhd);
     } else if (connection) {
-        unlink_connection(connection);
-        all.count--;
+        end_handshake(connection);
+        move_to(connection, NULL);
+        connection->set->count--;
+        all.open--;
         all.closing -= connection->closing;
         mem_free(connection);
     }
@@ -163,31 +283,64 @@ Connection *connection_of(struct MHD_Connection *mhd)
     return MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-int64_t connections_sweep(int64_t now_ns)
+static bool is_crowded(void)
 {
-    if (now_ns < all.next_sweep_ns)
-        return all.next_sweep_ns;
-    all.next_sweep_ns = now_ns + SWEEP_NS;
-    for (Connection *c = all.oldest; c; c = c->newer)
+    int limit = admission_connection_limit();
+    return all.open - all.closing > MAX(limit, all.waiting + MIN(limit, RESERVED_PLACES));
+}
+
+/* Past the limit, the connection that has been idle longest goes, whichever reactor has it. */
+static void make_room(Connections *set)
+{
+    while (is_crowded()) {
+        const Connections *owner = NULL;
+        int64_t oldest_ns = INT64_MAX;
+        for (const Connections *other = sets; other < sets + reactor_count(); other++) {
+            int64_t changed_ns = other->oldest_ns;
+            if (changed_ns && changed_ns < oldest_ns) {
+                owner = other;
+                oldest_ns = changed_ns;
+            }
+        }
+        if (owner != set) {
+            if (owner)
+                reactor_wake(reactor_of(owner));
+            return;
+        }
+        hang_up(set->closable.oldest);
+    }
+}
+
+int64_t connections_sweep(Connections *set, int64_t now_ns)
+{
+    make_room(set);
+    if (now_ns < set->next_sweep_ns)
+        return set->next_sweep_ns;
+    set->next_sweep_ns = now_ns + SWEEP_NS;
+    for (Connection *c = set->closable.oldest, *newer; c; c = newer) {
+        newer = c->newer;
         if (c->due_ns <= now_ns)
-            (c->waiting_for ? probe : hang_up)(c);
-    return all.next_sweep_ns;
-}
-
-bool connections_expect_request(int64_t now_ns)
-{
-    for (const Connection *c = all.newest; c; c = c->older)
-        if (c->accepted_ns && now_ns - c->accepted_ns < FIRST_REQUEST_NS)
-            return true;
-    return false;
-}
-
-void connections_abort(void)
-{
-    for (Connection *c = all.oldest; c; c = c->newer) {
-        if (c->waiting_for)
-            scheduler_cancel(c->waiting_for);
-        else
             hang_up(c);
     }
+    for (Connection *c = set->waiting.oldest; c; c = c->newer)
+        if (c->due_ns <= now_ns)
+            probe(c);
+    return set->next_sweep_ns;
+}
+
+bool connections_expect_request(const Connections *set, int64_t now_ns)
+{
+    for (const Connection *c = set->closable.newest; c && now_ns - c->changed_ns < FIRST_REQUEST_NS;
+         c = c->older)
+        if (c->is_new)
+            return true;
+    return set->arriving > 0;
+}
+
+void connections_abort(Connections *set)
+{
+    for (Connection *c = set->waiting.oldest; c; c = c->newer)
+        job_cancel(c->waiting_for);
+    while (set->closable.oldest)
+        hang_up(set->closable.oldest);
 }

@@ -1,33 +1,45 @@
-/* The open connections: their time limits, and whether their clients are still there.
- * I/O thread only. */
+/* The open connections: their number, their time limits, and whether their clients are still there.
+ * A connection belongs to one reactor, and only that thread may touch it. */
 #pragma once
 
 #include <microhttpd.h>
 
-#include "server/http/request.h"
+#include "server/core/job.h"
+#include "server/core/reactor.h"
 
 typedef struct Connection Connection;
+typedef struct Connections Connections; /* one reactor's */
 
-/* `epoll_fd` is the loop's; the events that it gets with a Connection go to connection_event. */
-void connections_start(int epoll_fd, unsigned limit);
-/* For MHD_OPTION_NOTIFY_CONNECTION. */
-void connections_notify(void *unused, struct MHD_Connection *mhd, void **context,
+/* These four are for any thread. */
+Connections *connections_of(int reactor_index);
+int connections_open(void);
+/* Counts a socket that was just accepted, and picks its reactor. */
+int connections_assign(void);
+/* Whether the limit leaves room for one more that is waiting for its job. */
+bool connections_may_wait(void);
+
+/* An assigned socket has been offered to libmicrohttpd, which took it or closed it. */
+void connections_arrived(Connections *set);
+/* For MHD_OPTION_NOTIFY_CONNECTION, with the set. */
+void connections_notify(void *set, struct MHD_Connection *mhd, void **context,
                         enum MHD_ConnectionNotificationCode code);
-unsigned connections_open(void); /* from any thread */
+
+/* Closes those whose time is up or whose place is needed, and returns when to call it again. */
+int64_t connections_sweep(Connections *set, int64_t now_ns);
+/* Sets aside those that are waiting for their client's part of a TLS handshake. libmicrohttpd would
+ * try them again and again. */
+void connections_rest_handshakes(Connections *set);
+/* Whether one was accepted a moment ago, and its first request may be on the way. */
+bool connections_expect_request(const Connections *set, int64_t now_ns);
+/* Cancels the jobs that are waited for, and closes the other connections. */
+void connections_abort(Connections *set);
 
 Connection *connection_of(struct MHD_Connection *mhd); /* NULL if memory ran out for it */
+Reactor *connection_reactor(const Connection *connection);
 
-/* The client is to send a request or take a reply; to do nothing; to wait for the request. */
+/* The client is to send a request or take a reply; or to do nothing. */
 void connection_transfers(Connection *connection);
 void connection_idles(Connection *connection);
-void connection_waits(Connection *connection, Request *request, bool can_probe);
-
-void connection_event(Connection *connection, uint32_t events);
-
-/* Closes those whose time is up, and returns when to call it again. */
-int64_t connections_sweep(int64_t now_ns);
-
-/* Whether one was accepted a moment ago, and its first request may be on the way. */
-bool connections_expect_request(int64_t now_ns);
-/* Cancels the requests that are being served, and closes the connections that are transferring. */
-void connections_abort(void);
+/* Suspends it while the job works; and goes on, if it is suspended. */
+void connection_waits(Connection *connection, Job *job, bool can_probe);
+void connection_resumes(Connection *connection);

@@ -1,65 +1,108 @@
 #include "server/http/exchange.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 
-#include "ir/support/clock.h"
-#include "server/codec/number.h"
 #include "server/codec/v2.h"
-#include "server/core/budgets.h"
-#include "server/core/log.h"
-#include "server/core/metrics.h"
+#include "server/core/lifecycle.h"
 #include "server/core/scheduler.h"
 #include "server/http/access.h"
 #include "server/http/compression.h"
 #include "server/http/connections.h"
 #include "server/http/head.h"
+#include "server/http/report.h"
 #include "server/http/route.h"
+#include "server/http/stream.h"
 
-enum { SMALL_BODY = 16 << 10, DRAIN_ALLOWANCE = 64 << 20, STATUS_LIMIT = 600 };
+enum {
+    SMALL_BODY = 16 << 10,
+    LARGE_BODY = 1 << 20,
+    DRAIN_ALLOWANCE = 64 << 20,
+    CHUNK_BYTES = 16 << 10,
+};
 
 typedef struct {
-    Request request; /* first, so that a Request is its Exchange */
-    Connection *connection;
+    Request request;        /* first, so that a Job is its Exchange */
+    Connection *connection; /* NULL once it has closed */
+    Reactor *reactor;
     Body body;
     Text error_body;
-    size_t discarded;
-    bool refused;    /* request.error is the reply, once the body has been read and dropped */
-    bool must_close; /* where the next request would start is not certain */
-    bool compressed, preflight, submitted;
+    size_t discarded; /* of the body of a request that has been refused */
+    bool must_close;  /* where the next request would start is not certain */
+    bool compressed, preflight;
+
+    bool submitted, has_ended;
+    Notice ended;
+
+    Stream stream;
+    Notice wrote;
+    atomic_bool is_wrote_posted;
+    bool is_streaming;
+    size_t streamed;
 } Exchange;
 
-static struct {
-    uint64_t next_id;
-    atomic_int in_flight;
-    atomic_bool draining;
-    Counter replies[STATUS_LIMIT];
-} all;
+static Queue monitor_queue = {"monitoring", 1, 256, .strict = true};
+static _Thread_local int open_here;
 
-void exchanges_start(void)
+int exchanges_open_here(void)
 {
-    if (getrandom(&all.next_id, sizeof all.next_id, GRND_NONBLOCK) < 0)
-        all.next_id = (uint64_t)clock_ns();
+    return open_here;
 }
+
+static void free_exchange(Exchange *exchange)
+{
+    if (exchange->is_streaming) {
+        exchange->request.reply.length = exchange->streamed;
+        report_request(&exchange->request);
+    }
+    admission_close(&exchange->request.job);
+    body_free(&exchange->body);
+    text_free(&exchange->error_body);
+    stream_free(&exchange->stream);
+    mem_free(exchange);
+    open_here--;
+}
+
+static void take_output(void *context)
+{
+    Exchange *exchange = context;
+    exchange->is_wrote_posted = false;
+    exchange->is_streaming = true;
+    if (exchange->connection)
+        connection_resumes(exchange->connection);
+}
+
+static void take_end(void *context)
+{
+    Exchange *exchange = context;
+    exchange->has_ended = true;
+    if (exchange->connection)
+        connection_resumes(exchange->connection);
+    else
+        free_exchange(exchange);
+}
+
+static bool sink_write(Job *job, String piece)
+{
+    Exchange *exchange = (Exchange *)job;
+    bool has_room = stream_write(&exchange->stream, piece);
+    if (!atomic_exchange(&exchange->is_wrote_posted, true))
+        reactor_post(exchange->reactor, &exchange->wrote);
+    return has_room;
+}
+
+static void sink_end(Job *job)
+{
+    Exchange *exchange = (Exchange *)job;
+    body_free(&exchange->body);
+    reactor_post(exchange->reactor, &exchange->ended);
+}
+
+static const Sink sink = {sink_write, sink_end};
 
 /* A client that is refused in mid-upload may never read the reply, so we read this much first. */
 static size_t drain_limit(void)
 {
     return 2 * (size_t)settings.max_body + DRAIN_ALLOWANCE;
-}
-
-static void choose_id(Request *request)
-{
-    const char *given = request_header(request, "X-Request-Id");
-    size_t length = 0;
-    while (given && given[length] > ' ' && given[length] < 0x7F)
-        length++;
-    if (length > 0 && length <= MAX_REQUEST_ID && !given[length])
-        memcpy(request->id, given, length);
-    else
-        snprintf(request->id, sizeof request->id, "%016" PRIx64, all.next_id++);
 }
 
 typedef struct {
@@ -79,7 +122,7 @@ static enum MHD_Result note_argument(void *context, enum MHD_ValueKind kind, con
 
 static void read_query(Request *request)
 {
-    Arena *arena = &request->arena;
+    Arena *arena = &request->job.arena;
     int count = MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, NULL, NULL);
     if (count <= 0)
         return;
@@ -137,9 +180,10 @@ static void admit(void *context)
         exchange->body.aligned_from = (size_t)offset;
 }
 
-static void run_handler(Request *request)
+static void run_handler(void *context)
 {
-    Exchange *exchange = (Exchange *)request;
+    Exchange *exchange = context;
+    Request *request = &exchange->request;
     Error err;
     if (exchange->compressed && !body_try_inflate(&exchange->body, &err))
         raise_again(&err);
@@ -148,16 +192,18 @@ static void run_handler(Request *request)
     request->route->handler(request);
 }
 
-static bool starts_here(const Exchange *exchange)
+/* Where the handler runs; NULL for here. */
+static Queue *first_queue(const Exchange *exchange)
 {
-    enum { SMALL_COPY = 1 << 20 }; /* binary tensors are at most copied */
     const Body *body = &exchange->body;
-    RouteStart start = exchange->request.route->start;
-    size_t text =
-        body->aligned_from && body->length <= SMALL_COPY && exchange->request.route->takes_binary
-            ? body->aligned_from
-            : body->length;
-    return !exchange->compressed && start != ROUTE_WORKER && text <= SMALL_BODY;
+    const Route *route = exchange->request.route;
+    if (exchange->compressed || body->length > LARGE_BODY)
+        return &bulk_queue;
+    if (route->start == ROUTE_MONITOR)
+        return &monitor_queue;
+    /* Binary tensors are at most copied. */
+    size_t text = body->aligned_from && route->takes_binary ? body->aligned_from : body->length;
+    return route->start == ROUTE_WORKER || text > SMALL_BODY ? &general_queue : NULL;
 }
 
 static void add_headers(const Exchange *exchange, struct MHD_Response *response)
@@ -176,30 +222,58 @@ static void add_headers(const Exchange *exchange, struct MHD_Response *response)
         MHD_add_response_header(response, "Access-Control-Expose-Headers", "*");
         MHD_add_response_header(response, "Vary", "Origin");
     }
-    if (exchange->must_close || all.draining)
+    if (exchange->must_close || daemon_state() != STATE_SERVING)
         MHD_add_response_header(response, "Connection", "close");
+}
+
+static enum MHD_Result respond(const Exchange *exchange, struct MHD_Response *response)
+{
+    if (!response)
+        return MHD_NO;
+    const Request *request = &exchange->request;
+    add_headers(exchange, response);
+    enum MHD_Result result =
+        MHD_queue_response(request->connection, (unsigned)request->reply.status, response);
+    MHD_destroy_response(response);
+    return result;
 }
 
 static enum MHD_Result send_reply(Exchange *exchange)
 {
     Request *request = &exchange->request;
     const Reply *reply = &request->reply;
-    if (exchange->refused || reply->status == 0)
+    if (request->job.failed || reply->status == 0)
         reply_error(request, &exchange->error_body);
-    if (request->finished)
-        request->finished(request->finished_context);
-    request->finished = NULL;
-    counter_add(&all.replies[reply->status], 1);
-    log_request(request);
-    struct MHD_Response *response = MHD_create_response_from_buffer(
-        reply->length, (void *)reply->bytes, MHD_RESPMEM_PERSISTENT);
-    if (!response)
-        return MHD_NO;
-    add_headers(exchange, response);
-    enum MHD_Result result =
-        MHD_queue_response(request->connection, (unsigned)reply->status, response);
-    MHD_destroy_response(response);
-    return result;
+    report_request(request);
+    return respond(exchange, MHD_create_response_from_buffer(reply->length, (void *)reply->bytes,
+                                                             MHD_RESPMEM_PERSISTENT));
+}
+
+/* The status has gone out, so a job that fails can only break off its stream. */
+static ssize_t read_chunk(void *context, uint64_t position, char *into, size_t most)
+{
+    (void)position;
+    Exchange *exchange = context;
+    Job *job = &exchange->request.job;
+    StreamRead read = stream_read(&exchange->stream, into, most);
+    if (read.has_room_again)
+        job_wake(job);
+    if (read.is_broken)
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    exchange->streamed += read.length;
+    if (read.length > 0)
+        connection_transfers(exchange->connection);
+    else if (exchange->has_ended)
+        return job->failed ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
+    else
+        connection_waits(exchange->connection, job, false);
+    return (ssize_t)read.length;
+}
+
+static enum MHD_Result send_stream(Exchange *exchange)
+{
+    return respond(exchange, MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, CHUNK_BYTES,
+                                                               read_chunk, exchange, NULL));
 }
 
 static enum MHD_Result refuse_without_memory(struct MHD_Connection *mhd)
@@ -224,72 +298,69 @@ static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const 
     if (!exchange)
         return refuse_without_memory(mhd);
     *context = exchange;
-    all.in_flight++;
+    open_here++;
     exchange->connection = connection;
+    exchange->reactor = connection_reactor(connection);
+    exchange->ended = (Notice){take_end, exchange};
+    exchange->wrote = (Notice){take_output, exchange};
     connection_transfers(connection);
     Request *request = &exchange->request;
     request->connection = mhd;
     request->method = method;
     request->path = url;
-    request->received_ns = clock_ns();
-    request->json.arena = &request->arena;
-    /* Until it has a body to work on it takes little, and health must answer when all is used. */
-    request->arena.budget = &request->budget;
-    request->budget = (Budget){"one request (--max-run-memory)", SIZE_MAX, ERR_TOO_LARGE};
-    JsonScope *outer = json_scope();
-    json_scope_enter(&request->json);
-    exchange->refused = !attempt(admit, exchange, &request->error);
-    json_scope_enter(outer);
-    choose_id(request);
+    admission_open(&request->job, &sink);
+    Arena *outer = ambient_arena_set(&request->job.arena);
+    request->job.failed = !attempt(admit, exchange, &request->job.error);
+    ambient_arena_set(outer);
+    admission_choose_id(request->id, request_header(request, "X-Request-Id"));
 
     /* A reply from this first call closes the connection, so it is only for what cannot wait. */
     bool hopeless = exchange->must_close || exchange->body.expected > drain_limit();
-    if (exchange->refused && (hopeless || request_header(request, "Expect")))
+    if (request->job.failed && (hopeless || request_header(request, "Expect")))
         return send_reply(exchange);
     return MHD_YES;
 }
 
 static enum MHD_Result receive(Exchange *exchange, const char *bytes, size_t length)
 {
-    if (!exchange->refused &&
-        !body_try_append(&exchange->body, bytes, length, &exchange->request.error)) {
-        exchange->refused = true;
+    Job *job = &exchange->request.job;
+    if (!job->failed && !body_try_append(&exchange->body, bytes, length, &job->error)) {
+        job->failed = true;
         body_free(&exchange->body);
     }
-    if (exchange->refused)
+    if (job->failed)
         exchange->discarded += length;
     return exchange->discarded <= drain_limit() ? MHD_YES : MHD_NO;
 }
 
-static void apply_limits(Request *request)
+static void start_job(void *context)
 {
-    if (settings.request_timeout > 0)
-        request_limit_time(request, settings.request_timeout);
-    if (request->route->start == ROUTE_IMMEDIATE)
-        return;
-    /* What it already holds will be returned to the parent too. */
-    for (Budget *parent = &all_jobs; parent; parent = parent->parent)
-        atomic_fetch_add(&parent->used, request->budget.used);
-    request->budget.limit = budgets_job_limit();
-    request->budget.parent = &all_jobs;
+    Exchange *exchange = context;
+    Job *job = &exchange->request.job;
+    RouteStart start = exchange->request.route->start;
+    Queue *queue = first_queue(exchange);
+    admission_start_clock(job);
+    if (start == ROUTE_WORKER || start == ROUTE_SMALL_BODY) {
+        if (!connections_may_wait())
+            raise_error(ERR_UNAVAILABLE,
+                        "as many requests are being served as --max-connections allows");
+        admission_charge(job);
+    }
+    if (queue)
+        job_continue(job, queue, run_handler, exchange);
+    else
+        run_handler(exchange);
 }
 
 static enum MHD_Result serve(Exchange *exchange, const char *version)
 {
-    Request *request = &exchange->request;
-    if (exchange->refused || exchange->preflight)
-        return send_reply(exchange);
-    request->received_ns = clock_ns();
-    apply_limits(request);
-    if (!starts_here(exchange))
-        request_continue(request, NULL, run_handler);
-    else if (scheduler_run_here(request, run_handler))
+    Job *job = &exchange->request.job;
+    if (job->failed || exchange->preflight || scheduler_run_here(job, start_job, exchange))
         return send_reply(exchange);
     exchange->submitted = true;
-    MHD_suspend_connection(request->connection);
-    connection_waits(exchange->connection, request,
+    connection_waits(exchange->connection, job,
                      !settings.tls_cert && strcmp(version, MHD_HTTP_VERSION_1_1) == 0);
-    scheduler_submit(request);
+    scheduler_submit(job);
     return MHD_YES;
 }
 
@@ -305,13 +376,9 @@ enum MHD_Result exchange_handle(void *unused, struct MHD_Connection *mhd, const 
     *upload_size = 0;
     if (length > 0)
         return receive(exchange, upload, length);
-    return exchange->submitted ? send_reply(exchange) : serve(exchange, version);
-}
-
-void exchange_resume(Request *request)
-{
-    connection_transfers(((Exchange *)request)->connection);
-    MHD_resume_connection(request->connection);
+    if (!exchange->submitted)
+        return serve(exchange, version);
+    return exchange->is_streaming ? send_stream(exchange) : send_reply(exchange);
 }
 
 void exchange_completed(void *unused, struct MHD_Connection *mhd, void **context,
@@ -322,46 +389,10 @@ void exchange_completed(void *unused, struct MHD_Connection *mhd, void **context
     if (!exchange)
         return;
     *context = NULL;
-    Request *request = &exchange->request;
-    if (request->finished)
-        request->finished(request->finished_context);
     connection_idles(exchange->connection);
-    arena_free(&request->arena);
-    body_free(&exchange->body);
-    text_free(&exchange->error_body);
-    mem_free(exchange);
-    all.in_flight--;
-}
-
-void exchanges_drain(void)
-{
-    all.draining = true;
-}
-
-bool exchanges_draining(void)
-{
-    return all.draining;
-}
-
-int exchanges_in_flight(void)
-{
-    return all.in_flight;
-}
-
-void exchanges_write_metrics(Text *out)
-{
-    metric_begin(out, "inferd_http_requests_total", "counter", "Replies, by status.");
-    for (int status = 0; status < STATUS_LIMIT; status++) {
-        char label[32];
-        snprintf(label, sizeof label, "code=\"%d\"", status);
-        if (all.replies[status] > 0 || status == 200)
-            metric_sample(out, "inferd_http_requests_total", label, (double)all.replies[status]);
-    }
-    metric_single(out, "inferd_http_connections", "gauge", "Open connections.", connections_open());
-    metric_single(out, "inferd_http_requests_in_flight", "gauge",
-                  "Requests between their headers and the end of their reply.", all.in_flight);
-    metric_single(out, "inferd_request_body_bytes", "gauge", "Memory that holds request bodies.",
-                  (double)all_bodies.used);
-    metric_single(out, "inferd_request_memory_bytes", "gauge",
-                  "Memory of the requests being served.", (double)all_jobs.used);
+    exchange->connection = NULL;
+    if (exchange->submitted && !exchange->has_ended)
+        job_cancel(&exchange->request.job);
+    else
+        free_exchange(exchange);
 }

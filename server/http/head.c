@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "server/codec/number.h"
+#include "ir/support/string.h"
 
 static enum MHD_Result note_header(void *context, enum MHD_ValueKind kind, const char *name,
                                    const char *value)
@@ -32,7 +32,7 @@ static size_t read_framing(Request *request)
     bool conflicting = false;
     for (int i = 0; i < request->header_count; i++) {
         const NamedText *header = &request->headers[i];
-        const char *name = trimmed(&request->arena, header->name);
+        const char *name = trimmed(&request->job.arena, header->name);
         if (strcasecmp(name, "Content-Length") == 0) {
             conflicting |= length && strcmp(length, header->value) != 0;
             length = header->value;
@@ -67,7 +67,7 @@ static void read_target(Request *request)
     const char *authority = target + scheme;
     size_t length = strcspn(authority, "/");
     request->path = authority[length] ? authority + length : "/";
-    request->host = arena_string(&request->arena, authority, length);
+    request->host = arena_string(&request->job.arena, authority, length);
     require(length > 0 && *authority != ':', "the request's URL has no host");
     require(!strchr(request->host, '@'), "the request's URL cannot hold a user or a password");
 }
@@ -75,11 +75,11 @@ static void read_target(Request *request)
 size_t head_read(Request *request)
 {
     int count = MHD_get_connection_values(request->connection, MHD_HEADER_KIND, NULL, NULL);
-    request->headers = ARENA_NEW(&request->arena, NamedText, MAX(count, 1));
+    request->headers = ARENA_NEW(&request->job.arena, NamedText, MAX(count, 1));
     MHD_get_connection_values(request->connection, MHD_HEADER_KIND, note_header, request);
     size_t body_length = read_framing(request);
     for (int i = 0; i < request->header_count; i++)
-        request->headers[i].value = trimmed(&request->arena, request->headers[i].value);
+        request->headers[i].value = trimmed(&request->job.arena, request->headers[i].value);
     read_target(request);
     return body_length;
 }

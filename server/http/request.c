@@ -4,10 +4,15 @@
 #include <string.h>
 #include <strings.h>
 
-#include "ir/support/clock.h"
 #include "ir/support/utf8.h"
-#include "server/codec/number.h"
 #include "server/http/route.h"
+
+/* Takes the text. Its own bytes go with the arena's cleanups, which is before a reply is sent. */
+static const char *keep_text(Request *request, Text *text)
+{
+    size_t length = text->length;
+    return arena_string(&request->job.arena, text_move(&request->job.arena, text), length);
+}
 
 const char *request_parameter(const Request *request, const char *name)
 {
@@ -38,7 +43,7 @@ const char *request_header_list(Request *request, const char *name)
         else
             first = header->value;
     }
-    return joined.length || joined.failed ? text_move(&request->arena, &joined) : first;
+    return joined.length || joined.failed ? keep_text(request, &joined) : first;
 }
 
 const char *request_query(const Request *request, const char *name)
@@ -54,7 +59,7 @@ Names request_query_all(Request *request, const char *name)
     VEC(const char *) values = {0};
     for (int i = 0; i < request->query.count; i++)
         if (strcmp(request->query.items[i].name, name) == 0)
-            vec_push(&request->arena, &values, request->query.items[i].value);
+            vec_push(&request->job.arena, &values, request->query.items[i].value);
     return (Names){values.items, values.count};
 }
 
@@ -67,44 +72,28 @@ int64_t request_query_int(const Request *request, const char *name, int64_t fall
     return value;
 }
 
-json_t *request_json(Request *request)
+const Value *request_json(Request *request)
 {
+    static const Value empty = {VALUE_OBJECT};
     bool is_empty = strspn(request->body, " \t\r\n") == request->body_length;
-    json_t *body = is_empty ? json_object() : document_parse(request->body, request->body_length);
+    const Value *body = is_empty ? &empty : document_parse(request->body, request->body_length);
     value_object(body, "the body");
     if (!request->route->lenient)
         fields_check(body, request->route->body, "the body");
     return body;
 }
 
-void request_limit_time(Request *request, double seconds)
-{
-    enum { LONGEST_S = 1000000000 };
-    int64_t deadline_ns = request->received_ns + (int64_t)(MIN(seconds, LONGEST_S) * 1e9);
-    if (request->deadline_ns == 0 || deadline_ns < request->deadline_ns)
-        request->deadline_ns = deadline_ns;
-}
-
-double timeout_ms_of(json_t *object, double fallback)
+double timeout_ms_of(const Value *object, double fallback)
 {
     double ms = field_number(object, "timeout_ms", fallback);
     require(ms >= 0, "timeout_ms: expected a number from 0, got %g", ms);
     return ms;
 }
 
-void request_read_timeout(Request *request, json_t *body)
+void request_read_timeout(Request *request, const Value *body)
 {
     if (field(body, "timeout_ms"))
-        request_limit_time(request, timeout_ms_of(body, 0) / 1e3);
-}
-
-void request_check_alive(const Request *request)
-{
-    if (request->cancelled)
-        raise_error(ERR_CANCELLED, "the request was cancelled");
-    if (request->deadline_ns && clock_ns() >= request->deadline_ns)
-        raise_error(ERR_DEADLINE, "the deadline of %g ms passed before the request could run",
-                    (double)(request->deadline_ns - request->received_ns) / 1e6);
+        job_limit_time(&request->job, timeout_ms_of(body, 0) / 1e3);
 }
 
 void reply_bytes(Request *request, const char *content_type, const void *bytes, size_t length)
@@ -126,13 +115,20 @@ void reply_json(Request *request, const json_t *value)
 void reply_text(Request *request, const char *content_type, Text *text)
 {
     size_t length = text->length;
-    reply_bytes(request, content_type, text_move(&request->arena, text), length);
+    reply_bytes(request, content_type, keep_text(request, text), length);
 }
 
 void reply_header(Request *request, const char *name, const char *value)
 {
     assert(request->reply.header_count < MAX_REPLY_HEADERS);
     request->reply.headers[request->reply.header_count++] = (NamedText){name, value};
+}
+
+void reply_stream(Request *request, const char *content_type)
+{
+    reply_bytes(request, content_type, "", 0);
+    request->method = arena_printf(&request->job.arena, "%s", request->method);
+    request->path = arena_printf(&request->job.arena, "%s", request->path);
 }
 
 static int status_of(ErrorKind kind)
@@ -170,12 +166,12 @@ void reply_error(Request *request, Text *body)
 {
     static const char fallback[] = OUT_OF_MEMORY_BODY;
     text_puts(body, "{\"error\":");
-    utf8_quote(body, request->error.message);
-    text_printf(body, ",\"code\":\"%s\"}\n", error_code(&request->error));
+    utf8_quote(body, request->job.error.message);
+    text_printf(body, ",\"code\":\"%s\"}\n", error_code(&request->job.error));
     reply_bytes(request, "application/json", body->failed ? fallback : body->bytes,
                 body->failed ? sizeof fallback - 1 : body->length);
     Reply *reply = &request->reply;
-    reply->status = status_of(request->error.kind);
+    reply->status = status_of(request->job.error.kind);
     /* Other headers describe the reply that this replaces; that of a 405 is its Allow. */
     if (reply->status != 405)
         reply->header_count = 0;

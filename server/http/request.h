@@ -1,21 +1,14 @@
-/* One HTTP request, from its last byte to its reply.
- *
- * It is served by a chain of steps, the route's handler first. A step runs under attempt() and in
- * the request's JsonScope. It ends in one of three ways: it sets a reply, it raises (the error is
- * the reply), or it names the next step (server/core/scheduler.h). Steps of one request never
- * overlap, but each may run on another thread. What must be undone at the end goes in arena_defer.
- */
+/* One HTTP request and its reply. The route's handler is the first continuation of its job, and
+ * the job either sets a reply or fails, and then its error is the reply. */
 #pragma once
 
 #include "ir/support/text.h"
 #include "server/codec/document.h"
+#include "server/core/admission.h"
 
-typedef struct Request Request;
 typedef struct Route Route;
-typedef struct Lane Lane;
-typedef void (*RequestStep)(Request *request);
 
-enum { MAX_PATH_PARAMETERS = 4, MAX_REPLY_HEADERS = 6, MAX_REQUEST_ID = 64 };
+enum { MAX_PATH_PARAMETERS = 4, MAX_REPLY_HEADERS = 6 };
 
 typedef struct {
     const char *name, *value;
@@ -30,46 +23,24 @@ typedef struct {
     int header_count;
 } Reply;
 
-/* The scheduler's own. */
 typedef struct {
-    RequestStep next;
-    Lane *lane;       /* where `next` runs; NULL if it is to park first */
-    Lane *waiting_in; /* whose list it is on */
-    int64_t wake_ns;
-    Request *before, *after;
-    bool woken;
-} Ticket;
-
-struct Request {
-    Arena arena; /* bounded by the memory limit of one run */
-    void *state; /* the handler's, to carry from step to step */
+    Job job; /* first, so that a Job is its Request */
 
     const Route *route;
     const char *method, *path;
     const char *host; /* of its target, or else its Host header; may be NULL */
-    char id[MAX_REQUEST_ID + 1];
+    char id[MAX_JOB_ID + 1];
     const char *body; /* decompressed, and followed by a NUL */
     size_t body_length;
-    int64_t received_ns, deadline_ns; /* no deadline is 0 */
-    atomic_bool cancelled;            /* the client has gone */
-    bool on_io_thread;                /* so this step must neither block nor take long */
-
     Reply reply;
-    Error error; /* behind a reply that is not 200 */
-    /* Called once the reply is known, whatever it is. It must not raise. */
-    void (*finished)(void *context);
-    void *finished_context;
 
-    /* The rest is the server's own. */
-    Budget budget;
-    JsonScope json;
+    /* The transport's own. */
     NamedText parameters[MAX_PATH_PARAMETERS];
     VEC(NamedText) query;
     NamedText *headers;
     int header_count;
     struct MHD_Connection *connection;
-    Ticket ticket;
-};
+} Request;
 
 /* {name} of the route's path, unescaped; NULL if this route has none. */
 const char *request_parameter(const Request *request, const char *name);
@@ -83,24 +54,24 @@ Names request_query_all(Request *request, const char *name);
 int64_t request_query_int(const Request *request, const char *name, int64_t fallback);
 
 /* The body as an object (an empty body is {}), its keys checked against the route's. */
-json_t *request_json(Request *request);
+const Value *request_json(Request *request);
 
-/* Brings the deadline forward to `seconds` after the request came. */
-void request_limit_time(Request *request, double seconds);
 /* The `timeout_ms` of a body or a part of it, or else `fallback`. Raises if it is negative. */
-double timeout_ms_of(json_t *object, double fallback);
-/* Limits the time by the body's `timeout_ms`, if it has one. */
-void request_read_timeout(Request *request, json_t *body);
-/* Raises if the deadline has passed or the client has gone. */
-void request_check_alive(const Request *request);
+double timeout_ms_of(const Value *object, double fallback);
+/* Limits the job's time by the body's `timeout_ms`, if it has one. */
+void request_read_timeout(Request *request, const Value *body);
 
-/* These reply with status 200. Bytes and headers must live as long as the request. */
+/* These reply with status 200. Bytes and headers must outlast the cleanups of the job's arena. */
 void reply_json(Request *request, const json_t *value);
 void reply_bytes(Request *request, const char *content_type, const void *bytes, size_t length);
 void reply_text(Request *request, const char *content_type, Text *text); /* takes the text */
 void reply_header(Request *request, const char *name, const char *value);
 
+/* The body is what the job then writes to its sink, in chunks. After the first write the client may
+ * go at any time, and the request's headers and query go with it. */
+void reply_stream(Request *request, const char *content_type);
+
 #define OUT_OF_MEMORY_BODY "{\"error\":\"out of memory\",\"code\":\"out_of_memory\"}\n"
 
-/* Makes request->error the reply, whose bytes the caller frees with `body`. Never raises. */
+/* Makes the job's error the reply, whose bytes the caller frees with `body`. Never raises. */
 void reply_error(Request *request, Text *body);

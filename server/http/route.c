@@ -68,8 +68,8 @@ static int match(const char *pattern, const char *path, Request *request)
             return -1;
         if (request)
             request->parameters[count] =
-                (NamedText){arena_string(&request->arena, pattern, name_length),
-                            url_unescape(&request->arena, path, length)};
+                (NamedText){arena_string(&request->job.arena, pattern, name_length),
+                            url_unescape(&request->job.arena, path, length)};
         count++;
         pattern += name_length + 1;
         path += length;
@@ -87,8 +87,9 @@ static _Noreturn void fail_unrouted(Request *request)
                 suggestions_offer(&suggestions, route->path);
             if (match(route->path, request->path, NULL) >= 0 &&
                 !(allowed && strstr(allowed, route->method)))
-                allowed = allowed ? arena_printf(&request->arena, "%s, %s", allowed, route->method)
-                                  : route->method;
+                allowed = allowed
+                              ? arena_printf(&request->job.arena, "%s, %s", allowed, route->method)
+                              : route->method;
         }
     }
     if (!allowed)

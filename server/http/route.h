@@ -8,15 +8,18 @@
 #include "config/settings/settings.h"
 #include "server/http/request.h"
 
+/* Where the handler runs. */
 typedef enum {
-    ROUTE_WORKER,     /* the handler starts on a worker */
-    ROUTE_IMMEDIATE,  /* on the I/O thread: it takes microseconds whatever the request holds */
+    ROUTE_WORKER,
     ROUTE_SMALL_BODY, /* on the I/O thread if the body is small, so it takes as long as that */
+    /* These two answer under any load: they are charged to no limit, and wait behind no request. */
+    ROUTE_IMMEDIATE, /* on the I/O thread: it takes microseconds whatever the daemon holds */
+    ROUTE_MONITOR,   /* on a worker */
 } RouteStart;
 
 struct Route {
     const char *method, *path;
-    RequestStep handler;
+    void (*handler)(Request *request);
     RouteStart start;
     Feature feature;
     bool open;         /* needs no key */
@@ -37,13 +40,6 @@ typedef struct RouteGroup {
     const Route *routes;
     size_t count;
     const char *tag;
-
-    /* All optional. But for `metrics`, they are called on the I/O thread. */
-    bool (*start)(Error *err);  /* before the first request */
-    void (*tick)(void);         /* about once a second */
-    void (*metrics)(Text *out); /* adds to /metrics; see server/core/metrics.h */
-    void (*stop)(void);         /* after the last request has been freed */
-
     struct RouteGroup *next;
 } RouteGroup;
 

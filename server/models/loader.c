@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "config/settings/settings.h"
+#include "ir/support/ambient.h"
 #include "ir/support/clock.h"
 #include "ir/support/suggest.h"
 #include "ir/support/text_file.h"
@@ -39,7 +40,7 @@ static struct {
 
 typedef struct {
     Arena *arena;
-    const ModelSource *source;
+    const Location *location;
     String config_json;
     bool reuse; /* versions whose files are unchanged stay as they are */
     ModelEntry *entry;
@@ -58,9 +59,9 @@ static Memo *memo_of(const char *name)
 static void parse_config(void *context)
 {
     Load *load = context;
-    const char *name = load->source->renamed ? NULL : load->source->name;
+    const char *name = load->location->renamed ? NULL : load->location->name;
     String json = load->config_json;
-    String text = json.bytes ? json : source_config_text(load->arena, load->source);
+    String text = json.bytes ? json : location_config_text(load->arena, load->location);
     load->config = (json.bytes ? model_config_from_json
                                : model_config_from_pbtxt)(text.bytes, text.length, name);
 }
@@ -68,15 +69,15 @@ static void parse_config(void *context)
 static ModelConfig *read_config(Load *load, Arena *arena)
 {
     Error err;
-    Arena *outer = json_use_arena(arena);
+    Arena *outer = ambient_arena_set(arena);
     bool ok = attempt(parse_config, load, &err);
-    json_use_arena(outer);
+    ambient_arena_set(outer);
     if (ok)
         return load->config;
     if (load->config_json.bytes)
         fail_within(&err, "config");
     else
-        fail_within(&err, "%s/config.pbtxt", load->source->path);
+        fail_within(&err, "%s/config.pbtxt", load->location->path);
     raise_again(&err);
 }
 
@@ -86,7 +87,7 @@ static void read_labels(const Load *load, Arena *arena, ModelConfig *config)
         TensorConfig *output = &config->outputs.items[i];
         if (output->label_filename)
             output->labels = file_read_lines(
-                arena, arena_printf(arena, "%s/%s", load->source->path, output->label_filename));
+                arena, arena_printf(arena, "%s/%s", load->location->path, output->label_filename));
     }
 }
 
@@ -97,6 +98,7 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     if (!served)
         raise_error(ERR_NO_MEMORY, "out of memory");
     served->references = 1;
+    pthread_mutex_init(&served->policy_lock, NULL);
     served_hold(load->arena, served);
     Arena *arena = &served->arena;
     served->number = number;
@@ -104,15 +106,16 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     served->fingerprint = fingerprint;
     ModelConfig *config = read_config(load, arena);
     read_labels(load, arena, config);
-    if (!load->source->is_folder)
-        config->filename = arena_printf(arena, "%s", basename(load->source->path));
+    if (!load->location->is_folder)
+        config->filename = arena_printf(arena, "%s", basename(load->location->path));
     served->config = config;
-    served->model = model_load_held(arena, source_model_path(arena, load->source, config, number));
+    served->model =
+        model_load_held(arena, location_model_path(arena, load->location, config, number));
     served_bind_config(served);
     Error err;
     if (!model_try_warm(served->model, &err))
         raise_again(&err);
-    if (source_fingerprint(load->arena, load->source, number) != fingerprint)
+    if (location_fingerprint(load->arena, load->location, number) != fingerprint)
         raise_error(ERR_CONFLICT, "its files changed while they were being read");
     registry_adopt(load->entry, served);
     served->load_seconds = (double)(clock_ns() - started_ns) / 1e9;
@@ -123,12 +126,12 @@ static void load_versions(void *context)
 {
     Load *load = context;
     Arena *arena = load->arena;
-    const char *name = load->source->name;
+    const char *name = load->location->name;
     const ModelConfig *config = read_config(load, arena);
-    Int64s numbers = source_versions(arena, load->source, config);
+    Int64s numbers = location_versions(arena, load->location, config);
     ServedModels current = registry_list(arena, name), wanted = {0}, fresh = {0};
     for (int i = 0; i < numbers.count; i++) {
-        uint64_t fingerprint = source_fingerprint(arena, load->source, numbers.items[i]);
+        uint64_t fingerprint = location_fingerprint(arena, load->location, numbers.items[i]);
         ServedModel *served = NULL;
         for (int j = 0; load->reuse && j < current.count; j++)
             if (current.items[j]->number == numbers.items[i] &&
@@ -149,17 +152,17 @@ static void load_versions(void *context)
                  fresh.items[i]->load_seconds * 1e3);
 }
 
-static bool load_model(Arena *arena, const ModelSource *source, String config_json, bool reuse,
+static bool load_model(Arena *arena, const Location *location, String config_json, bool reuse,
                        Error *err)
 {
-    Load load = {arena_child(arena), source, config_json, reuse, registry_entry(source->name)};
-    *memo_of(source->name) = (Memo){source_fingerprint(arena, source, ALL_VERSIONS)};
+    Load load = {arena_child(arena), location, config_json, reuse, registry_entry(location->name)};
+    *memo_of(location->name) = (Memo){location_fingerprint(arena, location, ALL_VERSIONS)};
     bool ok = attempt(load_versions, &load, err);
     arena_free(load.arena);
     mem_trim();
     if (!ok) {
         registry_report_failure(load.entry, err->message);
-        log_line(LOG_ERROR, "cannot load model '%s'%s: %s", source->name,
+        log_line(LOG_ERROR, "cannot load model '%s'%s: %s", location->name,
                  registry_state(load.entry) == MODEL_READY ? ", so the old one serves on" : "",
                  err->message);
     }
@@ -175,11 +178,11 @@ static void unload_model(const char *name, ModelState state)
         log_line(LOG_INFO, "unloaded model '%s'", name);
 }
 
-static const ModelSource *source_named(ModelSources sources, const char *name)
+static const Location *location_named(Locations locations, const char *name)
 {
-    for (int i = 0; i < sources.count; i++)
-        if (strcmp(sources.items[i].name, name) == 0)
-            return &sources.items[i];
+    for (int i = 0; i < locations.count; i++)
+        if (strcmp(locations.items[i].name, name) == 0)
+            return &locations.items[i];
     return NULL;
 }
 
@@ -193,31 +196,34 @@ typedef struct {
 static void scan(void *context)
 {
     const Refresh *refresh = context;
-    ModelSources sources = sources_scan(refresh->arena);
-    for (int i = 0; i < sources.count && !loader.stopping; i++) {
-        const ModelSource *source = &sources.items[i];
-        const Memo *memo = memo_of(source->name);
+    Locations locations = locations_scan(refresh->arena);
+    for (int i = 0; i < locations.count && !loader.stopping; i++) {
+        const Location *location = &locations.items[i];
+        const Memo *memo = memo_of(location->name);
         Error err;
         if (memo->held_back ||
             (refresh->reason == SCAN_POLL &&
-             memo->tried == source_fingerprint(refresh->arena, source, ALL_VERSIONS)))
+             memo->tried == location_fingerprint(refresh->arena, location, ALL_VERSIONS)))
             continue;
-        if (!load_model(refresh->arena, source, (String){0}, true, &err) &&
+        if (!load_model(refresh->arena, location, (String){0}, true, &err) &&
             refresh->reason == SCAN_FIRST && !settings.keep_going) {
             loader.failed = true;
             return;
         }
     }
     ModelStatuses known = registry_statuses(refresh->arena);
+    Dict present = {0};
+    for (int i = 0; i < locations.count; i++)
+        dict_put(refresh->arena, &present, locations.items[i].name, &locations.items[i]);
     for (int i = 0; i < known.count; i++) {
-        if (!source_named(sources, known.items[i].name)) {
+        if (!dict_get(&present, known.items[i].name)) {
             *memo_of(known.items[i].name) = (Memo){0};
             unload_model(known.items[i].name, MODEL_GONE);
         }
     }
 }
 
-static bool attempt_job(void (*body)(void *context), Refresh *refresh, Error *err)
+static bool attempt_refresh(void (*body)(void *context), Refresh *refresh, Error *err)
 {
     pthread_mutex_lock(&loader.working);
     bool ok = attempt(body, refresh, err);
@@ -231,7 +237,7 @@ static void run_scan(Refresh refresh)
     Error err;
     refresh.arena = &arena;
     uint64_t fault = 0;
-    if (!attempt_job(scan, &refresh, &err)) {
+    if (!attempt_refresh(scan, &refresh, &err)) {
         fault = hash_bytes(0, err.message, strlen(err.message));
         if (fault != loader.scan_fault || refresh.reason != SCAN_POLL)
             log_line(LOG_ERROR, "cannot look for models: %s", err.message);
@@ -244,13 +250,10 @@ static void run_scan(Refresh refresh)
 /* Returns whether a scan was asked for, rather than being due. */
 static bool wait_for_scan(void)
 {
-    int64_t due_ns = clock_ns() + (int64_t)(settings.poll * 1e9);
-    struct timespec due = {due_ns / 1000000000, due_ns % 1000000000};
+    int64_t due_ns = settings.poll > 0 ? clock_ns() + (int64_t)(settings.poll * 1e9) : INT64_MAX;
     pthread_mutex_lock(&loader.lock);
-    for (int timed_out = 0; !loader.rescan && !loader.stopping && !timed_out;)
-        timed_out = settings.poll > 0
-                        ? pthread_cond_clockwait(&loader.asked, &loader.lock, CLOCK_MONOTONIC, &due)
-                        : pthread_cond_wait(&loader.asked, &loader.lock);
+    while (!loader.rescan && !loader.stopping && clock_ns() < due_ns)
+        condition_wait_until(&loader.asked, &loader.lock, due_ns);
     bool asked = loader.rescan;
     loader.rescan = false;
     pthread_mutex_unlock(&loader.lock);
@@ -259,7 +262,6 @@ static bool wait_for_scan(void)
 
 static void *watch_files(void *unused)
 {
-    pthread_setname_np(pthread_self(), "inferd-loader");
     run_scan((Refresh){.reason = SCAN_FIRST});
     if (loader.failed) {
         loader.give_up();
@@ -275,20 +277,21 @@ static void *watch_files(void *unused)
 
 void loader_find_models(Arena *arena)
 {
-    require(settings.operands.count + settings.sources.count > 0,
+    require(settings.operands.count + settings.model_repository.count > 0,
             "nothing to serve: give a .onnx file or a folder of models");
-    sources_set(arena, settings.operands, settings.sources);
-    ModelSources sources = sources_scan(arena);
-    require(sources.count > 0 || settings.poll > 0 || settings.model_control || settings.keep_going,
+    locations_set(arena, settings.operands, settings.model_repository);
+    Locations locations = locations_scan(arena);
+    require(locations.count > 0 || settings.poll > 0 || settings.model_control ||
+                settings.keep_going,
             "found no models: a folder needs .onnx files, or NAME/VERSION/model.onnx");
-    for (int i = 0; i < sources.count; i++)
-        registry_entry(sources.items[i].name);
+    for (int i = 0; i < locations.count; i++)
+        registry_entry(locations.items[i].name);
 }
 
 void loader_start(void (*give_up)(void))
 {
     loader.give_up = give_up;
-    int status = thread_start(&loader.thread, watch_files, NULL);
+    int status = thread_start(&loader.thread, "inferd-loader", watch_files, NULL);
     loader.started = status == 0;
     if (!loader.started) {
         log_line(LOG_ERROR, "cannot start the loader thread: %s", strerror(status));
@@ -317,21 +320,22 @@ bool loader_stop(void)
     if (loader.started)
         pthread_join(loader.thread, NULL);
     registry_clear();
+    served_free_retired();
     return !loader.failed;
 }
 
-static void run_job(void (*body)(void *context), Refresh refresh)
+static void run_refresh(void (*body)(void *context), Refresh refresh)
 {
     Error err;
-    if (!attempt_job(body, &refresh, &err))
+    if (!attempt_refresh(body, &refresh, &err))
         raise_again(&err);
 }
 
-static _Noreturn void fail_unknown(ModelSources sources, const char *name)
+static _Noreturn void fail_unknown(Locations locations, const char *name)
 {
     Suggestions suggestions = {name};
-    for (int i = 0; i < sources.count; i++)
-        suggestions_offer(&suggestions, sources.items[i].name);
+    for (int i = 0; i < locations.count; i++)
+        suggestions_offer(&suggestions, locations.items[i].name);
     raise_error(ERR_NOT_FOUND, "the repository has no model '%s'%s", name,
                 suggestions_phrase(&suggestions));
 }
@@ -339,12 +343,12 @@ static _Noreturn void fail_unknown(ModelSources sources, const char *name)
 static void load_by_name(void *context)
 {
     const Refresh *refresh = context;
-    ModelSources sources = sources_scan(refresh->arena);
-    const ModelSource *source = source_named(sources, refresh->name);
-    if (!source)
-        fail_unknown(sources, refresh->name);
+    Locations locations = locations_scan(refresh->arena);
+    const Location *location = location_named(locations, refresh->name);
+    if (!location)
+        fail_unknown(locations, refresh->name);
     Error err;
-    if (!load_model(refresh->arena, source, refresh->config_json, false, &err)) {
+    if (!load_model(refresh->arena, location, refresh->config_json, false, &err)) {
         fail_within(&err, "cannot load model '%s'", refresh->name);
         raise_again(&err);
     }
@@ -352,16 +356,16 @@ static void load_by_name(void *context)
 
 void loader_load(Arena *arena, const char *name, String config_json)
 {
-    run_job(load_by_name, (Refresh){arena, .name = name, .config_json = config_json});
+    run_refresh(load_by_name, (Refresh){arena, .name = name, .config_json = config_json});
 }
 
 static void unload_by_name(void *context)
 {
     const Refresh *refresh = context;
     if (!dict_get(&loader.memos, refresh->name)) {
-        ModelSources sources = sources_scan(refresh->arena);
-        if (!source_named(sources, refresh->name))
-            fail_unknown(sources, refresh->name);
+        Locations locations = locations_scan(refresh->arena);
+        if (!location_named(locations, refresh->name))
+            fail_unknown(locations, refresh->name);
     }
     memo_of(refresh->name)->held_back = true;
     unload_model(refresh->name, MODEL_UNLOADED);
@@ -369,5 +373,5 @@ static void unload_by_name(void *context)
 
 void loader_unload(Arena *arena, const char *name)
 {
-    run_job(unload_by_name, (Refresh){arena, .name = name});
+    run_refresh(unload_by_name, (Refresh){arena, .name = name});
 }

@@ -8,14 +8,14 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "ir/support/string.h"
 #include "ir/support/text_file.h"
-#include "server/codec/number.h"
 #include "server/core/log.h"
 
 enum { FINGERPRINT_DEPTH = 3 };
 
-static ModelSources singles;      /* sources that are one model */
-static VEC(const char *) folders; /* sources that hold any number */
+static Locations singles;
+static VEC(const char *) folders; /* of any number of models */
 
 static const char *join_path(Arena *arena, const char *folder, const char *name)
 {
@@ -119,69 +119,69 @@ static const char *name_of_path(Arena *arena, const char *path)
     return arena_string(arena, name, stem_length(name));
 }
 
-static void add_source(Arena *arena, const char *text)
+static void add_location(Arena *arena, const char *text)
 {
-    ModelSource source = {.path = text};
+    Location location = {.path = text};
     size_t name_length = strcspn(text, "=/");
     require(!strstr(text, "://"), "%s: models are read from local files only", text);
     if (text[name_length] == '=' && name_length > 0 && !exists(text))
-        source = (ModelSource){arena_string(arena, text, name_length), text + name_length + 1,
-                               .renamed = true};
-    source.is_folder = is_directory(source.path);
-    if (source.is_folder && !source.renamed && !is_one_model(arena, source.path)) {
-        vec_push(arena, &folders, source.path);
+        location = (Location){arena_string(arena, text, name_length), text + name_length + 1,
+                              .renamed = true};
+    location.is_folder = is_directory(location.path);
+    if (location.is_folder && !location.renamed && !is_one_model(arena, location.path)) {
+        vec_push(arena, &folders, location.path);
         return;
     }
-    source.name = source.renamed ? source.name : name_of_path(arena, source.path);
-    require(*source.name, "'%s' is not a model file or a folder of models", text);
-    vec_push(arena, &singles, source);
+    location.name = location.renamed ? location.name : name_of_path(arena, location.path);
+    require(*location.name, "'%s' is not a model file or a folder of models", text);
+    vec_push(arena, &singles, location);
 }
 
-void sources_set(Arena *arena, Names operands, Names more)
+void locations_set(Arena *arena, Names operands, Names more)
 {
     for (int i = 0; i < operands.count; i++)
-        add_source(arena, operands.items[i]);
+        add_location(arena, operands.items[i]);
     for (int i = 0; i < more.count; i++)
-        add_source(arena, more.items[i]);
+        add_location(arena, more.items[i]);
 }
 
-static void scan_folder(Arena *arena, const char *folder, ModelSources *found)
+static void scan_folder(Arena *arena, const char *folder, Locations *found)
 {
     Names names = list_folder(arena, folder, true);
     for (int i = 0; i < names.count; i++) {
         const char *name = names.items[i], *path = join_path(arena, folder, name);
         if (!is_directory(path)) {
             if (name[stem_length(name)])
-                vec_push(arena, found, (ModelSource){name_of_path(arena, path), path});
+                vec_push(arena, found, (Location){name_of_path(arena, path), path});
         } else if (has_config(arena, path) || list_versions(arena, path, false).count > 0) {
-            vec_push(arena, found, (ModelSource){name, path, true});
+            vec_push(arena, found, (Location){name, path, true});
         }
     }
 }
 
-ModelSources sources_scan(Arena *arena)
+Locations locations_scan(Arena *arena)
 {
-    ModelSources found = {0};
+    Locations found = {0};
     for (int i = 0; i < singles.count; i++)
         vec_push(arena, &found, singles.items[i]);
     for (int i = 0; i < folders.count; i++)
         scan_folder(arena, folders.items[i], &found);
     Dict by_name = {0};
-    for (ModelSource *source = found.items; source && source < found.items + found.count;
-         source++) {
-        const ModelSource *other = dict_get(&by_name, source->name);
+    for (Location *location = found.items; location && location < found.items + found.count;
+         location++) {
+        const Location *other = dict_get(&by_name, location->name);
         require(!other, "%s and %s are both named '%s'; rename one, or give it as NAME=FILE",
-                other->path, source->path, source->name);
-        dict_put(arena, &by_name, source->name, source);
+                other->path, location->path, location->name);
+        dict_put(arena, &by_name, location->name, location);
     }
     return found;
 }
 
-String source_config_text(Arena *arena, const ModelSource *source)
+String location_config_text(Arena *arena, const Location *location)
 {
-    if (!source->is_folder || !has_config(arena, source->path))
+    if (!location->is_folder || !has_config(arena, location->path))
         return (String){"", 0};
-    return file_read_text(arena, join_path(arena, source->path, "config.pbtxt"));
+    return file_read_text(arena, join_path(arena, location->path, "config.pbtxt"));
 }
 
 static bool has_version(Int64s versions, int64_t version)
@@ -192,14 +192,14 @@ static bool has_version(Int64s versions, int64_t version)
     return false;
 }
 
-Int64s source_versions(Arena *arena, const ModelSource *source, const ModelConfig *config)
+Int64s location_versions(Arena *arena, const Location *location, const ModelConfig *config)
 {
     Int64s present = {0}, chosen = {0};
-    if (source->is_folder)
-        present = list_versions(arena, source->path, true);
+    if (location->is_folder)
+        present = list_versions(arena, location->path, true);
     else
         vec_push(arena, &present, 1);
-    require(present.count > 0, "%s has no version folder, such as 1/%s", source->path,
+    require(present.count > 0, "%s has no version folder, such as 1/%s", location->path,
             config->filename);
     Int64s specific = config->specific_versions;
     for (int i = 0; i < present.count; i++) {
@@ -213,21 +213,21 @@ Int64s source_versions(Arena *arena, const ModelSource *source, const ModelConfi
             continue;
         const char *problem = arena_printf(
             arena, "version_policy asks for version %" PRId64 ", which %s does not have",
-            specific.items[i], source->path);
+            specific.items[i], location->path);
         require(chosen.count > 0, "%s", problem);
-        log_line(LOG_ERROR, "model '%s': %s", source->name, problem);
+        log_line(LOG_ERROR, "model '%s': %s", location->name, problem);
     }
     require(chosen.count > 0, "version_policy picks no version");
     return chosen;
 }
 
-const char *source_model_path(Arena *arena, const ModelSource *source, const ModelConfig *config,
-                              int64_t version)
+const char *location_model_path(Arena *arena, const Location *location, const ModelConfig *config,
+                                int64_t version)
 {
-    if (!source->is_folder)
-        return source->path;
+    if (!location->is_folder)
+        return location->path;
     const char *path =
-        arena_printf(arena, "%s/%" PRId64 "/%s", source->path, version, config->filename);
+        arena_printf(arena, "%s/%" PRId64 "/%s", location->path, version, config->filename);
     return is_directory(path) ? join_path(arena, path, "model.onnx") : path;
 }
 
@@ -248,18 +248,18 @@ static uint64_t mix_path(Arena *arena, uint64_t hash, const char *path, int dept
     return hash;
 }
 
-uint64_t source_fingerprint(Arena *arena, const ModelSource *source, int64_t version)
+uint64_t location_fingerprint(Arena *arena, const Location *location, int64_t version)
 {
     /* Exporters give external data one of these names. */
     static const char *const suffixes[] = {"", ".data", "_data"};
     uint64_t hash = 0;
-    for (size_t i = 0; !source->is_folder && i < COUNT_OF(suffixes); i++)
-        hash = mix_path(arena, hash, arena_printf(arena, "%s%s", source->path, suffixes[i]), 0);
-    Names names = source->is_folder ? list_folder(arena, source->path, false) : (Names){0};
+    for (size_t i = 0; !location->is_folder && i < COUNT_OF(suffixes); i++)
+        hash = mix_path(arena, hash, arena_printf(arena, "%s%s", location->path, suffixes[i]), 0);
+    Names names = location->is_folder ? list_folder(arena, location->path, false) : (Names){0};
     for (int i = 0; i < names.count; i++) {
         int64_t number;
         if (version == ALL_VERSIONS || !parse_version(names.items[i], &number) || number == version)
-            hash = mix_path(arena, hash, join_path(arena, source->path, names.items[i]),
+            hash = mix_path(arena, hash, join_path(arena, location->path, names.items[i]),
                             FINGERPRINT_DEPTH);
     }
     return hash;

@@ -8,24 +8,24 @@ typedef struct {
     const char *path; /* of a .onnx file, or of a model's folder in Triton's layout */
     bool is_folder;
     bool renamed; /* by NAME=PATH */
-} ModelSource;
+} Location;
 
-typedef VEC(ModelSource) ModelSources;
+typedef VEC(Location) Locations;
 
 /* Decides, once, what kind of thing each SOURCE is. */
-void sources_set(Arena *arena, Names operands, Names more);
+void locations_set(Arena *arena, Names operands, Names more);
 
-/* The models that the sources hold now. */
-ModelSources sources_scan(Arena *arena);
+/* The models that those hold now. */
+Locations locations_scan(Arena *arena);
 
 /* The text of its config.pbtxt, which is empty if it has none. */
-String source_config_text(Arena *arena, const ModelSource *source);
+String location_config_text(Arena *arena, const Location *location);
 
 /* The versions that the policy picks, rising; there is at least one. Logs those that it lacks. */
-Int64s source_versions(Arena *arena, const ModelSource *source, const ModelConfig *config);
-const char *source_model_path(Arena *arena, const ModelSource *source, const ModelConfig *config,
-                              int64_t version);
+Int64s location_versions(Arena *arena, const Location *location, const ModelConfig *config);
+const char *location_model_path(Arena *arena, const Location *location, const ModelConfig *config,
+                                int64_t version);
 
 /* Changes when one of the files of a version does, or for ALL_VERSIONS of any. */
 enum { ALL_VERSIONS = -1 };
-uint64_t source_fingerprint(Arena *arena, const ModelSource *source, int64_t version);
+uint64_t location_fingerprint(Arena *arena, const Location *location, int64_t version);

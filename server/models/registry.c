@@ -1,10 +1,10 @@
 #include "server/models/registry.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "config/settings/settings.h"
 #include "ir/support/suggest.h"
 #include "runtime/cpu/pool.h"
 
@@ -16,7 +16,7 @@ typedef struct KeptStats {
 
 struct ModelEntry {
     const char *name;
-    Lane lane;
+    Queue queue;
     KeptStats *stats;
 
     /* Under the lock. */
@@ -27,9 +27,10 @@ struct ModelEntry {
     ModelEntry *next;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static Arena forever;
 static ModelEntry *entries; /* by name */
+static ModelEntry *last_added;
 static Dict entries_by_name;
 
 typedef struct {
@@ -42,12 +43,12 @@ typedef struct {
 } Lookup;
 
 /* `body` may raise, and the error goes on once the lock is free. */
-static void under_lock(void (*body)(void *context), Lookup *lookup)
+static void under_lock(int (*take)(pthread_rwlock_t *), void (*body)(void *context), Lookup *lookup)
 {
     Error err;
-    pthread_mutex_lock(&lock);
+    take(&lock);
     bool ok = attempt(body, lookup, &err);
-    pthread_mutex_unlock(&lock);
+    pthread_rwlock_unlock(&lock);
     if (!ok)
         raise_again(&err);
 }
@@ -103,24 +104,24 @@ static void find(void *context)
 ServedModel *registry_find(Arena *arena, const char *name, const char *version)
 {
     Lookup lookup = {arena, name, version};
-    under_lock(find, &lookup);
+    under_lock(pthread_rwlock_rdlock, find, &lookup);
     return served_hold(arena, lookup.found);
 }
 
 static void list(void *context)
 {
     Lookup *lookup = context;
-    for (const ModelEntry *entry = entries; entry; entry = entry->next)
-        if (!lookup->name || strcmp(entry->name, lookup->name) == 0)
-            for (int i = 0; i < entry->version_count; i++)
-                vec_push(lookup->arena, &lookup->list,
-                         served_hold(lookup->arena, served_retain(entry->versions[i])));
+    const ModelEntry *entry = lookup->name ? dict_get(&entries_by_name, lookup->name) : entries;
+    for (; entry; entry = lookup->name ? NULL : entry->next)
+        for (int i = 0; i < entry->version_count; i++)
+            vec_push(lookup->arena, &lookup->list,
+                     served_hold(lookup->arena, served_retain(entry->versions[i])));
 }
 
 ServedModels registry_list(Arena *arena, const char *name)
 {
     Lookup lookup = {arena, name};
-    under_lock(list, &lookup);
+    under_lock(pthread_rwlock_rdlock, list, &lookup);
     return lookup.list;
 }
 
@@ -139,7 +140,7 @@ static void list_statuses(void *context)
 ModelStatuses registry_statuses(Arena *arena)
 {
     Lookup lookup = {arena};
-    under_lock(list_statuses, &lookup);
+    under_lock(pthread_rwlock_rdlock, list_statuses, &lookup);
     return lookup.statuses;
 }
 
@@ -149,22 +150,25 @@ static void find_or_add(void *context)
     lookup->entry = dict_get(&entries_by_name, lookup->name);
     if (lookup->entry)
         return;
-    ModelEntry *entry = ARENA_NEW(&forever, ModelEntry, 1), **link = &entries;
+    ModelEntry *entry = ARENA_NEW(&forever, ModelEntry, 1);
     entry->name = arena_printf(&forever, "%s", lookup->name);
-    /* A version's count of pending requests bounds the queue, and a config may raise that. */
-    entry->lane = (Lane){arena_printf(&forever, "model '%s'", entry->name), (int)pool_size(),
-                         (int)settings.max_connections};
+    /* A version's count of pending requests is what bounds the queue. */
+    entry->queue =
+        (Queue){arena_printf(&forever, "model '%s'", entry->name), (int)pool_size(), INT_MAX};
     dict_put(&forever, &entries_by_name, entry->name, entry);
+    /* A folder's models come in order, so each belongs soon after the last. */
+    bool follows = last_added && strcmp(last_added->name, entry->name) < 0;
+    ModelEntry **link = follows ? &last_added->next : &entries;
     while (*link && strcmp((*link)->name, entry->name) < 0)
         link = &(*link)->next;
     entry->next = *link;
-    *link = lookup->entry = entry;
+    *link = last_added = lookup->entry = entry;
 }
 
 ModelEntry *registry_entry(const char *name)
 {
     Lookup lookup = {.name = name};
-    under_lock(find_or_add, &lookup);
+    under_lock(pthread_rwlock_wrlock, find_or_add, &lookup);
     return lookup.entry;
 }
 
@@ -180,7 +184,7 @@ void registry_adopt(ModelEntry *entry, ServedModel *served)
         entry->stats = kept;
     }
     served->name = entry->name;
-    served->lane = &entry->lane;
+    served->queue = &entry->queue;
     served->stats = &kept->stats;
 }
 
@@ -192,14 +196,14 @@ void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state
     for (int i = 0; i < versions.count; i++)
         fresh[i] = served_retain(versions.items[i]);
 
-    pthread_mutex_lock(&lock);
+    pthread_rwlock_wrlock(&lock);
     ServedModel **old = entry->versions;
     int old_count = entry->version_count;
     entry->versions = fresh;
     entry->version_count = versions.count;
     entry->state = state;
     entry->reason[0] = '\0';
-    pthread_mutex_unlock(&lock);
+    pthread_rwlock_unlock(&lock);
 
     for (int i = 0; i < old_count; i++)
         served_release(old[i]);
@@ -208,11 +212,11 @@ void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state
 
 void registry_report_failure(ModelEntry *entry, const char *reason)
 {
-    pthread_mutex_lock(&lock);
+    pthread_rwlock_wrlock(&lock);
     snprintf(entry->reason, sizeof entry->reason, "%s", reason);
     if (entry->version_count == 0)
         entry->state = MODEL_FAILED;
-    pthread_mutex_unlock(&lock);
+    pthread_rwlock_unlock(&lock);
 }
 
 ModelState registry_state(const ModelEntry *entry)

@@ -29,9 +29,9 @@ ModelStatuses registry_statuses(Arena *arena);
 
 typedef struct ModelEntry ModelEntry;
 
-/* Entries last as long as the process, as do their lanes and statistics. These two raise. */
+/* Entries last as long as the process, as do their queues and statistics. These two raise. */
 ModelEntry *registry_entry(const char *name);
-void registry_adopt(ModelEntry *entry, ServedModel *served); /* sets name, lane and stats */
+void registry_adopt(ModelEntry *entry, ServedModel *served); /* sets name, queue and stats */
 
 /* Serves these versions, which are in rising order, in place of all others. Raises. */
 void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state);

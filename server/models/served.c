@@ -5,6 +5,9 @@
 #include "config/settings/settings.h"
 #include "ir/support/suggest.h"
 #include "server/core/log.h"
+#include "server/core/reactor.h"
+
+static _Atomic(ServedModel *) retired;
 
 ServedModel *served_retain(ServedModel *served)
 {
@@ -12,13 +15,32 @@ ServedModel *served_retain(ServedModel *served)
     return served;
 }
 
+static void destroy(ServedModel *served)
+{
+    arena_free(&served->arena);
+    mem_free(served);
+    mem_trim();
+}
+
 void served_release(ServedModel *served)
 {
     if (--served->references > 0)
         return;
-    arena_free(&served->arena);
-    mem_free(served);
-    mem_trim();
+    if (!is_io_thread()) {
+        destroy(served);
+        return;
+    }
+    served->next_retired = retired;
+    while (!atomic_compare_exchange_weak(&retired, &served->next_retired, served))
+        continue;
+}
+
+void served_free_retired(void)
+{
+    for (ServedModel *served = atomic_exchange(&retired, NULL), *next; served; served = next) {
+        next = served->next_retired;
+        destroy(served);
+    }
 }
 
 static void release_served(void *served)

@@ -1,39 +1,12 @@
 /* One version of a model, as it is being served. Immutable, and counted by reference. */
 #pragma once
 
+#include <pthread.h>
+
 #include "config/model/model_config.h"
 #include "runtime/model/model.h"
-#include "server/core/metrics.h"
 #include "server/core/scheduler.h"
-
-typedef struct {
-    Counter count, ns;
-} Duration;
-
-typedef struct {
-    Duration input, infer, output;
-} ComputeStats;
-
-typedef enum {
-    FAILED_REJECTED,
-    FAILED_CANCELED,
-    FAILED_BACKEND,
-    FAILED_OTHER,
-    FAILED_KINDS
-} Failure;
-
-enum { MAX_BATCH_STATS = 128 };
-
-/* Kept across reloads of the version. */
-typedef struct {
-    Duration success, fail, queue;
-    ComputeStats compute;
-    Counter failures[FAILED_KINDS];
-    Counter rows, executions, last_inference_ms;
-    atomic_int pending; /* accepted, and not yet running */
-    Histogram request_time, compute_time;
-    ComputeStats batches[MAX_BATCH_STATS]; /* by batch size, from 1 */
-} VersionStats;
+#include "server/models/statistics.h"
 
 /* An input or output as /v2 shows it, which a config can change. */
 typedef struct {
@@ -47,22 +20,26 @@ typedef VEC(WirePort) WirePorts;
 typedef struct ServedModel {
     const char *name, *version;
     Model *model;
-    Lane *lane;
+    Queue *queue;
 
     const ModelConfig *config;
     WirePorts inputs, outputs;
     VersionStats *stats;
-    struct Batch *open_batches; /* the batcher's, under its lock */
+    pthread_mutex_t policy_lock;
+    void *policy_state; /* under that lock; NULL while no request is waiting */
     double load_seconds;
     uint64_t fingerprint; /* of its files when it was loaded */
     int64_t number;       /* the version */
     atomic_bool warned_of_batching;
     atomic_int references;
+    struct ServedModel *next_retired;
     Arena arena;
 } ServedModel;
 
 ServedModel *served_retain(ServedModel *served);
+/* Freeing a model takes long, so an I/O thread leaves that to the next served_free_retired. */
 void served_release(ServedModel *served);
+void served_free_retired(void);
 /* Hands a reference to the arena. */
 ServedModel *served_hold(Arena *arena, ServedModel *served);
 

@@ -32,9 +32,9 @@ static void load(ServedModel *served, size_t index)
     if (!served->model)
         raise_error(ERR_INTERNAL, "%s", err.message);
     const char *config = configs[index % COUNT_OF(configs)];
-    Arena *outer = json_use_arena(&served->arena);
+    Arena *outer = ambient_arena_set(&served->arena);
     served->config = model_config_from_pbtxt(config, strlen(config), NULL);
-    json_use_arena(outer);
+    ambient_arena_set(outer);
     served_bind_config(served);
 }
 
@@ -51,11 +51,11 @@ static void read_and_reply(String input)
     const char *header_length =
         arena_printf(json_arena(), "%td", line_end == body.bytes ? 0 : line_end + 1 - body.bytes);
     V2Request request = v2_request_read(served, body, header_length);
-    for (int i = 0; i < request.inputs.count; i++)
-        request.inputs.items[i].name = "y";
-    v2_reply_write(
-        served, &request,
-        &(Answer){request.inputs.items, MIN(request.inputs.count, request.outputs.count)});
+    const ProtocolCall *call = &request.call;
+    for (int i = 0; i < call->inputs.count; i++)
+        call->inputs.items[i].name = "y";
+    v2_reply_write(&request,
+                   &(Answer){call->inputs.items, MIN(call->inputs.count, call->outputs.count)});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

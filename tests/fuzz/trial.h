@@ -26,15 +26,14 @@ static inline int try_text(void (*body)(String input), const uint8_t *data, size
 {
     Budget budget = {"a trial", 256 << 20, ERR_TOO_LARGE};
     Arena arena = {&budget};
-    JsonScope scope = {&arena};
-    json_scope_enter(&scope);
+    ambient_arena_set(&arena);
     Error err;
     TextTrial trial = {body, {(const char *)data, size}};
     if (!attempt(run_text_trial, &trial, &err) && err.kind == ERR_INTERNAL) {
         fprintf(stderr, "internal error: %s\n", err.message);
         abort();
     }
-    json_scope_enter(NULL);
+    ambient_arena_set(NULL);
     arena_free(&arena);
     return 0;
 }

@@ -1,89 +1,82 @@
-/* /graph/...: a model's IR at any stage, its passes, its plan, and a run layer by layer. */
+/* /graph/...: a model's IR at any stage, its passes, its plan, and a run layer by layer. And
+ * /models/M/example: what it takes to try a model. */
+#include "server/service/graph.h"
+
 #include "ir/graph/dot.h"
 #include "server/codec/graph_json.h"
 #include "server/codec/named_shapes.h"
-#include "server/http/route.h"
-#include "server/models/registry.h"
 #include "server/routes/native/infer.h"
 
-/* How long /graph/debug may spend on timing more runs than one. */
-static const double timing_seconds = 0.25;
-
 typedef struct {
-    ServedModel *served;
-    const Module *module;
-    const char *stage;
-    Inspection inspection;
+    Request *request;
+    NodeFilter filter;
+    GraphCall call;
 } View;
 
-static const char *stage_asked(const Request *request, const char *fallback)
+static View *read_view(Request *request, const char *model)
 {
-    const char *stage = request_query(request, "stage");
-    return stage ? stage : fallback;
+    Names shapes = request_query_all(request, "shape");
+    View *view = ARENA_NEW(&request->job.arena, View, 1);
+    view->request = request;
+    view->filter = (NodeFilter){request_query(request, "kind"), request_query(request, "op"),
+                                request_query_int(request, "offset", 0),
+                                request_query_int(request, "limit", INT64_MAX)};
+    view->call =
+        (GraphCall){model,
+                    request_query(request, "version"),
+                    {.shapes = named_shapes_parse(&request->job.arena, shapes), shapes.count}};
+    return view;
 }
 
-static View view_at(Request *request, const char *stage, bool wants_plan)
+static void look(Request *request, const char *usual_stage, bool wants_plan, Continuation reply)
 {
-    Arena *arena = &request->arena;
-    View view = {
-        registry_find(arena, request_query(request, "model"), request_query(request, "version"))};
-    view.module = model_module(view.served->model);
-    view.stage = stage;
-    Names shapes = request_query_all(request, "shape");
-    InspectRequest asked = {stage, named_shapes_parse(arena, shapes), shapes.count, wants_plan};
-    Error err;
-    if (!model_try_inspect(view.served->model, &asked, arena, &view.inspection, &err))
-        raise_again(&err);
-    return view;
+    View *view = read_view(request, request_query(request, "model"));
+    const char *stage = request_query(request, "stage");
+    view->call.asked.stage = stage ? stage : usual_stage;
+    view->call.asked.wants_plan = wants_plan;
+    graph_submit(&request->job, &view->call, reply, view);
 }
 
 static json_t *reply_about(const View *view)
 {
-    return json_pack("{so so so}", "model", json_text(view->served->name), "version",
-                     json_text(view->served->version), "stage", json_text(view->stage));
+    const ServedModel *served = view->call.served;
+    return json_pack("{so so so}", "model", json_text(served->name), "version",
+                     json_text(served->version), "stage", json_text(view->call.asked.stage));
 }
 
-static NodeFilter filter_asked(const Request *request)
+static void reply_nodes(void *context)
 {
-    return (NodeFilter){request_query(request, "kind"), request_query(request, "op"),
-                        request_query_int(request, "offset", 0),
-                        request_query_int(request, "limit", INT64_MAX)};
+    const View *view = context;
+    json_t *reply = reply_about(view);
+    nodes_to_json(reply, model_module(view->call.served->model), view->call.inspection.function,
+                  &view->filter);
+    reply_json(view->request, reply);
 }
 
-static void get_nodes(Request *request)
-{
-    NodeFilter filter = filter_asked(request);
-    View view = view_at(request, stage_asked(request, "imported"), false);
-    json_t *reply = reply_about(&view);
-    nodes_to_json(reply, view.module, view.inspection.function, &filter);
-    reply_json(request, reply);
-}
-
-static void reply_printed(Request *request, const char *content_type,
+static void reply_printed(const View *view, const char *content_type,
                           void (*print)(Text *out, const Module *module, Expr *function))
 {
-    View view = view_at(request, stage_asked(request, "imported"), false);
     Text text = {0};
-    print(&text, view.module, view.inspection.function);
-    reply_text(request, content_type, &text);
+    print(&text, model_module(view->call.served->model), view->call.inspection.function);
+    reply_text(view->request, content_type, &text);
 }
 
-static void get_text(Request *request)
+static void reply_listing(void *view)
 {
-    reply_printed(request, "text/plain; charset=utf-8", print_function);
+    reply_printed(view, "text/plain; charset=utf-8", print_function);
 }
 
-static void get_dot(Request *request)
+static void reply_dot(void *view)
 {
-    reply_printed(request, "text/vnd.graphviz; charset=utf-8", print_dot);
+    reply_printed(view, "text/vnd.graphviz; charset=utf-8", print_dot);
 }
 
-static void get_passes(Request *request)
+static void reply_passes(void *context)
 {
-    View view = view_at(request, stage_asked(request, "optimized"), false);
-    json_t *reply = reply_about(&view), *passes = json_array();
-    for (int i = 0; i < view.inspection.passes.count; i++) {
-        const PassRecord *pass = &view.inspection.passes.items[i];
+    const View *view = context;
+    json_t *reply = reply_about(view), *passes = json_array();
+    for (int i = 0; i < view->call.inspection.passes.count; i++) {
+        const PassRecord *pass = &view->call.inspection.passes.items[i];
         json_add(passes,
                  json_pack("{ss ss si sb sb sf si si}", "name", pass->name, "phase",
                            pass->phase == PHASE_LOAD ? "load" : "shape", "level", pass->level,
@@ -91,45 +84,96 @@ static void get_passes(Request *request)
                            "nodes_before", pass->nodes_before, "nodes_after", pass->nodes_after));
     }
     json_put(reply, "passes", passes);
-    reply_json(request, reply);
+    reply_json(view->request, reply);
+}
+
+static void reply_plan(void *context)
+{
+    const View *view = context;
+    const Inspection *plan = &view->call.inspection;
+    json_t *reply = reply_about(view);
+    steps_to_json(reply, plan->steps, &view->filter);
+    json_put(reply, "arena_bytes", json_integer((json_int_t)plan->arena_bytes));
+    json_put(reply, "weight_bytes", json_integer((json_int_t)plan->weight_bytes));
+    reply_json(view->request, reply);
+}
+
+static void get_nodes(Request *request)
+{
+    look(request, "imported", false, reply_nodes);
+}
+
+static void get_text(Request *request)
+{
+    look(request, "imported", false, reply_listing);
+}
+
+static void get_dot(Request *request)
+{
+    look(request, "imported", false, reply_dot);
+}
+
+static void get_passes(Request *request)
+{
+    look(request, "optimized", false, reply_passes);
 }
 
 static void get_plan(Request *request)
 {
-    NodeFilter filter = filter_asked(request);
-    View view = view_at(request, stage_asked(request, "optimized"), true);
-    const Inspection *plan = &view.inspection;
-    json_t *reply = reply_about(&view);
-    steps_to_json(reply, plan->steps, &filter);
-    json_put(reply, "arena_bytes", json_integer((json_int_t)plan->arena_bytes));
-    json_put(reply, "weight_bytes", json_integer((json_int_t)plan->weight_bytes));
-    reply_json(request, reply);
+    look(request, "optimized", true, reply_plan);
 }
 
-static void run_layer_by_layer(Inference *inference)
+static void reply_layers(void *context)
 {
-    bool wants_trace = field_bool(inference->body, "trace", false);
-    Profile profile =
-        model_profile(inference->served->model, &inference->query, &inference->run, timing_seconds);
-    inference->answer = profile.answer;
-    json_t *findings = inference->findings = json_object();
-    json_put(findings, "layers", layers_to_json(&profile));
-    json_put(findings, "first_non_finite", json_text(profile.first_non_finite));
-    if (wants_trace)
-        json_put(findings, "traceEvents", trace_to_json(&profile));
+    const InferRequest *infer = context;
+    const Profile *profile = &infer->call->profile;
+    json_t *reply = infer_reply(infer);
+    json_put(reply, "layers", layers_to_json(profile));
+    json_put(reply, "first_non_finite", json_text(profile->first_non_finite));
+    if (field_bool(infer->body, "trace", false))
+        json_put(reply, "traceEvents", trace_to_json(profile));
+    reply_json(infer->request, reply);
 }
 
 static void post_debug(Request *request)
 {
-    json_t *body = request_json(request);
+    const Value *body = request_json(request);
     int64_t level = field_int(body, "opt_level", 0);
     require(level >= 0 && level <= MAX_OPT_LEVEL, "opt_level is %lld, expected 0 to %d",
             (long long)level, MAX_OPT_LEVEL);
-    Inference *inference = inference_read(request, body);
-    inference->query.has_opt_level = field(body, "opt_level");
-    inference->query.opt_level = (int)level;
-    inference->compute = run_layer_by_layer;
-    infer_and_reply(inference);
+    InferRequest *infer = infer_read(request, body);
+    infer_layer_by_layer(infer->call, field(body, "opt_level") ? (int)level : -1);
+    infer_submit(infer->call, reply_layers, infer);
+}
+
+static json_t *example_to_json(const Example *example)
+{
+    return json_pack("{so so so so sb}", "name", json_text(example->port->name), "shape",
+                     shape_to_json(&example->shape, NULL), "low", json_number(example->low), "high",
+                     json_number(example->high), "counts", example->counts);
+}
+
+static void reply_example(void *context)
+{
+    const View *view = context;
+    const ServedModel *served = view->call.served;
+    json_t *inputs = json_array(), *labels = json_object();
+    for (int i = 0; i < view->call.examples.count; i++)
+        json_add(inputs, example_to_json(&view->call.examples.items[i]));
+    for (int i = 0; i < served->outputs.count; i++) {
+        const WirePort *output = &served->outputs.items[i];
+        if (output->config && output->config->labels.count)
+            json_put(labels, output->port->name, names_to_json(output->config->labels));
+    }
+    reply_json(view->request,
+               json_pack("{so so so so}", "model", json_text(served->name), "version",
+                         json_text(served->version), "inputs", inputs, "labels", labels));
+}
+
+static void get_example(Request *request)
+{
+    View *view = read_view(request, request_parameter(request, "model"));
+    graph_submit(&request->job, &view->call, reply_example, view);
 }
 
 #define GRAPH_QUERY                                                                        \
@@ -158,3 +202,12 @@ static const Route routes[] = {
 };
 
 ROUTE_GROUP(routes, .tag = "graph")
+
+static const Route example_routes[] = {
+    {"GET", "/models/{model}/example", get_example, ROUTE_WORKER,
+     .query = "version?:string shape?:[string]",
+     .reply = "model:string version:string inputs:[object] labels:{any}",
+     .summary = "Plausible shapes and values for a model's inputs, and its outputs' labels"},
+};
+
+ROUTE_GROUP(example_routes, .tag = "inference")

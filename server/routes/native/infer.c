@@ -1,31 +1,101 @@
 /* POST /infer and GET /models. */
 #include "server/routes/native/infer.h"
 
-#include "server/http/route.h"
-#include "server/models/registry.h"
-#include "server/routes/native/sessions.h"
+#include <inttypes.h>
 
-static void reply_outputs(Inference *inference)
+#include "server/routes/native/sessions.h"
+#include "server/service/catalog.h"
+
+static const char *read_version(const Value *body)
 {
-    reply_json(inference->request, inference_reply(inference));
+    const Value *version = field(body, "version");
+    if (version && version->kind == VALUE_INTEGER)
+        return arena_printf(json_arena(), "%" PRId64, value_int(version, "version"));
+    return field_string(body, "version", NULL);
 }
 
-void infer_and_reply(Inference *inference)
+static void read_input(InferCall *call, const Value *body, const Value *value)
 {
-    json_t *body = inference->body;
-    if (field(body, "session")) {
-        feature_require(FEATURE_SESSIONS, "'session'");
-        session_infer(inference);
+    const Port *port = model_require_input(call->inference->served->model, value->key);
+    const char *what = arena_printf(json_arena(), "input '%s'", value->key);
+    if (port->type.dtype == DT_MAP || !field(value, "array")) {
+        infer_add_input(call, port->name, tensor_from_json(value, &port->type, what));
         return;
     }
-    require(!field(body, "store") && !field_bool(body, "record", false),
+    require(call->session, "%s names a slot, but there is no 'session'", what);
+    vec_push(json_arena(), &call->reads,
+             (SlotBinding){port->name, slot_from_json(body, value, "", what)});
+}
+
+static void read_stores(InferCall *call, const Value *body)
+{
+    call->record = field_bool(body, "record", false);
+    require(call->session || (!field(body, "store") && !call->record),
             "'store' and 'record' need a 'session'");
-    inference_start(inference, reply_outputs);
+    Values stores = value_members(field(body, "store"), "store");
+    for (int i = 0; i < stores.count; i++) {
+        const Value *slot = &stores.items[i];
+        const char *what = arena_printf(json_arena(), "the store of '%s'", slot->key);
+        vec_push(json_arena(), &call->stores,
+                 (SlotBinding){slot->key, slot_from_json(body, slot, "", what)});
+    }
+}
+
+InferRequest *infer_read(Request *request, const Value *body)
+{
+    request_read_timeout(request, body);
+    InferCall *call =
+        infer_open(&request->job, field_string(body, "model", NULL), read_version(body));
+    InferRequest *infer = ARENA_NEW(&request->job.arena, InferRequest, 1);
+    *infer = (InferRequest){request, body, encoding_from_json(body), call};
+    call->session = field_string(body, "session", NULL);
+    if (field(body, "outputs"))
+        infer_choose_outputs(call, value_names(field(body, "outputs"), "outputs"));
+    Values inputs = value_members(field(body, "inputs"), "inputs");
+    for (int i = 0; i < inputs.count; i++)
+        read_input(call, body, &inputs.items[i]);
+    read_stores(call, body);
+    return infer;
+}
+
+static json_t *labels_to_json(const Attr *labels)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i < labels->count; i++)
+        json_add(list, labels->kind == ATTR_INTS
+                           ? json_integer(labels->ints[i])
+                           : json_text_n(labels->strings[i].bytes, labels->strings[i].length));
+    return list;
+}
+
+json_t *infer_reply(const InferRequest *infer)
+{
+    const Inference *inference = infer->call->inference;
+    json_t *reply = json_object(), *outputs = json_object();
+    json_put(reply, "model", json_text(inference->served->name));
+    json_put(reply, "version", json_text(inference->served->version));
+    json_put(reply, "outputs", outputs);
+    for (int i = 0; i < inference->answer.output_count; i++) {
+        const NamedTensor *output = &inference->answer.outputs[i];
+        json_t *tensor = tensor_to_json(&output->tensor, infer->encoding, output->name);
+        const Port *port = model_output(inference->served->model, output->name);
+        if (port && port->labels)
+            json_put(tensor, "labels", labels_to_json(port->labels));
+        json_put(outputs, output->name, tensor);
+    }
+    return reply;
+}
+
+static void reply_outputs(void *context)
+{
+    const InferRequest *infer = context;
+    reply_json(infer->request, infer_reply(infer));
 }
 
 static void post_infer(Request *request)
 {
-    infer_and_reply(inference_read(request, request_json(request)));
+    InferRequest *infer = infer_read(request, request_json(request));
+    infer_submit(infer->call, reply_outputs, infer);
 }
 
 static json_t *ports_to_json(const Module *module, const Port *ports, int count, bool are_inputs)
@@ -43,7 +113,7 @@ static json_t *ports_to_json(const Module *module, const Port *ports, int count,
 
 static void get_models(Request *request)
 {
-    ServedModels all = registry_list(&request->arena, NULL);
+    ServedModels all = catalog_versions(&request->job.arena, NULL, NULL);
     json_t *models = json_array(), *versions = json_array();
     for (int i = 0; i < all.count; i++) {
         const ServedModel *served = all.items[i];
@@ -66,7 +136,7 @@ static void get_models(Request *request)
 static const Route routes[] = {
     {"POST", "/infer", post_infer, ROUTE_SMALL_BODY, .body = SESSION_INFER_BODY,
      .reply = INFER_REPLY, .summary = "Run a model"},
-    {"GET", "/models", get_models, ROUTE_IMMEDIATE, .reply = "models:[object]",
+    {"GET", "/models", get_models, ROUTE_MONITOR, .reply = "models:[object]",
      .summary = "List the models, with the inputs and outputs of each one's highest version"},
 };
 

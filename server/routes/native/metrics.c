@@ -3,14 +3,15 @@
 
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
+#include "server/core/budgets.h"
+#include "server/core/log_writer.h"
 #include "server/core/machine.h"
+#include "server/core/reactor.h"
 #include "server/core/version.h"
-#include "server/http/exchange.h"
+#include "server/http/report.h"
 #include "server/http/route.h"
 #include "server/models/registry.h"
-
-/* A scrape must get through when the general lane is full. */
-static Lane scrapes = {"/metrics", 1, 64, .strict = true};
+#include "server/service/sessions.h"
 
 typedef struct {
     const char *labels;
@@ -105,12 +106,21 @@ static void write_process(Text *out)
     metric_single(out, "inferd_queued_requests", "gauge", "Requests in any queue.", load.queued);
     metric_single(out, "inferd_running_requests", "gauge", "Requests on a worker.",
                   load.running - 1);
-    metric_single(out, "inferd_parked_requests", "gauge", "Requests waiting for a flow or a batch.",
-                  load.parked);
+    metric_single(out, "inferd_parked_requests", "gauge",
+                  "Requests waiting for a flow, a slot or a batch.", load.parked);
     metric_single(out, "inferd_worker_threads", "gauge", "Threads started for requests.",
                   load.workers);
-    metric_single(out, "inferd_compute_threads", "gauge", "The budget of compute threads.",
+    metric_single(out, "inferd_compute_threads", "gauge", "Threads that share the models' work.",
                   (double)pool_size());
+    metric_single(out, "inferd_io_threads", "gauge", "Threads that serve the connections.",
+                  reactor_count());
+    metric_single(out, "inferd_request_body_bytes", "gauge", "Memory that holds request bodies.",
+                  (double)all_bodies.used);
+    metric_single(out, "inferd_request_memory_bytes", "gauge",
+                  "Memory of the requests being served.", (double)all_jobs.used);
+    metric_single(out, "inferd_log_lines_dropped_total", "counter",
+                  "Lines of the log that its reader was too slow for.",
+                  (double)log_lines_dropped());
     metric_single(out, "process_cpu_seconds_total", "counter", "CPU time used.",
                   process_cpu_seconds());
     metric_single(out, "process_resident_memory_bytes", "gauge", "Resident memory.",
@@ -127,9 +137,9 @@ static void write_process(Text *out)
                 kernel_isa_name(kernel_isa));
 }
 
-static void scrape(Request *request)
+static void get_metrics(Request *request)
 {
-    Arena *arena = &request->arena;
+    Arena *arena = &request->job.arena;
     ServedModels models = registry_list(arena, NULL);
     Subject *subjects = ARENA_NEW(arena, Subject, models.count + 1);
     for (int i = 0; i < models.count; i++) {
@@ -141,21 +151,14 @@ static void scrape(Request *request)
     }
     Text out = {0};
     write_models(&out, subjects, models.count);
-    exchanges_write_metrics(&out);
+    http_write_metrics(&out);
     write_process(&out);
-    for (const RouteGroup *group = route_groups(); group; group = group->next)
-        if (group->metrics)
-            group->metrics(&out);
+    sessions_write_metrics(&out);
     reply_text(request, request->route->reply_type, &out);
 }
 
-static void get_metrics(Request *request)
-{
-    request_continue(request, &scrapes, scrape);
-}
-
 static const Route routes[] = {
-    {"GET", "/metrics", get_metrics, ROUTE_IMMEDIATE, .lenient = true,
+    {"GET", "/metrics", get_metrics, ROUTE_MONITOR, .lenient = true,
      .reply_type = "text/plain; version=0.0.4; charset=utf-8",
      .summary = "Metrics in Prometheus's text format"},
 };

@@ -112,7 +112,7 @@ static void get_openapi(Request *request)
                 continue;
             if (!json_object_get(paths, route->path))
                 json_put(paths, route->path, json_object());
-            char *method = arena_printf(&request->arena, "%s", route->method);
+            char *method = arena_printf(&request->job.arena, "%s", route->method);
             for (char *c = method; *c; c++)
                 *c = (char)tolower((unsigned char)*c);
             json_put(json_object_get(paths, route->path), method, operation(group, route));

@@ -1,163 +1,87 @@
 /* The operations on a session's TensorArrays. */
 #include "server/routes/native/sessions.h"
+#include "server/service/arrays.h"
 
-typedef struct Operation Operation;
-
-/* A request is read before the session is locked. Its reply is written in the transaction, so
- * that a reply which is too large clears no slot. */
-struct Operation {
-    SessionRequest s;
-    const char *handle;
-    void (*apply)(Operation *op, Transaction *t, TensorArray *array);
-    json_t *reply;
-
-    SessionValue value;
-    int64_t index;
-    Ints list; /* indices or lengths */
-    const char *source;
-    Shape prepend;
+typedef struct {
+    Request *request;
     Encoding encoding;
-    Tensor result;
-};
+    ArrayCall call;
+} ArrayRequest;
 
-static Operation *read_operation(Request *request)
+static void reply_result(void *context)
 {
-    Operation *op = ARENA_NEW(&request->arena, Operation, 1);
-    request->state = op;
-    op->s = session_request(request, NULL, NULL);
-    json_t *body = op->s.body = request_json(request);
-    op->handle = request_parameter(request, "array");
-    op->reply = json_object();
-    op->encoding = encoding_from_json(body);
-    op->index = field_int(body, "index", 0);
-    op->source = field_string(body, "source", NULL);
+    const ArrayRequest *asked = context;
+    const ArrayCall *call = &asked->call;
+    json_t *reply = json_object();
+    if (call->action == ARRAY_CREATE || call->action == ARRAY_GRADIENT)
+        json_put(reply, call->action == ARRAY_CREATE ? "handle" : "grad_handle",
+                 json_text(call->handle));
+    if (call->result.dtype != DT_UNDEFINED)
+        json_put(reply, "value", tensor_to_json(&call->result, asked->encoding, "value"));
+    else
+        json_put(reply, "flow_out", json_integer(call->flow));
+    if (call->action == ARRAY_CONCAT)
+        json_put(reply, "lengths", ints_to_json(call->list.items, call->list.count));
+    reply_json(asked->request, reply);
+}
+
+static TensorArraySpec spec_from_json(const Value *body)
+{
+    const Value *datatype = field(body, "datatype"), *shape = field(body, "element_shape");
+    return (TensorArraySpec){
+        .dtype = datatype ? dtype_from_json(datatype, "datatype") : DT_F32,
+        .size = field_int(body, "size", 0),
+        .element_shape = shape ? shape_from_json(shape, true, "element_shape") : UNKNOWN_SHAPE,
+        .dynamic_size = field_bool(body, "dynamic_size", false),
+        .clear_after_read = field_bool(body, "clear_after_read", false),
+        .identical_element_shapes = field_bool(body, "identical_element_shapes", false),
+        .overwrite = field_bool(body, "overwrite", false),
+    };
+}
+
+/* The route has checked that the body has the action's fields and no others. */
+static void operate(Request *request, ArrayAction action)
+{
+    Visit *visit = visit_named_session(request);
+    const Value *body = request_json(request);
+    ArrayRequest *asked = ARENA_NEW(&request->job.arena, ArrayRequest, 1);
+    *asked = (ArrayRequest){request, encoding_from_json(body), {action}};
+    ArrayCall *call = &asked->call;
+    const char *handle = field_string(body, "name", request_parameter(request, "array"));
+    call->at = address_from_json(body, body, handle, field_int(body, "index", 0));
+    call->spec = spec_from_json(body);
+    call->source = field_string(body, "source", NULL);
     if (field(body, "indices"))
-        op->list = ints_from_json(field(body, "indices"), "indices");
+        call->list = ints_from_json(field(body, "indices"), "indices");
     if (field(body, "lengths"))
-        op->list = ints_from_json(field(body, "lengths"), "lengths");
+        call->list = ints_from_json(field(body, "lengths"), "lengths");
     if (field(body, "shape_to_prepend"))
-        op->prepend = shape_from_json(field(body, "shape_to_prepend"), false, "shape_to_prepend");
-    await_flow(&op->s, op->handle, body);
+        call->prepend = shape_from_json(field(body, "shape_to_prepend"), false, "shape_to_prepend");
     if (field(body, "value"))
-        op->value = value_from_json(&op->s, field(body, "value"), op->handle, "value");
-    return op;
+        call->value = operand_from_json(visit, body, field(body, "value"), handle, "value");
+    array_submit(visit, call, reply_result, asked);
 }
 
-static void apply_operation(Transaction *t, void *context)
-{
-    Operation *op = context;
-    op->apply(op, t, session_array(t, op->handle));
-    reply_json(op->s.request, op->reply);
-}
+#define HANDLER(name, action)                 \
+    static void post_##name(Request *request) \
+    {                                         \
+        operate(request, action);             \
+    }
 
-static void run_operation(Request *request)
-{
-    Operation *op = request->state;
-    if (!flows_reached(&op->s, run_operation))
-        return;
-    session_apply(op->s.session, &request->arena, apply_operation, op);
-}
-
-#define OPERATION(name)                                                          \
-    static void apply_##name(Operation *op, Transaction *t, TensorArray *array); \
-    static void post_##name(Request *request)                                    \
-    {                                                                            \
-        read_operation(request)->apply = apply_##name;                           \
-        run_operation(request);                                                  \
-    }                                                                            \
-    static void apply_##name(Operation *op, Transaction *t, TensorArray *array)
-
-static void put_flow(const Operation *op, const TensorArray *array)
-{
-    json_put(op->reply, "flow_out", json_integer(array->flow));
-}
-
-static void put_value(Operation *op, Tensor value)
-{
-    op->result = value;
-    json_put(op->reply, "value", tensor_to_json(&op->result, op->encoding, "value"));
-}
-
-OPERATION(write)
-{
-    Tensor value = session_value(t, &op->value);
-    tensor_array_write(&t->journal, array, op->index, &value);
-    put_flow(op, array);
-}
-
-OPERATION(scatter)
-{
-    Tensor value = session_value(t, &op->value);
-    tensor_array_scatter(&t->journal, array, op->list, &value);
-    put_flow(op, array);
-}
-
-OPERATION(split)
-{
-    Tensor value = session_value(t, &op->value);
-    tensor_array_split(&t->journal, array, op->list, &value);
-    put_flow(op, array);
-}
-
-OPERATION(read)
-{
-    put_value(op, tensor_array_read(&t->journal, array, op->index));
-}
-
-OPERATION(gather)
-{
-    put_value(op, tensor_array_gather(&t->journal, array, op->list));
-}
-
-OPERATION(concat)
-{
-    put_value(op, tensor_array_concat(&t->journal, array, &op->list));
-    json_put(op->reply, "lengths", ints_to_json(op->list.items, op->list.count));
-}
-
-OPERATION(grad)
-{
-    const TensorArray *gradient = session_gradient(t, array, op->source, &op->prepend);
-    json_put(op->reply, "grad_handle", json_text(gradient->name));
-    put_flow(op, gradient);
-}
-
-static void describe_array(Transaction *t, void *request)
-{
-    reply_json(request, array_to_json(session_array(t, request_parameter(request, "array"))));
-}
+HANDLER(array, ARRAY_CREATE)
+HANDLER(write, ARRAY_WRITE)
+HANDLER(scatter, ARRAY_SCATTER)
+HANDLER(split, ARRAY_SPLIT)
+HANDLER(read, ARRAY_READ)
+HANDLER(gather, ARRAY_GATHER)
+HANDLER(concat, ARRAY_CONCAT)
+HANDLER(grad, ARRAY_GRADIENT)
 
 static void get_array(Request *request)
 {
-    session_rehearse(session_request(request, NULL, NULL).session, &request->arena, describe_array,
-                     request);
-}
-
-static void add_array(Transaction *t, void *context)
-{
-    const SessionRequest *s = context;
-    json_t *datatype = field(s->body, "datatype"), *shape = field(s->body, "element_shape");
-    TensorArraySpec spec = {
-        .dtype = datatype ? dtype_from_json(datatype, "datatype") : DT_F32,
-        .size = field_int(s->body, "size", 0),
-        .element_shape = shape ? shape_from_json(shape, true, "element_shape") : UNKNOWN_SHAPE,
-        .dynamic_size = field_bool(s->body, "dynamic_size", false),
-        .clear_after_read = field_bool(s->body, "clear_after_read", false),
-        .identical_element_shapes = field_bool(s->body, "identical_element_shapes", false),
-        .overwrite = field_bool(s->body, "overwrite", false),
-    };
-    const TensorArray *array = session_create_array(t, field_string(s->body, "name", ""), &spec);
-    json_t *reply = json_object();
-    json_put(reply, "handle", json_text(array->name));
-    json_put(reply, "flow_out", json_integer(array->flow));
-    reply_json(s->request, reply);
-}
-
-static void create_array(Request *request)
-{
-    SessionRequest s = session_request(request, NULL, NULL);
-    s.body = request_json(request);
-    session_apply(s.session, &request->arena, add_array, &s);
+    ArraySummary array =
+        array_summary(visit_named_session(request), request_parameter(request, "array"));
+    reply_json(request, array_to_json(&array));
 }
 
 #define OPERATION_ROUTE(name, fields, reply_fields, text)                               \
@@ -168,7 +92,7 @@ static void create_array(Request *request)
     }
 
 static const Route routes[] = {
-    {"POST", "/sessions/{session}/arrays", create_array, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"POST", "/sessions/{session}/arrays", post_array, ROUTE_WORKER, FEATURE_SESSIONS,
      .body = "name:string datatype?:string size?:integer dynamic_size?:boolean "
              "clear_after_read?:boolean identical_element_shapes?:boolean overwrite?:boolean "
              "element_shape?:[integer]",

@@ -1,44 +1,25 @@
-/* What the requests to a session have in common. Everything here raises. */
+/* What the bodies of requests to a session have in common. */
 #pragma once
 
-#include "runtime/session/store.h"
 #include "server/codec/tensor_json.h"
 #include "server/http/route.h"
-#include "server/service/inference.h"
+#include "server/service/sessions.h"
 
 /* For Route.body. */
 #define FLOW_FIELDS "flow_in?:integer timeout_ms?:number"
 
-typedef struct {
-    FlowWaiter waiter;
-    int64_t until_ns;
-} FlowWait;
+Visit *visit_named_session(Request *request); /* the one in the path */
 
-typedef struct {
-    Request *request;
-    Session *session;
-    json_t *body;
-    VEC(FlowWait *) waits;
-    int reached; /* how many of them are over */
-} SessionRequest;
-
-/* A NULL id means the one in the path. */
-SessionRequest session_request(Request *request, const char *id, json_t *body);
-
-/* Notes the `flow_in` of this object, if it has one. */
-void await_flow(SessionRequest *s, const char *handle, json_t *object);
-
-/* If it returns false the step must return, and `again` runs when there is news. */
-bool flows_reached(SessionRequest *s, RequestStep again);
+/* With the FLOW_FIELDS of an object in the body, or of the body itself. */
+SlotAddress address_from_json(const Value *body, const Value *object, const char *handle,
+                              int64_t index);
 
 /* {array, index, flow_in?}. `more` lists any other fields that it may have. */
-SessionValue slot_from_json(SessionRequest *s, json_t *slot, const char *more, const char *what);
+SlotAddress slot_from_json(const Value *body, const Value *slot, const char *more,
+                           const char *what);
 
-/* A tensor, in slot form too, for the array with that handle. */
-SessionValue value_from_json(SessionRequest *s, json_t *value, const char *handle,
-                             const char *what);
+/* A slot, or a tensor for the array with that handle. */
+Operand operand_from_json(const Visit *visit, const Value *body, const Value *value,
+                          const char *handle, const char *what);
 
-json_t *array_to_json(const TensorArray *array);
-
-/* Takes over a POST /infer whose body has `session`, in place of inference_start. */
-void session_infer(Inference *inference);
+json_t *array_to_json(const ArraySummary *array);

@@ -4,26 +4,25 @@
 #include "runtime/cpu/pool.h"
 #include "server/core/version.h"
 #include "server/http/compression.h"
-#include "server/http/exchange.h"
 #include "server/http/route.h"
-#include "server/models/loader.h"
-#include "server/models/registry.h"
-#include "server/service/inference.h"
-
-static const char platform[] = "onnxruntime_onnx"; /* what clients of Triton look for */
+#include "server/service/catalog.h"
 
 static ServedModel *named_model(Request *request)
 {
-    return registry_find(&request->arena, request_parameter(request, "model"),
+    return registry_find(&request->job.arena, request_parameter(request, "model"),
                          request_parameter(request, "version"));
+}
+
+static ServedModels named_versions(Request *request)
+{
+    return catalog_versions(&request->job.arena, request_parameter(request, "model"),
+                            request_parameter(request, "version"));
 }
 
 static void get_server(Request *request)
 {
-    reply_json(request, json_pack("{ss ss s[ssssss]}", "name", "inferd", "version", INFERD_VERSION,
-                                  "extensions", "binary_tensor_data", "classification",
-                                  "model_configuration", "model_repository", "schedule_policy",
-                                  "statistics"));
+    reply_json(request, json_pack("{ss ss so}", "name", "inferd", "version", INFERD_VERSION,
+                                  "extensions", names_to_json(server_extensions())));
 }
 
 static void get_live(Request *request)
@@ -31,69 +30,55 @@ static void get_live(Request *request)
     reply_json(request, json_pack("{sb}", "live", true));
 }
 
-static void require_not_draining(void)
-{
-    if (exchanges_draining())
-        raise_coded(ERR_UNAVAILABLE, "not_ready", "the server is shutting down");
-}
-
 static void get_ready(Request *request)
 {
-    require_not_draining();
-    if (!loader_ready())
-        raise_coded(ERR_UNAVAILABLE, "not_ready", "the models are still loading");
+    require_server_ready();
     reply_json(request, json_pack("{sb}", "ready", true));
 }
 
 static void get_model_ready(Request *request)
 {
-    require_not_draining();
-    reply_json(request,
-               json_pack("{so sb}", "name", json_text(named_model(request)->name), "ready", true));
+    const ServedModel *served =
+        require_model_ready(&request->job.arena, request_parameter(request, "model"),
+                            request_parameter(request, "version"));
+    reply_json(request, json_pack("{so sb}", "name", json_text(served->name), "ready", true));
 }
 
 static json_t *ports_to_json(const WirePorts *ports)
 {
     json_t *list = json_array();
-    for (int i = 0; i < ports->count; i++)
-        json_add(list, v2_port_to_json(&ports->items[i]));
+    for (int i = 0; i < ports->count; i++) {
+        TensorMetadata port = port_metadata(&ports->items[i]);
+        json_add(list, json_pack("{so ss so}", "name", json_text(port.name), "datatype",
+                                 dtype_name(port.dtype), "shape",
+                                 ints_to_json(port.shape.dims, port.shape.rank)));
+    }
     return list;
-}
-
-/* The version that the path names, or all of the model's. */
-static ServedModels named_versions(Request *request, ServedModel *served)
-{
-    ServedModels versions = {0};
-    if (!request_parameter(request, "version"))
-        versions = registry_list(&request->arena, served->name);
-    if (versions.count == 0)
-        vec_push(&request->arena, &versions, served);
-    return versions;
 }
 
 static void get_metadata(Request *request)
 {
-    ServedModel *served = named_model(request);
-    ServedModels all = named_versions(request, served);
+    ServedModels all = named_versions(request);
+    const ServedModel *served = all.items[all.count - 1];
     json_t *versions = json_array();
     for (int i = 0; i < all.count; i++)
         json_add(versions, json_text(all.items[i]->version));
     reply_json(request,
                json_pack("{so so ss so so}", "name", json_text(served->name), "versions", versions,
-                         "platform", platform, "inputs", ports_to_json(&served->inputs), "outputs",
-                         ports_to_json(&served->outputs)));
+                         "platform", MODEL_PLATFORM, "inputs", ports_to_json(&served->inputs),
+                         "outputs", ports_to_json(&served->outputs)));
 }
 
 static json_t *tensor_config(const ServedModel *served, const WirePort *wire, bool is_input)
 {
-    json_t *port = v2_port_to_json(wire), *dims = json_object_get(port, "shape");
-    if (served->config->max_batch_size > 0)
-        json_array_remove(dims, 0);
-    DType dtype = dtype_from_name(json_string_value(json_object_get(port, "datatype")));
+    TensorMetadata port = port_metadata(wire);
+    int batch_axes = served->config->max_batch_size > 0 && port.shape.rank > 0;
     const TensorConfig *given = wire->config;
     json_t *config =
-        json_pack("{sO ss+ so sb}", "name", json_object_get(port, "name"), "data_type", "TYPE_",
-                  model_config_type_name(dtype), "dims", dims, "is_shape_tensor", false);
+        json_pack("{so ss+ so sb}", "name", json_text(port.name), "data_type", "TYPE_",
+                  model_config_type_name(port.dtype), "dims",
+                  ints_to_json(port.shape.dims + batch_axes, port.shape.rank - batch_axes),
+                  "is_shape_tensor", false);
     if (given && given->reshape.rank != UNKNOWN_RANK)
         json_put(
             config, "reshape",
@@ -156,13 +141,13 @@ static void get_config(Request *request)
     const ModelConfig *config = served->config;
     json_t *reply = json_pack(
         "{so ss ss so sI so so s[{so ss sI s[]}] so so s{sb}}", "name", json_text(served->name),
-        "platform", platform, "backend", "onnxruntime", "version_policy", version_policy(config),
-        "max_batch_size", (json_int_t)config->max_batch_size, "input",
+        "platform", MODEL_PLATFORM, "backend", "onnxruntime", "version_policy",
+        version_policy(config), "max_batch_size", (json_int_t)config->max_batch_size, "input",
         tensor_configs(served, &served->inputs), "output", tensor_configs(served, &served->outputs),
         "instance_group", "name", json_text(served->name), "kind", "KIND_CPU", "count",
         (json_int_t)pool_size(), "gpus", "default_model_filename", json_text(config->filename),
-        "parameters", config->parameters ? config->parameters : json_object(),
-        "model_transaction_policy", "decoupled", false);
+        "parameters", json_verbatim(config->parameters), "model_transaction_policy", "decoupled",
+        false);
     if (config->dynamic_batching || config->has_queue_policy)
         json_put(reply, "dynamic_batching", dynamic_batching(config));
     reply_json(request, reply);
@@ -210,38 +195,41 @@ static json_t *version_stats(const ServedModel *served)
 
 static void get_stats(Request *request)
 {
-    ServedModels versions = request_parameter(request, "model")
-                                ? named_versions(request, named_model(request))
-                                : registry_list(&request->arena, NULL);
+    ServedModels versions = named_versions(request);
     json_t *list = json_array();
     for (int i = 0; i < versions.count; i++)
         json_add(list, version_stats(versions.items[i]));
     reply_json(request, json_pack("{so}", "model_stats", list));
 }
 
-static void reply_outputs(Inference *inference)
+typedef struct {
+    Request *request;
+    Inference *inference;
+    V2Request body;
+} InferRequest;
+
+static void reply_outputs(void *context)
 {
-    Request *request = inference->request;
-    V2Reply reply = v2_reply_write(inference->served, inference->context, &inference->answer);
+    const InferRequest *infer = context;
+    Request *request = infer->request;
+    V2Reply reply = v2_reply_write(&infer->body, &infer->inference->answer);
     reply_bytes(request, reply.header_length ? "application/octet-stream" : "application/json",
                 reply.body.bytes, reply.body.length);
     if (reply.header_length)
         reply_header(request, V2_HEADER_LENGTH,
-                     arena_printf(&request->arena, "%zu", reply.header_length));
+                     arena_printf(&request->job.arena, "%zu", reply.header_length));
     reply_compress(request);
 }
 
 static void post_infer(Request *request)
 {
-    Inference *inference = inference_new(request, named_model(request));
-    V2Request *v2 = inference->context = ARENA_NEW(&request->arena, V2Request, 1);
-    *v2 = v2_request_read(inference->served, (String){request->body, request->body_length},
-                          request_header(request, V2_HEADER_LENGTH));
-    if (v2->timeout_us > 0 && !inference->served->config->ignores_timeouts)
-        request_limit_time(request, (double)v2->timeout_us / 1e6);
-    inference->query = (Query){v2->inputs.items, v2->inputs.count,
-                               .outputs = {v2->output_names.items, v2->output_names.count}};
-    inference_start(inference, reply_outputs);
+    InferRequest *infer = ARENA_NEW(&request->job.arena, InferRequest, 1);
+    infer->request = request;
+    infer->inference = inference_new(&request->job, named_model(request));
+    infer->body =
+        v2_request_read(infer->inference->served, (String){request->body, request->body_length},
+                        request_header(request, V2_HEADER_LENGTH));
+    protocol_submit(&infer->body.call, infer->inference, reply_outputs, infer);
 }
 
 #define V2_ROUTE(method, path, ...)                      \
@@ -261,7 +249,7 @@ static const Route routes[] = {
     V2_ROUTE("GET", "/health/ready", get_ready, ROUTE_IMMEDIATE, .open = true,
              .reply = "ready:boolean",
              .summary = "200 from when the models have loaded to SIGTERM"),
-    V2_ROUTE("GET", "/models/stats", get_stats, ROUTE_IMMEDIATE, .reply = "model_stats:[object]",
+    V2_ROUTE("GET", "/models/stats", get_stats, ROUTE_MONITOR, .reply = "model_stats:[object]",
              .summary = "Statistics of all models"),
     MODEL_ROUTES("GET", "", get_metadata, ROUTE_IMMEDIATE,
                  .reply = "name:string versions:[string] platform:string inputs:[object] "

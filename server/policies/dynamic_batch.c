@@ -1,16 +1,21 @@
-#include "server/policies/batcher.h"
-
-#include <pthread.h>
+/* Dynamic batching: requests that differ only in their first dimension run as one, if the
+ * model keeps their rows apart (runtime/model/separable.h).
+ *
+ * The first member of a batch waits out the delay and then its turn in the queue, and all that
+ * while others may join. If the batch fails for any reason, each member runs again alone, so an
+ * error is only ever a request's own. */
 #include <string.h>
 
 #include "ir/support/clock.h"
 #include "runtime/model/separable.h"
 #include "server/core/log.h"
+#include "server/policies/policy.h"
 
 typedef struct Seat {
     struct Batch *batch;
     Inference *inference;
     int64_t first_row;
+    bool is_taken;
     struct Seat *next;
 } Seat;
 
@@ -27,21 +32,26 @@ typedef struct Batch {
     Answer answer;
 } Batch;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* A model's policy_state is the list of its open batches. */
+static Batch **open_batches(ServedModel *served)
+{
+    return (Batch **)&served->policy_state;
+}
 
 static bool could_join(const Inference *inference)
 {
     const ServedModel *served = inference->served;
     const Query *query = &inference->query;
-    if (!served->config->dynamic_batching || query->seed_count > 0 || query->wrt.count > 0 ||
-        query->has_opt_level || query->feeds_any_value || query->input_count == 0 ||
-        inference->rows < 1 || inference->rows > served->config->max_batch_size)
+    if (!served->config->dynamic_batching || inference->compute || query->seed_count > 0 ||
+        query->wrt.count > 0 || query->has_opt_level || query->feeds_any_value ||
+        query->input_count == 0 || inference->timeline.rows < 1 ||
+        inference->timeline.rows > served->config->max_batch_size)
         return false;
     for (int i = 0; i < query->input_count; i++) {
         const Tensor *tensor = &query->inputs[i].tensor;
         const Port *port = model_input(served->model, query->inputs[i].name);
         if (!port || port_is_optional(port) || !dtype_in(tensor->dtype, TENSOR_TYPES) ||
-            tensor->shape.rank == 0 || tensor->shape.dims[0] != inference->rows)
+            tensor->shape.rank == 0 || tensor->shape.dims[0] != inference->timeline.rows)
             return false;
     }
     for (int i = 0; i < query->outputs.count; i++)
@@ -53,20 +63,19 @@ static bool could_join(const Inference *inference)
 static Separability separability(Inference *inference, bool may_compile)
 {
     ServedModel *served = inference->served;
-    Separability verdict = model_separability(served->model, &inference->query, may_compile,
-                                              &inference->request->arena);
+    Separability verdict =
+        model_separability(served->model, &inference->query, may_compile, &inference->job->arena);
     if (verdict.reason && !atomic_exchange(&served->warned_of_batching, true))
         log_line(LOG_WARNING, "model '%s' version %s: requests run alone, not in batches, as %s",
                  served->name, served->version, verdict.reason);
     return verdict;
 }
 
-bool batcher_accepts(Inference *inference)
+static bool takes(Inference *inference)
 {
     if (!could_join(inference))
         return false;
     Separability verdict = separability(inference, false);
-    inference->is_separable = verdict.is_separable;
     return verdict.is_separable || !verdict.is_known;
 }
 
@@ -89,23 +98,9 @@ static bool same_but_for_rows(const Query *a, const Query *b)
     return true;
 }
 
-static void release_batch(void *context)
-{
-    Batch *batch = context;
-    if (batch && --batch->references == 0) {
-        arena_free(&batch->arena);
-        mem_free(batch);
-    }
-}
-
-static void release_seat(void *seat)
-{
-    release_batch(((Seat *)seat)->batch);
-}
-
 static void close_batch(ServedModel *served, Batch *batch)
 {
-    Batch **link = &served->open_batches;
+    Batch **link = open_batches(served);
     while (*link != batch)
         link = &(*link)->next_open;
     *link = batch->next_open;
@@ -115,7 +110,7 @@ static void close_batch(ServedModel *served, Batch *batch)
 static void make_due(Batch *batch)
 {
     if (batch->due_ns != 0)
-        request_wake(batch->seats->inference->request);
+        job_wake(batch->seats->inference->job);
     batch->due_ns = 0;
 }
 
@@ -130,17 +125,17 @@ static bool is_wanted_size(const ModelConfig *config, int64_t rows)
 static Batch *find_or_open_batch(const Inference *inference)
 {
     ServedModel *served = inference->served;
-    Batch **link = &served->open_batches;
+    Batch **link = open_batches(served);
     for (Batch *batch; (batch = *link); link = &batch->next_open) {
         if (!same_but_for_rows(&batch->seats->inference->query, &inference->query))
             continue;
-        if (batch->rows + inference->rows <= served->config->max_batch_size)
+        if (batch->rows + inference->timeline.rows <= served->config->max_batch_size)
             return batch;
         make_due(batch);
     }
     Batch *batch = *link = mem_zeroed(1, sizeof *batch);
     if (batch) {
-        const Budget *own = &inference->request->budget;
+        const Budget *own = inference->job->arena.budget;
         batch->budget = (Budget){own->what, own->limit, own->kind, own->parent};
         batch->arena.budget = &batch->budget;
         batch->due_ns = clock_ns() + served->config->max_queue_delay_us * 1000;
@@ -148,26 +143,36 @@ static Batch *find_or_open_batch(const Inference *inference)
     return batch;
 }
 
-void batcher_leave(Inference *inference)
+static void leave_seat(Seat *seat)
 {
-    Seat *seat = inference->seat;
-    if (!seat)
+    if (!seat->is_taken)
         return;
-    inference->seat = NULL;
+    seat->is_taken = false;
     Batch *batch = seat->batch;
-    pthread_mutex_lock(&lock);
+    const Inference *inference = seat->inference;
+    pthread_mutex_lock(&inference->served->policy_lock);
     Seat **link = &batch->seats;
     while (*link != seat)
         link = &(*link)->next;
     *link = seat->next;
     if (batch->state == BATCH_OPEN) {
-        batch->rows -= inference->rows;
+        batch->rows -= inference->timeline.rows;
         if (!batch->seats)
             close_batch(inference->served, batch);
         else if (link == &batch->seats)
-            request_wake(batch->seats->inference->request);
+            job_wake(batch->seats->inference->job);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&inference->served->policy_lock);
+}
+
+static void release_seat(void *context)
+{
+    Seat *seat = context;
+    leave_seat(seat);
+    if (seat->batch && --seat->batch->references == 0) {
+        arena_free(&seat->batch->arena);
+        mem_free(seat->batch);
+    }
 }
 
 /* Under the lock, so that no member leaves while its inputs are read. */
@@ -194,7 +199,7 @@ static void join_inputs(void *context)
     int64_t row = 0;
     for (Seat *seat = batch->seats; seat; seat = seat->next) {
         seat->first_row = row;
-        row += seat->inference->rows;
+        row += seat->inference->timeline.rows;
     }
 }
 
@@ -213,7 +218,7 @@ static void take_answer(Inference *inference, const Seat *seat)
 {
     const Batch *batch = seat->batch;
     int count = batch->answer.output_count;
-    NamedTensor *outputs = ARENA_NEW(&inference->request->arena, NamedTensor, count + 1);
+    NamedTensor *outputs = ARENA_NEW(&inference->job->arena, NamedTensor, count + 1);
     for (int i = 0; i < count; i++) {
         outputs[i] = batch->answer.outputs[i];
         if (inference->query.outputs.items) /* the batch has its leader's copy */
@@ -221,114 +226,118 @@ static void take_answer(Inference *inference, const Seat *seat)
         Tensor *tensor = &outputs[i].tensor;
         tensor->data = (char *)tensor->data +
                        tensor_bytes(tensor) / (size_t)batch->rows * (size_t)seat->first_row;
-        tensor->shape.dims[0] = inference->rows;
+        tensor->shape.dims[0] = inference->timeline.rows;
     }
     inference->answer = (Answer){outputs, count};
-    inference_mark_started(inference, batch->started_ns);
-    inference->computed_ns = batch->computed_ns;
+    inference_starts(inference, batch->started_ns);
+    inference->timeline.computed_ns = batch->computed_ns;
+    inference->timeline.rows_run = seat->first_row == 0 ? batch->rows : 0;
 }
 
-static void await_batch(Request *request);
+static void await_batch(void *context);
 
-static void run_batch(Request *request)
+static void run_batch(void *context)
 {
-    Inference *leader = request->state;
-    Batch *batch = leader->seat->batch;
+    Seat *first = context;
+    Inference *leader = first->inference;
+    Batch *batch = first->batch;
+    pthread_mutex_t *lock = &leader->served->policy_lock;
     Error err;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(lock);
     close_batch(leader->served, batch);
     batch->started_ns = clock_ns();
-    bool alone = !batch->seats->next;
+    bool alone = !first->next;
     bool ok = !alone && attempt(join_inputs, batch, &err);
-    for (Seat *seat = batch->seats->next; seat; seat = seat->next)
-        seat->inference->rows_run = 0;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(lock);
     if (alone) {
-        batcher_leave(leader);
-        inference_run_alone(request);
+        leave_seat(first);
+        inference_run_alone(leader);
         return;
     }
 
     Run run = leader->run;
     run.arena = &batch->arena;
-    inference_mark_started(leader, batch->started_ns);
-    leader->rows_run = batch->rows;
+    inference_starts(leader, batch->started_ns);
     ok = ok && model_try_run(leader->served->model, &batch->query, &run, &batch->answer, &err) &&
          splits_by_rows(batch);
     if (!ok)
         arena_free(&batch->arena);
 
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(lock);
     batch->computed_ns = clock_ns();
     batch->state = ok ? BATCH_DONE : BATCH_FAILED;
-    for (const Seat *seat = batch->seats->next; seat; seat = seat->next)
-        request_wake(seat->inference->request);
-    pthread_mutex_unlock(&lock);
-    await_batch(request);
+    for (const Seat *seat = first->next; seat; seat = seat->next)
+        job_wake(seat->inference->job);
+    pthread_mutex_unlock(lock);
+    await_batch(first);
 }
 
-static void await_batch(Request *request)
+static void await_batch(void *context)
 {
-    Inference *inference = request->state;
-    const Seat *seat = inference->seat;
+    Seat *seat = context;
+    Inference *inference = seat->inference;
+    ServedModel *served = inference->served;
     const Batch *batch = seat->batch;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&served->policy_lock);
     int state = batch->state;
     int64_t due_ns = state == BATCH_OPEN && batch->seats == seat ? batch->due_ns : INT64_MAX;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&served->policy_lock);
 
     if (state == BATCH_DONE) {
-        batcher_leave(inference);
+        leave_seat(seat);
         take_answer(inference, seat);
-        inference->next(inference);
+        inference->done(inference->done_context);
     } else if (state == BATCH_FAILED) {
-        batcher_leave(inference);
-        inference->rows_run = inference->rows;
-        request_continue(request, inference->served->lane, inference_run_alone);
+        leave_seat(seat);
+        job_continue(inference->job, served->queue, inference_run_alone, inference);
     } else if (due_ns <= clock_ns()) {
-        request_continue(request, inference->served->lane, run_batch);
+        job_continue(inference->job, served->queue, run_batch, seat);
     } else {
-        request_park(request, due_ns, await_batch);
+        job_park(inference->job, due_ns, await_batch, seat);
     }
 }
 
 static void take_seat(Inference *inference)
 {
-    Request *request = inference->request;
-    Seat *seat = ARENA_NEW(&request->arena, Seat, 1);
+    ServedModel *served = inference->served;
+    Seat *seat = ARENA_NEW(&inference->job->arena, Seat, 1);
     seat->inference = inference;
-    arena_defer(&request->arena, release_seat, seat);
+    arena_defer(&inference->job->arena, release_seat, seat);
 
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&served->policy_lock);
     Batch *batch = seat->batch = find_or_open_batch(inference);
     if (batch) {
         Seat **end = &batch->seats;
         while (*end)
             end = &(*end)->next;
-        *end = inference->seat = seat;
+        *end = seat;
+        seat->is_taken = true;
         batch->references++;
-        batch->rows += inference->rows;
-        if (is_wanted_size(inference->served->config, batch->rows))
+        batch->rows += inference->timeline.rows;
+        if (is_wanted_size(served->config, batch->rows))
             make_due(batch);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&served->policy_lock);
     if (!batch)
         raise_error(ERR_NO_MEMORY, "out of memory");
-    await_batch(request);
+    await_batch(seat);
 }
 
-static void examine_and_join(Request *request)
+static void examine_and_join(void *inference)
 {
-    if (separability(request->state, true).is_separable)
-        take_seat(request->state);
-    else
-        inference_run_alone(request);
-}
-
-void batcher_join(Inference *inference)
-{
-    if (inference->is_separable)
+    if (separability(inference, true).is_separable)
         take_seat(inference);
     else
-        request_continue(inference->request, inference->served->lane, examine_and_join);
+        inference_run_alone(inference);
 }
+
+static void submit(Inference *inference)
+{
+    inference_waits(inference);
+    if (separability(inference, false).is_separable)
+        take_seat(inference);
+    else
+        job_continue(inference->job, inference->served->queue, examine_and_join, inference);
+}
+
+const Policy dynamic_batch_policy = {takes, submit};

@@ -1,9 +1,9 @@
+#include "server/service/classify.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "server/codec/v2.h"
 
 typedef struct {
     double score;

@@ -1,0 +1,11 @@
+/* The bearer keys of --api-key-file. Any thread may use them. */
+#pragma once
+
+#include "ir/support/error.h"
+#include "ir/support/string.h"
+
+/* Reads the file, if one is set. On failure the keys stay as they were. */
+bool keys_try_load(Error *err);
+void keys_free(void);
+
+bool keys_accept(String presented);

@@ -1,0 +1,165 @@
+#include "server/service/gradients.h"
+
+#include <string.h>
+
+#include "runtime/inspect/integrated.h"
+#include "server/models/registry.h"
+#include "server/service/visibility.h"
+
+static Names without_repeats(Arena *arena, Names given)
+{
+    const char **names = ARENA_NEW(arena, const char *, given.count);
+    Dict seen = {0};
+    int count = 0;
+    for (int i = 0; i < given.count; i++) {
+        if (dict_get(&seen, given.items[i]))
+            continue;
+        dict_put(arena, &seen, given.items[i], &seen);
+        names[count++] = given.items[i];
+    }
+    return (Names){names, count};
+}
+
+static bool is_given(const Query *query, const char *name)
+{
+    for (int i = 0; i < query->input_count; i++)
+        if (strcmp(query->inputs[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+/* An input that the request may leave out, and does, has no shape for its zeros. */
+static Names default_wrt(const Inference *inference)
+{
+    const Module *module = model_module(inference->served->model);
+    const char **names = ARENA_NEW(&inference->job->arena, const char *, module->inputs.count);
+    int count = 0, floats = 0;
+    for (int i = 0; i < module->inputs.count; i++) {
+        const Port *port = &module->inputs.items[i];
+        if (port_is_optional(port) || !dtype_in(port->type.dtype, FLOAT_TYPES))
+            continue;
+        floats++;
+        if (is_given(&inference->query, port->name))
+            names[count++] = port->name;
+    }
+    require(floats > 0,
+            "model '%s' has no float input, so `wrt` must name a weight or a value "
+            "inside it, such as an embedding's output",
+            inference->served->name);
+    return (Names){names, count};
+}
+
+void gradients_choose_wrt(GradientCall *call, Names wrt)
+{
+    Inference *inference = call->infer->inference;
+    Arena *arena = &inference->job->arena;
+    const Model *model = inference->served->model;
+    wrt = wrt.items ? without_repeats(arena, wrt) : default_wrt(inference);
+    /* A weight's gradient does not show the weight, as its attribution would. */
+    for (int i = 0; i < wrt.count; i++)
+        if (call->is_integrated ||
+            !is_constant(dict_get(&model_module(model)->values, wrt.items[i])))
+            visible_value(model, wrt.items[i]);
+    inference->query.wrt = wrt;
+    call->baselines = ARENA_NEW(arena, const Tensor *, wrt.count);
+}
+
+const Tensor **gradients_baseline(GradientCall *call, const char *name)
+{
+    int place = names_find(call->infer->inference->query.wrt, name);
+    require(place >= 0, "baselines: '%s' is not in wrt", name);
+    return &call->baselines[place];
+}
+
+static void integrate(void *context)
+{
+    GradientCall *call = context;
+    Inference *inference = call->infer->inference;
+    call->convergence_delta = model_integrate(inference->served->model, &inference->query,
+                                              &(Integration){call->steps, call->baselines},
+                                              &inference->run, &inference->answer);
+}
+
+void gradients_submit(GradientCall *call, Continuation answer, void *context)
+{
+    Inference *inference = call->infer->inference;
+    inference->query.seeds = call->seeds.items;
+    inference->query.seed_count = call->seeds.count;
+    inference->compute = call->is_integrated ? integrate : NULL;
+    inference->compute_context = call;
+    infer_submit(call->infer, answer, context);
+}
+
+void backward_add_seed(BackwardCall *call, SlotAddress slot, Operand value)
+{
+    visit_await(call->visit, (Operand){.slot = slot});
+    vec_push(&call->visit->job->arena, &call->seeds,
+             (SlotSeed){slot.handle, slot.index, visit_await(call->visit, value)});
+}
+
+void backward_want_weights(BackwardCall *call, const char *model, Names weights)
+{
+    Arena *arena = &call->visit->job->arena;
+    ServedModels versions = registry_list(arena, model);
+    vec_push(arena, &call->weights,
+             (WeightGradients){model, without_repeats(arena, weights),
+                               versions.count ? versions.items[versions.count - 1]->model : NULL});
+}
+
+typedef struct {
+    BackwardCall *call;
+    Continuation answer;
+    void *context;
+    Walkback *walkback;
+    Arena *one_call; /* holds the child job of one recorded call, and its query */
+    Inference *inference;
+} GoingBack;
+
+static void add_gradients(void *context)
+{
+    const GoingBack *back = context;
+    backward_add(back->walkback, &back->inference->answer);
+}
+
+static void finish(void *context)
+{
+    const GoingBack *back = context;
+    back->answer(back->context);
+    backward_commit(back->walkback);
+}
+
+static void go_back_one_call(void *context)
+{
+    GoingBack *back = context;
+    Job *job = back->call->visit->job;
+    Query query;
+    const Callee *callee = backward_next(back->walkback, back->one_call, &query);
+    if (!callee) {
+        job_continue(job, &bulk_queue, finish, back);
+        return;
+    }
+    back->inference = inference_new(job_spawn(job, back->one_call), callee->owner);
+    back->inference->query = query;
+    inference_submit(back->inference, add_gradients, back);
+    job_continue(job, &general_queue, go_back_one_call, back);
+}
+
+static void begin_when_ready(void *context)
+{
+    GoingBack *back = context;
+    Visit *visit = back->call->visit;
+    if (!visit_is_ready(visit, begin_when_ready, back))
+        return;
+    back->walkback = backward_begin(visit->session, &back->call->pass, &visit->job->arena);
+    back->one_call = arena_child(&visit->job->arena);
+    go_back_one_call(back);
+}
+
+void backward_submit(BackwardCall *call, Continuation answer, void *context)
+{
+    call->pass = (BackwardPass){call->pass.source, call->seeds.items, call->seeds.count,
+                                call->weights.items, call->weights.count};
+    GoingBack *back = ARENA_NEW(&call->visit->job->arena, GoingBack, 1);
+    *back = (GoingBack){call, answer, context};
+    begin_when_ready(back);
+}

@@ -1,0 +1,37 @@
+/* Running a model on named tensors, and on the slots of a session. */
+#pragma once
+
+#include "runtime/inspect/profile.h"
+#include "server/policies/inference.h"
+#include "server/service/sessions.h"
+
+/* An input that comes from a slot, or a value that goes to one. */
+typedef struct {
+    const char *name;
+    SlotAddress slot;
+} SlotBinding;
+
+typedef VEC(SlotBinding) SlotBindings;
+
+typedef struct {
+    Inference *inference; /* has the model, and then the answer */
+    VEC(NamedTensor) inputs;
+
+    const char *session; /* or NULL, and then the next three are empty */
+    SlotBindings reads, stores;
+    bool record;
+
+    Profile profile; /* filled after infer_layer_by_layer */
+} InferCall;
+
+/* With a NULL name it is the only model, and with a NULL version the highest. */
+InferCall *infer_open(Job *job, const char *model, const char *version);
+void infer_add_input(InferCall *call, const char *name, Tensor tensor);
+/* In place of the model's own. */
+void infer_choose_outputs(InferCall *call, Names outputs);
+/* Has it timed and examined as it runs. A negative level is the model's own. */
+void infer_layer_by_layer(InferCall *call, int opt_level);
+
+/* In place of job_continue. In a session `answer` may run a second time, and the last one counts.
+ */
+void infer_submit(InferCall *call, Continuation answer, void *context);
