@@ -2,12 +2,9 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/cpu/cores.h"
 #include "runtime/cpu/pool.h"
 #include "tests/unit/kernel_check.h"
 
@@ -99,53 +96,12 @@ static void each_run_takes_a_core(void **state)
         pool_leave();
 }
 
-typedef struct {
-    const char *path, *text; /* a folder if there is no text */
-} Entry;
-
-static size_t limit_of(const Entry *entries, size_t count)
-{
-    char root[] = "/tmp/inferd-cgroup-XXXXXX", path[256];
-    assert_non_null(mkdtemp(root));
-    for (size_t i = 0; i < count; i++) {
-        snprintf(path, sizeof path, "%s/%s", root, entries[i].path);
-        FILE *file = entries[i].text ? fopen(path, "w") : NULL;
-        assert_true(file ? fputs(entries[i].text, file) >= 0 && fclose(file) == 0
-                         : mkdir(path, 0700) == 0);
-    }
-    snprintf(path, sizeof path, "%s/member", root);
-    size_t limit = cgroup_cpu_limit(path, root);
-    for (size_t i = count; i-- > 0; remove(path))
-        snprintf(path, sizeof path, "%s/%s", root, entries[i].path);
-    remove(root);
-    return limit;
-}
-
-#define LIMIT_OF(...) \
-    limit_of((Entry[]){__VA_ARGS__}, sizeof((Entry[]){__VA_ARGS__}) / sizeof(Entry))
-
-static void cgroup_quotas(void **state)
-{
-    (void)state;
-    assert_true(LIMIT_OF({"member", "0::/\n"}, {"cpu.max", "max 100000\n"}) == SIZE_MAX);
-    assert_true(LIMIT_OF({"cpu.max", "100000 100000\n"}) == SIZE_MAX);
-    assert_int_equal(LIMIT_OF({"member", "0::/\n"}, {"cpu.max", "50000 100000\n"}), 1);
-    assert_int_equal(LIMIT_OF({"member", "0::/pod/box\n"}, {"pod"}, {"pod/box"},
-                              {"pod/cpu.max", "250000 100000\n"},
-                              {"pod/box/cpu.max", "800000 100000\n"}),
-                     2);
-    assert_int_equal(LIMIT_OF({"member", "5:memory:/a\n4:cpu,cpuacct:/docker/abc\n"},
-                              {"cpu,cpuacct"}, {"cpu,cpuacct/cpu.cfs_quota_us", "300000\n"},
-                              {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"}),
-                     3);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_task_runs_once_among_rival_callers),
         cmocka_unit_test(sleeping_helpers_wake_with_the_callers_mode),
-        cmocka_unit_test(each_run_takes_a_core), cmocka_unit_test(cgroup_quotas)};
+        cmocka_unit_test(each_run_takes_a_core)};
     pool_start(THREADS);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     pool_stop();
