@@ -17,6 +17,8 @@ static const double MAX_COUNT = 0x1p53;
 
 typedef enum { FROM_DEFAULT, FROM_FILE, FROM_VARIABLE, FROM_FLAG } Origin;
 
+static const Origin *loaded_origins; /* by setting */
+
 typedef struct {
     Arena *arena;
     CommandSet command;
@@ -251,6 +253,15 @@ void settings_load(Arena *arena, CommandSet command, int argc, char **argv)
     for (const Setting *s = setting_table; s < setting_table + setting_count; s++)
         if (s->fallback)
             apply(&loader, s, s->fallback, FROM_DEFAULT, s->name);
+    loaded_origins = loader.origins;
+}
+
+bool setting_was_given(const void *member)
+{
+    for (size_t i = 0; i < setting_count; i++)
+        if ((const char *)&settings + setting_table[i].offset == member)
+            return loaded_origins[i] != FROM_DEFAULT;
+    return false;
 }
 
 static const char *const feature_names[] = {

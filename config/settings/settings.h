@@ -68,6 +68,9 @@ extern Settings settings;
 /* Takes the defaults, then the file, the environment and the flags. Raises. */
 void settings_load(Arena *arena, CommandSet command, int argc, char **argv);
 
+/* Whether a member of `settings` was set by the user, and is not just its default. */
+bool setting_was_given(const void *member);
+
 bool feature_enabled(Feature feature);
 /* Raises ERR_FORBIDDEN, saying that `what` is switched off. */
 void feature_require(Feature feature, const char *what);

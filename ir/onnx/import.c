@@ -6,6 +6,7 @@
 
 #include "ir/onnx/files.h"
 #include "ir/onnx/importer.h"
+#include "ir/support/ledger.h"
 
 typedef struct {
     const char *name, *first_node;
@@ -259,7 +260,8 @@ static Module *run_job(Loading loading, Error *err)
         fail(err, ERR_NO_MEMORY, "out of memory");
         return NULL;
     }
-    Arena temp = {0};
+    Arena temp = {&all_models};
+    module->arena.budget = &all_models;
     loading.importer.temp = &temp;
     bool imported = builder_attempt(&loading.importer.b, import_model, &loading, err);
     arena_free(&temp);

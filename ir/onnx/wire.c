@@ -1,6 +1,7 @@
 #include "ir/onnx/wire.h"
 
 #include "ir/support/formats.h"
+#include "ir/support/ledger.h"
 
 enum {
     SMALLEST_BLOCK = 64 << 10,
@@ -15,11 +16,18 @@ typedef struct {
     size_t bytes;
 } Block;
 
+static void *give_up(Block *block)
+{
+    void *memory = block->memory;
+    budget_return(&all_models, block->bytes);
+    *block = (Block){0};
+    return memory;
+}
+
 static void free_block(void *context)
 {
-    Block *block = context;
-    block_free(block->memory, block->bytes);
-    block->memory = NULL;
+    size_t bytes = ((Block *)context)->bytes;
+    block_free(give_up(context), bytes);
 }
 
 Wire *wire_new(Arena *arena, size_t file_bytes)
@@ -28,6 +36,7 @@ Wire *wire_new(Arena *arena, size_t file_bytes)
     wire->budget.what = "parsing a file of this size";
     wire->budget.limit = BYTES_FOR_ANY_FILE + BYTES_PER_FILE_BYTE * file_bytes;
     wire->budget.kind = ERR_TOO_LARGE;
+    wire->budget.parent = &all_models;
     wire->arena = arena_child(arena);
     wire->arena->budget = &wire->budget;
     return wire;
@@ -49,6 +58,7 @@ static void allocate_or_raise(void *context)
     }
     Block *block = ARENA_NEW(wire->arena, Block, 1);
     arena_defer(wire->arena, free_block, block);
+    budget_take(&all_models, request->bytes);
     *block = (Block){block_alloc(request->bytes), request->bytes};
     if (!block->memory)
         raise_error(ERR_NO_MEMORY, "out of memory: could not allocate %zu bytes", request->bytes);
@@ -75,7 +85,7 @@ bool wire_take_block(Wire *wire, const ProtobufCBinaryData *field)
     Block *block = field->data ? map_get(&wire->blocks, field->data) : NULL;
     if (!block || !block->memory || block->bytes != field->len)
         return false;
-    block->memory = NULL;
+    give_up(block);
     return true;
 }
 

@@ -1,6 +1,8 @@
 /* Evaluates what depends on no input. Only values that the rest of the graph uses become
- * Constants; those on the way there are freed as soon as they have been used. */
+ * Constants; those on the way there are freed as soon as they have been used. A large value
+ * that another variant of the model has folded is shared, and not evaluated again. */
 #include "ir/graph/evaluate.h"
+#include "ir/graph/recipe.h"
 #include "ir/passes/pass.h"
 
 enum {
@@ -17,6 +19,8 @@ typedef struct {
     int readers; /* needed values that have yet to read this one */
     Arena *memory;
     const Tensor *results;
+    Recipe recipe;  /* at load */
+    Weight *shared; /* if it was folded before */
 } Fold;
 
 typedef struct {
@@ -69,14 +73,38 @@ static bool can_fold(Folder *f, const Expr *e)
     return true;
 }
 
+static Recipe recipe_of(const Folder *f, const Expr *e)
+{
+    if (is_known_value(e))
+        return recipe_of_value(e);
+    Recipe recipe = recipe_of_operation(e);
+    for (int i = 0; i < e->arg_count; i++)
+        recipe_add(&recipe, e->args[i] ? &fold_of(f, e->args[i])->recipe : &(Recipe){0},
+                   sizeof recipe);
+    return recipe;
+}
+
+static bool is_shared(const Folder *f, const Expr *e)
+{
+    return f->at_load && fold_of(f, e)->kept &&
+           weight_is_shareable(f->b->weights, e->type.dtype, &e->type.shape);
+}
+
+static bool reads_its_args(const Folder *f, const Expr *e)
+{
+    return !is_known_value(e) && !fold_of(f, e)->shared;
+}
+
 /* From the results back: keep what an unfolded expression uses, and need what that is made of. */
 static void mark_needed(Folder *f)
 {
     for (int i = f->walk.order.count - 1; i >= 0; i--) {
         const Expr *e = f->walk.order.items[i];
-        const Fold *fold = &f->folds[i];
+        Fold *fold = &f->folds[i];
+        if (is_shared(f, e))
+            fold->shared = weight_find_derived(f->b->weights, fold->recipe);
         bool is_nested = e->kind == EXPR_FUNCTION && i + 1 < f->walk.order.count;
-        if (is_nested || (fold->foldable && (!fold->needed || is_known_value(e))))
+        if (is_nested || (fold->foldable && (!fold->needed || !reads_its_args(f, e))))
             continue;
         for (int k = 0; k < e->arg_count; k++) {
             Fold *arg = e->args[k] ? fold_of(f, e->args[k]) : NULL;
@@ -93,6 +121,9 @@ static const Tensor *evaluate(Folder *f, const Expr *e, Arena *memory)
 {
     if (is_known_value(e))
         return e->type.value ? e->type.value : weight_hold(e->weight, memory);
+    const Fold *fold = fold_of(f, e);
+    if (fold->shared)
+        return fold->readers ? weight_hold(fold->shared, memory) : NULL;
     Tensor *results = ARENA_NEW(memory, Tensor, result_count(e));
     if (e->kind == EXPR_TUPLE_GET_ITEM) {
         *results = tensor_copy(memory, &fold_of(f, e->args[0])->results[e->index]);
@@ -113,6 +144,16 @@ static const Tensor *evaluate(Folder *f, const Expr *e, Arena *memory)
     return results;
 }
 
+static Expr *constant_for(const Folder *f, const Expr *e)
+{
+    const Fold *fold = fold_of(f, e);
+    if (!is_shared(f, e))
+        return ir_constant(f->b, fold->results);
+    Weight *weight = fold->shared ? fold->shared
+                                  : weight_add_derived(f->b->weights, fold->recipe, fold->results);
+    return ir_weight(f->b, weight, e->type.dtype, &e->type.shape);
+}
+
 static Expr *fold_constants(PassContext *context, Expr *function)
 {
     Builder *b = context->b;
@@ -120,8 +161,11 @@ static Expr *fold_constants(PassContext *context, Expr *function)
     f.allowance = f.at_load ? MOST_CREATED_AT_LOAD : MOST_FOLDED_IN_PLAN;
     f.walk = context->walk;
     f.folds = ARENA_NEW(f.scratch, Fold, f.walk.order.count);
-    for (int i = 0; i < f.walk.order.count; i++)
+    for (int i = 0; i < f.walk.order.count; i++) {
         f.folds[i].foldable = can_fold(&f, f.walk.order.items[i]);
+        if (f.at_load && f.folds[i].foldable)
+            f.folds[i].recipe = recipe_of(&f, f.walk.order.items[i]);
+    }
     mark_needed(&f);
 
     Map constants = {0};
@@ -133,13 +177,13 @@ static Expr *fold_constants(PassContext *context, Expr *function)
         fold->memory = arena_child(f.scratch);
         fold->results = evaluate(&f, e, fold->memory);
         if (fold->kept) {
-            Expr *constant = ir_constant(b, fold->results);
+            Expr *constant = constant_for(&f, e);
             constant->name = e->name;
             map_put(f.scratch, &constants, e, constant);
         }
         if (!fold->readers)
             arena_free(fold->memory);
-        for (int k = 0; !is_known_value(e) && k < e->arg_count; k++) {
+        for (int k = 0; reads_its_args(&f, e) && k < e->arg_count; k++) {
             Fold *arg = e->args[k] ? fold_of(&f, e->args[k]) : NULL;
             if (arg && --arg->readers == 0)
                 arena_free(arg->memory);

@@ -25,13 +25,13 @@ void *mem_zeroed(size_t count, size_t size);
 void *mem_resize(void *memory, size_t bytes);
 void mem_free(void *memory);
 
-/* Aligned for tensors. Large blocks are mapped, on huge pages where the kernel allows it, and all
- * but the last few go back to the system when freed. NULL on failure. */
+/* Aligned for tensors. Large blocks are mapped, on huge pages where the kernel allows it, and are
+ * kept for reuse once freed (spares.h). NULL on failure. */
 void *block_alloc(size_t bytes);
 void *block_zeroed(size_t bytes);
 void block_free(void *block, size_t bytes);
 
-/* Gives freed heap memory back to the system. It is slow: for after loading and unloading. */
+/* Gives freed memory back to the system, if there is enough of it to be worth the time. */
 void mem_trim(void);
 
 /* Under AddressSanitizer, pooled memory is handed out piece by piece so that overruns show. */
@@ -58,12 +58,24 @@ typedef struct Budget {
     ErrorKind kind;        /* of the error past the limit */
     struct Budget *parent; /* charged too; may be NULL */
     atomic_size_t used;
+    double share;  /* if not 0, a second limit: this much of the ledger's */
+    size_t copied; /* of weights for its arenas, and charged elsewhere since others share them */
 } Budget;
 
 /* The process's one account, which is the last parent of every budget for what grows with traffic.
- * It has no limit until the server gives it one. */
+ * It has no limit until the server gives it one. See ledger.h. */
 extern Budget ledger;
 
-/* A NULL budget has no limit. */
+/* A NULL budget has no limit. Taking may empty caches, so hold no lock that a Reclaimer takes. */
 bool budget_try_take(Budget *budget, size_t bytes, Error *err);
+void budget_take(Budget *budget, size_t bytes);
 void budget_return(Budget *budget, size_t bytes);
+
+/* The limit as it stands now. */
+size_t budget_limit(const Budget *budget);
+bool budget_is_within(const Budget *budget, const Budget *outer); /* or is it */
+
+/* Change who pays for memory that stays. Only the first heeds limits, and of those only the ones
+ * that `from` is not within. */
+bool budget_try_move(Budget *from, Budget *to, size_t bytes, Error *err);
+void budget_move(Budget *from, Budget *to, size_t bytes);

@@ -8,6 +8,7 @@
 typedef struct {
     Arena *arena;
     struct JournalEntry *last;
+    size_t added, dropped; /* bytes of shared blocks */
 } Journal;
 
 /* Call it before changing these bytes, which a rollback then restores. Raises. */
@@ -15,11 +16,15 @@ void journal_save(Journal *journal, void *address, size_t size);
 #define JOURNAL_SAVE(journal, object) journal_save(journal, &(object), sizeof(object))
 #define JOURNAL_SAVE_LINK(journal, link) journal_save(journal, (void *)(link), sizeof(void *))
 
+/* The last thing before a commit: charges the blocks that will stay, less those that will go, to
+ * their budget, which must be the same for all. Raises if they do not fit. */
+void journal_settle(Journal *journal);
 void journal_commit(Journal *journal);
 void journal_rollback(Journal *journal);
 
-/* Heap memory, charged to a budget, that is freed with its last reference. All of these take a
- * NULL for a block that is not there, and all but the last raise. */
+/* Heap memory that is freed with its last reference or hold. Its budget, which is within the
+ * ledger, pays only from its commit until its last reference goes; before and after, it is in
+ * transit. All of these take a NULL for a block that is not there, and all but the last raise. */
 
 /* Zeroed, with one reference, which a rollback gives up. `destroy` may be NULL. */
 void *shared_new(Journal *journal, Budget *budget, size_t bytes, void (*destroy)(void *block));

@@ -192,11 +192,11 @@ static void put(Journal *journal, TensorArray *array, int64_t index, const Tenso
     if (adds && !dtype_in(spec->dtype, NUMBER_TYPES))
         refuse(ERR_INVALID, "dtype_mismatch", array, "%s values cannot be added up",
                dtype_name(spec->dtype));
+    shared_drop(journal, slot->data);
     Tensor copy = shared_tensor(journal, array->budget, value);
     if (adds && slot->data)
         tensor_accumulate(&copy, &(Tensor){spec->dtype, slot->shape, slot->data});
     JOURNAL_SAVE(journal, *slot);
-    shared_drop(journal, slot->data);
     *slot = (Slot){copy.data, value->shape, true};
 }
 

@@ -1,7 +1,10 @@
 /* A Constant's numbers, and the other forms that kernels want them in.
  *
  * Each form is made once and shared by every plan. While a form exists that can be undone and
- * nobody holds the original, the original is dropped, and it is rebuilt when someone asks. */
+ * nobody holds the original, the original is dropped, and it is rebuilt when someone asks.
+ *
+ * What a model's own plans need is charged with the weight, and lasts as long. A further copy for
+ * a holder within all_variants is a loan: it is charged there, and goes with its last holder. */
 #pragma once
 
 #include <pthread.h>
@@ -25,7 +28,7 @@ typedef struct {
 } Packing;
 
 /* All below may raise. */
-WeightStore *weight_store_new(Arena *owner);
+WeightStore *weight_store_new(Arena *owner); /* whose budget pays for its weights */
 size_t weight_store_bytes(WeightStore *store);
 
 /* A weight whose data the caller fills through `*data` before sharing it. Only the thread that
@@ -37,8 +40,23 @@ Weight *weight_adopt(WeightStore *store, DType dtype, const Shape *shape, void *
 /* The original, if it is small enough never to be dropped; otherwise NULL. */
 const Tensor *weight_if_small(const Weight *weight);
 
-/* The original, valid until `holder` is reset or freed. */
+/* The original, and a tensor-aligned form. Each is valid until `holder` is reset or freed. */
 const Tensor *weight_hold(Weight *weight, Arena *holder);
+const void *weight_packed(Weight *weight, const Packing *packing, Arena *holder);
 
-/* A tensor-aligned form, valid as long as the weight. */
-const void *weight_packed(Weight *weight, const Packing *packing);
+/* A digest of how some numbers were made. Equal recipes mean equal numbers. */
+typedef struct {
+    uint64_t words[2];
+} Recipe;
+
+void recipe_add(Recipe *recipe, const void *bytes, size_t length);
+Recipe weight_recipe(const Weight *weight); /* of one that is not small */
+
+/* From here on the store's derived weights are kept in `common`, which must outlive it, so that
+ * all stores that derive one by the same recipe have one copy of it and of its forms. */
+void weight_store_share(WeightStore *store, WeightStore *common);
+bool weight_is_shareable(const WeightStore *store, DType dtype, const Shape *shape);
+
+/* For shareable weights, which last as long as `store`. The first is NULL if there is none. */
+Weight *weight_find_derived(WeightStore *store, Recipe recipe);
+Weight *weight_add_derived(WeightStore *store, Recipe recipe, const Tensor *value);

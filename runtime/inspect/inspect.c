@@ -117,7 +117,8 @@ static void inspect(void *context)
     Model *model = in->model;
     const Routine *main = &model->main->routine;
     model_hold(in->arena, model_retain(model));
-    in->entry = cache_entry_new((CacheKey){0}, main->owner, in->arena);
+    in->entry = cache_entry_new(main->owner, in->arena);
+    weight_store_share(in->entry->b.weights, model->module->weights);
     named_shapes_check(model, in->request->shapes, in->request->shape_count);
     PassPhase phase;
     const char *pass = last_pass(in->request->stage, &phase);

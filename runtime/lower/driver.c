@@ -91,7 +91,7 @@ Buffer *lower_result(Lowering *l, int index)
 
 const void *lower_packed(Lowering *l, const Expr *constant, const Packing *packing)
 {
-    const void *packed = weight_packed(constant->weight, packing);
+    const void *packed = weight_packed(constant->weight, packing, l->b->arena);
     if (l->upcoming)
         *l->upcoming = (Upcoming){packed, packing->bytes};
     l->upcoming = NULL;

@@ -1,6 +1,7 @@
 /* A model's life: loading, warming, counting and freeing. */
 #include "ir/graph/verify.h"
 #include "ir/onnx/import.h"
+#include "ir/support/ledger.h"
 #include "ir/support/suggest.h"
 #include "runtime/model/variant.h"
 
@@ -32,8 +33,8 @@ Model *model_try_from_module(Module *module, const ModelOptions *options, Error 
     }
     model->module = module;
     model->options = *options;
+    model->arena.budget = &all_models;
     cache_init(&model->engine.cache, options->plan_cache_bytes);
-    activations_init(&model->engine.activations);
     model_retain(model);
     if (passes_try_names(&options->passes, err) && attempt(prepare, model, err))
         return model;
@@ -58,7 +59,6 @@ void model_release(Model *model)
     if (!model || atomic_fetch_sub(&model->references, 1) != 1)
         return;
     cache_destroy(&model->engine.cache);
-    activations_destroy(&model->engine.activations);
     arena_free(&model->arena);
     module_free(model->module);
     mem_free(model);
@@ -109,7 +109,7 @@ static void plan_for_declared_shapes(void *context)
 
 bool model_try_warm(Model *model, Error *err)
 {
-    Warming warming = {model};
+    Warming warming = {model, {&all_models}};
     bool planned = attempt(plan_for_declared_shapes, &warming, err);
     arena_free(&warming.arena);
     mem_trim();

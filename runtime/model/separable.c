@@ -123,17 +123,21 @@ static Separability examine(Model *model, const Query *query, Arena *arena)
                           .reason = fault_at(model, query, 0, arena) ? NULL : reason};
 }
 
+static void find_verdict(CacheEntry *entry, void *context)
+{
+    const Trial *asked = context;
+    Separability found = examine(asked->model, asked->query, &entry->arena);
+    entry->payload = arena_copy(&entry->arena, &found, 1, sizeof found);
+}
+
 Separability model_separability(Model *model, const Query *query, bool may_compile, Arena *arena)
 {
     Arena *holder = arena_child(arena);
     CacheKey key = verdict_key(model, query, arena);
     CacheEntry *entry = cache_find(&model->engine.cache, key, holder);
-    if (!entry && may_compile) {
-        entry = cache_entry_new(key, NULL, holder);
-        Separability found = examine(model, query, &entry->arena);
-        entry->payload = arena_copy(&entry->arena, &found, 1, sizeof found);
-        entry = cache_add(&model->engine.cache, entry, holder);
-    }
+    CacheFiller filler = {find_verdict, &(Trial){model, query}};
+    if (!entry && may_compile)
+        entry = cache_fill(&model->engine.cache, key, &filler, holder);
     Separability verdict = entry ? *(Separability *)entry->payload : (Separability){0};
     if (verdict.reason)
         verdict.reason = arena_printf(arena, "%s", verdict.reason);

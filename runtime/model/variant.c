@@ -101,10 +101,12 @@ static void differentiate(Compilation *c, Expr *const *seeded, Expr **gradients)
     autodiff(b, seeds, count, seeded + count, c->cut->wrt.count, gradients);
 }
 
-static void compile(void *context)
+static void compile(CacheEntry *entry, void *context)
 {
     Compilation *c = context;
-    Builder *b = &c->entry->b;
+    c->entry = entry;
+    Builder *b = &entry->b;
+    weight_store_share(b->weights, c->model->module->weights);
     const Cut *cut = c->cut;
     c->scratch = arena_child(b->arena);
     Expr **values = cut_graph(c);
@@ -136,14 +138,10 @@ static void compile(void *context)
     variant->routine = (Routine){function, &variant->options, c->entry};
 }
 
-static Variant *add_variant(Model *model, const Cut *cut, bool pinned, Arena *holder)
+static Variant *add_variant(Model *model, const Cut *cut, Arena *holder)
 {
-    CacheEntry *entry = cache_entry_new(variant_key(cut, holder), NULL, holder);
-    entry->pinned = pinned;
-    Error err;
-    if (!builder_attempt(&entry->b, compile, &(Compilation){model, cut, entry}, &err))
-        raise_again(&err);
-    return cache_add(&model->engine.cache, entry, holder)->payload;
+    CacheFiller filler = {compile, &(Compilation){model, cut}, .pinned = !model->main};
+    return cache_fill(&model->engine.cache, variant_key(cut, holder), &filler, holder)->payload;
 }
 
 Variant *variant_get(Model *model, const Cut *cut, bool may_compile, Arena *holder)
@@ -151,7 +149,7 @@ Variant *variant_get(Model *model, const Cut *cut, bool may_compile, Arena *hold
     const CacheEntry *entry = cache_find(&model->engine.cache, variant_key(cut, holder), holder);
     if (entry)
         return entry->payload;
-    return may_compile ? add_variant(model, cut, false, holder) : NULL;
+    return may_compile ? add_variant(model, cut, holder) : NULL;
 }
 
 void variant_compile_main(Model *model)
@@ -160,5 +158,5 @@ void variant_compile_main(Model *model)
     for (int i = 0; i < model->module->outputs.count; i++)
         vec_push(&model->arena, &cut.fetched, model->module->outputs.items[i].value);
     cut_normalize(&cut.fetched);
-    model->main = add_variant(model, &cut, true, &model->arena);
+    model->main = add_variant(model, &cut, &model->arena);
 }

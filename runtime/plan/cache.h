@@ -1,4 +1,5 @@
-/* What a model has compiled, by key: a thread-safe LRU that is bounded in bytes. */
+/* What a model has compiled, by key: a thread-safe LRU that is bounded in bytes. All caches are
+ * charged to the ledger, and give up their idle entries when it is short. */
 #pragma once
 
 #include <pthread.h>
@@ -19,37 +20,50 @@ typedef struct CacheEntry {
     CacheKey key;
     uint64_t hash;
     size_t bytes;
+    uint64_t used_at; /* by the count of entries added to any cache */
     atomic_int references;
-    bool pinned;
+    bool pinned, filled;
     struct CacheEntry *parent; /* whose memory the payload may point into */
     struct CacheEntry *newer, *older, *same_bucket;
 } CacheEntry;
 
-enum { CACHE_BUCKETS = 4096 };
+enum { FEWEST_CACHE_BUCKETS = 8 };
 
 typedef struct {
     size_t count, bytes;
     uint64_t evictions;
 } CacheUsage;
 
-typedef struct {
+typedef struct Cache {
     pthread_mutex_t lock;
+    pthread_cond_t settled; /* an entry has been filled, or has failed */
     size_t limit;
     CacheUsage usage;
     CacheEntry *newest, *oldest;
-    CacheEntry *buckets[CACHE_BUCKETS];
+    CacheEntry **buckets, *first_buckets[FEWEST_CACHE_BUCKETS];
+    size_t bucket_count;
+    struct Cache *next, **link; /* among all caches */
 } Cache;
 
 void cache_init(Cache *cache, size_t limit);
 void cache_destroy(Cache *cache);
 CacheUsage cache_usage(Cache *cache);
 
+/* How to make an entry. */
+typedef struct {
+    void (*fill)(CacheEntry *entry, void *context); /* sets its payload; may raise */
+    void *context;
+    CacheEntry *parent; /* may be NULL */
+    bool pinned;        /* part of the model: never evicted, and outside the limit */
+} CacheFiller;
+
 /* An entry that is returned stays alive until `holder` is reset or freed. All of these raise. */
 CacheEntry *cache_find(Cache *cache, CacheKey key, Arena *holder);
 
-/* An empty entry to fill. Filling it may take as much memory as `holder`'s budget allows. */
-CacheEntry *cache_entry_new(CacheKey key, CacheEntry *parent, Arena *holder);
+/* After cache_find has missed: makes the entry, in as much memory as `holder`'s budget allows.
+ * While another thread is making it this one waits, and heeds its own Stop. If that thread fails,
+ * this one tries for itself. */
+CacheEntry *cache_fill(Cache *cache, CacheKey key, const CacheFiller *filler, Arena *holder);
 
-/* Adds a filled entry, or returns the one that another thread added meanwhile. A pinned entry is
- * never evicted, and does not count against the limit. */
-CacheEntry *cache_add(Cache *cache, CacheEntry *entry, Arena *holder);
+/* An empty entry that is in no cache. */
+CacheEntry *cache_entry_new(CacheEntry *parent, Arena *holder);

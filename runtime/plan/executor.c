@@ -113,8 +113,7 @@ static void run_schedule(Frame *frame, const Plan *plan, const Tensor *args, Ten
     uintptr_t *bases =
         ARENA_NEW(frame->memory, uintptr_t, BASE_FIRST_ARGUMENT + param_count + count);
     void **operands = ARENA_NEW(frame->memory, void *, schedule->most_operands);
-    bases[BASE_ACTIVATIONS] = (uintptr_t)activations_borrow(
-        &execution->engine->activations, schedule->activation_bytes, frame->memory);
+    bases[BASE_ACTIVATIONS] = (uintptr_t)arena_buffer(frame->memory, schedule->activation_bytes, 1);
     set_accessible(&(StepOperand){NULL, BASE_ACTIVATIONS, 0, schedule->activation_bytes}, 1, bases,
                    false);
     for (int i = 0; i < param_count; i++)

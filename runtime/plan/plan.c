@@ -84,24 +84,25 @@ void plan_lower(CacheEntry *entry, const Routine *routine, Plan *plan)
 }
 
 typedef struct {
-    CacheEntry *entry;
+    Engine *engine;
     const Routine *routine;
     const Tensor *args;
 } Miss;
 
-static void compile_for_args(void *context)
+static void compile_for_args(CacheEntry *entry, void *context)
 {
     const Miss *miss = context;
+    atomic_fetch_add_explicit(&miss->engine->plan_misses, 1, memory_order_relaxed);
     const Expr *function = miss->routine->function;
-    Type *types = ARENA_NEW(&miss->entry->arena, Type, function_param_count(function));
+    Type *types = ARENA_NEW(&entry->arena, Type, function_param_count(function));
     for (int i = 0; i < function_param_count(function); i++) {
         types[i] = function->args[i]->type;
         types[i].shape = miss->args[i].shape;
         types[i].shape.dims[0] = planned_dim(&miss->args[i], 0);
         types[i].value = is_fixed(miss->routine, i) ? &miss->args[i] : NULL;
     }
-    miss->entry->payload = plan_optimize(miss->entry, miss->routine, types, &(PassContext){0});
-    plan_lower(miss->entry, miss->routine, miss->entry->payload);
+    entry->payload = plan_optimize(entry, miss->routine, types, &(PassContext){0});
+    plan_lower(entry, miss->routine, entry->payload);
 }
 
 Plan *plan_get(Engine *engine, const Routine *routine, const Tensor *args, Arena *holder)
@@ -109,12 +110,8 @@ Plan *plan_get(Engine *engine, const Routine *routine, const Tensor *args, Arena
     Plan *plan = plan_find(engine, routine, args, holder);
     if (plan)
         return plan;
-    atomic_fetch_add_explicit(&engine->plan_misses, 1, memory_order_relaxed);
-    CacheEntry *entry = cache_entry_new(plan_key(routine, args, holder), routine->owner, holder);
-    Error err;
-    if (!builder_attempt(&entry->b, compile_for_args, &(Miss){entry, routine, args}, &err))
-        raise_again(&err);
-    return cache_add(&engine->cache, entry, holder)->payload;
+    CacheFiller filler = {compile_for_args, &(Miss){engine, routine, args}, routine->owner};
+    return cache_fill(&engine->cache, plan_key(routine, args, holder), &filler, holder)->payload;
 }
 
 Plan *plan_ahead(Engine *engine, const Piece *piece, Arena *holder)

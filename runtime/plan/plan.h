@@ -2,14 +2,12 @@
 #pragma once
 
 #include "runtime/lower/schedule.h"
-#include "runtime/plan/activations.h"
 #include "runtime/plan/cache.h"
 #include "runtime/plan/run.h"
 
 /* What all plans of a model share. */
 typedef struct {
     Cache cache;
-    ActivationPool activations;
     atomic_uint_fast64_t plan_hits, plan_misses;
 } Engine;
 

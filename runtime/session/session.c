@@ -7,6 +7,7 @@ typedef struct {
     Transaction transaction;
     TransactionBody body;
     void *context;
+    bool keep;
 } Attempt;
 
 static void run_body(void *context)
@@ -15,6 +16,8 @@ static void run_body(void *context)
     if (a->transaction.session->ended)
         raise_error(ERR_NOT_FOUND, "the session has ended");
     a->body(&a->transaction, a->context);
+    if (a->keep)
+        journal_settle(&a->transaction.journal);
 }
 
 static void unlist(FlowWaiter *waiter)
@@ -40,7 +43,7 @@ static void wake_waiters(Session *session)
 
 static void transact(Session *session, Arena *arena, TransactionBody body, void *context, bool keep)
 {
-    Attempt a = {{{arena}, session}, body, context};
+    Attempt a = {{{arena}, session}, body, context, keep};
     Error err;
     pthread_mutex_lock(&session->lock);
     bool succeeded = attempt(run_body, &a, &err);

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "ir/support/clock.h"
+#include "ir/support/ledger.h"
 
 enum { MAX_BUCKETS = 1 << 18, DRAWN_ID_LENGTH = 24 };
 
@@ -40,7 +41,7 @@ SessionStore *session_store_try_new(const SessionLimits *limits, Error *err)
         return NULL;
     }
     store->limits = *limits;
-    store->budget = (Budget){"all sessions", limits->total_bytes, ERR_QUOTA};
+    store->budget = (Budget){"all sessions", limits->total_bytes, ERR_QUOTA, &all_sessions};
     store->next_expiry_ns = INT64_MAX;
     store->bucket_count = buckets;
     pthread_mutex_init(&store->lock, NULL);

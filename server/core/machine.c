@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "ir/support/memory.h"
+#include "runtime/cpu/cgroup.h"
 
 /* The number that follows `skipped` others on the first line that starts with `key`, or 0. */
 static size_t read_number(const char *path, const char *key, int skipped)
@@ -29,19 +30,9 @@ static size_t read_number(const char *path, const char *key, int skipped)
 
 size_t machine_memory(void)
 {
-    static const char *const limits[] = {"/sys/fs/cgroup/memory.max",
-                                         "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
-    size_t bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    for (size_t i = 0; i < COUNT_OF(limits); i++) {
-        size_t limit = read_number(limits[i], "", 0);
-        bytes = limit ? MIN(bytes, limit) : bytes;
-    }
-    return bytes;
-}
-
-size_t process_resident_bytes(void)
-{
-    return read_number("/proc/self/statm", "", 1) * (size_t)sysconf(_SC_PAGESIZE);
+    size_t physical = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    size_t limit = cgroup_memory_limit(OWN_CGROUPS, CGROUP_ROOT);
+    return MIN(physical, limit);
 }
 
 double process_cpu_seconds(void)

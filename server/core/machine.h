@@ -3,9 +3,10 @@
 
 #include <stddef.h>
 
-/* Physical memory, or the container's limit if that is less. */
+#include "ir/support/heap.h" /* process_resident_bytes */
+
+/* Physical memory, or the limit of the process's cgroup if that is less. */
 size_t machine_memory(void);
-size_t process_resident_bytes(void);
 double process_cpu_seconds(void);
 
 typedef struct {

@@ -207,9 +207,9 @@ static void a_packed_weight_is_held_once(Builder *b)
     for (int i = 0; i < COUNT; i++)
         ((float *)data)[i] = (float)i;
     Packing packing = {pack_reversed, unpack_reversed, .bytes = BYTES};
-    const float *packed = weight_packed(weight, &packing);
+    const float *packed = weight_packed(weight, &packing, b->arena);
     assert_true(packed[0] == COUNT - 1);
-    assert_ptr_equal(weight_packed(weight, &packing), packed);
+    assert_ptr_equal(weight_packed(weight, &packing, b->arena), packed);
     assert_int_equal(weight_store_bytes(b->weights), BYTES);
 
     Arena *holder = arena_child(b->arena);

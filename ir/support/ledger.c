@@ -1,0 +1,204 @@
+#include "ir/support/ledger.h"
+
+#include <stdint.h>
+
+#include "ir/support/clock.h"
+#include "ir/support/heap.h"
+#include "ir/support/spares.h"
+
+enum {
+    /* The heap is looked at each time that so much has been taken. */
+    BYTES_BETWEEN_LOOKS = 2 << 20,
+    TOLERATED_SLACK = 8 << 20,
+    TOLERATED_UNCOUNTED = 24 << 20, /* the program, stacks and connections too */
+    REST_PER_TRIM = 10,             /* times as long as it took */
+};
+
+Budget ledger = {"the process (--max-memory)", SIZE_MAX, ERR_UNAVAILABLE};
+Budget all_plans = {"all plans", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
+Budget all_variants = {"all variants", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
+Budget all_sessions = {"all sessions (their share of --max-memory)", SIZE_MAX, ERR_QUOTA, &ledger};
+Budget in_transit = {"sessions' values in transit", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
+Budget all_models = {"all models", SIZE_MAX, ERR_NO_MEMORY};
+
+static size_t shared_with_models, least_limit;
+static Reclaimer *reclaimers;
+
+void ledger_share_with_models(size_t bytes, size_t least)
+{
+    shared_with_models = bytes;
+    least_limit = least;
+}
+
+void ledger_add_reclaimer(Reclaimer *reclaimer)
+{
+    reclaimer->next = reclaimers;
+    reclaimers = reclaimer;
+}
+
+static size_t excess(size_t bytes, size_t limit)
+{
+    return bytes > limit ? bytes - limit : 0;
+}
+
+static size_t ledger_limit(void)
+{
+    if (!shared_with_models)
+        return ledger.limit;
+    size_t left = excess(shared_with_models, all_models.used);
+    return MAX(left, least_limit);
+}
+
+size_t budget_limit(const Budget *budget)
+{
+    if (budget == &ledger)
+        return ledger_limit();
+    if (budget->share == 0)
+        return budget->limit;
+    size_t share = (size_t)(budget->share * (double)ledger_limit());
+    return MIN(budget->limit, share);
+}
+
+/* Gaps in the heap escape the estimate of its slack, so the system's own figure is asked too. */
+static bool heap_needs_trim(size_t limit, size_t coming_bytes)
+{
+    size_t slack = heap_slack();
+    return (slack > TOLERATED_SLACK && slack > excess(limit, ledger.used)) ||
+           excess(process_resident_bytes() + coming_bytes, all_models.used + TOLERATED_UNCOUNTED) >
+               limit;
+}
+
+static void look_at_heap(size_t limit, size_t coming_bytes)
+{
+    static atomic_int_fast64_t rests_until_ns;
+    int_fast64_t start = clock_ns(), due = rests_until_ns;
+    if (start < due || !heap_needs_trim(limit, coming_bytes) ||
+        !atomic_compare_exchange_strong(&rests_until_ns, &due, INT64_MAX))
+        return;
+    heap_trim();
+    int64_t end = clock_ns();
+    rests_until_ns = end + REST_PER_TRIM * (end - start);
+}
+
+size_t ledger_make_room(size_t coming_bytes)
+{
+    static atomic_size_t taken_since_look;
+    size_t limit = ledger_limit();
+    size_t room = excess(limit, ledger.used + excess(heap_slack(), TOLERATED_SLACK));
+    if (spares_bytes() > room)
+        spares_release(excess(spares_bytes(), room));
+    if (atomic_fetch_add(&taken_since_look, coming_bytes) + coming_bytes >= BYTES_BETWEEN_LOOKS) {
+        taken_since_look = 0;
+        spares_age();
+        look_at_heap(limit, coming_bytes);
+    }
+    return excess(room, spares_bytes());
+}
+
+/* Caches that could not make up the shortfall between them are left alone. */
+static bool reclaim(size_t shortfall)
+{
+    size_t held = 0;
+    for (const Reclaimer *r = reclaimers; r; r = r->next)
+        held += r->held();
+    for (const Reclaimer *r = reclaimers; r && held >= shortfall; r = r->next)
+        if (r->give_back(shortfall))
+            return true;
+    return false;
+}
+
+static bool try_charge(Budget *budget, size_t bytes, Error *err)
+{
+    size_t limit = budget_limit(budget), used = budget->used;
+    for (;;) {
+        if (bytes <= limit && used <= limit - bytes) {
+            if (atomic_compare_exchange_weak(&budget->used, &used, used + bytes))
+                return true;
+            continue;
+        }
+        bool reclaimed = budget == &ledger && bytes <= limit && reclaim(used - (limit - bytes));
+        size_t now_used = budget->used; /* another thread may have emptied the caches */
+        if (!reclaimed && now_used >= used)
+            return fail(err, budget->kind,
+                        "needs %zu bytes on top of %zu, but the memory limit for %s is %zu bytes",
+                        bytes, used, budget->what, limit);
+        used = now_used;
+    }
+}
+
+static void credit_until(Budget *budget, const Budget *end, size_t bytes)
+{
+    for (; budget != end; budget = budget->parent)
+        budget->used -= bytes;
+}
+
+static bool try_charge_until(Budget *first, const Budget *end, size_t bytes, Error *err)
+{
+    for (Budget *budget = first; budget != end; budget = budget->parent) {
+        if (!try_charge(budget, bytes, err)) {
+            credit_until(first, budget, bytes);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool budget_try_take(Budget *budget, size_t bytes, Error *err)
+{
+    if (!budget)
+        return true;
+    if (!try_charge_until(budget, NULL, bytes, err))
+        return false;
+    if (shared_with_models && budget_is_within(budget, &all_models)) {
+        size_t over = excess(ledger.used, ledger_limit());
+        for (const Reclaimer *r = reclaimers; r && over; r = r->next)
+            r->give_back(over);
+    }
+    /* A large block may come from the spares, so only the allocator knows if it needs room. */
+    if (bytes < LARGE_ALLOCATION)
+        ledger_make_room(bytes);
+    return true;
+}
+
+void budget_take(Budget *budget, size_t bytes)
+{
+    Error err;
+    if (!budget_try_take(budget, bytes, &err))
+        raise_again(&err);
+}
+
+void budget_return(Budget *budget, size_t bytes)
+{
+    credit_until(budget, NULL, bytes);
+}
+
+bool budget_is_within(const Budget *budget, const Budget *outer)
+{
+    while (budget && budget != outer)
+        budget = budget->parent;
+    return budget != NULL;
+}
+
+static const Budget *common_parent(const Budget *a, const Budget *b)
+{
+    while (a && !budget_is_within(b, a))
+        a = a->parent;
+    return a;
+}
+
+bool budget_try_move(Budget *from, Budget *to, size_t bytes, Error *err)
+{
+    const Budget *common = common_parent(from, to);
+    if (!try_charge_until(to, common, bytes, err))
+        return false;
+    credit_until(from, common, bytes);
+    return true;
+}
+
+void budget_move(Budget *from, Budget *to, size_t bytes)
+{
+    const Budget *common = common_parent(from, to);
+    for (; to != common; to = to->parent)
+        to->used += bytes;
+    credit_until(from, common, bytes);
+}
