@@ -152,6 +152,7 @@ static void get_metrics(Request *request)
     Text out = {0};
     write_models(&out, subjects, models.count);
     http_write_metrics(&out);
+    budgets_write_metrics(&out);
     write_process(&out);
     sessions_write_metrics(&out);
     reply_text(request, request->route->reply_type, &out);
