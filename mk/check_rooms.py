@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 # A room includes only itself and the rooms before it.
-ROOMS = """
+ORDER = """
     ir/support ir/value ir/graph ir/autodiff
     ir/ops/shared ir/ops/shape ir/ops/math ir/ops/nn ir/ops/quantized ir/ops/text ir/ops/ml
     ir/ops/control ir/ops/attention
@@ -23,7 +23,8 @@ ROOMS = """
 
     server/core server/models server/policies server/service
     server/codec server/http server/routes/native server/routes/v2 server/commands server
-""".split()
+"""
+ROOMS = ORDER.split()
 
 # A header, and the only folders that may see it, even through another header.
 CONFINED = {
@@ -70,7 +71,7 @@ def room_of(path: str) -> str | None:
 def faults(path: str) -> list[str]:
     room = room_of(path)
     if room is None:
-        return ["is in no room: add its folder to ROOMS in mk/check_rooms.py"]
+        return ["is in no room: add its folder to ORDER in mk/check_rooms.py"]
     found = []
     for header in includes(path):
         other = room_of(header)
@@ -85,7 +86,7 @@ def faults(path: str) -> list[str]:
     if path.endswith(".h"):
         for name in re.findall(r"(\w+)\([^;{}/]*(?<!const )Error \*err\);", Path(path).read_text()):
             if not re.search("try|attempt|fail", name):
-                found.append(f"{name} fills an Error in place of raising, so needs 'try' in its name")
+                found.append(f"{name} fills an Error, so it needs 'try' in its name")
     return found
 
 

@@ -14,6 +14,7 @@ build    gcc                      ${CC:-cc} --version
 build    libc6-dev                header stdio.h
 build    libjansson-dev           header jansson.h
 build    libmicrohttpd-dev        header microhttpd.h
+build    libgnutls28-dev          header gnutls/gnutls.h
 build    libopenblas-pthread-dev  library libopenblas.a
 build    libpcre2-dev             library libpcre2-8.so
 build    libprotobuf-c-dev        header protobuf-c/protobuf-c.h

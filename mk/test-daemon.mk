@@ -4,8 +4,8 @@
 LEVELS ?= 0 3
 MINUTES ?= 15
 
-# A copy of the daemon whose allocations can be made to fail.
-$(BUILD)/inferd-faulty: $(call objects_of,server/main.c tests/faults/allocation_switch.c) \
+# A copy of the daemon whose allocations can be made to fail, and that has a route which streams.
+$(BUILD)/inferd-faulty: $(call objects_of,server/main.c $(call sources_in,tests/faults)) \
 		$(SERVER_OBJECTS) $(ENGINE_OBJECTS)
 	$(call show,LINK)
 	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)

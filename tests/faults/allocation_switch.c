@@ -30,11 +30,14 @@ static void *obey(void *name)
 
 __attribute__((constructor)) static void start_switch(void)
 {
+    char *name = getenv("ALLOCATION_SWITCH");
+    if (!name)
+        return;
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    if (pthread_create(&thread, NULL, obey, getenv("ALLOCATION_SWITCH")) != 0)
+    if (pthread_create(&thread, NULL, obey, name) != 0)
         abort();
     pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -4,10 +4,13 @@ import contextlib
 import gzip
 import http.client
 import json
+import os
 import resource
 import signal
 import ssl
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
@@ -301,7 +304,8 @@ def test_disable(serve, model):
     assert "/gradients" not in server.get("/openapi.json")["paths"]
 
 
-def test_tls(serve, model, tmp_path):
+@pytest.fixture
+def certificate(tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     subprocess.run(
         ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
@@ -310,6 +314,11 @@ def test_tls(serve, model, tmp_path):
         check=True,
         capture_output=True,
     )
+    return cert, key
+
+
+def test_tls(serve, model, certificate):
+    cert, key = certificate
     server = serve(model, "--tls-cert", cert, "--tls-key", key, wait=False)
     context = ssl.create_default_context(cafile=cert)
     with contextlib.closing(
@@ -327,6 +336,43 @@ def test_tls(serve, model, tmp_path):
         server.get("/v2")
     with pytest.raises(StartupError, match="--tls-key"):
         Server(model, "--tls-cert", cert, "--tls-key", cert)
+
+
+def cpu_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_tls_client_that_stalls_costs_nothing_and_can_go_on(serve, model, certificate, version):
+    cert, key = certificate
+    server = serve(model, "--tls-cert", cert, "--tls-key", key, wait=False)
+    eventually(lambda: "ready" in server.log)
+    context = ssl.create_default_context(cafile=cert)
+    context.maximum_version = version
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = context.wrap_bio(incoming, outgoing, server_hostname=server.host)
+
+    def carry_out(action):
+        while True:
+            try:
+                return action()
+            except ssl.SSLWantReadError:
+                link.sendall(outgoing.read())
+                incoming.write(link.recv(65536) or pytest.fail("it hung up"))
+
+    with pytest.raises(ssl.SSLWantReadError):
+        client.do_handshake()
+    hello = outgoing.read()
+    with send(server, hello) as link, send(server, hello[:20]), send(server, hello), send(server):
+        incoming.write(link.recv(65536))
+        before = cpu_seconds(server)
+        time.sleep(0.5)
+        assert cpu_seconds(server) - before < 0.1
+        carry_out(client.do_handshake)
+        client.write(b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert carry_out(client.read).startswith(b"HTTP/1.1 200")
+        server.stop()
 
 
 def test_a_port_in_use(server, model):

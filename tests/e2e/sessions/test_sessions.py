@@ -1,5 +1,6 @@
 """Sessions: their lives and limits, inference on slots, and going backward."""
 
+import contextlib
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,16 @@ import numpy as np
 import pytest
 
 from support import ApiError, Graph, assert_same, randn
-from support.serving import metric
+from support.serving import (
+    ENDLESS,
+    counter,
+    eventually,
+    identity,
+    metric,
+    raw_request,
+    read_reply,
+    send,
+)
 from support.sessions import (
     Cell,
     Session,
@@ -159,14 +169,64 @@ def test_calls_sent_at_once_run_in_the_order_of_their_flows(start):
     assert_same(h.read(8), want.read(8), 0, 0)
 
 
-def test_concurrent_calls_on_one_slot_lose_no_update(engine):
+def runs(server):
+    """Of a model whose shapes are all known, each of which looks up one plan."""
+    return sum(metric(server, f"inferd_plan_cache_{found}_total") for found in ("hits", "misses"))
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_concurrent_calls_on_the_same_slots_run_once_each(engine, slots):
     g = Graph()
     case = g.build(g.Add(g.input(randn(20000), "n"), 1.0, outputs="next"))
-    with engine.serve(case) as server, ThreadPoolExecutor(6) as pool:
+    with engine.serve(case) as server, contextlib.ExitStack() as connections:
         session = Session(server)
-        n = session.array("n", 1, overwrite=True, element_shape=[20000])
-        list(pool.map(lambda _: session.infer({"n": n[0]}, store={"next": n[0]}), range(120)))
-        assert set(n.read(0)) == {120}
+        n = session.array("n", 2, overwrite=True, element_shape=[20000])
+        before = runs(server)
+        links = [connections.enter_context(send(server)) for _ in range(200)]
+        for number, link in enumerate(links):
+            read, written = n[number % slots], n[(number + 1) % slots]
+            body = {"session": session.id, "inputs": {"n": read}, "store": {"next": written}}
+            link.sendall(raw_request("/infer", body))
+        assert [read_reply(link)[0] for link in links] == [200] * 200
+        assert runs(server) - before == 200
+        assert slots > 1 or set(n.read(0)) == {200}
+
+
+@pytest.mark.parametrize("writer", ["write", "scatter", "call"])
+def test_a_slow_call_ends_while_another_client_keeps_writing_its_slot(engine, serve, writer):
+    fast = engine.save(identity(np.int64, ()))
+    server = serve(f"slow={engine.save(counter())}", f"fast={fast}", timeout=60)
+    session = Session(server)
+    a = session.array(size=2, datatype="INT64", overwrite=True)
+    trips = 100_000
+    write = {
+        "write": lambda value: a.write(0, value),
+        "scatter": lambda value: a.post("scatter", indices=[0], value=[value]),
+        "call": lambda value: session.infer({"x": value}, model="fast", store={"y": a[0]}),
+    }[writer]
+    write(trips)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(session.infer, {"trips": a[0]}, model="slow", store={"y": a[1]})
+        while not call.done():
+            write(trips := trips + 1)
+        call.result()
+    assert 100_000 <= a.read(1) <= trips
+
+
+def test_a_call_that_is_running_holds_up_no_write(engine, serve):
+    server = serve(engine.save(counter()))
+    session = Session(server)
+    a = session.array(size=1, datatype="INT64", overwrite=True)
+    a.write(0, ENDLESS)
+    body = {"session": session.id, "inputs": {"trips": a[0]}, "store": {"y": a[0]}}
+    with send(server, raw_request("/infer", body)) as first:
+        eventually(lambda: metric(server, "inferd_running_requests") == 1)
+        with send(server, raw_request("/infer", body)) as second:
+            eventually(lambda: metric(server, "inferd_parked_requests") == 1)
+            a.write(0, 5)
+            first.close()
+            assert read_reply(second)[0] == 200
+    assert a.read(0) == 5
 
 
 def test_fifty_recorded_calls_give_the_gradients_of_the_unrolled_network(engine, serve, cell):
