@@ -1,8 +1,9 @@
-/* The process's one pool of compute threads. A lone run gets every core; as more runs arrive
- * they get fewer, down to the thread that each came on. */
+/* The process's one pool of compute threads. A lone run gets every core. Runs that have parallel
+ * work at the same time get equal parts, down to the thread that each came on, and helpers move
+ * from one to another between tasks. */
 #pragma once
 
-#include <stddef.h>
+#include "ir/support/stop.h"
 
 enum { POOL_MAX_THREADS = 256 };
 
@@ -26,12 +27,18 @@ void pool_leave(void);
  * change the result. */
 size_t pool_available(void);
 
+/* The same hint for a loop of about this many multiplications of vectors. A long one is divided
+ * as if for more workers, so that helpers can soon leave it or join it. */
+size_t pool_shares(double multiplies);
+
 typedef void (*ParallelTask)(void *context, size_t index, size_t worker);
 
 /* Runs task(context, index, worker) for each index below `count`, with denormals flushed to
  * zero. The caller is worker 0, and no worker's number reaches `count`. Each worker starts on a
  * contiguous share, the same one from loop to loop, and then takes what others have left. A nested
- * loop runs inline, as worker 0. */
+ * loop runs inline, as worker 0.
+ *
+ * Tasks watch the caller's Stop, and none starts once it is due. A long one calls stop_due too. */
 void parallel_for(size_t count, ParallelTask task, void *context);
 
 /* The same, with denormals kept. */
