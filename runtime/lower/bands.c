@@ -33,6 +33,7 @@ typedef struct {
     size_t height; /* of a band, in lines of the result */
     size_t kernel_offset, worker_floats;
     const size_t *scratch_stride;
+    double flops;
 } Bands;
 
 typedef struct {
@@ -147,7 +148,7 @@ static void band_task(void *context, size_t index, size_t worker)
     const BandLayer *last = &bands->layers[bands->count - 1];
     size_t lines = last->down.output, total = bands->batch * lines;
     size_t end = (index + 1) * total / job->tasks;
-    for (size_t next = index * total / job->tasks; next < end;) {
+    for (size_t next = index * total / job->tasks; next < end && !stop_due(1);) {
         size_t image = next / lines, line = next % lines, left = size_min(end - next, lines - line);
         Descent d = {bands, job->operands[OPERAND_X],
                      (float *)job->operands[OPERAND_Y] + image * lines * line_floats(last),
@@ -159,7 +160,8 @@ static void band_task(void *context, size_t index, size_t worker)
         for (int i = 0; i < bands->count; i++)
             d.epilogues[i] = tail_bind(bands->layers[i].tail, job->operands, image, &bound[i]);
         next += left;
-        for (size_t height; left > 0; left -= height, line += height) {
+        for (size_t height; left > 0 && !stop_due(line_floats(last));
+             left -= height, line += height) {
             height = even_block(left, bands->height, 1);
             run_band(&d, (Lines){line, line + height});
         }
@@ -168,7 +170,8 @@ static void band_task(void *context, size_t index, size_t worker)
 
 static void bands_step(const void *params, void *const *operands)
 {
-    BandJob job = {params, operands, pool_available()};
+    const Bands *bands = params;
+    BandJob job = {bands, operands, pool_shares(bands->flops / 2 / (double)gemm_kernels()->lanes)};
     parallel_for(job.tasks, band_task, &job);
 }
 
@@ -267,19 +270,19 @@ bool lower_bands(Lowering *l, const Group *chain)
         groups[bands->count++] = (Group){window ? window : e, tail.items, tail.count};
         e = window ? window->args[0] : NULL;
     }
-    double flops = 0;
+
     for (int i = 0; i < bands->count; i++) {
         BandLayer *layer = &bands->layers[i];
         if (!compile_layer(l, layer, &groups[bands->count - 1 - i], bands->axis))
             return false;
-        flops += layer->kind == LAYER_CONV ? conv_flops(&layer->conv) : 0;
+        bands->flops += layer->kind == LAYER_CONV ? conv_flops(&layer->conv) : 0;
     }
     if (e)
         bands->input_line_floats = (size_t)shape_span(&e->type.shape, 2, shape->rank);
     plan_bands(bands);
 
     Buffer *result = lower_result(l, 0);
-    lower_step(l, "conv_bands", bands_step, bands, flops);
+    lower_step(l, "conv_bands", bands_step, bands, bands->flops);
     step_reads(l, e ? lower_input(l, e) : NULL);
     step_writes(l, result);
     step_workspace(l, bands->worker_floats * sizeof(float), &bands->scratch_stride);

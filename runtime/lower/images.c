@@ -56,7 +56,7 @@ static void turn_step(const void *params, void *const *operands)
 {
     const Turn *turn = params;
     move_elements(&turn->move, operands[1], operands[0]);
-    for (size_t i = 0; turn->tail && i < turn->batch; i++) {
+    for (size_t i = 0; turn->tail && i < turn->batch && !stop_due(1); i++) {
         BoundTail bound;
         float *matrix = (float *)operands[1] + i * turn->rows * turn->columns;
         Finish finish = {tail_bind(turn->tail, operands, i, &bound),

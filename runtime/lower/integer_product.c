@@ -167,12 +167,12 @@ static void run_product(const void *params, void *const *operands)
         parallel_for_exact(p->b.parts, pack_task, &work);
         work.packed = operands[p->packing];
     }
-    for (size_t part = 0; part < p->b.parts; part++)
+    for (size_t part = 0; part < p->b.parts && !stop_due(p->b.factor.n); part++)
         fill_tables(&work, part);
     size_t tasks = p->b.parts * p->down * p->across;
     if (p->is_parallel)
         parallel_for(tasks, product_task, &work);
-    for (size_t task = 0; task < tasks && !p->is_parallel; task++)
+    for (size_t task = 0; task < tasks && !p->is_parallel && !stop_due(64); task++)
         product_task(&work, task, 0);
 }
 

@@ -100,7 +100,7 @@ static void few_rows_task(void *context, size_t index, size_t worker)
     NBitsPanel panel = panel_at(p, column);
     Block out = {(float *)work->operands[p->y] + column, p->n, 0, column, p->m,
                  size_min(panel.width, p->n - column)};
-    for (size_t row = 0; row < p->m; row += NBITS_ROWS) {
+    for (size_t row = 0; row < p->m && !stop_due(p->k); row += NBITS_ROWS) {
         NBitsRows rows = {(const float *)work->operands[p->scratch] + row * padded_row(p),
                           size_min(NBITS_ROWS, p->m - row),
                           p->blocks,
@@ -125,7 +125,8 @@ static void slab_task(void *context, size_t index, size_t worker)
     const Epilogue *epilogue = tail_bind(p->tail, work->operands, 0, &bound);
     /* A shallow slab stays in L1, and a deep one makes fewer passes over the result. */
     size_t limit = p->m > 4 * (size_t)GEMM_ROWS ? SLAB_DEPTH : SLAB_DEPTH / 4;
-    for (size_t first = 0, most = even_block(p->k, limit, 16); first < p->k; first += most) {
+    for (size_t first = 0, most = even_block(p->k, limit, 16); first < p->k && !stop_due(most);
+         first += most) {
         size_t depth = size_min(most, p->k - first);
         nbits_kernels()->expand(&panel, first, round_up(depth, 16), slab);
         Gemm g = {p->m,
@@ -157,7 +158,7 @@ static void run_few_rows(const void *params, void *const *operands)
     const Product *p = params;
     const float largest_sum = FLT_MAX / (float)(p->block << p->bits);
     memset(operands[p->scratch], 0, p->m * padded_row(p) * sizeof(float));
-    for (size_t row = 0; row < p->m; row++) {
+    for (size_t row = 0; row < p->m && !stop_due(p->k); row++) {
         float *a = (float *)operands[p->scratch] + row * padded_row(p);
         memcpy(a, (const float *)operands[p->a] + row * p->k, p->k * sizeof *a);
         for (size_t block = 0; block < p->blocks; block++) {

@@ -11,7 +11,10 @@
 #include "runtime/kernels/rows/cells.h"
 #include "runtime/lower/lower.h"
 
-enum { PARALLEL_MULTIPLIES = 1 << 19 };
+enum {
+    PARALLEL_MULTIPLIES = 1 << 19,
+    TASK_MULTIPLIES = 1 << 29, /* after which a helper is free to go to another run */
+};
 
 /* W or R: for each direction a [width, depth] matrix, packed as two products, of the gates before
  * and after `cut`. A GRU that resets its state needs them apart. */
@@ -40,6 +43,7 @@ typedef struct {
     void *const *operands; /* the arguments come first, in their order */
     const float *r;
     size_t band; /* items in a task */
+    int64_t first_step, end_step;
 } Work;
 
 static size_t part_offset(const Layout *layout, size_t direction, bool second)
@@ -138,6 +142,8 @@ static void apply_cell(void *context, size_t index, size_t worker)
     const float *sums =
         (const float *)operands[p->sums] + direction * (size_t)(p->n.steps * p->n.batch) * p->width;
     for (size_t item = band->first; item < band->first + band->count; item++) {
+        if (stop_due(p->width))
+            return;
         int64_t time = recurrent_time(p->cell, &p->n, operands[RNN_LENGTHS], band->direction,
                                       band->step, (int64_t)item);
         if (time < 0)
@@ -188,16 +194,17 @@ static void run_band(void *context, size_t task, size_t worker)
     void *const *operands = work->operands;
     const int32_t *lengths = operands[RNN_LENGTHS];
     size_t hidden = (size_t)p->n.hidden, directions = (size_t)p->cell->directions;
-    Band band = {work, (int)(task % directions), task / directions * work->band};
+    Band band = {work, (int)(task % directions), task / directions * work->band,
+                 .step = work->first_step};
     band.count = size_min(work->band, (size_t)p->n.batch - band.first);
     const int scratch[] = {p->states, p->inner};
 
     int64_t longest = 0;
-    for (size_t item = band.first; item < band.first + band.count; item++) {
+    for (size_t item = band.first; item < band.first + band.count && !stop_due(hidden); item++) {
         size_t row = (size_t)recurrent_state_row(p->cell, &p->n, band.direction, (int64_t)item);
         int64_t length = lengths ? lengths[item] : p->n.steps;
         longest = MAX(longest, length);
-        for (int i = 0; i < 2; i++)
+        for (int i = 0; i < 2 && work->first_step == 0; i++)
             copy_or_clear(item_scratch(&band, scratch[i], item, hidden),
                           length > 0 ? operands[RNN_H + i] : NULL, row * hidden, hidden);
     }
@@ -205,7 +212,7 @@ static void run_band(void *context, size_t task, size_t worker)
     const CellKernels *kernels = cell_kernels();
     CellKind kind = p->cell->kind;
     bool resets = p->r.layout.cut < p->width;
-    for (; band.step < longest; band.step++) {
+    for (; band.step < MIN(longest, work->end_step) && !stop_due(1); band.step++) {
         if (resets)
             advance(&band, false, kernels->gru_reset, false);
         advance(&band, resets,
@@ -215,7 +222,9 @@ static void run_band(void *context, size_t task, size_t worker)
                 true);
     }
 
-    for (size_t item = band.first; item < band.first + band.count; item++) {
+    if (work->end_step < p->n.steps)
+        return;
+    for (size_t item = band.first; item < band.first + band.count && !stop_due(hidden); item++) {
         size_t row = (size_t)recurrent_state_row(p->cell, &p->n, band.direction, (int64_t)item);
         for (int i = 0; i < 2 && i + 1 < p->result_count; i++)
             memcpy((float *)operands[p->results[i + 1]] + row * hidden,
@@ -230,22 +239,26 @@ static void run_recurrence(const void *params, void *const *operands)
     size_t outputs = (size_t)p->n.steps * batch * directions * (size_t)p->n.hidden;
     recurrent_check_lengths(&p->n, operands[RNN_LENGTHS]);
     if (operands[RNN_LENGTHS])
-        memset(operands[p->results[0]], 0, outputs * sizeof(float));
+        EACH_STRETCH(begin, end, outputs)
+            memset((float *)operands[p->results[0]] + begin, 0, (end - begin) * sizeof(float));
     const float *w = packed_weights(&p->w, operands, RNN_W);
     for (size_t direction = 0; direction < directions; direction++)
         project_inputs(p, operands, w, direction);
 
     bool shares = (double)outputs * (double)p->width >= PARALLEL_MULTIPLIES;
-    size_t bands = shares ? divide_up(pool_available(), directions) : 1;
-    Work work = {p, operands, packed_weights(&p->r, operands, RNN_R),
-                 size_max(divide_up(batch, bands), GEMM_ROWS)};
-    size_t tasks = directions * divide_up(batch, work.band);
-    if (shares && tasks > 1) {
-        parallel_for(tasks, run_band, &work);
-        return;
+    Work work = {p, operands, packed_weights(&p->r, operands, RNN_R)};
+    for (; work.first_step < p->n.steps && !stop_due(1); work.first_step = work.end_step) {
+        size_t bands = shares ? divide_up(pool_available(), directions) : 1;
+        work.band = size_max(divide_up(batch, bands), GEMM_ROWS);
+        size_t step_multiplies = work.band * p->width * ((size_t)p->n.hidden + 64);
+        work.end_step = work.first_step + (int64_t)divide_up(TASK_MULTIPLIES, step_multiplies);
+        size_t tasks = directions * divide_up(batch, work.band);
+        if (shares && tasks > 1)
+            parallel_for(tasks, run_band, &work);
+        else
+            for (size_t task = 0; task < tasks; task++) /* leaves the pool to a step's product */
+                run_band(&work, task, 0);
     }
-    for (size_t task = 0; task < tasks; task++) /* which leaves the pool to a step's product */
-        run_band(&work, task, 0);
 }
 
 static bool squash_for(const Gate *gate, Squash *squash)

@@ -288,7 +288,9 @@ void execute(Engine *engine, Run *run, const Routine *routine, const Tensor *arg
     pool_leave();
     stop_watch(outer);
     const StepInfo *step = root.execution.step;
-    if (!done && step && err.kind != ERR_DEADLINE && err.kind != ERR_CANCELLED) {
+    if (!done && step && err.kind == ERR_DEADLINE) {
+        fail(&err, ERR_DEADLINE, "%s %s (kernel: %s)", err.message, step->op, step->kernel);
+    } else if (!done && step && err.kind != ERR_CANCELLED) {
         fail_within(&err, "%s", step->op);
         if (step->origin.count)
             fail_within(&err, "node '%s'", step->origin.items[step->origin.count - 1]);

@@ -112,7 +112,7 @@ void elementwise_apply(const Op *op, const Attrs *attrs, const Tensor *const *ar
     while (strided_next(&it)) {
         for (int64_t done = 0; done < it.length; done += ELEMENTWISE_BLOCK) {
             int64_t count = MIN(ELEMENTWISE_BLOCK, it.length - done);
-            stop_check(count);
+            stop_check(op->cost == COST_BOUNDED ? 16 * count : count);
             const void *in[ELEMENTWISE_MAX_ARGS] = {0};
             for (int k = 0; k < arg_count; k++) {
                 const char *from =

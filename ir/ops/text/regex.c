@@ -224,6 +224,7 @@ static void mark_starts(Matcher *m)
     arena_reset(m->text_memory);
     char *reversed = ARENA_NEW(m->text_memory, char, text.length + 1);
     for (size_t at = 0, end; at < text.length; at = end) {
+        stop_check(1);
         end = utf8_after(text, at);
         memcpy(reversed + text.length - end, text.bytes + at, end - at);
     }

@@ -5,11 +5,13 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/support/stop.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/kernels/product/gemm.h"
 #include "runtime/kernels/rows/rows.h"
 
-enum { LINE_FLOATS = 16, MAX_KEYS = 512, STRIP_FLOATS = 9216, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
+enum { LINE_FLOATS = 16, MAX_PREFETCH_FLOATS = 1024 };
+enum { MAX_KEYS = 512, STRIP_FLOATS = 9216, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
 
 typedef struct Scratch {
     size_t keys, strip_rows;
@@ -115,7 +117,7 @@ static void mix_with_zero_weights(const Attention *head, float *out)
 {
     const float *v = head->v.data;
     memset(out, 0, head->value_depth * sizeof(float));
-    for (size_t key = 0; key < head->keys; key++)
+    for (size_t key = 0; key < head->keys && !stop_due(head->value_depth); key++)
         for (size_t j = 0; j < head->value_depth; j++)
             out[j] += 0 * v[key * head->v.row_stride + j * head->v.column_stride];
 }
@@ -136,7 +138,7 @@ static void prefetch_rows(const float *matrix, size_t stride, size_t begin, size
                           size_t length)
 {
     for (size_t r = begin; r < end; r++)
-        for (size_t j = 0; j < length; j += LINE_FLOATS)
+        for (size_t j = 0; j < size_min(length, MAX_PREFETCH_FLOATS); j += LINE_FLOATS)
             __builtin_prefetch(matrix + r * stride + j, 0, 2);
 }
 
@@ -171,6 +173,8 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
         prepare_masking(&masking, head, key);
         for (size_t r = 0; r < rows; r += s.strip_rows) {
             size_t height = size_min(s.strip_rows, rows - r);
+            if (stop_due(height * keys))
+                return;
             Gemm score = {height,
                           keys,
                           head->depth,

@@ -5,11 +5,11 @@
 
 #include "runtime/cpu/controls.h"
 
-enum { PARALLEL_MULTIPLIES = 1 << 14 };
+enum { PARALLEL_MULTIPLIES = 1 << 14, SETUP_WORK = 256 };
 
 size_t phase_workers(const Phase *p, double multiplies)
 {
-    return multiplies < PARALLEL_MULTIPLIES || !p->run.scratch_stride ? 1 : pool_available();
+    return multiplies < PARALLEL_MULTIPLIES || !p->run.scratch_stride ? 1 : pool_shares(multiplies);
 }
 
 void phase_for(size_t workers, size_t count, ParallelTask task, void *context)
@@ -19,7 +19,7 @@ void phase_for(size_t workers, size_t count, ParallelTask task, void *context)
         return;
     }
     FloatMode saved = cpu_set_flush(true);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && !stop_due(SETUP_WORK); i++)
         task(context, i, 0);
     cpu_restore(saved);
 }
@@ -221,7 +221,7 @@ void conv_run(const Conv *conv, const ConvRun *run)
     /* Residuals and programs take rows that are adjacent, so they wait for the last phase. */
     size_t phases = phase_count(conv);
     bool waits = phases > 1 && run->epilogue && (run->epilogue->residual || run->epilogue->program);
-    for (size_t i = 0; i < phases; i++) {
+    for (size_t i = 0; i < phases && !stop_due(SETUP_WORK); i++) {
         Phase p = transposed_phase(conv, run, i);
         if (waits)
             p.run.epilogue = NULL;

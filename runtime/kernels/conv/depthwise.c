@@ -4,6 +4,7 @@
 #include "runtime/kernels/conv/phase.h"
 
 enum { TASKS_PER_WORKER = 4, TASK_PIXELS = 256 };
+enum { MOST_TAPS = 1 << 18 }; /* as the kernels cannot stop within a window */
 
 typedef struct Depthwise {
     const Phase *p;
@@ -14,7 +15,8 @@ bool depthwise_suits(const Conv *conv)
 {
     size_t width = conv->in_channels;
     return conv->groups > 1 && width == conv->out_channels && width < gemm_kernels()->lanes &&
-           (width & (width - 1)) == 0 && slide_is_identity(&conv->axes[SLIDE_DEPTH]);
+           (width & (width - 1)) == 0 && slide_is_identity(&conv->axes[SLIDE_DEPTH]) &&
+           SLIDE_PRODUCT(conv->axes, taps) <= MOST_TAPS;
 }
 
 static void depthwise_task(void *context, size_t index, size_t worker)
@@ -26,7 +28,7 @@ static void depthwise_task(void *context, size_t index, size_t worker)
     size_t channels = p->groups * p->in_channels, first = index / d->across * d->task_pixels;
     size_t channel = index % d->across * d->task_channels;
     size_t left = size_min(d->task_pixels, phase_pixels(p) - first);
-    for (Pixel next = output_pixel(p->axes, first); left > 0;) {
+    for (Pixel next = output_pixel(p->axes, first); left > 0 && !stop_due(1);) {
         size_t count = size_min(left, across->output - next.at[SLIDE_WIDTH]);
         size_t lines = size_min(left / count, down->output - next.at[SLIDE_HEIGHT]);
         DepthwiseArea area = {
@@ -35,6 +37,7 @@ static void depthwise_task(void *context, size_t index, size_t worker)
             .x_step = down->dilation * across->input * channels,
             .line_pixels = p->y_step[SLIDE_HEIGHT],
             .group_width = p->in_channels,
+            .window = SLIDE_PRODUCT(p->axes, taps) * p->in_channels,
             .across = *across,
             .first = next.at[SLIDE_WIDTH],
             .first_line = phase_outputs(p, &next, count),

@@ -21,6 +21,7 @@ typedef struct DepthwiseArea {
     size_t x_step;      /* floats between the lines under a window */
     size_t line_pixels; /* between lines of outputs */
     size_t group_width; /* a power of two */
+    size_t window;      /* the weights of one channel */
     Slide across;
     size_t first;             /* output of each line */
     Block first_line;         /* whole groups of channels */

@@ -131,15 +131,16 @@ static const float **point_along(const Direct *d, Tiles *tiles, const float **en
     size_t channels = d->p->groups * d->p->in_channels;
     size_t taps = d->by_lines ? 1 : s.taps, reach = s.taps - taps;
     size_t limit = line && s.input > reach ? s.input - reach : 0;
-    for (size_t t = 0; t < taps; t++, entries += GEMM_ROWS) {
-        size_t at = (size_t)slide_start(&s, output) + t * s.dilation; /* wraps if negative */
-        for (size_t r = 0; r < count; r++, at += s.stride) {
-            if (at < limit)
-                entries[r] = line + at * channels;
-            else
-                entries[r] = line && reach ? padded_line(d, tiles, line, output + r) : zeros;
+    EACH_STRETCH(first, end, taps)
+        for (size_t t = first; t < end; t++, entries += GEMM_ROWS) {
+            size_t at = (size_t)slide_start(&s, output) + t * s.dilation; /* wraps if negative */
+            for (size_t r = 0; r < count; r++, at += s.stride) {
+                if (at < limit)
+                    entries[r] = line + at * channels;
+                else
+                    entries[r] = line && reach ? padded_line(d, tiles, line, output + r) : zeros;
+            }
         }
-    }
     return entries;
 }
 
@@ -152,6 +153,9 @@ static void point_at_windows(const Direct *d, Tiles *tiles, const float **entrie
     for (size_t i = 0; i < deep->taps; i++, z += deep->dilation) {
         size_t y = (size_t)slide_start(down, first->at[SLIDE_HEIGHT]);
         for (size_t j = 0; j < down->taps; j++, y += down->dilation) {
+            /* A window so large is the only one in hand, so no later tile copies half a table. */
+            if (d->block_tiles == 1 && stop_due(p->axes[SLIDE_WIDTH].taps))
+                return;
             const float *line = NULL;
             if (z < deep->input && y < down->input)
                 line =
@@ -249,8 +253,9 @@ static void sweep(const Direct *d, const Tiles *tiles, const Panel *panel, GemmT
     }
 }
 
-/* Goes through a panel in pieces that fit L2: several whole taps, or a part of one. */
-static void multiply_panel(const Direct *d, const Tiles *tiles, const Panel *panel)
+/* Goes through a panel in pieces that fit L2: several whole taps, or a part of one. False if a stop
+ * is due. */
+static bool multiply_panel(const Direct *d, const Tiles *tiles, const Panel *panel)
 {
     size_t limit = PANEL_FLOATS / panel->width;
     size_t depth = even_block(d->depth, limit, 1), taps = even_block(d->taps, limit / d->depth, 1);
@@ -265,9 +270,12 @@ static void multiply_panel(const Direct *d, const Tiles *tiles, const Panel *pan
                 .accumulate = tap + k > 0,
                 .epilogue = last ? d->p->run.epilogue : NULL,
             };
+            if (stop_due(tiles->count * GEMM_ROWS * (tile.taps * tile.depth + 16)))
+                return false;
             sweep(d, tiles, panel, &tile, tap, panel->channel + k);
         }
     }
+    return true;
 }
 
 static void direct_task(void *context, size_t index, size_t worker)
@@ -289,7 +297,8 @@ static void direct_task(void *context, size_t index, size_t worker)
         left -= take_tiles(d, &tiles, &next, left);
         for (size_t i = first_panel; i < end_panel; i++) {
             Panel panel = panel_at(p, i);
-            multiply_panel(d, &tiles, &panel);
+            if (!multiply_panel(d, &tiles, &panel))
+                return;
         }
     }
 }

@@ -6,6 +6,7 @@
  *   depthwise: [tap][j][channel], the weight from that channel to channel ^ j */
 #include <string.h>
 
+#include "ir/support/stop.h"
 #include "runtime/kernels/conv/phase.h"
 #include "runtime/kernels/conv/winograd.h"
 
@@ -131,6 +132,8 @@ static void move_singly(const ConvFilter *f, const float *from, float *to, bool 
         TapPlace place = tap_place(f, tap);
         for (size_t group = 0; group < f->groups; group++) {
             for (size_t in = 0; in < f->in_channels; in++) {
+                if (stop_due(f->out_channels))
+                    return;
                 for (size_t out = 0; out < f->out_channels; out++) {
                     size_t packed = packed_index(f, tap, &place, group, in, out);
                     size_t original = original_index(f, group, in, out) + tap;
@@ -165,7 +168,7 @@ static void move_taps(const ConvFilter *f, const float *from, float *to, bool pa
                   place.index * tap_step;
     }
     size_t together = !f->transposed && taps == tap_count(f->taps) ? CHUNK_ROWS / taps : 1;
-    for (size_t in = 0; in < depth; in += together) {
+    for (size_t in = 0; in < depth && !stop_due(together * taps); in += together) {
         size_t count = size_min(together, depth - in);
         size_t original = original_index(f, group, in, column) + first_tap;
         if (packs)
@@ -193,8 +196,11 @@ static void move_weights(const ConvFilter *f, const float *from, float *to, bool
     size_t taps = tap_count(f->taps);
     for (size_t group = 0; group < f->groups; group++)
         for (size_t column = 0; column < f->out_channels; column += panel_columns(f))
-            for (size_t tap = 0; tap < taps; tap += CHUNK_ROWS)
+            for (size_t tap = 0; tap < taps; tap += CHUNK_ROWS) {
+                if (stop_due(1))
+                    return;
                 move_taps(f, from, to, packs, group, column, tap, size_min(CHUNK_ROWS, taps - tap));
+            }
 }
 
 void conv_pack(const ConvFilter *filter, const float *weights, float *packed)

@@ -22,7 +22,9 @@ static size_t output_pixels(const Pooling *p)
 static size_t worthwhile_workers(const Pooling *p, size_t workers)
 {
     size_t floats = p->batch * SLIDE_PRODUCT(p->axes, input) * p->channels;
-    return floats < PARALLEL_FLOATS ? 1 : size_min(workers, pool_available());
+    double reads = (double)(output_pixels(p) * divide_up(p->channels, 4)) *
+                   (double)SLIDE_PRODUCT(p->axes, taps);
+    return floats < PARALLEL_FLOATS || workers == 1 ? 1 : pool_shares(reads);
 }
 
 /* Splits the channels as far as it takes to give every worker a task. */
@@ -66,7 +68,7 @@ static void backward_task(void *context, size_t index, size_t worker)
     const Pooling *p = job->pooling;
     PoolingPart part = part_of(job, index);
     size_t pixels = SLIDE_PRODUCT(p->axes, input), image = part.first / job->task_pixels;
-    for (size_t i = image * pixels; i < (image + 1) * pixels; i++)
+    for (size_t i = image * pixels; i < (image + 1) * pixels && !stop_due(part.channels); i++)
         memset(job->out + i * p->channels + part.channel, 0, part.channels * sizeof(float));
     pooling_kernels()->backward(&part, job->x, job->dy, job->out);
 }

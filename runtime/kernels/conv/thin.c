@@ -126,6 +126,8 @@ static void sum_line(const Thin *t, const float *products, size_t top, size_t le
     size_t line = (lines.input - top) * line_floats + lines.tap * across.taps * channels;
     for (size_t i = 0; i < out->rows; i++) {
         Terms taps = run[i];
+        if (stop_due(1 + lines.count * taps.count))
+            return;
         size_t corner = line + (taps.input - left) * t->columns + taps.tap * channels;
         for (size_t c = 0; c < channels; c += QUAD) {
             Quad sum = {0}, term;

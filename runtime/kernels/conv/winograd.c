@@ -159,13 +159,16 @@ static void winograd_task(void *context, size_t index, size_t worker)
     size_t i = 0;
     for (size_t pack = 0; pack < packs; pack++) {
         for (size_t r = 0; r < count / packs + (pack < count % packs); r++, i++) {
+            if (stop_due(p->groups * p->in_channels))
+                return;
             tiles[i].outputs = take_tile(w, first + i, inputs + pack * w->pack_step + r * w->lanes);
             tiles[i].products = products + pack * w->pack_products + r * w->strip;
         }
     }
     assert(i == count);
     size_t strips = p->groups * w->group_strips, end = (part + 1) * strips / w->parts;
-    for (size_t strip = part * strips / w->parts; strip < end; strip++) {
+    for (size_t strip = part * strips / w->parts;
+         strip < end && !stop_due(count * 16 * (p->in_channels + 16)); strip++) {
         size_t group = strip / w->group_strips, column = strip % w->group_strips * w->strip;
         WinogradProduct product = {.weights = p->run.packed + strip * p->in_channels * 9 * w->strip,
                                    .channels = p->in_channels,

@@ -2,6 +2,7 @@
  * kernels go down the lines, so that what one line shares with the next is still in L1. */
 #include "runtime/kernels/conv/depthwise.h"
 
+#include "ir/support/stop.h"
 #include "runtime/kernels/isa/pixels.h"
 
 #define MAX_PIXELS 8
@@ -79,6 +80,8 @@ VEC_INLINE void tap_by_tap(const DepthwiseArea *area, const Epilogue *epilogue, 
     const Slide s = area->across;
     const size_t channels = area->channels;
     for (size_t channel = 0; channel < first_line.columns; channel += VEC_LANES) {
+        if (channel && stop_due(area->line_count * area->window))
+            return;
         size_t n = size_min(VEC_LANES, first_line.columns - channel);
         for (size_t index = 0; index < area->line_count; index++) {
             const DepthwiseLine line = area->lines[index];
@@ -178,7 +181,10 @@ static void run_area(const DepthwiseArea *area)
 {
     const Variant *variant = choose_variant(area);
     const Epilogue epilogue = area->epilogue ? *area->epilogue : (Epilogue){0};
-    for (size_t done = 0; done < area->first_line.rows; done += variant->pixels) {
+    const size_t work =
+        area->line_count * (area->window + 16) * divide_up(area->first_line.columns, VEC_LANES);
+    for (size_t done = 0; done < area->first_line.rows && !stop_due(work);
+         done += variant->pixels) {
         Block out = area->first_line;
         out.data += done * out.stride;
         out.row += done;

@@ -1,5 +1,6 @@
 #include "runtime/kernels/product/int8.h"
 
+#include "ir/support/stop.h"
 #include "runtime/kernels/isa/vec.h"
 
 #if defined(ISA_avx2)
@@ -145,6 +146,7 @@ VEC_INLINE void tile_of(const Int8Tile *t, size_t rows, size_t vectors, bool dot
     vu sum[INT8_MAX_ROWS][VECTORS];
     EACH(r, rows) EACH(v, vectors) sum[r][v] = (vu){0};
     const size_t depth = t->depth, stride = t->a_stride, step = t->prefetch_step;
+    const size_t halves_apart = depth + t->other_depth;
     const size_t halves = dot ? 1 : 2;
     const int8_t *b = t->b;
     uintptr_t prefetch = t->prefetch;
@@ -165,7 +167,7 @@ VEC_INLINE void tile_of(const Int8Tile *t, size_t rows, size_t vectors, bool dot
             }
             EACH(r, rows)
             {
-                vu x = vu_repeat(a + r * stride + half * depth);
+                vu x = vu_repeat(a + r * stride + half * halves_apart);
                 EACH(v, vectors)
                 {
                     vu total = sum[r][v];
@@ -256,16 +258,17 @@ static void pack_panel(int8_t *panel, int32_t *sums, const uint8_t *b, size_t k_
     for (size_t j = 0; j < columns; j += VEC_LANES) {
         size_t n = size_min(columns - j, VEC_LANES);
         vu total = {0};
-        for (size_t i = 0; i < k; i += 4) {
-            vu four = {0};
-            EACH(part, 4U)
-            if (i + part < k) {
-                vu bytes = load_bytes(b + (i + part) * k_stride + j, n) ^ flip;
-                four |= bytes << 8 * part;
-                total += (vu)((vi)(bytes << 24) >> 24);
+        EACH_STRETCH(begin, end, k)
+            for (size_t i = begin; i < end; i += 4) {
+                vu four = {0};
+                EACH(part, 4U)
+                if (i + part < k) {
+                    vu bytes = load_bytes(b + (i + part) * k_stride + j, n) ^ flip;
+                    four |= bytes << 8 * part;
+                    total += (vu)((vi)(bytes << 24) >> 24);
+                }
+                vu_store(panel + i * width + j * 4, four);
             }
-            vu_store(panel + i * width + j * 4, four);
-        }
         vu_store(sums + j, total);
     }
 }

@@ -1,6 +1,7 @@
 /* Pooling, one window at a time over a few vectors of channels. */
 #include "runtime/kernels/conv/pooling.h"
 
+#include "ir/support/stop.h"
 #include "runtime/kernels/isa/vec.h"
 
 enum {
@@ -13,20 +14,23 @@ typedef struct Cover {
     size_t first;
     size_t count[SLIDE_AXES], step[SLIDE_AXES];
     float divisor;
+    bool is_vast; /* so that a stop may be due within it; a constant wherever this is inlined */
 } Cover;
 
+#define GOES_ON(cover) !((cover)->is_vast && stop_due(1))
+
 #define EACH_INPUT(cover, at)                                                                     \
-    for (size_t z = 0; z < (cover)->count[0]; z++)                                                \
-        for (size_t y = 0; y < (cover)->count[1]; y++)                                            \
+    for (size_t z = 0; z < (cover)->count[0] && GOES_ON(cover); z++)                              \
+        for (size_t y = 0; y < (cover)->count[1] && GOES_ON(cover); y++)                          \
             for (size_t k = 0, at = (cover)->first + z * (cover)->step[0] + y * (cover)->step[1]; \
-                 k < (cover)->count[2]; k++, at += (cover)->step[2])
+                 k < (cover)->count[2] && GOES_ON(cover); k++, at += (cover)->step[2])
 #define EACH_VECTOR(v) \
     UNROLL             \
     for (size_t v = 0; v < vectors; v++)
 
-VEC_INLINE Cover cover_of(const Pooling *p, const Pixel *pixel)
+VEC_INLINE Cover cover_of(const Pooling *p, const Pixel *pixel, bool is_vast)
 {
-    Cover cover = {.divisor = 1};
+    Cover cover = {.divisor = 1, .is_vast = is_vast};
     size_t pitch = p->channels;
     UNROLL
     for (int i = SLIDE_AXES - 1; i >= 0; i--) {
@@ -89,7 +93,7 @@ VEC_INLINE void mean(const Cover *cover, const float *x, float *out, size_t vect
 
 /* How many outputs from `pixel` can be taken as one with more channels, their windows being
  * adjacent and whole. */
-static size_t adjacent_outputs(const PoolingPart *part, const Pixel *pixel, const Cover *cover)
+VEC_INLINE size_t adjacent_outputs(const PoolingPart *part, const Pixel *pixel, const Cover *cover)
 {
     const Pooling *p = part->pooling;
     const Slide *s = &p->axes[SLIDE_WIDTH];
@@ -98,24 +102,29 @@ static size_t adjacent_outputs(const PoolingPart *part, const Pixel *pixel, cons
     return slide_whole_windows(s, pixel->at[SLIDE_WIDTH]);
 }
 
-static void forward(const PoolingPart *part, const float *x, float *y)
+VEC_INLINE void pool_forward(const PoolingPart *part, const float *x, float *y, bool is_vast)
 {
     const Pooling p = *part->pooling;
     const size_t wide = (size_t)MAX_VECTORS * VEC_LANES;
     Pixel pixel = output_pixel(p.axes, part->first);
     for (size_t i = 0, run; i < part->count; i += run, pixel_advance(&pixel, p.axes, run)) {
-        Cover cover = cover_of(&p, &pixel);
+        Cover cover = cover_of(&p, &pixel, is_vast);
+        const size_t work = 1 + cover.count[0] * cover.count[1] * cover.count[2];
         run = size_min(adjacent_outputs(part, &pixel, &cover), part->count - i);
         const size_t end = part->channel + run * part->channels;
         float *out = y + (part->first + i) * p.channels;
         size_t c = part->channel;
         for (; c + wide <= end; c += wide) {
+            if (stop_due(work))
+                return;
             if (p.kind == POOLING_MAX)
                 largest(&cover, x + c, out + c, MAX_VECTORS, VEC_LANES);
             else
                 mean(&cover, x + c, out + c, MAX_VECTORS, VEC_LANES);
         }
         for (; c < end; c += VEC_LANES) {
+            if (stop_due(work))
+                return;
             if (p.kind == POOLING_MAX)
                 largest(&cover, x + c, out + c, 1, size_min(VEC_LANES, end - c));
             else
@@ -142,14 +151,18 @@ VEC_INLINE void add_to_largest(const Cover *cover, const float *x, vf dy, float 
     }
 }
 
-static void backward(const PoolingPart *part, const float *x, const float *dy, float *dx)
+VEC_INLINE void pool_backward(const PoolingPart *part, const float *x, const float *dy, float *dx,
+                              bool is_vast)
 {
     const Pooling p = *part->pooling;
     const size_t end = part->channel + part->channels;
     Pixel pixel = output_pixel(p.axes, part->first);
     for (size_t i = 0; i < part->count; i++, pixel_advance(&pixel, p.axes, 1)) {
-        Cover cover = cover_of(&p, &pixel);
+        Cover cover = cover_of(&p, &pixel, is_vast);
+        const size_t work = 1 + cover.count[0] * cover.count[1] * cover.count[2];
         for (size_t c = part->channel; c < end; c += VEC_LANES) {
+            if (stop_due(work))
+                return;
             size_t n = size_min(VEC_LANES, end - c);
             vf share = vf_load_n(dy + (part->first + i) * p.channels + c, n);
             if (p.kind == POOLING_MAX) {
@@ -161,6 +174,27 @@ static void backward(const PoolingPart *part, const float *x, const float *dy, f
             vf_store_n(dx + at + c, vf_load_n(dx + at + c, n) + share, n);
         }
     }
+}
+
+static bool has_vast_windows(const PoolingPart *part)
+{
+    return SLIDE_PRODUCT(part->pooling->axes, taps) > STOP_PERIOD;
+}
+
+static void forward(const PoolingPart *part, const float *x, float *y)
+{
+    if (has_vast_windows(part))
+        pool_forward(part, x, y, true);
+    else
+        pool_forward(part, x, y, false);
+}
+
+static void backward(const PoolingPart *part, const float *x, const float *dy, float *dx)
+{
+    if (has_vast_windows(part))
+        pool_backward(part, x, dy, dx, true);
+    else
+        pool_backward(part, x, dy, dx, false);
 }
 
 const PoolingKernels ISA_NAME(pooling_kernels) = {forward, backward};

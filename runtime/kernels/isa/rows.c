@@ -2,6 +2,7 @@
 
 #include <float.h>
 
+#include "ir/support/stop.h"
 #include "runtime/kernels/isa/vec_double.h"
 #include "runtime/kernels/isa/vec_math.h"
 #include "runtime/kernels/rows/move.h"
@@ -59,7 +60,7 @@ VEC_INLINE vf fold_run(Fold how, const float *x, size_t length, float centre)
 VEC_INLINE float fold_row(Fold how, const float *x, size_t length, float centre)
 {
     vf total = fold_start(how);
-    for (size_t i = 0; i < length; i += ROW_RUN)
+    for (size_t i = 0; i < length && !(i && stop_due(ROW_RUN)); i += ROW_RUN)
         total = merge(how, total, fold_run(how, x + i, size_min(ROW_RUN, length - i), centre));
     if (VEC_LANES > 8)
         total = merge(how, total, VF_SWAP(total, 8));
@@ -75,12 +76,13 @@ VEC_INLINE double mean_of(const float *x, size_t length)
 {
     vd sums[CHAINS] = {0};
     size_t i = 0;
-    for (; i + (size_t)CHAINS * DOUBLE_LANES <= length; i += (size_t)CHAINS * DOUBLE_LANES) {
-        UNROLL
-        for (size_t c = 0; c < CHAINS; c++)
-            sums[c] += vd_load(x + i + c * DOUBLE_LANES);
-    }
-    for (; i < length; i += DOUBLE_LANES)
+    EACH_STRETCH(begin, end, length)
+        for (; i + (size_t)CHAINS * DOUBLE_LANES <= end; i += (size_t)CHAINS * DOUBLE_LANES) {
+            UNROLL
+            for (size_t c = 0; c < CHAINS; c++)
+                sums[c] += vd_load(x + i + c * DOUBLE_LANES);
+        }
+    for (i = length - length % ((size_t)CHAINS * DOUBLE_LANES); i < length; i += DOUBLE_LANES)
         sums[0] += vd_load_n(x + i, size_min(DOUBLE_LANES, length - i));
     return vd_sum((sums[0] + sums[1]) + (sums[2] + sums[3])) / (double)length;
 }
@@ -91,6 +93,8 @@ VEC_INLINE float sum_exponentials(float *y, const float *x, size_t length, float
     vf total = vf_zero();
     size_t i = 0;
     while (i + VEC_LANES <= length) {
+        if (i && stop_due(ROW_RUN))
+            return 0;
         vf sum = vf_zero();
         for (size_t end = size_min(i + ROW_RUN, length); i + VEC_LANES <= end; i += VEC_LANES) {
             vf e = vf_exp_term(vf_load(x + i) - peak);
@@ -113,13 +117,15 @@ VEC_INLINE float sum_exponentials(float *y, const float *x, size_t length, float
 VEC_INLINE void rescale(float *y, const float *x, size_t length, float centre, float factor,
                         float offset)
 {
-    size_t i = 0;
-    for (; i + VEC_LANES <= length; i += VEC_LANES)
-        vf_store(y + i, vf_fma(vf_load(x + i) - centre, vf_set(factor), vf_set(offset)));
-    if (i < length)
-        vf_store_n(y + i,
-                   vf_fma(vf_load_n(x + i, length - i) - centre, vf_set(factor), vf_set(offset)),
-                   length - i);
+    size_t whole = length - length % VEC_LANES;
+    EACH_STRETCH(begin, end, whole)
+        for (size_t i = begin; i < end; i += VEC_LANES)
+            vf_store(y + i, vf_fma(vf_load(x + i) - centre, vf_set(factor), vf_set(offset)));
+    if (whole < length)
+        vf_store_n(
+            y + whole,
+            vf_fma(vf_load_n(x + whole, length - whole) - centre, vf_set(factor), vf_set(offset)),
+            length - whole);
 }
 
 /* A row that fits in one vector never leaves it. */
@@ -168,9 +174,10 @@ static void softmax_columns(float *y, const float *x, size_t length, size_t stri
                             bool logarithm)
 {
     vf peak = fold_start(FOLD_PEAK), total = vf_zero();
-    for (size_t i = 0; i < length; i++)
-        peak = fold(FOLD_PEAK, peak, vf_load_n(x + i * stride, columns));
-    for (size_t first = 0; first < length; first += COLUMN_RUN) {
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i++)
+            peak = fold(FOLD_PEAK, peak, vf_load_n(x + i * stride, columns));
+    for (size_t first = 0; first < length && !stop_due(COLUMN_RUN); first += COLUMN_RUN) {
         vf sum = vf_zero();
         for (size_t i = first; i < size_min(first + COLUMN_RUN, length); i++) {
             vf shifted = vf_load_n(x + i * stride, columns) - peak, e = vf_exp_term(shifted);
@@ -180,9 +187,10 @@ static void softmax_columns(float *y, const float *x, size_t length, size_t stri
         total += sum;
     }
     vf factor = logarithm ? vf_set(1) : 1 / total, offset = logarithm ? -vf_log(total) : vf_zero();
-    for (size_t i = 0; i < length; i++)
-        vf_store_n(y + i * stride, vf_fma(vf_load_n(y + i * stride, columns), factor, offset),
-                   columns);
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i++)
+            vf_store_n(y + i * stride, vf_fma(vf_load_n(y + i * stride, columns), factor, offset),
+                       columns);
 }
 
 /* A row is normalised as (x - centre) * factor + offset. The centre is the float nearest to the
@@ -207,29 +215,32 @@ static void finish_row(float *y, const float *x, const Normalization *norm, size
     const float *scale = norm->scale ? norm->scale + group * norm->channels : NULL;
     const float *bias = norm->bias ? norm->bias + group * norm->channels : NULL;
     if (run > 1) {
-        for (size_t c = 0; c < norm->channels; c++) {
+        for (size_t c = 0; c < norm->channels && !stop_due(run); c++) {
             float gain = scale ? scale[c] : 1;
             rescale(y + c * run, x + c * run, run, m.centre, m.factor * gain,
                     m.offset * gain + (bias ? bias[c] : 0));
         }
         return;
     }
-    size_t i = 0;
-    for (; i + VEC_LANES <= length; i += VEC_LANES)
-        finish_vector(y, x, m, scale, bias, i, VEC_LANES);
-    if (i < length)
-        finish_vector(y, x, m, scale, bias, i, length - i);
+    size_t whole = length - length % VEC_LANES;
+    EACH_STRETCH(begin, end, whole)
+        for (size_t i = begin; i < end; i += VEC_LANES)
+            finish_vector(y, x, m, scale, bias, i, VEC_LANES);
+    if (whole < length)
+        finish_vector(y, x, m, scale, bias, whole, length - whole);
 }
 
 /* For a row whose squares are too large or too small for float32. */
 static void normalize_in_double(float *y, const float *x, size_t length, const Normalization *norm)
 {
     double mean = norm->centres ? mean_of(x, length) : 0, squares = 0;
-    for (size_t i = 0; i < length; i++)
-        squares += (x[i] - mean) * (x[i] - mean);
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i++)
+            squares += (x[i] - mean) * (x[i] - mean);
     double factor = 1 / sqrt(squares / (double)length + norm->epsilon);
-    for (size_t i = 0; i < length; i++)
-        y[i] = (float)((x[i] - mean) * factor);
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i++)
+            y[i] = (float)((x[i] - mean) * factor);
 }
 
 /* Short rows go several at a time, so that one's sum is on its way while another's is waited for.
@@ -292,12 +303,13 @@ static void average_columns(float *y, const float *x, size_t length, size_t stri
     vd sums[REDUCE_COLUMNS / DOUBLE_LANES];
     size_t whole = columns / DOUBLE_LANES, rest = columns % DOUBLE_LANES;
     memset(sums, 0, (whole + (rest > 0)) * sizeof(vd));
-    for (size_t i = 0; i < length; i++, x += stride) {
-        for (size_t v = 0; v < whole; v++)
-            sums[v] += vd_load(x + v * DOUBLE_LANES);
-        if (rest)
-            sums[whole] += vd_load_n(x + whole * DOUBLE_LANES, rest);
-    }
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i++, x += stride) {
+            for (size_t v = 0; v < whole; v++)
+                sums[v] += vd_load(x + v * DOUBLE_LANES);
+            if (rest)
+                sums[whole] += vd_load_n(x + whole * DOUBLE_LANES, rest);
+        }
     for (size_t j = 0; j < columns; j += DOUBLE_LANES)
         vd_store_n(y + j, sums[j / DOUBLE_LANES] / (double)length,
                    size_min(DOUBLE_LANES, columns - j));
@@ -333,19 +345,20 @@ VEC_INLINE void fold_columns(Fold how, vf *totals, const float *x, size_t length
     size_t whole = columns / VEC_LANES, rest = columns % VEC_LANES, vectors = whole + (rest > 0);
     for (size_t v = 0; v < vectors; v++)
         totals[v] = runs[v] = fold_start(how);
-    for (size_t i = 0; i < length; i++) {
-        const float *row = x + i * stride;
-        for (size_t v = 0; v < whole; v++)
-            runs[v] = fold(how, runs[v], vf_load(row + v * VEC_LANES));
-        if (rest)
-            runs[whole] = fold(how, runs[whole], vf_load_n(row + whole * VEC_LANES, rest));
-        if ((i + 1) % COLUMN_RUN != 0 && i + 1 < length)
-            continue;
-        for (size_t v = 0; v < vectors; v++) {
-            totals[v] = merge(how, totals[v], runs[v]);
-            runs[v] = fold_start(how);
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i++) {
+            const float *row = x + i * stride;
+            for (size_t v = 0; v < whole; v++)
+                runs[v] = fold(how, runs[v], vf_load(row + v * VEC_LANES));
+            if (rest)
+                runs[whole] = fold(how, runs[whole], vf_load_n(row + whole * VEC_LANES, rest));
+            if ((i + 1) % COLUMN_RUN != 0 && i + 1 < length)
+                continue;
+            for (size_t v = 0; v < vectors; v++) {
+                totals[v] = merge(how, totals[v], runs[v]);
+                runs[v] = fold_start(how);
+            }
         }
-    }
 }
 
 static void reduce_columns(float *y, const float *x, size_t length, size_t stride, size_t columns,

@@ -9,9 +9,11 @@
 enum {
     PANEL_FLOATS = 48 * 1024,
     MAX_DEPTH = 1024,
+    MAX_STREAMED_DEPTH = 1 << 16, /* of a block that need not stay in cache */
     STREAM_LEAD_BYTES = 4096,
     A_BLOCK_FLOATS_PER_LANE = 6 * 1024, /* CPUs with wider vectors have larger caches */
     PROGRAM_ROWS = 4 * GEMM_ROWS,
+    C_BLOCK_FLOATS = 1 << 22, /* its first panel may have to fault in all of these */
     PARALLEL_MULTIPLIES = 1 << 18,
     TASKS_PER_WORKER = 6,
 };
@@ -30,9 +32,11 @@ size_t gemm_panel_width(size_t n, size_t column)
 void gemm_pack(float *packed, const float *b, size_t k_stride, size_t n_stride, size_t k, size_t n)
 {
     const GemmKernels *kernels = gemm_kernels();
-    for (size_t j = 0; j < n && k > 0; j += kernels->panel)
-        kernels->pack_panel(packed + j * k, b + j * n_stride, k_stride, n_stride, k,
-                            size_min(kernels->panel, n - j));
+    for (size_t j = 0; j < n && k > 0 && !stop_due(4 * k); j += kernels->panel)
+        EACH_STRETCH(i, end, k)
+            kernels->pack_panel(packed + j * k + i * gemm_panel_width(n, j),
+                                b + i * k_stride + j * n_stride, k_stride, n_stride, end - i,
+                                size_min(kernels->panel, n - j));
 }
 
 void gemm_unpack(float *b, const float *packed, size_t k_stride, size_t n_stride, size_t k,
@@ -102,11 +106,13 @@ static uintptr_t weights_at(const Gemm *g, size_t column, size_t row)
 }
 
 /* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. Each panel
- * prefetches the next, and the last prefetches `then`. */
-static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth, uintptr_t then)
+ * prefetches the next, and the last prefetches `then`. False if a stop is due. */
+static bool multiply_block(const Gemm *g, Block area, size_t first, size_t depth, uintptr_t then)
 {
     size_t panel = gemm_kernels()->panel, end = area.column + area.columns;
     for (size_t j = area.column; j < end; j += panel) {
+        if (stop_due(area.rows * (depth + 16)))
+            return false;
         size_t width = gemm_panel_width(g->n, j);
         GemmTile tile = {
             .taps = 1,
@@ -123,6 +129,7 @@ static void multiply_block(const Gemm *g, Block area, size_t first, size_t depth
 
         sweep_panel(&tile, g->a + area.row * g->a_stride + first, g->a_stride, area.rows);
     }
+    return true;
 }
 
 /* One row goes through several panels at once: that gives it enough sums to keep in flight, and a
@@ -131,7 +138,7 @@ static Block multiply_lone_row(const Gemm *g, Block area)
 {
     const GemmKernels *kernels = gemm_kernels();
     const float *a = g->a + area.row * g->a_stride;
-    while (area.columns >= 2 * kernels->panel) {
+    while (area.columns >= 2 * kernels->panel && !stop_due(GEMM_ROWS * (g->k + 16))) {
         size_t columns = even_block(area.columns / kernels->panel, GEMM_ROWS, 1) * kernels->panel;
         GemmTile tile = {
             .a = &a,
@@ -154,19 +161,23 @@ static Block multiply_lone_row(const Gemm *g, Block area)
 
 static void multiply_area(const Gemm *g, Block area, uintptr_t then)
 {
-    if (area.rows == 1)
+    if (area.rows == 1 && g->k <= MAX_STREAMED_DEPTH)
         area = multiply_lone_row(g, area);
     /* A single tile uses each weight once, so blocks would keep nothing in cache for it. */
-    size_t depth =
-        area.rows <= GEMM_ROWS || g->k <= GEMM_SHALLOW ? size_max(g->k, 1) : depth_block(g->k);
+    size_t depth = area.rows <= GEMM_ROWS || g->k <= GEMM_SHALLOW
+                       ? size_min(size_max(g->k, 1), MAX_STREAMED_DEPTH)
+                       : depth_block(g->k);
     size_t height = area.rows <= PROGRAM_ROWS ? area.rows : row_block(area.rows, depth);
+    if (height > PROGRAM_ROWS && height * g->c_stride > C_BLOCK_FLOATS)
+        height = round_up(C_BLOCK_FLOATS / g->c_stride + 1, PROGRAM_ROWS);
     for (size_t end = area.row + area.rows; area.row < end; area.row += height) {
         area.rows = size_min(height, end - area.row);
         for (size_t first = 0; first == 0 || first < g->k; first += depth) {
             uintptr_t next = first + depth < g->k      ? weights_at(g, area.column, first + depth)
                              : area.row + height < end ? weights_at(g, area.column, 0)
                                                        : then;
-            multiply_block(g, area, first, size_min(depth, g->k - first), next);
+            if (!multiply_block(g, area, first, size_min(depth, g->k - first), next))
+                return;
         }
     }
 }
@@ -210,11 +221,14 @@ void gemm(const Gemm *g)
     if (g->m == 0 || g->n == 0)
         return;
     GemmGrid grid = {g, g->m, g->n, 1};
+    double multiplies = (double)size_max(g->m, 8) * (double)g->n * (double)g->k;
     size_t workers = pool_available();
-    if (workers > 1 &&
-        (double)size_max(g->m, 8) * (double)g->n * (double)g->k >= PARALLEL_MULTIPLIES) {
+    size_t shares = multiplies < PARALLEL_MULTIPLIES
+                        ? 1
+                        : pool_shares(multiplies / (double)gemm_kernels()->lanes);
+    if (shares > 1) {
         /* Columns first, so that each weight is fetched by one core; rows where A is the larger. */
-        size_t panel = gemm_kernels()->panel, tasks = workers * TASKS_PER_WORKER;
+        size_t panel = gemm_kernels()->panel, tasks = shares * TASKS_PER_WORKER;
         grid.height = row_block(g->m, depth_block(g->k));
         if (g->m <= g->n || g->m < workers * PROGRAM_ROWS) {
             size_t across = divide_up(tasks, divide_up(g->m, grid.height));

@@ -27,6 +27,7 @@ typedef struct {
     int32_t *sums; /* [rows][INT8_MAX_PANEL] */
     uintptr_t prefetch;
     size_t prefetch_step; /* bytes fetched for each four of the depth */
+    size_t other_depth;   /* that A was prepared with, beyond what this tile takes */
 } Int8Tile;
 
 /* One way to multiply. The dot-product instructions take bytes as they are. Without them, bytes

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/support/stop.h"
+
 enum { CACHE_LINE = 64, FINISH_ROWS = 4 * INT8_MAX_ROWS };
 
 const Int8Multiplier *int8_multiplier(void)
@@ -39,7 +41,7 @@ static size_t panel_width(size_t n, size_t first)
 
 /* Runs the statement for each element, which is at `plain` in B and at `packed_at` once packed. */
 #define EACH_ELEMENT(f, statement)                                                          \
-    for (size_t j = 0; j < (f)->n; j++) {                                                   \
+    for (size_t j = 0; j < (f)->n && !stop_due((f)->k); j++) {                              \
         size_t within = j % int8_kernels()->panel, width = panel_width((f)->n, j - within); \
         size_t column = (j - within) * round_up((f)->k, 4) + within * 4;                    \
         for (size_t i = 0, tap = 0; i < (f)->k; tap++)                                      \
@@ -56,7 +58,7 @@ void int8_pack(int8_t *packed, const uint8_t *b, const Int8Factor *factor)
     const Int8Kernels *kernels = int8_kernels();
     int32_t *sums = (int32_t *)(packed + panels_bytes(f.k, f.n));
     if (f.n_stride == 1 && f.run == f.k) {
-        for (size_t j = 0; j < f.n; j += kernels->panel)
+        for (size_t j = 0; j < f.n && !stop_due(f.k); j += kernels->panel)
             kernels->pack_panel(packed + j * round_up(f.k, 4), sums + j, b + j, f.k_stride, f.k,
                                 size_min(kernels->panel, f.n - j), (uint8_t)f.flip);
         return;
@@ -107,7 +109,7 @@ static void gather_pixels(const Int8Gemm *g, size_t line, size_t x, size_t count
     const uint8_t *image = g->a + line / w->y.output * w->y.input * w->x.input * w->channels;
     size_t joined = inner && w->x.dilation == 1 && w->run == w->channels ? w->x.kernel : 1;
     size_t bytes = joined * w->run, y = line % w->y.output;
-    for (size_t ky = 0; ky < w->y.kernel; ky++)
+    for (size_t ky = 0; ky < w->y.kernel && !stop_due(count * w->x.kernel * w->run); ky++)
         for (size_t kx = 0; kx < w->x.kernel; kx += joined, to += bytes) {
             size_t from_y = tap_place(&w->y, y, ky), from_x = tap_place(&w->x, x, kx);
             if (from_y < w->y.input && from_x < w->x.input)
@@ -151,7 +153,10 @@ static Rows rows_for_tiles(const Int8Gemm *g, size_t row, size_t rows, uint8_t *
         if (g->windows)
             gather_windows(g, row, rows, scratch, stride);
         else
-            kernels->copy_runs(scratch, stride, given.data, given.stride, g->k, rows);
+            EACH_STRETCH(begin, end, g->k)
+                if (!stop_due(rows * (end - begin) / 16))
+                    kernels->copy_runs(scratch + begin, stride, given.data + begin, given.stride,
+                                       end - begin, rows);
         /* B is zero there, so this matters only to the sums. */
         for (size_t r = 0; r < rows && sums_wanted; r++)
             memset(scratch + r * stride + g->k, g->a_code.flip, depth - g->k);
@@ -160,7 +165,7 @@ static Rows rows_for_tiles(const Int8Gemm *g, size_t row, size_t rows, uint8_t *
     if (!changes)
         return given;
     int32_t *sums = (int32_t *)(scratch + rows * stride);
-    for (size_t r = 0; r < rows; r++) {
+    for (size_t r = 0; r < rows && !stop_due(depth / 16); r++) {
         uint8_t *to = scratch + r * stride;
         const uint8_t *from = given.data + r * given.stride;
         sums[r] =
@@ -182,6 +187,20 @@ static void finish_rows(const Int8Gemm *g, const Int8Sums *s)
                                 g->out.stride, s->row, s->column, s->rows, s->columns});
 }
 
+/* A stretch of the depth at a time, which gives the same sums since they wrap. */
+static void multiply_deep_tile(const Int8Multiplier *multiplier, const Int8Tile *tile)
+{
+    _Alignas(CACHE_LINE) int32_t sums[INT8_MAX_ROWS * INT8_MAX_PANEL] = {0};
+    uint32_t *totals = memset(tile->sums, 0, tile->rows * INT8_MAX_PANEL * sizeof *totals);
+    EACH_STRETCH(begin, end, tile->depth) {
+        multiplier->tile(&(Int8Tile){tile->a + begin, tile->a_stride, tile->rows, end - begin,
+                                     tile->b + begin * tile->width, tile->width, sums,
+                                     .other_depth = tile->depth - (end - begin)});
+        for (size_t i = 0; i < tile->rows * INT8_MAX_PANEL; i++)
+            totals[i] += (uint32_t)sums[i];
+    }
+}
+
 void int8_gemm_part(const Int8Gemm *g, size_t row, size_t rows, size_t column, size_t columns,
                     void *scratch)
 {
@@ -197,7 +216,12 @@ void int8_gemm_part(const Int8Gemm *g, size_t row, size_t rows, size_t column, s
         for (size_t t = 0; t < tiles; t++) {
             tile.rows = height + (t < taller);
             tile.sums = sums + pending.rows * INT8_MAX_PANEL;
-            g->multiplier->tile(&tile);
+            if (stop_due(depth + 64))
+                return;
+            if (depth > STOP_PERIOD)
+                multiply_deep_tile(g->multiplier, &tile);
+            else
+                g->multiplier->tile(&tile);
             tile.prefetch += tile.prefetch_step * depth / 4;
             pending.rows += tile.rows;
             if (t + 1 < tiles)
@@ -229,7 +253,8 @@ void int8_depthwise_row(const Int8Gemm *g, const int32_t *weights, size_t row, v
                                     inner_outputs(&w->y, y, 1) ? w->channels : line_bytes);
     Int8Depthwise d = {taps,    tap_count,     w->channels, 0, w->x.stride * w->channels,
                        weights, g->a_code.flip};
-    for (size_t x = 0; x < w->x.output; x += d.pixels) {
+    size_t pixel_work = tap_count * divide_up(w->channels, 16), most = 4 + STOP_PERIOD / pixel_work;
+    for (size_t x = 0; x < w->x.output && !stop_due(d.pixels * pixel_work); x += d.pixels) {
         for (size_t ky = 0; ky < w->y.kernel; ky++)
             for (size_t kx = 0; kx < w->x.kernel; kx++) {
                 size_t from_y = tap_place(&w->y, y, ky), from_x = tap_place(&w->x, x, kx);
@@ -238,7 +263,7 @@ void int8_depthwise_row(const Int8Gemm *g, const int32_t *weights, size_t row, v
                         ? image + from_y * line_bytes + from_x * w->channels
                         : padding;
             }
-        d.pixels = size_max(inner_outputs(&w->x, x, w->x.output - x), 1);
+        d.pixels = size_max(inner_outputs(&w->x, x, size_min(w->x.output - x, most)), 1);
         d.row = row * w->x.output + x;
         int8_kernels()->depthwise(&d, &g->out);
     }

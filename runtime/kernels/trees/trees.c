@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ir/support/stop.h"
 #include "runtime/kernels/isa/vec.h"
 
 #define EACH_WALK(i) \
@@ -68,12 +69,19 @@ VEC_INLINE void add_votes(const FlatForest *flat, const uint32_t *leaves, size_t
     }
 }
 
+static size_t walk_work(const Forest *forest)
+{
+    return FLAT_WALKS * ((size_t)forest->depth + forest->flat->leaf_votes);
+}
+
 static void sum_groups(const Forest *forest, const uint32_t *keys, size_t groups, double *totals)
 {
     const FlatForest flat = *forest->flat;
-    size_t targets = (size_t)forest->target_count;
+    size_t targets = (size_t)forest->target_count, work = walk_work(forest);
     for (int32_t tree = 0; tree < forest->tree_count; tree++)
         for (size_t row = 0; row < groups * FLAT_WALKS; row += FLAT_WALKS) {
+            if (stop_due(work))
+                return;
             uint32_t at[FLAT_WALKS];
             EACH_WALK(i) at[i] = flat.roots[tree];
             walk_rows(flat.words, keys + row * flat.column_count, at);
@@ -84,9 +92,11 @@ static void sum_groups(const Forest *forest, const uint32_t *keys, size_t groups
 static void sum_rows(const Forest *forest, const uint32_t *keys, size_t rows, double *totals)
 {
     const FlatForest flat = *forest->flat;
-    size_t trees = (size_t)forest->tree_count;
+    size_t trees = (size_t)forest->tree_count, work = walk_work(forest);
     for (size_t tree = 0; tree < trees; tree += FLAT_WALKS)
         for (size_t row = 0; row < rows; row++) {
+            if (stop_due(work))
+                return;
             uint32_t at[FLAT_WALKS];
             EACH_WALK(i) at[i] = flat.roots[size_min(tree + i, trees - 1)];
             walk_trees(flat.words, keys + row, at);
