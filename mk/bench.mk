@@ -1,6 +1,6 @@
 # Benchmarks of the engine, and of the daemon under load.
 
-.PHONY: bench bench-server bench-graph
+.PHONY: bench bench-server bench-graph bench-stopping
 bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=regex, THREADS='1 2', QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
@@ -14,3 +14,6 @@ bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopbac
 
 bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole runs, and the cost of long chains
 	@$(MODEL_PYTHON) -m bench.introspection
+
+bench-stopping: $(BUILD)/inferd $(VENV_READY) ## how soon each kernel stops after a deadline (ROWS=regex)
+	@$(TEST_ENV) $(PYTHON) -m bench.stopping --rows '$(value ROWS)'
