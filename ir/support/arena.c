@@ -5,8 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ir/support/stop.h"
+
 #if CHECKS_ADDRESSES
 #include <sanitizer/asan_interface.h>
+
 #else
 #define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)0)
 #define ASAN_UNPOISON_MEMORY_REGION(address, bytes) ((void)0)
@@ -111,8 +114,14 @@ void *arena_buffer(Arena *arena, size_t count, size_t size)
 
 void *arena_zeroed(Arena *arena, size_t count, size_t size)
 {
+    enum { SLOW_TO_CLEAR_BYTES = 16 << 20 };
     void *piece = take_or_raise(arena, count, size, OBJECT_ALIGNMENT);
-    return memset(piece, 0, count * size);
+    if (count * size < SLOW_TO_CLEAR_BYTES)
+        return memset(piece, 0, count * size);
+    EACH_STRETCH(begin, end, count * size)
+        memset((char *)piece + begin, 0, end - begin);
+    stop_check_found();
+    return piece;
 }
 
 void *arena_copy(Arena *arena, const void *source, size_t count, size_t size)
