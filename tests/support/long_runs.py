@@ -153,7 +153,7 @@ def tokens(g, piece, doublings, pattern):
 
 def regions(g, count):
     boxes = g.Expand(g.input(F32([0, 0, 500, 500])), [count, 4])
-    return g.RoiAlign(full(g, 1, 64, 512, 512), boxes, full(g, count, dtype=np.int64, value=0))
+    return g.RoiAlign(full(g, 1, 4, 512, 512), boxes, full(g, count, dtype=np.int64, value=0))
 
 
 def pooling_gradient(g, image, window):
@@ -282,7 +282,7 @@ REFERENCE_RUNS = [
         [1, 1, 2**14, 2**14],
         mode="cubic",
     ),
-    run("reference RoiAlign", "wide regions", regions, 2**17, **ENDLESS),
+    run("reference RoiAlign", "wide regions", regions, 2**18, **ENDLESS),
     run("reference TreeEnsemble", "level 0", trees, 128, 2**15, 2**16, level=0, **ENDLESS),
     run(
         "reference RegexFullMatch",

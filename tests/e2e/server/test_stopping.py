@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import Graph, assert_same, long_runs, randn
-from support.long_runs import KERNEL_RUNS, REFERENCE_RUNS, LongRun
+from support.long_runs import KERNEL_RUNS, REFERENCE_RUNS
 from support.serving import eventually, raw_request, read_reply, refused, send
 from support.tensors import encode_all
 
@@ -41,10 +41,11 @@ def test_a_deadline_ends_a_step(engine, serve, run):
 
 
 def test_a_deadline_ends_a_recurrence_of_many_steps(engine, serve):
-    run = LongRun("recurrent", "", lambda g: long_runs.recurrent(g, "LSTM", 2**12, 1, 2048))
-    case = run.case()
+    g = Graph()
+    x, w, r = g.input(randn(30_000, 1, 1)), randn(1, 2048, 1), randn(1, 2048, 512)
+    case = g.build(g.LSTM(x, w, r, hidden_size=512, outputs=2)[1])
     server = serve(engine.save(case), "--threads", 1)
-    assert refused(server.infer, case.inputs, timeout_ms=150).status == 504
+    assert refused(server.infer, case.inputs, timeout_ms=100).status == 504
 
 
 def test_a_deadline_ends_constant_folding_and_none_of_it_is_kept(engine, serve):
