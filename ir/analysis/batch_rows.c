@@ -29,17 +29,6 @@ typedef struct {
     const Rows *args;
 } Site;
 
-#define IS_ONE_OF(op, ...) \
-    is_among(op, (const Op *[]){__VA_ARGS__}, COUNT_OF(((const Op *[]){__VA_ARGS__})))
-
-static bool is_among(const Op *op, const Op *const *ops, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (ops[i] == op)
-            return true;
-    return false;
-}
-
 /* A container's rows are in its items. */
 static const Shape *item_shape(const Type *type)
 {

@@ -176,6 +176,17 @@ static inline CostClass op_cost(const Op *op)
         &op_##id;                \
     }))
 
+#define IS_ONE_OF(op, ...) \
+    is_among(op, (const Op *[]){__VA_ARGS__}, COUNT_OF(((const Op *[]){__VA_ARGS__})))
+
+static inline bool is_among(const Op *op, const Op *const *ops, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ops[i] == op)
+            return true;
+    return false;
+}
+
 /* The table, in no particular order. */
 int op_count(void);
 const Op *op_at(int index);

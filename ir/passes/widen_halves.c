@@ -16,14 +16,10 @@ static bool is_half(const Expr *e)
 /* These stay narrow on narrow arguments, so that a table is not widened for one of its rows. */
 static bool only_moves_data(const Op *op)
 {
-    const Op *const movers[] = {OP(Transpose), OP(Concat),   OP(Split),          OP(Slice),
-                                OP(Gather),    OP(GatherND), OP(GatherElements), OP(Expand),
-                                OP(Tile),      OP(Pad),      OP(Where),          OP(TensorScatter),
-                                OP(Cast)};
-    for (size_t i = 0; i < COUNT_OF(movers); i++)
-        if (op == movers[i])
-            return true;
-    return op->fusion == FUSE_VIEW || op->flags & OP_SHAPE_ONLY;
+    return op->fusion == FUSE_VIEW || op->flags & OP_SHAPE_ONLY ||
+           IS_ONE_OF(op, OP(Transpose), OP(Concat), OP(Split), OP(Slice), OP(Gather), OP(GatherND),
+                     OP(GatherElements), OP(Expand), OP(Tile), OP(Pad), OP(Where),
+                     OP(TensorScatter), OP(Cast));
 }
 
 static bool is_bound_to_its_types(const Expr *call)

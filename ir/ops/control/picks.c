@@ -7,8 +7,7 @@
 
 bool is_pick(const Expr *call)
 {
-    return is_call(call, OP(Gather)) || is_call(call, OP(GatherElements)) ||
-           is_call(call, OP(GatherND)) || is_call(call, OP(Slice));
+    return IS_ONE_OF(call->op, OP(Gather), OP(GatherElements), OP(GatherND), OP(Slice));
 }
 
 static bool is_view(const Expr *e)
