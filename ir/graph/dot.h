@@ -1,3 +1,4 @@
+/* Prints the IR for Graphviz. */
 #pragma once
 
 #include "ir/graph/print.h"

@@ -1,3 +1,4 @@
+/* Checks the IR that a pass has left. */
 #pragma once
 
 #include "ir/graph/expr.h"

@@ -70,7 +70,7 @@ const Onnx__Function *called_function(Importer *importer, const Onnx__Node *prot
 bool is_known_operator(const Onnx__Node *proto);
 int64_t scope_opset(const Scope *scope, const char *domain); /* 0 if not imported */
 
-/* rules_control.c */
+/* rules/control.c */
 bool takes_subgraphs(const Onnx__Node *proto);
 
 /* attributes.c */

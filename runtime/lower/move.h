@@ -1,3 +1,4 @@
+/* Steps that only copy. */
 #pragma once
 
 #include "runtime/kernels/rows/move.h"

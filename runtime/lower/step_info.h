@@ -1,3 +1,4 @@
+/* How a step is described to profiles, previews and errors. */
 #pragma once
 
 #include "ir/support/containers.h"

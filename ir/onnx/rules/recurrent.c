@@ -1,3 +1,4 @@
+/* RNN, GRU and LSTM of older opsets. */
 #include "ir/onnx/node.h"
 
 /* output_sequence only said whether Y might be left out. */

@@ -1,3 +1,4 @@
+/* DFT of older opsets. */
 #include "ir/onnx/node.h"
 
 static void import_dft_with_axis_attr(Node *node)

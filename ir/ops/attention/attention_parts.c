@@ -1,3 +1,4 @@
+/* Heads, masks, caches and products, from which the attention operators are put together. */
 #include <inttypes.h>
 #include <math.h>
 

@@ -1,3 +1,4 @@
+/* The axes and the shape of a reduction. */
 #pragma once
 
 #include "ir/graph/builder.h"

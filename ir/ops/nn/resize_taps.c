@@ -1,3 +1,4 @@
+/* Which inputs each output of a Resize reads along one axis, and with what weights. */
 #include <math.h>
 
 #include "ir/ops/nn/resize.h"

@@ -1,3 +1,4 @@
+/* Permuting the axes of shapes and tensors. */
 #pragma once
 
 #include "ir/graph/attrs.h"
