@@ -78,12 +78,12 @@ Expr *ir_weight(Builder *b, Weight *weight, DType dtype, const Shape *shape)
 Expr *ir_constant(Builder *b, const Tensor *tensor)
 {
     assert(dtype_in(tensor->dtype, TENSOR_TYPES));
-    Tensor source = tensor->dtype == DT_STRING ? tensor_clone(b->arena, tensor) : *tensor;
+    Tensor owned = tensor->dtype == DT_STRING ? tensor_clone(b->arena, tensor) : *tensor;
     void *data;
-    Weight *weight = weight_new(b->weights, source.dtype, &source.shape, &data);
-    if (tensor_count(&source))
-        memcpy(data, source.data, tensor_bytes(&source));
-    return ir_weight(b, weight, source.dtype, &source.shape);
+    Weight *weight = weight_new(b->weights, owned.dtype, &owned.shape, &data);
+    if (tensor_count(&owned))
+        memcpy(data, owned.data, tensor_bytes(&owned));
+    return ir_weight(b, weight, owned.dtype, &owned.shape);
 }
 
 Expr *ir_tuple(Builder *b, Expr *const *fields, int count)

@@ -30,22 +30,22 @@ static const Tensor *tabulate(Chain *chain, Expr *e)
     if (e->type.value && tensor_count(e->type.value) == 1)
         return arena_copy(chain->arena, &(Tensor){e->type.dtype, SCALAR_SHAPE, e->type.value->data},
                           1, sizeof(Tensor));
-    bool is_source = is_plain_dequantize(e) && has_known_code(e) &&
-                     (!chain->bytes || chain->bytes == e->args[0]);
-    bool is_step = never_fails(e) || (!chain->length && is_plain_quantize(e));
-    if (!is_source && (!is_step || chain->length++ > LONGEST_CHAIN))
+    bool is_start = is_plain_dequantize(e) && has_known_code(e) &&
+                    (!chain->bytes || chain->bytes == e->args[0]);
+    bool is_link = never_fails(e) || (!chain->length && is_plain_quantize(e));
+    if (!is_start && (!is_link || chain->length++ > LONGEST_CHAIN))
         return NULL;
     const Tensor **args =
         ARENA_NEW(chain->arena, const Tensor *, op_padded_arg_count(e->op, e->arg_count));
-    bool varies = is_source;
-    if (is_source) {
+    bool varies = is_start;
+    if (is_start) {
         Tensor all = tensor_new(chain->arena, e->args[0]->type.dtype, &SHAPE(BYTE_VALUES));
         for (int byte = 0; byte < BYTE_VALUES; byte++)
             ((uint8_t *)all.data)[byte] = (uint8_t)byte;
         chain->bytes = e->args[0];
         args[0] = arena_copy(chain->arena, &all, 1, sizeof all);
     }
-    for (int i = is_source; i < e->arg_count; i++) {
+    for (int i = is_start; i < e->arg_count; i++) {
         if (e->args[i] && !(args[i] = tabulate(chain, e->args[i])))
             return NULL;
         varies |= args[i] && args[i]->shape.rank > 0;

@@ -124,10 +124,10 @@ void *arena_zeroed(Arena *arena, size_t count, size_t size)
     return piece;
 }
 
-void *arena_copy(Arena *arena, const void *source, size_t count, size_t size)
+void *arena_copy(Arena *arena, const void *from, size_t count, size_t size)
 {
     void *piece = take_or_raise(arena, count, size, OBJECT_ALIGNMENT);
-    return count && size ? memcpy(piece, source, count * size) : piece;
+    return count && size ? memcpy(piece, from, count * size) : piece;
 }
 
 char *arena_string(Arena *arena, const char *text, size_t length)

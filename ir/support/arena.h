@@ -14,7 +14,7 @@ typedef struct Arena {
 /* These raise when memory or the budget runs out, or count * size overflows. */
 void *arena_zeroed(Arena *arena, size_t count, size_t size);
 void *arena_buffer(Arena *arena, size_t count, size_t size); /* tensor-aligned, not cleared */
-void *arena_copy(Arena *arena, const void *source, size_t count, size_t size);
+void *arena_copy(Arena *arena, const void *from, size_t count, size_t size);
 char *arena_string(Arena *arena, const char *text, size_t length); /* adds a NUL */
 char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
 #define ARENA_NEW(arena, type, count) ((type *)arena_zeroed(arena, (size_t)(count), sizeof(type)))

@@ -2,7 +2,7 @@
  *
  * A family of kernels is a struct of function pointers. Its header says
  *     KERNEL_FAMILY(GemmKernels, gemm_kernels)
- * its source in isa/ defines
+ * its file in isa/ defines
  *     const GemmKernels ISA_NAME(gemm_kernels) = {...};
  * and callers write gemm_kernels()->tile(...). */
 #pragma once

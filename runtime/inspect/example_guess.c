@@ -78,19 +78,19 @@ static const char *dim_name(const Guesser *g, int64_t dim)
 static void study_graph(Guesser *g)
 {
     Walk walk = ir_walk(g->arena, g->module->main, WALK_FUNCTIONS);
-    Map sources = {0}; /* from a value to the input whose elements it holds */
+    Map inputs_of = {0}; /* from a value to the input whose elements it holds */
     for (int i = 0; i < walk.order.count; i++) {
         Expr *e = walk.order.items[i];
         if (e->kind == EXPR_VAR)
-            map_put(g->arena, &sources, e, e);
+            map_put(g->arena, &inputs_of, e, e);
         if (e->kind != EXPR_CALL || !call_arg(e, 0))
             continue;
         g->has_filters |= e->op == OP(Conv) || e->op == OP(STFT) || e->op == OP(DFT);
-        const Expr *first = map_get(&sources, e->args[0]);
-        const Expr *second = call_arg(e, 1) ? map_get(&sources, e->args[1]) : NULL;
+        const Expr *first = map_get(&inputs_of, e->args[0]);
+        const Expr *second = call_arg(e, 1) ? map_get(&inputs_of, e->args[1]) : NULL;
         if (first && (e->op->fusion == FUSE_VIEW || e->op == OP(Cast) || e->op == OP(Transpose) ||
                       e->op == OP(Expand) || e->op == OP(Identity)))
-            map_put(g->arena, &sources, e, (void *)first);
+            map_put(g->arena, &inputs_of, e, (void *)first);
         if (e->op == OP(Equal) && (first || second) &&
             !map_get(&g->compared, first ? first : second))
             map_put(g->arena, &g->compared, first ? first : second, e->args[first ? 1 : 0]);

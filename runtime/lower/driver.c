@@ -110,10 +110,10 @@ const Tensor *lower_peek(Lowering *l, const Expr *constant)
     return weight_hold(constant->weight, l->peeked);
 }
 
-void lower_result_is_view(Lowering *l, int index, Buffer *source, size_t offset)
+void lower_result_is_view(Lowering *l, int index, Buffer *whole, size_t offset)
 {
     l->results[index] = new_buffer(l, bytes_of(result_type(l->current, index)), 0, offset);
-    l->results[index]->within = source;
+    l->results[index]->within = whole;
 }
 
 /* The buffer's root, if the buffer is all of it and it could still be put anywhere. */

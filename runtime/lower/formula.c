@@ -56,7 +56,7 @@ static int with_constant(Writer *w, Opcode opcode, int a, float b)
     return binary(w, opcode, a, constant(w, b));
 }
 
-static int source(Writer *w, const Expr *e)
+static int leaf(Writer *w, const Expr *e)
 {
     Formula *formula = w->formula;
     double value;
@@ -79,7 +79,7 @@ static int argument(Writer *w, const Expr *call, int index)
     for (size_t i = 0; i < w->formula->program.count; i++)
         if (w->computes[i] == e)
             return (int)i;
-    int value = source(w, e);
+    int value = leaf(w, e);
     w->computes[value] = e;
     return value;
 }

@@ -62,8 +62,8 @@ const Upcoming *lower_upcoming(Lowering *l);
 /* A Constant's numbers, valid only until the rule returns. */
 const Tensor *lower_peek(Lowering *l, const Expr *constant);
 
-/* In place of lower_result: the result is these bytes of `source`, and needs no step. */
-void lower_result_is_view(Lowering *l, int index, Buffer *source, size_t offset);
+/* In place of lower_result: the result is these bytes of `whole`, and needs no step. */
+void lower_result_is_view(Lowering *l, int index, Buffer *whole, size_t offset);
 /* Asks that whoever makes `part` write it at this offset of `whole`. If not, copy it. */
 bool lower_place_within(Buffer *part, Buffer *whole, size_t offset);
 

@@ -29,9 +29,9 @@ void lower_move(Lowering *l, const Move *move, Buffer *from, size_t from_offset,
 static void lower_view(Lowering *l, const StridedView *view, int index)
 {
     Move move = {dtype_size(view->base->type.dtype), (size_t)view->shape.rank};
-    Buffer *source = lower_input(l, view->base);
+    Buffer *whole = lower_input(l, view->base);
     if (view_is_dense(view, view->shape.rank, 1)) {
-        lower_result_is_view(l, index, source, (size_t)view->offset * move.element);
+        lower_result_is_view(l, index, whole, (size_t)view->offset * move.element);
         return;
     }
     int64_t dense[MAX_RANK];
@@ -39,7 +39,7 @@ static void lower_view(Lowering *l, const StridedView *view, int index)
     for (size_t axis = 0; axis < move.rank; axis++)
         move.axes[axis] =
             (MoveAxis){(size_t)view->shape.dims[axis], view->strides[axis], dense[axis]};
-    lower_move(l, &move, source, (size_t)view->offset, lower_result(l, index), 0);
+    lower_move(l, &move, whole, (size_t)view->offset, lower_result(l, index), 0);
 }
 
 static bool lower_strided(Lowering *l, const Group *group)

@@ -352,8 +352,8 @@ static const char *blame_dimension(Inquiry *q, const Walk *walk, const Dimension
             vec_push(q->arena, &followers, suspect->e);
     }
     arena_free(b.arena);
-    Walk sources = walk_from(q, followers, NULL);
-    const char *inputs = inputs_in(q, &sources, dimension);
+    Walk before = walk_from(q, followers, NULL);
+    const char *inputs = inputs_in(q, &before, dimension);
     const char *name = module_dim_name(q->module, dimension->declared);
     return inputs ? arena_printf(q->arena, "dimension %d (%.80s = %" PRId64 ") of %s",
                                  dimension->axis, name ? name : "size", dimension->size, inputs)

@@ -78,18 +78,18 @@ static Names output_names(const Asking *a)
     return (Names){names, module->outputs.count};
 }
 
-static Tensor argument_for(const Asking *a, const ParameterFeed *source, const Type *type)
+static Tensor argument_for(const Asking *a, const ParameterFeed *feed, const Type *type)
 {
-    if (source->value) {
-        const Tensor *given = map_get(&a->fed, source->value);
+    if (feed->value) {
+        const Tensor *given = map_get(&a->fed, feed->value);
         if (!given && type->dtype == DT_OPTIONAL)
             return tensor_new(a->arena, DT_OPTIONAL, &SHAPE(0));
         if (!given)
             raise_coded(ERR_INVALID, "missing_input", "input '%s' is missing; expected %s",
-                        source->value->name, describe(a, type));
+                        feed->value->name, describe(a, type));
         return *given;
     }
-    const Seed *seed = &a->query->seeds[source->seed];
+    const Seed *seed = &a->query->seeds[feed->seed];
     if (seed->kind == SEED_INDEX)
         return (Tensor){DT_I64, SCALAR_SHAPE, (void *)&seed->index};
     if (seed->tensor.dtype != type->dtype)

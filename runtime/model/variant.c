@@ -49,13 +49,13 @@ typedef struct {
     const Cut *cut;
     CacheEntry *entry;
     Arena *scratch;
-    Map source_of; /* from a Var to its ParameterFeed */
+    Map feed_of; /* from a Var to its ParameterFeed */
     ExprList vars;
 } Compilation;
 
-static Expr *add_var(Compilation *c, Expr *var, ParameterFeed source)
+static Expr *add_var(Compilation *c, Expr *var, ParameterFeed feed)
 {
-    map_put(c->scratch, &c->source_of, var, arena_copy(c->scratch, &source, 1, sizeof source));
+    map_put(c->scratch, &c->feed_of, var, arena_copy(c->scratch, &feed, 1, sizeof feed));
     vec_push(c->scratch, &c->vars, var);
     return var;
 }
@@ -125,7 +125,7 @@ static void compile(CacheEntry *entry, void *context)
             continue;
         vec_push(c->scratch, &params, c->vars.items[i]);
         vec_push(b->arena, &variant->feeds,
-                 *(ParameterFeed *)map_get(&c->source_of, c->vars.items[i]));
+                 *(ParameterFeed *)map_get(&c->feed_of, c->vars.items[i]));
     }
     Expr *function = ir_function(b, params.items, params.count, results, count);
     arena_free(c->scratch);

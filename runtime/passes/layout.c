@@ -78,12 +78,12 @@ static Expr *as_last(Layout *layout, Expr *e, int rank)
     Expr *last = rank == rank_of(e) ? map_get(&layout->last, e) : NULL;
     if (last)
         return last;
-    Expr *source = is_call(e, OP(Expand)) ? e->args[0] : e;
-    Shape shape = padded_to_rank(&source->type.shape, rank);
+    Expr *unexpanded = is_call(e, OP(Expand)) ? e->args[0] : e;
+    Shape shape = padded_to_rank(&unexpanded->type.shape, rank);
     int64_t perm[MAX_RANK];
     perm_to_channels_last(rank, perm);
-    last = transposed(b, ir_reshape(b, source, &shape), perm);
-    if (source != e) {
+    last = transposed(b, ir_reshape(b, unexpanded, &shape), perm);
+    if (unexpanded != e) {
         shape = padded_to_rank(&e->type.shape, rank);
         shape = shape_channels_last(&shape);
         last = ir_broadcast_to(b, last, &shape);
@@ -119,7 +119,7 @@ static Expr *in_place_of(Layout *layout, const Expr *e, Expr *last)
     return as_first(layout, last);
 }
 
-static Expr *sunk_source(const Layout *layout, const Expr *e)
+static Expr *sunk_input(const Layout *layout, const Expr *e)
 {
     return e ? map_get(&layout->sunk, e) : NULL;
 }
@@ -205,7 +205,7 @@ static Expr *sink_elementwise(Layout *layout, Expr *e)
     for (int i = 0; i < e->arg_count; i++) {
         int64_t count = e->args[i] ? shape_count(&e->args[i]->type.shape) : 0;
         largest = MAX(largest, count);
-        if (sunk_source(layout, e->args[i]) && rank_of(e->args[i]) == rank_of(e))
+        if (sunk_input(layout, e->args[i]) && rank_of(e->args[i]) == rank_of(e))
             largest_sunk = MAX(largest_sunk, count);
     }
     return largest_sunk == largest ? call_on_last(layout, e, e->attrs, e->arg_count) : NULL;
@@ -222,7 +222,7 @@ static Expr *sink_concat(Layout *layout, Expr *e)
 {
     int64_t sunk = 0;
     for (int i = 0; i < e->arg_count; i++)
-        if (sunk_source(layout, e->args[i]))
+        if (sunk_input(layout, e->args[i]))
             sunk += shape_count(&e->args[i]->type.shape);
     return 2 * sunk >= shape_count(&e->type.shape) ? sink_along_axis(layout, e, 0, e->arg_count)
                                                    : NULL;
@@ -295,7 +295,7 @@ static Expr *sink_shuffle(Layout *layout, Expr *e)
     Expr *swap = e->args[0];
     if (!is_call(swap, OP(Transpose)) || !is_call(swap->args[0], OP(Reshape)))
         return NULL;
-    Expr *split = swap->args[0], *x = sunk_source(layout, split->args[0]);
+    Expr *split = swap->args[0], *x = sunk_input(layout, split->args[0]);
     int rank = rank_of(e);
     if (!x || !shape_equal(&split->args[0]->type.shape, &e->type.shape) || rank_of(split) < 3 ||
         split->type.shape.dims[0] != e->type.shape.dims[0] ||
@@ -365,7 +365,7 @@ static Expr *merge_transpose(Layout *layout, Expr *e)
     int64_t perm[MAX_RANK], to_first[MAX_RANK];
     int rank = rank_of(e);
     transpose_perm(e->attrs, rank, perm);
-    if (sunk_source(layout, e->args[0]))
+    if (sunk_input(layout, e->args[0]))
         return transposed(layout->b, e->args[0], perm);
     perm_to_channels_first(rank, to_first);
     if (rank > MIN_IMAGE_RANK && memcmp(perm, to_first, (size_t)rank * sizeof *perm) == 0)
@@ -385,7 +385,7 @@ static Expr *computed_last(Layout *layout, Expr *e)
         return sink_elementwise(layout, e);
     if (e->op == OP(Concat))
         return sink_concat(layout, e);
-    Expr *x = sunk_source(layout, call_arg(e, 0));
+    Expr *x = sunk_input(layout, call_arg(e, 0));
     if (!x)
         return e->op == OP(Reshape) ? sink_shuffle(layout, e) : NULL;
     if (e->op->fusion == FUSE_VIEW)
@@ -410,7 +410,7 @@ static Expr *computed_last(Layout *layout, Expr *e)
 static Expr *sink_part(Layout *layout, Expr *e)
 {
     Expr *split = e->args[0];
-    if (!is_call(split, OP(Split)) || !is_image(&e->type) || !sunk_source(layout, split->args[0]))
+    if (!is_call(split, OP(Split)) || !is_image(&e->type) || !sunk_input(layout, split->args[0]))
         return e;
     Expr *last = map_get(&layout->last, split);
     if (!last) {
@@ -428,8 +428,8 @@ static Expr *rewrite_layout(Rewriter *r, Expr *e)
         return sink_part(layout, e);
     if (e->kind != EXPR_CALL)
         return e;
-    if (is_reduction(e->op) && sunk_source(layout, e->args[0]))
-        return sink_reduction(layout, e, sunk_source(layout, e->args[0]));
+    if (is_reduction(e->op) && sunk_input(layout, e->args[0]))
+        return sink_reduction(layout, e, sunk_input(layout, e->args[0]));
     if (!is_image(&e->type))
         return e;
     if (e->op == OP(Transpose))

@@ -4,7 +4,7 @@
 
 /* Consecutive columns whose inputs lie a stride apart along the last axis. */
 typedef struct ColumnRun {
-    int64_t column, source, length;
+    int64_t column, pixel, length;
 } ColumnRun;
 
 enum { BAND_BYTES = 1 << 20, MIN_BAND_COLUMNS = 64 };
@@ -34,7 +34,7 @@ bool columns_next(Columns *columns)
 }
 
 /* Where in the input an output row's tap reads, or -1 if that is padding. */
-static int64_t source_row(const Window *window, const int64_t *tap, int64_t row)
+static int64_t input_row(const Window *window, const int64_t *tap, int64_t row)
 {
     int64_t offset = 0, pitch = window->axes[window->rank - 1].input;
     for (int i = window->rank - 2; i >= 0; i--) {
@@ -57,11 +57,11 @@ static int64_t find_runs(const Columns *columns, const int64_t *tap)
     int64_t shift = tap[window->rank - 1] * last->dilation - last->pad_begin;
     int64_t end = columns->first + columns->count, count = 0;
     for (int64_t row = columns->first / last->output; row * last->output < end; row++) {
-        int64_t start = row * last->output, source = source_row(window, tap, row);
+        int64_t start = row * last->output, pixel = input_row(window, tap, row);
         int64_t from = MAX(inside.begin, columns->first - start), to = MIN(inside.end, end - start);
-        if (source >= 0 && from < to)
+        if (pixel >= 0 && from < to)
             columns->runs[count++] = (ColumnRun){start + from - columns->first,
-                                                 source + from * last->stride + shift, to - from};
+                                                 pixel + from * last->stride + shift, to - from};
     }
     return count;
 }
@@ -80,7 +80,7 @@ static void move_runs(const Columns *columns, char *image, bool scatter)
             char *row = (char *)columns->data + (channel * taps + t) * pitch;
             for (const ColumnRun *run = columns->runs; run < end; run++) {
                 char *cells = row + (size_t)run->column * size;
-                char *pixels = image + channel * plane + (size_t)run->source * size;
+                char *pixels = image + channel * plane + (size_t)run->pixel * size;
                 if (scatter)
                     add_elements(columns->dtype, pixels, stride, cells, run->length);
                 else if (stride == 1)

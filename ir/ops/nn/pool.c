@@ -19,9 +19,9 @@ typedef enum { DIVIDE_BY_INPUTS, DIVIDE_BY_PADDED_INPUTS, DIVIDE_BY_ONE } Diviso
 /* One row of outputs in one plane, that is, all positions on the last axis. */
 typedef struct {
     int64_t width, dilation;
-    const Span *spans;      /* of each output */
-    const int64_t *sources; /* the offsets in a plane of the input rows that it covers */
-    int64_t source_count;
+    const Span *spans;         /* of each output */
+    const int64_t *input_rows; /* the offsets in a plane of the input rows that it covers */
+    int64_t input_row_count;
     double divisor; /* of the axes before the last */
 
     void *image;     /* the plane on the windows' input side */
@@ -31,51 +31,52 @@ typedef struct {
 
 static inline Span enter_window(const PoolRow *row, int64_t output)
 {
-    stop_check(1 + row->spans[output].count * row->source_count);
+    stop_check(1 + row->spans[output].count * row->input_row_count);
     return row->spans[output];
 }
 
 /* Among equals the first wins. */
-#define DEFINE_ROW_LOOPS(T)                                                                       \
-    static void max_of_##T(const PoolRow *row)                                                    \
-    {                                                                                             \
-        const T *image = row->image;                                                              \
-        for (int64_t o = 0; o < row->width; o++) {                                                \
-            Span span = enter_window(row, o);                                                     \
-            bool empty = span.count == 0 || row->source_count == 0;                               \
-            int64_t winner = empty ? -1 : row->sources[0] + span.first;                           \
-            T best = -INFINITY;                                                                   \
-            for (int64_t r = 0; r < row->source_count; r++) {                                     \
-                int64_t at = row->sources[r] + span.first;                                        \
-                for (int64_t k = 0; k < span.count; k++, at += row->dilation) {                   \
-                    winner += (at - winner) & -(int64_t)(image[at] > best);                       \
-                    best = image[at] > best ? image[at] : best;                                   \
-                }                                                                                 \
-            }                                                                                     \
-            ((T *)row->pooled)[o] = empty ? best : image[winner];                                 \
-            row->winner[o] = winner;                                                              \
-        }                                                                                         \
-    }                                                                                             \
-    static void average_of_##T(const PoolRow *row)                                                \
-    {                                                                                             \
-        for (int64_t o = 0; o < row->width; o++) {                                                \
-            Span span = enter_window(row, o);                                                     \
-            double sum = 0;                                                                       \
-            for (int64_t r = 0; r < row->source_count; r++)                                       \
-                for (int64_t k = 0; k < span.count; k++)                                          \
-                    sum += ((T *)row->image)[row->sources[r] + span.first + k * row->dilation];   \
-            ((T *)row->pooled)[o] = (T)(sum / (row->divisor * span.divisor));                     \
-        }                                                                                         \
-    }                                                                                             \
-    static void spread_of_##T(const PoolRow *row)                                                 \
-    {                                                                                             \
-        for (int64_t o = 0; o < row->width; o++) {                                                \
-            Span span = enter_window(row, o);                                                     \
-            T share = (T)(((T *)row->pooled)[o] / (row->divisor * span.divisor));                 \
-            for (int64_t r = 0; r < row->source_count; r++)                                       \
-                for (int64_t k = 0; k < span.count; k++)                                          \
-                    ((T *)row->image)[row->sources[r] + span.first + k * row->dilation] += share; \
-        }                                                                                         \
+#define DEFINE_ROW_LOOPS(T)                                                                        \
+    static void max_of_##T(const PoolRow *row)                                                     \
+    {                                                                                              \
+        const T *image = row->image;                                                               \
+        for (int64_t o = 0; o < row->width; o++) {                                                 \
+            Span span = enter_window(row, o);                                                      \
+            bool empty = span.count == 0 || row->input_row_count == 0;                             \
+            int64_t winner = empty ? -1 : row->input_rows[0] + span.first;                         \
+            T best = -INFINITY;                                                                    \
+            for (int64_t r = 0; r < row->input_row_count; r++) {                                   \
+                int64_t at = row->input_rows[r] + span.first;                                      \
+                for (int64_t k = 0; k < span.count; k++, at += row->dilation) {                    \
+                    winner += (at - winner) & -(int64_t)(image[at] > best);                        \
+                    best = image[at] > best ? image[at] : best;                                    \
+                }                                                                                  \
+            }                                                                                      \
+            ((T *)row->pooled)[o] = empty ? best : image[winner];                                  \
+            row->winner[o] = winner;                                                               \
+        }                                                                                          \
+    }                                                                                              \
+    static void average_of_##T(const PoolRow *row)                                                 \
+    {                                                                                              \
+        for (int64_t o = 0; o < row->width; o++) {                                                 \
+            Span span = enter_window(row, o);                                                      \
+            double sum = 0;                                                                        \
+            for (int64_t r = 0; r < row->input_row_count; r++)                                     \
+                for (int64_t k = 0; k < span.count; k++)                                           \
+                    sum += ((T *)row->image)[row->input_rows[r] + span.first + k * row->dilation]; \
+            ((T *)row->pooled)[o] = (T)(sum / (row->divisor * span.divisor));                      \
+        }                                                                                          \
+    }                                                                                              \
+    static void spread_of_##T(const PoolRow *row)                                                  \
+    {                                                                                              \
+        for (int64_t o = 0; o < row->width; o++) {                                                 \
+            Span span = enter_window(row, o);                                                      \
+            T share = (T)(((T *)row->pooled)[o] / (row->divisor * span.divisor));                  \
+            for (int64_t r = 0; r < row->input_row_count; r++)                                     \
+                for (int64_t k = 0; k < span.count; k++)                                           \
+                    ((T *)row->image)[row->input_rows[r] + span.first + k * row->dilation] +=      \
+                        share;                                                                     \
+        }                                                                                          \
     }
 
 DEFINE_ROW_LOOPS(float)
@@ -100,7 +101,7 @@ typedef struct {
     Window window;
     Divisor divisor;
     const Tensor *image, *pooled;
-    int64_t *sources;
+    int64_t *input_rows;
     int64_t planes, input_size, output_size;
     int64_t plane, position[MAX_RANK], row_start;
     PoolRow row;
@@ -114,39 +115,39 @@ static PoolWalk walk_over(const Eval *call, const Tensor *image, const Tensor *p
     Span *spans = EVAL_SCRATCH(call, Span, last->output);
     for (int64_t o = 0; o < last->output; o++)
         spans[o] = span_of(last, o, divisor);
-    int64_t most_sources = 1;
+    int64_t most_input_rows = 1;
     for (int i = 0; i < walk.window.rank - 1; i++)
-        most_sources *= MAX(MIN(walk.window.axes[i].kernel, walk.window.axes[i].input), 1);
-    walk.sources = EVAL_SCRATCH(call, int64_t, most_sources);
+        most_input_rows *= MAX(MIN(walk.window.axes[i].kernel, walk.window.axes[i].input), 1);
+    walk.input_rows = EVAL_SCRATCH(call, int64_t, most_input_rows);
     walk.planes = shape_span(&image->shape, 0, 2);
     walk.input_size = window_input_size(&walk.window);
     walk.output_size = window_output_size(&walk.window);
     walk.plane = walk.planes - 1;
     walk.row_start = -last->output;
-    walk.row = (PoolRow){last->output, last->dilation, spans, walk.sources,
+    walk.row = (PoolRow){last->output, last->dilation, spans, walk.input_rows,
                          .winner = EVAL_SCRATCH(call, int64_t, last->output)};
     return walk;
 }
 
 /* Lists the input rows under the current output row, in the order of memory. */
-static void find_sources(PoolWalk *walk)
+static void find_input_rows(PoolWalk *walk)
 {
     int rank = walk->window.rank;
     int64_t count = 1, pitch = walk->window.axes[rank - 1].input;
-    walk->sources[0] = 0;
+    walk->input_rows[0] = 0;
     walk->row.divisor = 1;
     for (int i = rank - 2; i >= 0; i--) {
         const WindowAxis *axis = &walk->window.axes[i];
         Span span = span_of(axis, walk->position[i], walk->divisor);
         for (int64_t k = span.count - 1; k >= 0; k--)
             for (int64_t j = 0; j < count; j++)
-                walk->sources[k * count + j] =
-                    walk->sources[j] + (span.first + k * axis->dilation) * pitch;
+                walk->input_rows[k * count + j] =
+                    walk->input_rows[j] + (span.first + k * axis->dilation) * pitch;
         count *= span.count;
         pitch *= axis->input;
         walk->row.divisor *= span.divisor;
     }
-    walk->row.source_count = count;
+    walk->row.input_row_count = count;
     next_index(walk->position, walk->pooled->shape.dims + 2, rank - 1);
 }
 
@@ -162,8 +163,8 @@ static bool next_row(PoolWalk *walk)
         walk->row_start += walk->row.width;
         if (walk->row_start >= walk->output_size)
             return false;
-        find_sources(walk);
-        stop_check(walk->row.source_count);
+        find_input_rows(walk);
+        stop_check(walk->row.input_row_count);
     }
     walk->row.image = element_at(walk->image, walk->plane * walk->input_size);
     walk->row.pooled = element_at(walk->pooled, pooled_offset(walk));

@@ -144,11 +144,11 @@ static void run_sweeps(const Eval *call, SweepLoop loop, const Tensor *to, const
     int64_t planes = shape_span(&to->shape, 0, plan.plane_axis);
     int64_t to_size = tensor_count(to) / planes, from_size = tensor_count(from) / planes;
     for (int64_t plane = 0; plane < planes; plane++) {
-        const void *source = element_at(from, plane * from_size);
+        const void *current = element_at(from, plane * from_size);
         for (int i = 0; i < plan.count; i++) {
             void *target = i == plan.count - 1 ? element_at(to, plane * to_size) : between[i % 2];
-            loop(&plan.sweeps[backward ? plan.count - 1 - i : i], target, source);
-            source = target;
+            loop(&plan.sweeps[backward ? plan.count - 1 - i : i], target, current);
+            current = target;
         }
     }
 }

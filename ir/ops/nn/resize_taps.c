@@ -170,7 +170,7 @@ static double symmetric_coordinate(const ResizeAxis *axis, double at)
     return as_frameworks_round(margin + (at + 0.5) / scale - 0.5);
 }
 
-static double source_coordinate(const ResizeAxis *axis, Mapping mapping, int64_t output)
+static double input_coordinate(const ResizeAxis *axis, Mapping mapping, int64_t output)
 {
     double at = (double)output, last = (double)axis->input - 1, steps = (double)axis->output - 1;
     switch (mapping) {
@@ -282,7 +282,7 @@ ResizeTaps resize_taps(Arena *arena, const Resizing *resizing, int index)
     taps.weights = ARENA_NEW(arena, double, checked_mul(axis->output, taps.width));
     for (int64_t o = 0; o < axis->output; o++) {
         stop_check(1);
-        double at = source_coordinate(axis, mapping, o);
+        double at = input_coordinate(axis, mapping, o);
         if (mapping == TF_CROP && !(at >= 0 && at <= (double)axis->input - 1))
             continue;
         if (mode != RESIZE_NEAREST) {

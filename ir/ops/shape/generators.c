@@ -177,9 +177,9 @@ static void one_hot_vjp(const Backward *call)
     if (!call->wanted[2])
         return;
     Builder *b = call->b;
-    Expr *sources =
+    Expr *places =
         CALL_WITH(b, OneHot, call->attrs, call->args[0], call->args[1], IR_INTS(b, 1, 2));
-    call->dx[2] = ir_sum_by_position(b, call->dy[0], sources, &SHAPE(2));
+    call->dx[2] = ir_sum_by_position(b, call->dy[0], places, &SHAPE(2));
 }
 
 DEFINE_OP(OneHot,

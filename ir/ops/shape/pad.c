@@ -155,8 +155,8 @@ static void pad_vjp(const Backward *call)
     Expr *dy = call->dy[0], *pads = call->args[PADS], *axes = call->args[AXES];
     const Shape *x = &call->args[0]->type.shape;
     if (pad_mode(call->attrs) != PAD_CONSTANT) {
-        Expr *sources = CALL_WITH(b, Pad, call->attrs, ir_positions(b, x), pads, NULL, axes);
-        call->dx[0] = ir_sum_by_position(b, dy, sources, x);
+        Expr *places = CALL_WITH(b, Pad, call->attrs, ir_positions(b, x), pads, NULL, axes);
+        call->dx[0] = ir_sum_by_position(b, dy, places, x);
         return;
     }
     if (call->wanted[0])

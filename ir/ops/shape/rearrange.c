@@ -132,11 +132,11 @@ static void tensor_scatter_vjp(const Backward *call)
     Builder *b = call->b;
     Expr *dy = call->dy[0], *starts = call->args[2];
     const Shape *update = &call->args[1]->type.shape;
-    Expr *sources = CALL_WITH(b, TensorScatter, call->attrs, ir_full(b, DT_I64, &dy->type.shape, 0),
-                              ir_positions(b, update), starts);
+    Expr *places = CALL_WITH(b, TensorScatter, call->attrs, ir_full(b, DT_I64, &dy->type.shape, 0),
+                             ir_positions(b, update), starts);
     call->dx[0] =
         CALL_WITH(b, TensorScatter, call->attrs, dy, ir_full(b, dy->type.dtype, update, 0), starts);
-    call->dx[1] = ir_sum_by_position(b, dy, sources, update);
+    call->dx[1] = ir_sum_by_position(b, dy, places, update);
 }
 
 DEFINE_OP(TensorScatter,

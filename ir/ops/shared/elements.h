@@ -42,15 +42,15 @@ static inline void copy_item(void *to, int64_t to_index, const void *from, int64
                              size_t size)
 {
     char *target = (char *)to + (size_t)to_index * size;
-    const char *source = (const char *)from + (size_t)from_index * size;
+    const char *item = (const char *)from + (size_t)from_index * size;
     if (size == 4)
-        memcpy(target, source, 4);
+        memcpy(target, item, 4);
     else if (size == 8)
-        memcpy(target, source, 8);
+        memcpy(target, item, 8);
     else if (size == 1)
-        *target = *source;
+        *target = *item;
     else
-        memcpy(target, source, size);
+        memcpy(target, item, size);
 }
 
 /* Elements of a float32 or float64 tensor, for code that serves both with one body. */

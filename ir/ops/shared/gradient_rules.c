@@ -44,6 +44,6 @@ Expr *ir_sum_by_position(Builder *b, Expr *dy, Expr *positions, const Shape *sha
 void vjp_by_position(const Backward *call)
 {
     const Shape *shape = &call->args[0]->type.shape;
-    Expr *sources = reapply(call, ir_positions(call->b, shape), call->arg_count);
-    call->dx[0] = ir_sum_by_position(call->b, call->dy[0], sources, shape);
+    Expr *places = reapply(call, ir_positions(call->b, shape), call->arg_count);
+    call->dx[0] = ir_sum_by_position(call->b, call->dy[0], places, shape);
 }

@@ -28,7 +28,7 @@ void move_prepare(Move *copy)
         axes[0] = (MoveAxis){1, 0, 0};
     }
     copy->rank = rank;
-    /* If rows are gathered from afar, pair them with the axis along which the source is dense. */
+    /* If rows are gathered from afar, pair them with the axis along which `from` is dense. */
     for (size_t i = 0; i + 2 < rank && axes[rank - 1].from > 1; i++) {
         if (axes[i].from == 1) {
             MoveAxis dense = axes[i];

@@ -8,7 +8,7 @@
 
 enum { MOVE_MAX_RANK = 16 };
 
-/* Strides count elements. Those of the source may be zero or negative. */
+/* Strides count elements. Those of `from` may be zero or negative. */
 typedef struct MoveAxis {
     size_t length;
     ptrdiff_t from, to;

@@ -11,7 +11,7 @@ enum { PROGRAM_MAX_STEPS = 48, PROGRAM_MAX_OPERANDS = 16, PROGRAM_REGISTERS = 12
 
 /* Truth values are 0 and 1. */
 typedef enum Opcode {
-    /* Sources, which read no register. */
+    /* Leaves, which read no register. */
     OPCODE_CONSTANT,  /* `constant` */
     OPCODE_RESULT,    /* what the output holds already: the product under an epilogue */
     OPCODE_LOAD,      /* float operand number in[0] */
@@ -67,7 +67,7 @@ typedef struct Instruction {
     float constant;
 } Instruction;
 
-/* The last instruction, which is no source, gives the output. */
+/* The last instruction, which is no leaf, gives the output. */
 typedef struct Program {
     size_t count;
     Instruction steps[PROGRAM_MAX_STEPS];
