@@ -13,8 +13,8 @@ enum { NO_AXIS = -1, SEVERAL_AXES = -2, EVERY_COLUMN = -1 };
 typedef struct {
     /* Along its axis of rows, how many places in turn belong to one row. */
     int64_t run;
-    /* Not 0 if it is made of `step` times the row's number, as in x[arange(batch), ...]. */
-    int64_t step;
+    /* Not 0 if it is made of `multiple` times the row's number, as in x[arange(batch), ...]. */
+    int64_t multiple;
     int64_t column; /* the place on its last axis where those numbers are */
     bool counts;    /* it is known, and made from the size of the batch */
     bool is_veiled; /* and not only where it holds a multiple of that size, as in batch + 1 */
@@ -206,13 +206,14 @@ static Rows follow_indexed(const Site *site, int64_t coordinate)
     const Shape *shape = arg_shape(site, 0);
     bool is_own = indices->column == EVERY_COLUMN ||
                   (indices->column == coordinate && IS_ONE_OF(op, OP(GatherND), OP(ScatterND)));
-    if (!is_own || data->step || (data->run && data->run != indices->step) ||
-        shape->dims[row_axis(shape, site->prime)] / site->prime != indices->step)
+    if (!is_own || data->multiple || (data->run && data->run != indices->multiple) ||
+        shape->dims[row_axis(shape, site->prime)] / site->prime != indices->multiple)
         return faulty(site, "can pick another row");
     if (IS_ONE_OF(op, OP(Gather), OP(GatherElements), OP(GatherND)))
         return follow_in_place(site, 1, &site->call->type.shape);
-    Rows updates = site->args[2].step ? mixed(site) : follow_in_place(site, 1, arg_shape(site, 1));
-    return updates.fault ? updates : (Rows){indices->step};
+    Rows updates =
+        site->args[2].multiple ? mixed(site) : follow_in_place(site, 1, arg_shape(site, 1));
+    return updates.fault ? updates : (Rows){indices->multiple};
 }
 
 static bool has_negative(const Tensor *value)
@@ -223,12 +224,13 @@ static bool has_negative(const Tensor *value)
     return false;
 }
 
-/* The steps by which exporters make indices of the rows' numbers, which argument `arg` holds. */
+/* The operators by which exporters make indices of the rows' numbers, which argument `arg` holds.
+ */
 static Rows follow_numbers(const Site *site, int arg, Rows rows)
 {
     const Expr *call = site->call;
     const Op *op = call->op;
-    rows.step = site->args[arg].step;
+    rows.multiple = site->args[arg].multiple;
     rows.column = site->args[arg].column;
     if (op == OP(Cast))
         return rows;
@@ -250,8 +252,8 @@ static Rows follow_numbers(const Site *site, int arg, Rows rows)
         return rows;
     double factor;
     if (is_whole && op == OP(Mul) && is_known_scalar(call->args[!arg], &factor) && factor >= 1 &&
-        factor * (double)rows.step <= (double)MAX_ELEMENTS) {
-        rows.step *= (int64_t)factor;
+        factor * (double)rows.multiple <= (double)MAX_ELEMENTS) {
+        rows.multiple *= (int64_t)factor;
         return rows;
     }
     return faulty(site, "computes with a row's place in the batch");
@@ -270,7 +272,7 @@ static Rows follow_rows(const Site *site)
                                              : follow_in_place(site, 0, result);
     }
     for (int i = 0; i < call->arg_count && !rows.fault; i++)
-        if (site->args[i].step)
+        if (site->args[i].multiple)
             return follow_numbers(site, i, rows);
     return rows;
 }
@@ -398,7 +400,7 @@ static const char *output_fault(Arena *arena, const Type *type, const Rows *rows
     if (!dtype_in(type->dtype, TENSOR_TYPES) || row_axis(&type->shape, prime) != 0 ||
         type->shape.dims[0] != prime)
         return "its first axis is not the batch";
-    return rows->step ? "it holds a row's place in the batch" : NULL;
+    return rows->multiple ? "it holds a row's place in the batch" : NULL;
 }
 
 RowsFault rows_find_fault(Builder *b, Unrolled graph, int64_t rows)

@@ -58,7 +58,7 @@ static void type_on_args(void *context)
         t->typed->type = ir_with_args(&t->b, t->e, t->args)->type;
 }
 
-Expr *trial_step(Builder *b, const Expr *e, Expr *const *args, Error *why)
+Expr *trial_expression(Builder *b, const Expr *e, Expr *const *args, Error *why)
 {
     Typing typing = {*b, e, args};
     return attempt(type_on_args, &typing, why) ? typing.typed : NULL;
@@ -71,7 +71,7 @@ static Expr *try_expression(Trial *trial, Builder *b, const Expr *e, Expr **args
     double condition;
     if (is_call(e, OP(If)) && is_known_scalar(args[0], &condition))
         return try_function(trial, b, args[condition != 0 ? 1 : 2], args + IF_FIRST_VALUE);
-    Expr *typed = trial_step(b, e, args, &trial->why);
+    Expr *typed = trial_expression(b, e, args, &trial->why);
     if (!typed) {
         trial->refused = arena_copy(b->arena, e, 1, sizeof *e);
         trial->refused->args = args;

@@ -21,7 +21,7 @@ bool trial_reads_data(DType dtype, const Shape *shape);
 Trial *trial_run(Builder *b, Expr *function, Expr *const *parameters);
 
 /* One expression on other arguments, or NULL, with *why filled, if they are refused. */
-Expr *trial_step(Builder *b, const Expr *e, Expr *const *args, Error *why);
+Expr *trial_expression(Builder *b, const Expr *e, Expr *const *args, Error *why);
 
 /* The axis of its first argument that a Call indexes by its second, or -1. */
 int indexed_axis(const Expr *call);

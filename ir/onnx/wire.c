@@ -14,19 +14,19 @@ enum {
 typedef struct {
     void *memory; /* NULL once freed or taken */
     size_t bytes;
-} Block;
+} WireBlock;
 
-static void *give_up(Block *block)
+static void *give_up(WireBlock *block)
 {
     void *memory = block->memory;
     budget_return(&all_models, block->bytes);
-    *block = (Block){0};
+    *block = (WireBlock){0};
     return memory;
 }
 
 static void free_block(void *context)
 {
-    size_t bytes = ((Block *)context)->bytes;
+    size_t bytes = ((WireBlock *)context)->bytes;
     block_free(give_up(context), bytes);
 }
 
@@ -56,10 +56,10 @@ static void allocate_or_raise(void *context)
         request->memory = arena_zeroed(wire->arena, request->bytes, 1);
         return;
     }
-    Block *block = ARENA_NEW(wire->arena, Block, 1);
+    WireBlock *block = ARENA_NEW(wire->arena, WireBlock, 1);
     arena_defer(wire->arena, free_block, block);
     budget_take(&all_models, request->bytes);
-    *block = (Block){block_alloc(request->bytes), request->bytes};
+    *block = (WireBlock){block_alloc(request->bytes), request->bytes};
     if (!block->memory)
         raise_error(ERR_NO_MEMORY, "out of memory: could not allocate %zu bytes", request->bytes);
     map_put(wire->arena, &wire->blocks, block->memory, block);
@@ -75,14 +75,14 @@ static void *allocate(void *context, size_t bytes)
 
 static void release(void *context, void *memory)
 {
-    Block *block = memory ? map_get(&((Wire *)context)->blocks, memory) : NULL;
+    WireBlock *block = memory ? map_get(&((Wire *)context)->blocks, memory) : NULL;
     if (block)
         free_block(block);
 }
 
 bool wire_take_block(Wire *wire, const ProtobufCBinaryData *field)
 {
-    Block *block = field->data ? map_get(&wire->blocks, field->data) : NULL;
+    WireBlock *block = field->data ? map_get(&wire->blocks, field->data) : NULL;
     if (!block || !block->memory || block->bytes != field->len)
         return false;
     give_up(block);

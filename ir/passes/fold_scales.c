@@ -1,16 +1,16 @@
 /* An epilogue adds and multiplies in registers, so after a product or a convolution a Sub or a Div
  * by a constant becomes the Add or Mul that gives the same bits. Nothing is regrouped: that would
- * lose the difference of two large numbers, or move a value across the step of a Floor. */
+ * lose the difference of two large numbers, or move a value across the edge of a Floor. */
 #include <math.h>
 
 #include "ir/passes/pass.h"
 
-static bool follows_anchor(const Expr *e, int steps)
+static bool follows_anchor(const Expr *e, int links)
 {
     if (e->kind != EXPR_CALL || e->op->fusion == FUSE_ANCHOR)
         return e->kind == EXPR_CALL;
-    return steps > 0 && (e->op == OP(Add) || e->op == OP(Mul)) &&
-           (follows_anchor(e->args[0], steps - 1) || follows_anchor(e->args[1], steps - 1));
+    return links > 0 && (e->op == OP(Add) || e->op == OP(Mul)) &&
+           (follows_anchor(e->args[0], links - 1) || follows_anchor(e->args[1], links - 1));
 }
 
 static bool has_exact_reciprocals(const Tensor *value)
@@ -26,11 +26,11 @@ static bool has_exact_reciprocals(const Tensor *value)
 
 static Expr *fold_scale(Rewriter *r, Expr *e)
 {
-    enum { STEPS_BEFORE_LAST = 2 }; /* of an epilogue: an offset and a scale */
+    enum { LINKS_BEFORE_LAST = 2 }; /* of an epilogue: an offset and a scale */
     if ((!is_call(e, OP(Sub)) && !is_call(e, OP(Div))) || e->type.dtype != DT_F32)
         return e;
     Expr *x = e->args[0], *constant = e->args[1];
-    if (!constant->type.value || !follows_anchor(x, STEPS_BEFORE_LAST))
+    if (!constant->type.value || !follows_anchor(x, LINKS_BEFORE_LAST))
         return e;
     if (e->op == OP(Sub))
         return CALL(r->b, Add, x, CALL(r->b, Neg, constant));

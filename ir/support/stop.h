@@ -1,6 +1,7 @@
 /* Stopping long work at a deadline or a cancellation. A thread watches one Stop, and its loops
  * count their work as they go. Counting costs a subtraction; the flag and the clock are read only
- * once in STOP_PERIOD units. A unit is about one scalar step, or one pass over a few vectors. */
+ * once in STOP_PERIOD units. A unit is about one scalar operation, or one pass over a few vectors.
+ */
 #pragma once
 
 #include <stdatomic.h>

@@ -14,9 +14,9 @@ typedef struct {
     uint32_t sign, largest;
     uint32_t infinity; /* 0 if there is none */
     uint32_t nan;      /* `sign` where NaN takes the place of -0 */
-} Format;
+} NarrowFloat;
 
-static const Format formats[DT_COUNT] = {
+static const NarrowFloat formats[DT_COUNT] = {
     [DT_F16] = {10, 15, 0x8000, 0x7BFF, 0x7C00, 0x7E00},
     [DT_BF16] = {7, FLOAT_BIAS, 0x8000, 0x7F7F, 0x7F80, 0x7FC0},
     [DT_F8E4M3FN] = {3, 7, 0x80, 0x7E, 0, 0x7F},
@@ -45,7 +45,7 @@ static inline float power_of_two(int exponent)
     return float_of((uint32_t)(exponent + FLOAT_BIAS) << FLOAT_MANTISSA);
 }
 
-static inline float decode(uint32_t code, const Format *f)
+static inline float decode(uint32_t code, const NarrowFloat *f)
 {
     uint32_t magnitude = code & (f->sign - 1);
     uint32_t rebias = (uint32_t)(FLOAT_BIAS - f->bias) << f->mantissa_bits;
@@ -57,7 +57,7 @@ static inline float decode(uint32_t code, const Format *f)
     return float_of(bits_of(value) | (code & f->sign ? 0x80000000U : 0));
 }
 
-static inline uint32_t encode(float value, const Format *f, bool saturate)
+static inline uint32_t encode(float value, const NarrowFloat *f, bool saturate)
 {
     uint32_t sign = signbit(value) ? f->sign : 0, bits = bits_of(fabsf(value));
     if (isnan(value))
@@ -68,7 +68,7 @@ static inline uint32_t encode(float value, const Format *f, bool saturate)
     uint32_t code =
         ((bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped) - rebias;
     if (rebias && fabsf(value) < power_of_two(1 - f->bias)) {
-        /* The last place of this sum is one subnormal step, so the addition does the rounding. */
+        /* The last place of this sum is the least subnormal, so the addition does the rounding. */
         float anchor = power_of_two(dropped + 1 - f->bias);
         code = bits_of(fabsf(value) + anchor) - bits_of(anchor);
     }

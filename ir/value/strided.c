@@ -65,7 +65,7 @@ static bool start(Strided *it)
     }
     it->length = rank ? dims[rank - 1] : 1;
     for (int k = 0; k < it->operand_count; k++)
-        it->step[k] = rank ? it->strides[k][rank - 1] : 1;
+        it->pitch[k] = rank ? it->strides[k][rank - 1] : 1;
     it->shape.rank = rank ? rank - 1 : 0;
     return true;
 }
@@ -88,9 +88,9 @@ bool strided_next(Strided *it)
 
 static inline void copy_run(char *to, const char *from, const Strided *it, int64_t size)
 {
-    int64_t to_step = it->step[0] * size, from_step = it->step[1] * size;
+    int64_t to_pitch = it->pitch[0] * size, from_pitch = it->pitch[1] * size;
     for (int64_t i = 0, length = it->length; i < length; i++)
-        memcpy(to + i * to_step, from + i * from_step, (size_t)size);
+        memcpy(to + i * to_pitch, from + i * from_pitch, (size_t)size);
 }
 
 void strided_copy(const Shape *shape, size_t element_size, void *to, const int64_t *to_strides,
@@ -106,7 +106,7 @@ void strided_copy(const Shape *shape, size_t element_size, void *to, const int64
         char *run_to = (char *)to + it.offset[0] * size;
         const char *run_from = (const char *)from + it.offset[1] * size;
         /* A constant size turns each element's memcpy into one move. */
-        if (it.step[0] == 1 && it.step[1] == 1)
+        if (it.pitch[0] == 1 && it.pitch[1] == 1)
             memcpy(run_to, run_from, (size_t)(it.length * size));
         else if (size == 4)
             copy_run(run_to, run_from, &it, 4);

@@ -6,7 +6,7 @@
  *     strided_add_broadcast(&it, &x->shape);
  *     while (strided_next(&it))
  *         for (int64_t i = 0; i < it.length; i++)
- *             y[it.offset[0] + i * it.step[0]] = f(x[it.offset[1] + i * it.step[1]]);
+ *             y[it.offset[0] + i * it.pitch[0]] = f(x[it.offset[1] + i * it.pitch[1]]);
  */
 #pragma once
 
@@ -19,7 +19,7 @@ enum { STRIDED_MAX_OPERANDS = 4 };
 typedef struct {
     int64_t length;                       /* of the current run */
     int64_t offset[STRIDED_MAX_OPERANDS]; /* of its first element, in elements */
-    int64_t step[STRIDED_MAX_OPERANDS];   /* between its elements; the same in every run */
+    int64_t pitch[STRIDED_MAX_OPERANDS];  /* between its elements; the same in every run */
 
     Shape shape;
     int operand_count;

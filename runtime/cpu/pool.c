@@ -60,7 +60,7 @@ typedef struct Post {
 
 static Loop loops[MOST_LOOPS];
 static Helper helpers[POOL_MAX_THREADS]; /* from 1 */
-static atomic_size_t budget = 1;
+static atomic_size_t thread_count = 1;
 static atomic_bool stopping;
 static _Alignas(64) struct {
     atomic_size_t running;
@@ -87,7 +87,7 @@ static LoopSet wanting_loops(void)
 /* The helpers that have a core, once every run has one. */
 static size_t spare_helpers(void)
 {
-    size_t runs = size_max(demand.running, 1), threads = budget;
+    size_t runs = size_max(demand.running, 1), threads = thread_count;
     return runs < threads ? threads - runs : 0;
 }
 
@@ -252,23 +252,23 @@ void pool_start(size_t threads)
         pthread_setname_np(helper->thread, "inferd-compute");
     }
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
-    budget = started;
+    thread_count = started;
 }
 
 void pool_stop(void)
 {
     stopping = true;
-    for (size_t i = 1; i < budget; i++) {
+    for (size_t i = 1; i < thread_count; i++) {
         wake(&helpers[i]);
         pthread_join(helpers[i].thread, NULL);
     }
-    budget = 1;
+    thread_count = 1;
     stopping = false;
 }
 
 size_t pool_size(void)
 {
-    return budget;
+    return thread_count;
 }
 
 void pool_enter(void)
@@ -300,7 +300,7 @@ size_t pool_available(void)
 
 size_t pool_shares(double multiplies)
 {
-    if (caller.in_task || budget == 1)
+    if (caller.in_task || thread_count == 1)
         return 1;
     double shares = multiplies / LONGEST_SHARE;
     return size_max(pool_available(), shares < MOST_SHARES ? (size_t)shares : MOST_SHARES);
@@ -329,7 +329,7 @@ static void await_seat(const Seat *seat)
 /* It has shares for the workers that it can expect, and seats for all that may come later. */
 static void share_out(Loop *loop, size_t count, ParallelTask task, void *context, bool flush)
 {
-    size_t width = size_min(count, budget), shares = size_min(count, pool_available());
+    size_t width = size_min(count, thread_count), shares = size_min(count, pool_available());
     for (size_t i = 0, begin = 0; i < shares; i++) {
         atomic_store_explicit(&loop->seats[i].next, begin, memory_order_relaxed);
         begin = divide_up((i + 1) * count, shares);
@@ -355,7 +355,7 @@ static void share_out(Loop *loop, size_t count, ParallelTask task, void *context
 
 static void run_loop(size_t count, ParallelTask task, void *context, bool flush)
 {
-    bool can_share = count > 1 && budget > 1 && !caller.in_task;
+    bool can_share = count > 1 && thread_count > 1 && !caller.in_task;
     bool is_own_run = can_share && !caller.entries;
     if (is_own_run)
         pool_enter();

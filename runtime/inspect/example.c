@@ -29,9 +29,9 @@ typedef struct {
     Size *size;
     int64_t value;
     bool moves_peers; /* the other sizes of its role and value: both sides of an image */
-} Move;
+} Adjustment;
 
-typedef VEC(Move) Moves;
+typedef VEC(Adjustment) Moves;
 
 /* How far the sizes got, and the numbers that the refused Call was given. */
 typedef struct {
@@ -152,7 +152,7 @@ static int64_t current_value(const Search *s, const Size *size)
     return size->value >= 0 ? size->value : (past ? *past : 0) + *s->guesses.fresh;
 }
 
-static void offer(Arena *arena, Moves *moves, Move move, int64_t value, double cost)
+static void offer(Arena *arena, Moves *moves, Adjustment move, int64_t value, double cost)
 {
     const Size *size = move.size;
     if (value < (size->role != SIZE_PAST) || value > MOST_ELEMENTS || value == size->value)
@@ -166,7 +166,8 @@ static void offer(Arena *arena, Moves *moves, Move move, int64_t value, double c
 }
 
 /* If one hint should have been another, the size may be off by their difference or their ratio. */
-static void offer_values(Arena *arena, Moves *moves, Move move, int64_t now, const Outcome *outcome)
+static void offer_values(Arena *arena, Moves *moves, Adjustment move, int64_t now,
+                         const Outcome *outcome)
 {
     for (size_t i = 0; i < COUNT_OF(round_sizes); i++)
         offer(arena, moves, move, round_sizes[i], 0);
@@ -198,17 +199,18 @@ static Moves list_moves(const Search *s, Arena *arena, const Outcome *outcome)
         }
         int64_t now = current_value(s, sizes[i]);
         if (leads)
-            offer_values(arena, &moves, (Move){0, sizes[i], .moves_peers = true}, now, outcome);
+            offer_values(arena, &moves, (Adjustment){0, sizes[i], .moves_peers = true}, now,
+                         outcome);
         if (has_peers)
-            offer_values(arena, &moves, (Move){COST_ALONE, sizes[i]}, now, outcome);
+            offer_values(arena, &moves, (Adjustment){COST_ALONE, sizes[i]}, now, outcome);
     }
     if (moves.count)
-        qsort(moves.items, (size_t)moves.count, sizeof(Move), compare_doubles);
+        qsort(moves.items, (size_t)moves.count, sizeof(Adjustment), compare_doubles);
     return moves;
 }
 
 /* Keeps the move, and notes its outcome, if the sizes then fit or at least get further. */
-static bool try_move(Search *s, const Move *move, Outcome *best)
+static bool try_move(Search *s, const Adjustment *move, Outcome *best)
 {
     const Size before = *move->size;
     Arena *scratch = arena_child(s->arena);
@@ -261,7 +263,7 @@ Examples model_examples(Arena *arena, const Model *model, const NamedShape *give
     for (int i = 0; outcome.fits && i < s.guesses.sizes.count && s.work < MOST_WORK; i++) {
         Size *size = s.guesses.sizes.items[i];
         if (size->value != size->usual && size->role != SIZE_MASK)
-            try_move(&s, &(Move){0, size, size->usual}, &outcome);
+            try_move(&s, &(Adjustment){0, size, size->usual}, &outcome);
     }
     for (int i = 0; i < examples.count; i++) {
         if (outcome.fits)

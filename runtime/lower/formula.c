@@ -10,7 +10,7 @@
 typedef struct {
     Formula *formula;
     const Expr *present;
-    const Expr *computes[PROGRAM_MAX_STEPS];
+    const Expr *computes[PROGRAM_MAX_INSTRUCTIONS];
     bool overflowed;
 } Writer;
 
@@ -23,11 +23,11 @@ typedef struct Translation {
 static int append(Writer *w, Instruction instruction)
 {
     Program *program = &w->formula->program;
-    if (program->count == PROGRAM_MAX_STEPS) {
+    if (program->count == PROGRAM_MAX_INSTRUCTIONS) {
         w->overflowed = true;
         return 0;
     }
-    program->steps[program->count] = instruction;
+    program->instructions[program->count] = instruction;
     return (int)program->count++;
 }
 
@@ -297,18 +297,18 @@ bool is_clamp(const Expr *call, float *low, float *high)
 /* Takes the lowest free register each time, which keeps the memory in use small. */
 static bool assign_registers(Program *program)
 {
-    size_t last_use[PROGRAM_MAX_STEPS] = {0}, busy_until[PROGRAM_REGISTERS] = {0};
+    size_t last_use[PROGRAM_MAX_INSTRUCTIONS] = {0}, busy_until[PROGRAM_REGISTERS] = {0};
     for (size_t i = 0; i < program->count; i++)
-        for (int j = 0; j < opcode_arity(program->steps[i].opcode); j++)
-            last_use[program->steps[i].in[j]] = i;
+        for (int j = 0; j < opcode_arity(program->instructions[i].opcode); j++)
+            last_use[program->instructions[i].in[j]] = i;
     for (size_t i = 0; i < program->count; i++) {
-        Instruction *step = &program->steps[i];
-        for (int j = 0; j < opcode_arity(step->opcode); j++)
-            step->in[j] = program->steps[step->in[j]].out;
-        while (busy_until[step->out] > i)
-            if (++step->out == PROGRAM_REGISTERS)
+        Instruction *next = &program->instructions[i];
+        for (int j = 0; j < opcode_arity(next->opcode); j++)
+            next->in[j] = program->instructions[next->in[j]].out;
+        while (busy_until[next->out] > i)
+            if (++next->out == PROGRAM_REGISTERS)
                 return false;
-        busy_until[step->out] = last_use[i] + 1;
+        busy_until[next->out] = last_use[i] + 1;
     }
     return true;
 }

@@ -24,7 +24,7 @@ typedef struct {
     const Int8Multiplier *multiplier;
     Factors b;
     size_t m, a_stride, y_stride;
-    size_t a_step, y_step, parameter_step; /* from part to part, in elements */
+    size_t a_step, y_pitch, parameter_step; /* from part to part, in elements */
     const Int8Windows *windows;
     const int8_t *packed;             /* if B is constant */
     const int32_t *depthwise_weights; /* or NULL; the sum of each channel's follows them */
@@ -38,10 +38,10 @@ typedef struct {
 
     size_t height, width, down, across, scratch_bytes;
     bool is_parallel;
-} Product;
+} ByteProduct;
 
 typedef struct {
-    const Product *p;
+    const ByteProduct *p;
     void *const *operands;
     const int8_t *packed;
     bool has_b_zero;
@@ -86,7 +86,7 @@ typedef struct {
     float *multiplier;
 } Tables;
 
-static size_t table_length(const Product *p)
+static size_t table_length(const ByteProduct *p)
 {
     return round_up(p->b.factor.n, int8_kernels()->lanes);
 }
@@ -101,7 +101,7 @@ static Tables tables_of(const Work *work, size_t part)
 /* Folds the zero points and the bias into one offset for each column. */
 static void fill_tables(Work *work, size_t part)
 {
-    const Product *p = work->p;
+    const ByteProduct *p = work->p;
     const size_t k = p->b.factor.k, n = p->b.factor.n, first = part * p->parameter_step;
     const ByteCode a = code_at(&p->a_code, work->operands), y = code_at(&p->y_code, work->operands);
     const float *scales = work->operands[p->slots[PRODUCT_B_SCALE]];
@@ -132,7 +132,7 @@ static void fill_tables(Work *work, size_t part)
 static void product_task(void *context, size_t task, size_t worker)
 {
     const Work *work = context;
-    const Product *p = work->p;
+    const ByteProduct *p = work->p;
     size_t part = task / p->across / p->down, n = p->b.factor.n;
     size_t row = task / p->across % p->down * p->height, column = task % p->across * p->width;
     size_t element = p->target == INT8_TO_BYTES ? 1 : sizeof(float);
@@ -148,7 +148,7 @@ static void product_task(void *context, size_t task, size_t worker)
                   work->packed ? work->packed + part * part_bytes(&p->b) : NULL,
                   {p->target, t.offset, work->has_b_zero ? t.b_zero : NULL, t.multiplier,
                    code_at(&p->y_code, work->operands),
-                   (char *)work->operands[p->result] + part * p->y_step * element, p->y_stride,
+                   (char *)work->operands[p->result] + part * p->y_pitch * element, p->y_stride,
                    p->rounds_first},
                   p->tail ? tail_bind(p->tail, work->operands, part, &bound) : NULL};
     void *scratch = (char *)work->operands[p->scratch] + worker * p->scratch_bytes;
@@ -161,7 +161,7 @@ static void product_task(void *context, size_t task, size_t worker)
 
 static void run_product(const void *params, void *const *operands)
 {
-    const Product *p = params;
+    const ByteProduct *p = params;
     Work work = {p, operands, p->packed};
     if (operands[p->packing]) {
         parallel_for_exact(p->b.parts, pack_task, &work);
@@ -178,7 +178,7 @@ static void run_product(const void *params, void *const *operands)
 
 /* Rows are cut first where A is the larger operand, since each cut of the columns prepares it
  * again. */
-static void divide_work(Product *p)
+static void divide_work(ByteProduct *p)
 {
     size_t k = p->b.factor.k, n = p->b.factor.n, panel = int8_kernels()->panel,
            tile = p->multiplier->rows;
@@ -228,9 +228,9 @@ static bool suits_kernels(const Expr *call, int64_t columns)
     return true;
 }
 
-static Product *product_new(Lowering *l, const Expr *call, Factors b)
+static ByteProduct *product_new(Lowering *l, const Expr *call, Factors b)
 {
-    Product *p = ARENA_NEW(lower_arena(l), Product, 1);
+    ByteProduct *p = ARENA_NEW(lower_arena(l), ByteProduct, 1);
     p->multiplier = int8_multiplier();
     p->b = b;
     p->b.factor.flip = sign_flip(product_arg(call, PRODUCT_B)) ^ INT8_SIGN;
@@ -241,7 +241,7 @@ static Product *product_new(Lowering *l, const Expr *call, Factors b)
     return p;
 }
 
-static void add_step(Lowering *l, const Expr *call, Product *p, const char *kernel, Buffer *a,
+static void add_step(Lowering *l, const Expr *call, ByteProduct *p, const char *kernel, Buffer *a,
                      Buffer *y)
 {
     static const ProductRole column_roles[] = {PRODUCT_B_SCALE, PRODUCT_B_ZERO, PRODUCT_BIAS};
@@ -292,7 +292,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
     const Shape *b = &product_arg(call, PRODUCT_B)->type.shape, *y = &call->type.shape;
     size_t k = (size_t)b->dims[b->rank - 2], n = (size_t)b->dims[b->rank - 1];
     size_t parts = (size_t)shape_span(b, 0, b->rank - 2);
-    Product *p = product_new(l, call, (Factors){parts, {k, n, k, n, 1}});
+    ByteProduct *p = product_new(l, call, (Factors){parts, {k, n, k, n, 1}});
     if (group->tail_count &&
         !(p->tail = tail_compile(l, group, parts > 1 ? y->rank - 2 : 0, y->rank - 1)))
         return false;
@@ -300,7 +300,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
     p->a_stride = k;
     p->y_stride = n;
     p->a_step = p->m * k;
-    p->y_step = p->m * n;
+    p->y_pitch = p->m * n;
     Buffer *a = lower_input(l, product_arg(call, PRODUCT_A));
     add_step(l, call, p, "int8-gemm", a, lower_result(l, 0));
     return true;
@@ -325,7 +325,7 @@ static bool is_pointwise(const Int8Axis *axis)
     return axis->kernel == 1 && axis->stride == 1 && axis->pad == 0 && axis->output == axis->input;
 }
 
-static const int32_t *depthwise_weights(Lowering *l, const Expr *call, const Product *p)
+static const int32_t *depthwise_weights(Lowering *l, const Expr *call, const ByteProduct *p)
 {
     const Expr *zero = product_arg(call, PRODUCT_B_ZERO);
     const Tensor *w = lower_peek(l, product_arg(call, PRODUCT_B)),
@@ -370,7 +370,7 @@ static bool lower_conv(Lowering *l, const Group *group)
     bool depthwise = groups > 1 && run == 1 && filters == groups &&
                      is_constant(product_arg(call, PRODUCT_B)) && (!b_zero || is_constant(b_zero));
     size_t parts = depthwise ? 1 : groups, n = filters / parts;
-    Product *p = product_new(l, call, (Factors){parts, {taps * run, n, run, taps, taps * run}});
+    ByteProduct *p = product_new(l, call, (Factors){parts, {taps * run, n, run, taps, taps * run}});
     Int8Windows windows = {axis_of(&window, window.rank - 2), axis_of(&window, window.rank - 1),
                            channels, run};
     if (depthwise || !is_pointwise(&windows.y) || !is_pointwise(&windows.x))
@@ -381,7 +381,7 @@ static bool lower_conv(Lowering *l, const Group *group)
     p->a_stride = channels;
     p->y_stride = filters;
     p->a_step = run;
-    p->y_step = p->parameter_step = n;
+    p->y_pitch = p->parameter_step = n;
 
     const char *kernel = depthwise ? "int8-depthwise" : "int8-conv";
     Buffer *input = lower_input(l, x), *result = lower_result(l, 0);

@@ -35,10 +35,10 @@ typedef struct {
     int result, scratch;
     /* A task is a rectangle of one matrix, and a worker takes a few at a turn. */
     size_t height, width, down, across, tasks_per_turn;
-} Product;
+} FloatProduct;
 
 typedef struct {
-    const Product *product;
+    const FloatProduct *product;
     void *const *operands;
     atomic_bool failed;
     Error *failure; /* the first, for the request's thread to raise */
@@ -63,7 +63,8 @@ static void unpack_factor(const void *params, const void *packed, Tensor *origin
 }
 
 /* One product of the batch. Its B is left out unless it is packed already. */
-static Gemm product_at(const Product *p, void *const *operands, size_t matrix, BoundTail *bound)
+static Gemm product_at(const FloatProduct *p, void *const *operands, size_t matrix,
+                       BoundTail *bound)
 {
     size_t k = p->factor.k, n = p->factor.n;
     return (Gemm){p->m,
@@ -80,14 +81,14 @@ static Gemm product_at(const Product *p, void *const *operands, size_t matrix, B
 static void run_single(const void *params, void *const *operands)
 {
     BoundTail bound;
-    const Product *p = params;
+    const FloatProduct *p = params;
     Gemm g = product_at(p, operands, 0, &bound);
     g.upcoming = p->upcoming->data;
     g.upcoming_bytes = p->upcoming->bytes;
     gemm(&g);
 }
 
-static void run_task(const Product *p, void *const *operands, size_t task, size_t worker)
+static void run_task(const FloatProduct *p, void *const *operands, size_t task, size_t worker)
 {
     const Factor *f = &p->factor;
     size_t row = task % p->down * p->height, column = task / p->down % p->across * p->width;
@@ -122,7 +123,7 @@ static void multiply_vector(void *context)
     const VectorTask *task = context;
     const Work *work = task->work;
     size_t matrix = task->matrix;
-    const Product *p = work->product;
+    const FloatProduct *p = work->product;
     BoundTail bound;
     Gemm g = product_at(p, work->operands, matrix, &bound);
     const float *b = matrix_at(&p->b, &p->batch, work->operands, matrix).data;
@@ -148,7 +149,7 @@ static void vector_task(void *context, size_t matrix, size_t worker)
 
 static void run_vectors(const void *params, void *const *operands)
 {
-    const Product *p = params;
+    const FloatProduct *p = params;
     Error err;
     Work work = {p, operands, .failure = &err};
     parallel_for(p->matrices, vector_task, &work);
@@ -156,7 +157,7 @@ static void run_vectors(const void *params, void *const *operands)
         raise_again(&err);
 }
 
-static size_t task_count(const Product *p)
+static size_t task_count(const FloatProduct *p)
 {
     return p->matrices * p->down * p->across;
 }
@@ -164,7 +165,7 @@ static size_t task_count(const Product *p)
 static void product_turn(void *context, size_t turn, size_t worker)
 {
     const Work *work = context;
-    const Product *p = work->product;
+    const FloatProduct *p = work->product;
     size_t end = size_min((turn + 1) * p->tasks_per_turn, task_count(p));
     for (size_t task = turn * p->tasks_per_turn; task < end; task++)
         run_task(p, work->operands, task, worker);
@@ -172,12 +173,12 @@ static void product_turn(void *context, size_t turn, size_t worker)
 
 static void run_tasks(const void *params, void *const *operands)
 {
-    const Product *p = params;
+    const FloatProduct *p = params;
     parallel_for(divide_up(task_count(p), p->tasks_per_turn), product_turn, &(Work){p, operands});
 }
 
 /* Columns are cut before rows, since each cut of the rows packs B again. */
-static void divide_work(Product *p)
+static void divide_work(FloatProduct *p)
 {
     size_t k = p->factor.k, n = p->factor.n, panel = gemm_kernels()->panel;
     size_t wanted = pool_size() > 1 ? divide_up(pool_size() * TASKS_PER_WORKER, p->matrices) : 1;
@@ -205,7 +206,7 @@ static Buffer *transposed_rows(Lowering *l, const Expr *a, size_t m, size_t k)
 }
 
 /* Where each matrix of an operand starts, given the room that one takes. */
-static Matrices batch_of(const Product *p, const Expr *operand, size_t matrix_floats)
+static Matrices batch_of(const FloatProduct *p, const Expr *operand, size_t matrix_floats)
 {
     Shape leading = operand->type.shape;
     leading.rank = p->batch.row_axis > 0 ? MAX(leading.rank - 2, 0) : 0;
@@ -216,7 +217,7 @@ static Matrices batch_of(const Product *p, const Expr *operand, size_t matrix_fl
 }
 
 /* A constant that is one column would be packed with a whole vector's width of zeros. */
-static bool is_gemv(const Product *p, const Expr *b)
+static bool is_gemv(const FloatProduct *p, const Expr *b)
 {
     if (p->factor.n > 1 && (p->m > 1 || is_constant(b)))
         return false;
@@ -247,7 +248,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
     if (factor.count == 1)
         row_axis = 0; /* The whole batch is rows of one product. */
 
-    Product *p = ARENA_NEW(lower_arena(l), Product, 1);
+    FloatProduct *p = ARENA_NEW(lower_arena(l), FloatProduct, 1);
     p->tail = tail_compile(l, group, row_axis, column_axis);
     if (!p->tail)
         return false;

@@ -21,31 +21,31 @@ typedef struct {
     const float *scales, *zero_points;
     Tail *tail;
     int a, y, scratch;
-} Product;
+} NBitsProduct;
 
 typedef struct {
-    const Product *p;
+    const NBitsProduct *p;
     void *const *operands;
 } Work;
 
 /* Codes and scales are both [n][rows] of four bytes, which the GEMM's packing only moves. */
 typedef struct {
     size_t rows, n;
-} Columns;
+} PackedColumns;
 
 static void pack_columns(const void *params, const Tensor *original, void *packed)
 {
-    const Columns *c = params;
+    const PackedColumns *c = params;
     gemm_pack(packed, original->data, 1, c->rows, c->rows, c->n);
 }
 
 static void unpack_columns(const void *params, const void *packed, Tensor *original)
 {
-    const Columns *c = params;
+    const PackedColumns *c = params;
     gemm_unpack(original->data, packed, 1, c->rows, c->rows, c->n);
 }
 
-static const void *packed_columns(Lowering *l, const Expr *constant, Columns c)
+static const void *packed_columns(Lowering *l, const Expr *constant, PackedColumns c)
 {
     return lower_packed(l, constant,
                         &(Packing){pack_columns, unpack_columns, &c, sizeof c,
@@ -65,12 +65,12 @@ static void pack_zero_points(const void *params, const Tensor *original, void *p
     }
 }
 
-static size_t word_rows(const Product *p)
+static size_t word_rows(const NBitsProduct *p)
 {
     return p->blocks * p->block * p->bits / 32;
 }
 
-static NBitsPanel panel_at(const Product *p, size_t column)
+static NBitsPanel panel_at(const NBitsProduct *p, size_t column)
 {
     return (NBitsPanel){p->words + column * word_rows(p),
                         p->scales + column * p->blocks,
@@ -80,13 +80,13 @@ static NBitsPanel panel_at(const Product *p, size_t column)
                         p->bits};
 }
 
-static size_t panel_count(const Product *p)
+static size_t panel_count(const NBitsProduct *p)
 {
     return divide_up(p->n, gemm_kernels()->panel);
 }
 
 /* A copy of a row of A in whole blocks, and then each block's sum. */
-static size_t padded_row(const Product *p)
+static size_t padded_row(const NBitsProduct *p)
 {
     return p->blocks * (p->block + 1);
 }
@@ -95,7 +95,7 @@ static void few_rows_task(void *context, size_t index, size_t worker)
 {
     (void)worker;
     const Work *work = context;
-    const Product *p = work->p;
+    const NBitsProduct *p = work->p;
     size_t column = index * gemm_kernels()->panel;
     NBitsPanel panel = panel_at(p, column);
     Block out = {(float *)work->operands[p->y] + column, p->n, 0, column, p->m,
@@ -116,7 +116,7 @@ static void few_rows_task(void *context, size_t index, size_t worker)
 static void slab_task(void *context, size_t index, size_t worker)
 {
     const Work *work = context;
-    const Product *p = work->p;
+    const NBitsProduct *p = work->p;
     size_t column = index % panel_count(p) * gemm_kernels()->panel,
            row = index / panel_count(p) * p->height;
     NBitsPanel panel = panel_at(p, column);
@@ -147,7 +147,7 @@ static void slab_task(void *context, size_t index, size_t worker)
 
 static void run_slabs(const void *params, void *const *operands)
 {
-    const Product *p = params;
+    const NBitsProduct *p = params;
     parallel_for(panel_count(p) * divide_up(p->m, p->height), slab_task, &(Work){p, operands});
 }
 
@@ -155,7 +155,7 @@ static void run_slabs(const void *params, void *const *operands)
  * this could overflow goes the other way. */
 static void run_few_rows(const void *params, void *const *operands)
 {
-    const Product *p = params;
+    const NBitsProduct *p = params;
     const float largest_sum = FLT_MAX / (float)(p->block << p->bits);
     memset(operands[p->scratch], 0, p->m * padded_row(p) * sizeof(float));
     for (size_t row = 0; row < p->m && !stop_due(p->k); row++) {
@@ -190,17 +190,17 @@ static bool lower_nbits(Lowering *l, const Group *group)
     if (!tail)
         return false;
     NBitsLayout layout = nbits_layout(call->attrs);
-    Product *p = ARENA_NEW(lower_arena(l), Product, 1);
-    *p = (Product){(size_t)(shape_count(&call->type.shape) / layout.n),
-                   (size_t)layout.n,
-                   (size_t)layout.k,
-                   (size_t)layout.block,
-                   (size_t)layout.blocks,
-                   .bits = (unsigned)layout.bits,
-                   .tail = tail};
+    NBitsProduct *p = ARENA_NEW(lower_arena(l), NBitsProduct, 1);
+    *p = (NBitsProduct){(size_t)(shape_count(&call->type.shape) / layout.n),
+                        (size_t)layout.n,
+                        (size_t)layout.k,
+                        (size_t)layout.block,
+                        (size_t)layout.blocks,
+                        .bits = (unsigned)layout.bits,
+                        .tail = tail};
     p->height = even_block(p->m, TASK_ROWS, GEMM_ROWS);
-    p->words = packed_columns(l, call->args[NBITS_CODES], (Columns){word_rows(p), p->n});
-    p->scales = packed_columns(l, call->args[NBITS_SCALES], (Columns){p->blocks, p->n});
+    p->words = packed_columns(l, call->args[NBITS_CODES], (PackedColumns){word_rows(p), p->n});
+    p->scales = packed_columns(l, call->args[NBITS_SCALES], (PackedColumns){p->blocks, p->n});
     int64_t form[] = {layout.n, layout.blocks, layout.bits};
     if (call_arg(call, NBITS_ZERO_POINTS))
         p->zero_points =

@@ -292,7 +292,7 @@ static Expr **with_larger(const Inquiry *q, Builder *b, const Walk *walk, const 
             changed |= args[k] != e->args[k];
         }
         Error why;
-        if (changed && !(typed[i] = trial_step(b, e, args, &why)))
+        if (changed && !(typed[i] = trial_expression(b, e, args, &why)))
             typed[i] = stand_in(b, e, args);
     }
     return typed;

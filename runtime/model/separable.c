@@ -14,7 +14,7 @@ typedef struct {
     Arena *scratch;
     int64_t rows; /* 0 for the query's own */
     const char *reason;
-} Trial;
+} RowTrial;
 
 static int output_count(const Model *model, const Query *query)
 {
@@ -43,7 +43,7 @@ static CacheKey verdict_key(const Model *model, const Query *query, Arena *arena
     return (CacheKey){words.items, (size_t)words.count};
 }
 
-static Map bind_inputs(const Trial *trial, Builder *b)
+static Map bind_inputs(const RowTrial *trial, Builder *b)
 {
     Map bound = {0};
     for (int i = 0; i < trial->query->input_count; i++) {
@@ -61,7 +61,7 @@ static Map bind_inputs(const Trial *trial, Builder *b)
 }
 
 /* The wanted outputs, typed for the trial's number of rows. */
-static Unrolled bind_outputs(const Trial *trial, Builder *b)
+static Unrolled bind_outputs(const RowTrial *trial, Builder *b)
 {
     int count = output_count(trial->model, trial->query);
     Expr **values = ARENA_NEW(b->arena, Expr *, count);
@@ -84,7 +84,7 @@ static Unrolled bind_outputs(const Trial *trial, Builder *b)
 
 static void try_rows(void *context)
 {
-    Trial *trial = context;
+    RowTrial *trial = context;
     Builder b = builder_in(trial->scratch);
     Unrolled graph = bind_outputs(trial, &b);
     RowsFault fault = trial->rows ? rows_find_fault(&b, graph, trial->rows) : (RowsFault){0};
@@ -98,7 +98,7 @@ static void try_rows(void *context)
 /* Why the query is not separable at that many rows, or NULL. */
 static const char *fault_at(Model *model, const Query *query, int64_t rows, Arena *arena)
 {
-    Trial trial = {model, query, arena_child(arena), rows};
+    RowTrial trial = {model, query, arena_child(arena), rows};
     Error err;
     const char *reason = NULL;
     if (!attempt(try_rows, &trial, &err)) {
@@ -125,7 +125,7 @@ static Separability examine(Model *model, const Query *query, Arena *arena)
 
 static void find_verdict(CacheEntry *entry, void *context)
 {
-    const Trial *asked = context;
+    const RowTrial *asked = context;
     Separability found = examine(asked->model, asked->query, &entry->arena);
     entry->payload = arena_copy(&entry->arena, &found, 1, sizeof found);
 }
@@ -135,7 +135,7 @@ Separability model_separability(Model *model, const Query *query, bool may_compi
     Arena *holder = arena_child(arena);
     CacheKey key = verdict_key(model, query, arena);
     CacheEntry *entry = cache_find(&model->engine.cache, key, holder);
-    CacheFiller filler = {find_verdict, &(Trial){model, query}};
+    CacheFiller filler = {find_verdict, &(RowTrial){model, query}};
     if (!entry && may_compile)
         entry = cache_fill(&model->engine.cache, key, &filler, holder);
     Separability verdict = entry ? *(Separability *)entry->payload : (Separability){0};

@@ -247,7 +247,7 @@ static void test_strided_iteration_agrees_with_indexing(void **state)
                     expected =
                         expected * operand.dims[axis] +
                         flat / shape_span(&shape, lead + axis + 1, shape.rank) % operand.dims[axis];
-                assert_int_equal(it.offset[0] + i * it.step[0], expected);
+                assert_int_equal(it.offset[0] + i * it.pitch[0], expected);
             }
         assert_int_equal(flat, shape_count(&shape));
     }

@@ -1,4 +1,4 @@
-/* The steps that attention operators expand to. Shapes are static, and heads are laid out as
+/* The parts that attention operators expand to. Shapes are static, and heads are laid out as
  * [batch, heads, positions, size]. */
 #pragma once
 

@@ -111,7 +111,7 @@ static void mix_expand(const Expansion *call)
     call->results[0] = grouped_product(call->b, call->args[0], call->args[1], false);
 }
 
-/* The two products of attention alone, for FlexAttention to put its own steps between. */
+/* The two products of attention alone, for FlexAttention to put its own operators between. */
 DEFINE_OP(AttentionScores, .domain = DOMAIN_INTERNAL,
           .args = ARGS({"Q", FLOAT_TYPES}, {"K", LIKE_ARG(0)}),
           .attrs = ATTR_SPECS({"scale", ATTR_FLOAT}), .infer = head_product_infer,

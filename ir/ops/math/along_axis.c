@@ -27,22 +27,22 @@ static void softmax_infer(const Infer *call)
 static void softmax_eval(const Eval *call)
 {
     AxisSplit lines = lines_along(&call->args[0]->shape, attr_int(call->attrs, "axis", -1));
-    int64_t step = lines.inner, end = lines.length * step;
+    int64_t pitch = lines.inner, end = lines.length * pitch;
     bool logarithm = call->op == OP(LogSoftmax);
     for (int64_t line = 0; line < lines.outer * lines.inner; line++) {
         const double *x = (const double *)call->args[0]->data + line_start(&lines, line);
         double *y = (double *)call->results[0].data + line_start(&lines, line);
         double peak = -INFINITY, total = 0;
-        for (int64_t i = 0; i < end; i += step) {
+        for (int64_t i = 0; i < end; i += pitch) {
             stop_check(1);
             peak = MAX(x[i], peak);
         }
-        for (int64_t i = 0; i < end; i += step) {
+        for (int64_t i = 0; i < end; i += pitch) {
             stop_check(1);
             total += y[i] = exp(x[i] - peak);
         }
         double log_total = log(total);
-        for (int64_t i = 0; i < end; i += step) {
+        for (int64_t i = 0; i < end; i += pitch) {
             stop_check(1);
             y[i] = logarithm ? x[i] - peak - log_total : y[i] / total;
         }

@@ -66,10 +66,10 @@ static Fft *direct_new(Arena *arena, int64_t length)
     return fft;
 }
 
-/* A transform of `radix` points. roots[step] is that of its length. */
+/* A transform of `radix` points. roots[pitch] is that of its length. */
 static inline __attribute__((always_inline)) void butterfly(const Complex *in, int64_t stride,
                                                             Complex *out, int radix,
-                                                            const Complex *roots, int64_t step)
+                                                            const Complex *roots, int64_t pitch)
 {
     if (radix == 4) {
         Complex even = plus(in[0], in[2 * stride]), odd = plus(in[stride], in[3 * stride]);
@@ -89,7 +89,7 @@ static inline __attribute__((always_inline)) void butterfly(const Complex *in, i
     for (int k = 0; k < radix; k++) {
         out[k] = in[0];
         for (int j = 1, power = k; j < radix; j++, power += power + k < radix ? k : k - radix)
-            out[k] = plus(out[k], times(in[j * stride], roots[power * step]));
+            out[k] = plus(out[k], times(in[j * stride], roots[power * pitch]));
     }
 }
 

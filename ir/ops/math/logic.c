@@ -37,8 +37,8 @@ static void equal_eval(const Eval *call)
     uint8_t *out = call->results[0].data;
     for (Strided it = over_arguments(call); strided_next(&it);) {
         for (int64_t i = 0; i < it.length; i++) {
-            String x = left[it.offset[0] + i * it.step[0]],
-                   y = right[it.offset[1] + i * it.step[1]];
+            String x = left[it.offset[0] + i * it.pitch[0]],
+                   y = right[it.offset[1] + i * it.pitch[1]];
             stop_check(1 + (int64_t)x.length);
             *out++ = string_equal(x, y);
         }
@@ -105,10 +105,10 @@ static inline __attribute__((always_inline)) void select_elements(const Eval *ca
         stop_check(it.length);
         const uint8_t *c = condition + it.offset[0];
         const char *x = if_true + it.offset[1] * size, *y = if_false + it.offset[2] * size;
-        int64_t c_step = it.step[0], x_step = it.step[1] * size, y_step = it.step[2] * size;
+        int64_t c_pitch = it.pitch[0], x_pitch = it.pitch[1] * size, y_pitch = it.pitch[2] * size;
         for (int64_t i = 0, length = it.length; i < length; i++, out += size) {
-            const char *either[] = {y + i * y_step, x + i * x_step};
-            memcpy(out, either[c[i * c_step] != 0], (size_t)size);
+            const char *either[] = {y + i * y_pitch, x + i * x_pitch};
+            memcpy(out, either[c[i * c_pitch] != 0], (size_t)size);
         }
     }
 }

@@ -12,15 +12,15 @@ typedef struct {
     Shape batch;
     int64_t rows, columns;
     bool transposed;
-} Stack;
+} MatrixStack;
 
-static Stack stack_of(const Shape *shape, const Attrs *attrs, bool is_left)
+static MatrixStack stack_of(const Shape *shape, const Attrs *attrs, bool is_left)
 {
     require(shape->rank >= 1, "%s is a scalar, not a vector or a matrix", is_left ? "A" : "B");
     int64_t last = shape->dims[shape->rank - 1];
     if (shape->rank == 1)
-        return (Stack){.rows = is_left ? 1 : last, .columns = is_left ? last : 1};
-    Stack stack = {*shape, .transposed = attr_int(attrs, is_left ? "transA" : "transB", 0)};
+        return (MatrixStack){.rows = is_left ? 1 : last, .columns = is_left ? last : 1};
+    MatrixStack stack = {*shape, .transposed = attr_int(attrs, is_left ? "transA" : "transB", 0)};
     stack.batch.rank -= 2;
     stack.rows = stack.transposed ? last : shape->dims[shape->rank - 2];
     stack.columns = stack.transposed ? shape->dims[shape->rank - 2] : last;
@@ -32,7 +32,7 @@ static void matmul_infer(const Infer *call)
     if (!infer_ranks_known(call))
         return;
     const Shape *a = &call->args[0]->shape, *b = &call->args[1]->shape;
-    Stack left = stack_of(a, call->attrs, true), right = stack_of(b, call->attrs, false);
+    MatrixStack left = stack_of(a, call->attrs, true), right = stack_of(b, call->attrs, false);
     require(left.columns < 0 || right.rows < 0 || left.columns == right.rows,
             "cannot multiply shapes %s%s and %s%s: the inner dimensions differ", SHAPE_TEXT(a),
             left.transposed ? " transposed" : "", SHAPE_TEXT(b),
@@ -52,9 +52,9 @@ typedef struct {
     DType dtype;
     bool a_transposed, b_transposed;
     int n, k, a_stride, b_stride;
-} Product;
+} BlasProduct;
 
-static void multiply_integers(const Product *p, int64_t m, const uint64_t *a, const uint64_t *b,
+static void multiply_integers(const BlasProduct *p, int64_t m, const uint64_t *a, const uint64_t *b,
                               uint64_t *c)
 {
     int64_t a_row = p->a_transposed ? 1 : p->a_stride, a_column = p->a_transposed ? p->a_stride : 1;
@@ -70,7 +70,7 @@ static void multiply_integers(const Product *p, int64_t m, const uint64_t *a, co
     }
 }
 
-static void multiply(const Product *p, int64_t m, const void *a, const void *b, void *c)
+static void multiply(const BlasProduct *p, int64_t m, const void *a, const void *b, void *c)
 {
     if (dtype_in(p->dtype, FLOAT_TYPES))
         blas_multiply(
@@ -82,21 +82,21 @@ static void multiply(const Product *p, int64_t m, const void *a, const void *b, 
 
 static void multiply_stacks(const Eval *call, const Tensor *a, const Tensor *b, char *c)
 {
-    Stack left = stack_of(&a->shape, call->attrs, true),
-          right = stack_of(&b->shape, call->attrs, false);
+    MatrixStack left = stack_of(&a->shape, call->attrs, true),
+                right = stack_of(&b->shape, call->attrs, false);
     if (!left.transposed && shape_count(&right.batch) == 1) {
         left.rows *= shape_count(&left.batch);
         left.batch = SCALAR_SHAPE;
     }
     int64_t m = left.rows, k = left.columns, n = right.columns,
             size = (int64_t)dtype_size(a->dtype);
-    Product product = {a->dtype,
-                       left.transposed,
-                       right.transposed,
-                       (int)n,
-                       (int)k,
-                       (int)(left.transposed ? m : k),
-                       (int)(right.transposed ? k : n)};
+    BlasProduct product = {a->dtype,
+                           left.transposed,
+                           right.transposed,
+                           (int)n,
+                           (int)k,
+                           (int)(left.transposed ? m : k),
+                           (int)(right.transposed ? k : n)};
 
     Shape batch = shape_broadcast(&left.batch, &right.batch);
     Strided it = strided_over(&batch);
@@ -104,8 +104,8 @@ static void multiply_stacks(const Eval *call, const Tensor *a, const Tensor *b, 
     strided_add_broadcast(&it, &right.batch);
     while (strided_next(&it)) {
         for (int64_t i = 0; i < it.length; i++, c += m * n * size) {
-            const char *x = (char *)a->data + (it.offset[0] + i * it.step[0]) * m * k * size;
-            const char *y = (char *)b->data + (it.offset[1] + i * it.step[1]) * k * n * size;
+            const char *x = (char *)a->data + (it.offset[0] + i * it.pitch[0]) * m * k * size;
+            const char *y = (char *)b->data + (it.offset[1] + i * it.pitch[1]) * k * n * size;
             multiply(&product, m, x, y, c);
         }
     }
@@ -139,8 +139,8 @@ static void matmul_vjp(const Backward *call)
 {
     Builder *b = call->b;
     Expr *x = call->args[0], *w = call->args[1];
-    Stack left = stack_of(&x->type.shape, call->attrs, true),
-          right = stack_of(&w->type.shape, call->attrs, false);
+    MatrixStack left = stack_of(&x->type.shape, call->attrs, true),
+                right = stack_of(&w->type.shape, call->attrs, false);
     if (x->type.shape.rank == 1)
         x = IR_RESHAPE(b, x, 1, left.columns);
     if (w->type.shape.rank == 1)

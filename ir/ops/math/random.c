@@ -12,11 +12,11 @@ enum { RANDOM_BLOCK = 256 };
 
 /* SplitMix64: the state only counts, so threads can claim stretches with one addition. */
 typedef uint64_t Stream;
-static const uint64_t STREAM_STEP = 0x9E3779B97F4A7C15;
+static const uint64_t STREAM_INCREMENT = 0x9E3779B97F4A7C15;
 
 static inline uint64_t next_bits(Stream *stream)
 {
-    uint64_t z = *stream += STREAM_STEP;
+    uint64_t z = *stream += STREAM_INCREMENT;
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
     z = (z ^ z >> 27) * 0x94D049BB133111EB;
     return z ^ z >> 31;
@@ -45,7 +45,7 @@ static const void *random_prepare(Arena *arena, const Op *op, const Attrs *attrs
 static Stream claim(const Eval *call)
 {
     uint64_t draws = (uint64_t)tensor_count(&call->results[0]) + 1;
-    return atomic_fetch_add((_Atomic Stream *)call->attrs->prepared, draws * STREAM_STEP);
+    return atomic_fetch_add((_Atomic Stream *)call->attrs->prepared, draws * STREAM_INCREMENT);
 }
 
 static DType result_dtype(const Infer *call, DType fallback, DTypeSet allowed)

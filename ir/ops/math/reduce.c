@@ -94,9 +94,9 @@ static void accumulate(ElementLoop *loop, DType wide, const Tensor *x, const Sha
             convert_elements(wide, block, x->dtype, from, count);
             from += count * size;
             /* Folding half onto half needs no loop but the element-wise one, and vectorises. */
-            for (; it.step[0] == 0 && count > 1; count -= count / 2)
+            for (; it.pitch[0] == 0 && count > 1; count -= count / 2)
                 combine(loop, block, block + count - count / 2, count / 2);
-            combine(loop, totals + it.offset[0] + done * it.step[0], block, count);
+            combine(loop, totals + it.offset[0] + done * it.pitch[0], block, count);
         }
     }
 }

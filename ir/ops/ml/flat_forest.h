@@ -2,7 +2,7 @@
  *
  * A row becomes one unsigned key for each column, ordered as the floats are. A column is a
  * feature together with the side that its NaN takes; column 0 is always zero. A node is a place
- * in `words`, its sibling is the next place, and every step is
+ * in `words`, its sibling is the next place, and a walk goes down by
  *     node = words[node + FLAT_CHILD] + (keys[words[node + FLAT_COLUMN]] > words[node + FLAT_KEY])
  * A leaf reads column 0, so it stays where it is, and its key is the index of its votes. */
 #pragma once

@@ -39,10 +39,10 @@ static void add_gram(Arena *arena, Grams *grams, const Tensor *pool, int64_t fir
 {
     Gram *gram = NULL;
     for (int64_t i = first; i < first + length; i++) {
-        Gram step = {gram, vocabulary_find(&grams->tokens, pool, i), -1};
-        gram = extended(grams, step.prefix, step.token);
+        Gram longer = {gram, vocabulary_find(&grams->tokens, pool, i), -1};
+        gram = extended(grams, longer.prefix, longer.token);
         if (!gram) {
-            gram = arena_copy(arena, &step, 1, sizeof step);
+            gram = arena_copy(arena, &longer, 1, sizeof longer);
             dict_put_bytes(arena, &grams->longer, gram, GRAM_KEY_BYTES, gram);
         }
     }

@@ -93,11 +93,11 @@ static void twin_eval(const Eval *call)
     DEFINE_OP(id##ChannelsLast, .domain = DOMAIN_INTERNAL, .args = arg_specs,                \
               .attrs = ATTR_SPECS(__VA_ARGS__), .fusion = fusion_class, .infer = twin_infer, \
               .eval = twin_eval)
-#define POOLING_ATTRS                                                                            \
-    STEP_ATTRS, {"auto_pad", ATTR_STRING}, {"kernel_shape", ATTR_INTS}, {"ceil_mode", ATTR_INT}, \
-        {"storage_order", ATTR_INT},                                                             \
-    {                                                                                            \
-        "count_include_pad", ATTR_INT                                                            \
+#define POOLING_ATTRS                                                      \
+    SLIDING_ATTRS, {"auto_pad", ATTR_STRING}, {"kernel_shape", ATTR_INTS}, \
+        {"ceil_mode", ATTR_INT}, {"storage_order", ATTR_INT},              \
+    {                                                                      \
+        "count_include_pad", ATTR_INT                                      \
     }
 
 DEFINE_TWIN(Conv, FUSE_ANCHOR, ARGS({"X", F32}, {"W", F32}), CONV_ATTRS);

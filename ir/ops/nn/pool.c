@@ -89,8 +89,8 @@ static Span span_of(const WindowAxis *axis, int64_t output, Divisor divisor)
     if (span.count > 0)
         span.first = output * axis->stride - axis->pad_begin + taps.begin * axis->dilation;
     if (divisor == DIVIDE_BY_PADDED_INPUTS)
-        taps = steps_within(output * axis->stride, axis->dilation, axis->kernel,
-                            axis->pad_begin + axis->input + axis->pad_end);
+        taps = multiples_within(output * axis->stride, axis->dilation, axis->kernel,
+                                axis->pad_begin + axis->input + axis->pad_end);
     if (divisor != DIVIDE_BY_ONE)
         span.divisor = (double)MAX(taps.end - taps.begin, 1);
     return span;
@@ -174,10 +174,10 @@ static bool next_row(PoolWalk *walk)
 #define RUN_ROW(walk, loop) \
     ((walk).image->dtype == DT_F32 ? loop##_of_float : loop##_of_double)(&(walk).row)
 
-#define POOL_ATTRS                                                            \
-    STEP_ATTRS, {"auto_pad", ATTR_STRING}, {"kernel_shape", ATTR_INTS, true}, \
-    {                                                                         \
-        "ceil_mode", ATTR_INT                                                 \
+#define POOL_ATTRS                                                               \
+    SLIDING_ATTRS, {"auto_pad", ATTR_STRING}, {"kernel_shape", ATTR_INTS, true}, \
+    {                                                                            \
+        "ceil_mode", ATTR_INT                                                    \
     }
 
 static void pool_infer(const Infer *call)

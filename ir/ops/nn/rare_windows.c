@@ -85,7 +85,7 @@ static void deform_conv_expand(const Expansion *call)
 DEFINE_OP(DeformConv,
           .args = ARGS({"X", FLOAT_TYPES}, {"W", LIKE_ARG(0)}, {"offset", LIKE_ARG(0)},
                        {"B", LIKE_ARG(0), ARG_OPTIONAL}, {"mask", LIKE_ARG(0), ARG_OPTIONAL}),
-          .attrs = ATTR_SPECS(STEP_ATTRS, {"kernel_shape", ATTR_INTS}, {"group", ATTR_INT},
+          .attrs = ATTR_SPECS(SLIDING_ATTRS, {"kernel_shape", ATTR_INTS}, {"group", ATTR_INT},
                               {"offset_group", ATTR_INT}),
           .infer = deform_conv_infer, .expand = deform_conv_expand);
 
@@ -154,7 +154,7 @@ static void col2im_vjp(const Backward *call)
 #define BLOCK_ARGS \
     ARGS({"input", FLOAT_TYPES}, {"image_shape", INT64_ONLY}, {"block_shape", INT64_ONLY})
 
-DEFINE_OP(Col2Im, .args = BLOCK_ARGS, .attrs = ATTR_SPECS(STEP_ATTRS),
+DEFINE_OP(Col2Im, .args = BLOCK_ARGS, .attrs = ATTR_SPECS(SLIDING_ATTRS),
           .shape_args = ARG_BIT(1) | ARG_BIT(2), .infer = col2im_infer, .eval = col2im_eval,
           .vjp = col2im_vjp);
 
@@ -164,7 +164,7 @@ static void im2col_eval(const Eval *call)
 }
 
 DEFINE_OP(Im2Col, .domain = DOMAIN_INTERNAL, .args = BLOCK_ARGS,
-          .attrs = ATTR_SPECS(STEP_ATTRS, RESULT_SHAPE_ATTR), .infer = infer_told_shape,
+          .attrs = ATTR_SPECS(SLIDING_ATTRS, RESULT_SHAPE_ATTR), .infer = infer_told_shape,
           .eval = im2col_eval);
 
 /* The smallest shape that pools to `x`. */

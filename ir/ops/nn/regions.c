@@ -108,10 +108,10 @@ static void cut_aligned(Pooler *p, RegionAxis *axis, double begin, double end)
 static void cut_into_pixels(Pooler *p, RegionAxis *axis, double begin, double end)
 {
     float first = roundf((float)begin), size = (float)axis->size;
-    float step = fmaxf(roundf((float)end) - first + 1, 1) / (float)axis->bin_count;
+    float width = fmaxf(roundf((float)end) - first + 1, 1) / (float)axis->bin_count;
     for (int64_t i = 0; i < axis->bin_count; i++) {
-        int64_t low = (int64_t)fminf(fmaxf(floorf((float)i * step) + first, 0), size);
-        int64_t high = (int64_t)fminf(fmaxf(ceilf((float)(i + 1) * step) + first, 0), size);
+        int64_t low = (int64_t)fminf(fmaxf(floorf((float)i * width) + first, 0), size);
+        int64_t high = (int64_t)fminf(fmaxf(ceilf((float)(i + 1) * width) + first, 0), size);
         axis->bins[i].first = axis->taps.count;
         for (int64_t at = low; at < MIN(high, axis->size); at++)
             vec_push(p->call->host->scratch, &axis->taps, (BinTap){at, 1});
@@ -148,15 +148,15 @@ static int64_t enter_region(Pooler *p, int64_t region)
 typedef struct {
     int64_t origin; /* of its plane in the image */
     Bin row, column;
-} Cell;
+} PooledCell;
 
-static void count_cell(const Cell *cell)
+static void count_cell(const PooledCell *cell)
 {
     stop_check(1 + (int64_t)(cell->row.end - cell->row.first) *
                        (cell->column.end - cell->column.first));
 }
 
-static inline int64_t tap_offset(const Pooler *p, const Cell *cell, int i, int j)
+static inline int64_t tap_offset(const Pooler *p, const PooledCell *cell, int i, int j)
 {
     return cell->origin + p->axes[0].taps.items[i].index * p->axes[1].size +
            p->axes[1].taps.items[j].index;
@@ -167,32 +167,32 @@ static inline double tap_weight(const Pooler *p, int i, int j)
     return p->axes[0].taps.items[i].weight * p->axes[1].taps.items[j].weight;
 }
 
-static inline double term(const Pooler *p, const Cell *cell, int i, int j)
+static inline double term(const Pooler *p, const PooledCell *cell, int i, int j)
 {
     return tap_weight(p, i, j) * real_at(p->image, tap_offset(p, cell, i, j));
 }
 
 /* The cell of only the largest term, or of none if that is a sample outside the image. */
-static Cell largest_term(const Pooler *p, const Cell *cell)
+static PooledCell largest_term(const Pooler *p, const PooledCell *cell)
 {
-    Cell winner = {cell->origin};
+    PooledCell winner = {cell->origin};
     double best = cell->row.hangs_over || cell->column.hangs_over ? 0 : -INFINITY;
     for (int i = cell->row.first; i < cell->row.end; i++)
         for (int j = cell->column.first; j < cell->column.end; j++)
             if (term(p, cell, i, j) > best) {
                 best = term(p, cell, i, j);
-                winner = (Cell){cell->origin, {i, i + 1}, {j, j + 1}};
+                winner = (PooledCell){cell->origin, {i, i + 1}, {j, j + 1}};
             }
     return winner;
 }
 
-static double value_of_winner(const Pooler *p, const Cell *winner)
+static double value_of_winner(const Pooler *p, const PooledCell *winner)
 {
     bool inside = winner->row.first < winner->row.end;
     return inside ? term(p, winner, winner->row.first, winner->column.first) : 0;
 }
 
-static void spread_cell(const Pooler *p, const Cell *cell, int64_t region, double dy)
+static void spread_cell(const Pooler *p, const PooledCell *cell, int64_t region, double dy)
 {
     const Tensor *dregions = &p->call->results[REGIONS];
     for (int i = cell->row.first; i < cell->row.end; i++)
@@ -219,7 +219,7 @@ static void visit_cells(const Eval *call, const Shape *pooled, const Tensor *dy)
 
             for (int64_t i = 0; i < pooled->dims[2]; i++)
                 for (int64_t j = 0; j < pooled->dims[3]; j++, output++) {
-                    Cell cell = {plane * plane_size, p.axes[0].bins[i], p.axes[1].bins[j]};
+                    PooledCell cell = {plane * plane_size, p.axes[0].bins[i], p.axes[1].bins[j]};
                     count_cell(&cell);
                     if (p.maximum)
                         cell = largest_term(&p, &cell);
@@ -244,8 +244,8 @@ static void average_regions(const Eval *call)
         Planes from = {element_at(p.image, enter_region(&p, region) * plane_size), plane_size};
         taps.count = 0;
         for (int64_t i = 0; i < cells; i++) {
-            Cell cell = {0, rows->bins[i / columns->bin_count],
-                         columns->bins[i % columns->bin_count]};
+            PooledCell cell = {0, rows->bins[i / columns->bin_count],
+                               columns->bins[i % columns->bin_count]};
             count_cell(&cell);
             for (int r = cell.row.first; r < cell.row.end; r++)
                 for (int c = cell.column.first; c < cell.column.end; c++)

@@ -99,8 +99,8 @@ static void pick_nearest(const Sweep *sweep, void *to, const void *from)
 typedef struct {
     Sweep sweeps[MAX_RANK];
     int count;
-    int plane_axis;       /* the axes before it stay as they are */
-    int64_t largest_step; /* in elements, of what lies between two sweeps */
+    int plane_axis;          /* the axes before it stay as they are */
+    int64_t largest_between; /* in elements, of what lies between two sweeps */
 } Sweeps;
 
 /* Shrinking comes first, and the last axis, which is the slow one, is done while sizes are least.
@@ -120,7 +120,7 @@ static Sweeps plan_sweeps(const Eval *call, const Tensor *x)
         if (resize_keeps_axis(&resizing, axis) || shrinking != (output < x->shape.dims[axis]))
             continue;
         if (plan.count > 0)
-            plan.largest_step = MAX(plan.largest_step, shape_count(&shape));
+            plan.largest_between = MAX(plan.largest_between, shape_count(&shape));
         plan.sweeps[plan.count++] = (Sweep){
             split_at_axis(&shape, axis), output, resize_taps(call->host->scratch, &resizing, axis),
             x->dtype, attr_float(call->attrs, "extrapolation_value", 0)};
@@ -140,7 +140,7 @@ static void run_sweeps(const Eval *call, SweepLoop loop, const Tensor *to, const
     void *between[2];
     for (int i = 0; i < 2; i++)
         between[i] =
-            arena_buffer(call->host->scratch, (size_t)plan.largest_step, dtype_size(to->dtype));
+            arena_buffer(call->host->scratch, (size_t)plan.largest_between, dtype_size(to->dtype));
     int64_t planes = shape_span(&to->shape, 0, plan.plane_axis);
     int64_t to_size = tensor_count(to) / planes, from_size = tensor_count(from) / planes;
     for (int64_t plane = 0; plane < planes; plane++) {

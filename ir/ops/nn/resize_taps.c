@@ -172,22 +172,22 @@ static double symmetric_coordinate(const ResizeAxis *axis, double at)
 
 static double input_coordinate(const ResizeAxis *axis, Mapping mapping, int64_t output)
 {
-    double at = (double)output, last = (double)axis->input - 1, steps = (double)axis->output - 1;
+    double at = (double)output, last = (double)axis->input - 1, gaps = (double)axis->output - 1;
     switch (mapping) {
     case HALF_PIXEL_SYMMETRIC:
         return symmetric_coordinate(axis, at);
     case PYTORCH_HALF_PIXEL:
-        return steps > 0 ? unscaled(axis, at + 0.5) - 0.5 : 0;
+        return gaps > 0 ? unscaled(axis, at + 0.5) - 0.5 : 0;
     case ALIGN_CORNERS:
-        return steps > 0 ? at * last / steps : 0;
+        return gaps > 0 ? at * last / gaps : 0;
     case ASYMMETRIC:
         return unscaled(axis, at);
     case TF_HALF_PIXEL:
         return unscaled(axis, at + 0.5);
     case TF_CROP: /* `roi` is made of floats too */
         return as_frameworks_round(
-            steps > 0 ? (axis->crop_begin * (steps - at) + axis->crop_end * at) * last / steps
-                      : (axis->crop_begin + axis->crop_end) * last / 2);
+            gaps > 0 ? (axis->crop_begin * (gaps - at) + axis->crop_end * at) * last / gaps
+                     : (axis->crop_begin + axis->crop_end) * last / 2);
     default:
         return unscaled(axis, at + 0.5) - 0.5;
     }

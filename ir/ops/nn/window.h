@@ -25,15 +25,15 @@ typedef struct {
 } Window;
 
 /* Attribute lists to start an ATTR_SPECS with. */
-#define STEP_ATTRS                               \
+#define SLIDING_ATTRS                            \
     {"strides", ATTR_INTS}, {"pads", ATTR_INTS}, \
     {                                            \
         "dilations", ATTR_INTS                   \
     }
-#define CONV_ATTRS                                                      \
-    STEP_ATTRS, {"auto_pad", ATTR_STRING}, {"kernel_shape", ATTR_INTS}, \
-    {                                                                   \
-        "group", ATTR_INT                                               \
+#define CONV_ATTRS                                                         \
+    SLIDING_ATTRS, {"auto_pad", ATTR_STRING}, {"kernel_shape", ATTR_INTS}, \
+    {                                                                      \
+        "group", ATTR_INT                                                  \
     }
 
 Window window_of_conv(const Attrs *attrs, const Shape *x, const Shape *weights);
@@ -65,23 +65,23 @@ typedef struct {
     int64_t begin, end; /* begin <= end */
 } IndexRange;
 
-/* The i in [0, count) for which 0 <= start + i * step < size. The step is positive. */
-static inline IndexRange steps_within(int64_t start, int64_t step, int64_t count, int64_t size)
+/* The i in [0, count) for which 0 <= start + i * pitch < size. The pitch is positive. */
+static inline IndexRange multiples_within(int64_t start, int64_t pitch, int64_t count, int64_t size)
 {
-    int64_t begin = start >= 0 ? 0 : (-start - 1) / step + 1;
-    int64_t end = start >= size ? 0 : MIN(count, (size - 1 - start) / step + 1);
+    int64_t begin = start >= 0 ? 0 : (-start - 1) / pitch + 1;
+    int64_t end = start >= size ? 0 : MIN(count, (size - 1 - start) / pitch + 1);
     return (IndexRange){MIN(begin, end), end};
 }
 
 /* The taps of one output, and the outputs of one tap, that fall on the input and not on padding. */
 static inline IndexRange window_taps_inside(const WindowAxis *axis, int64_t output)
 {
-    return steps_within(output * axis->stride - axis->pad_begin, axis->dilation, axis->kernel,
-                        axis->input);
+    return multiples_within(output * axis->stride - axis->pad_begin, axis->dilation, axis->kernel,
+                            axis->input);
 }
 
 static inline IndexRange window_outputs_inside(const WindowAxis *axis, int64_t tap)
 {
-    return steps_within(tap * axis->dilation - axis->pad_begin, axis->stride, axis->output,
-                        axis->input);
+    return multiples_within(tap * axis->dilation - axis->pad_begin, axis->stride, axis->output,
+                            axis->input);
 }

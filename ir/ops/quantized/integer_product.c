@@ -230,8 +230,8 @@ static Tensor requantized(const Eval *call, const Tensor *sums, const Tensor *sc
     bool rounds_first = product_rounds_first(call->op, call->attrs);
     for (int64_t i = 0, count = tensor_count(&y); i < count; i++) {
         stop_check(1);
-        double steps = ((double *)scaled.data)[i];
-        double value = rounds_first ? rint(steps) + point : rint(steps + point);
+        double quanta = ((double *)scaled.data)[i];
+        double value = rounds_first ? rint(quanta) + point : rint(quanta + point);
         ((uint8_t *)y.data)[i] = (uint8_t)(int)(value > high ? high : value > low ? value : low);
     }
     return y;

@@ -68,12 +68,13 @@ static Parameters parameters_of(const Eval *call)
 
 static void next_parameters(Parameters *p, float *scales, float *zero_points, int64_t count)
 {
-    int64_t step = p->block != 0, blocks = step ? (p->split.length - 1) / p->block + 1 : 0;
+    int64_t pitch = p->block != 0, blocks = pitch ? (p->split.length - 1) / p->block + 1 : 0;
     for (int64_t done = 0; done < count;) {
         int64_t run = MIN(count - done, p->split.inner - p->inner);
-        int64_t at = step ? (p->outer * blocks + p->position / p->block) * p->split.inner + p->inner
-                          : p->position;
-        for (int64_t i = 0; i < run; i++, done++, at += step) {
+        int64_t at = pitch
+                         ? (p->outer * blocks + p->position / p->block) * p->split.inner + p->inner
+                         : p->position;
+        for (int64_t i = 0; i < run; i++, done++, at += pitch) {
             scales[done] = p->scales[at];
             zero_points[done] = p->zero_points ? p->zero_points[at] : 0;
         }

@@ -67,15 +67,17 @@ static void range_eval(const Eval *call)
         stop_check(count);
         if (dtype_in(y->dtype, INTEGER_TYPES)) {
             /* Unsigned, as a product can overflow on the way to a sum that does not. */
-            uint64_t first = (uint64_t)tensor_int(start, 0), step = (uint64_t)tensor_int(delta, 0);
+            uint64_t first = (uint64_t)tensor_int(start, 0),
+                     increment = (uint64_t)tensor_int(delta, 0);
             uint64_t values[BATCH];
             for (int64_t i = 0; i < count; i++)
-                values[i] = first + (uint64_t)(done + i) * step;
+                values[i] = first + (uint64_t)(done + i) * increment;
             convert_elements(y->dtype, element_at(y, done), DT_I64, values, count);
         } else {
-            double first = tensor_double(start, 0), step = tensor_double(delta, 0), values[BATCH];
+            double first = tensor_double(start, 0), increment = tensor_double(delta, 0),
+                   values[BATCH];
             for (int64_t i = 0; i < count; i++)
-                values[i] = first + (double)(done + i) * step;
+                values[i] = first + (double)(done + i) * increment;
             convert_elements(y->dtype, element_at(y, done), DT_F64, values, count);
         }
     }
@@ -87,8 +89,8 @@ static void range_vjp(const Backward *call)
     Builder *b = call->b;
     Expr *dy = call->dy[0];
     Expr *positions = ir_cast(b, ir_positions(b, &dy->type.shape), dy->type.dtype);
-    Expr *steps = ir_plus(b, positions, -1);
-    Expr *terms[] = {dy, NULL, CALL(b, Mul, dy, steps)};
+    Expr *multiples = ir_plus(b, positions, -1);
+    Expr *terms[] = {dy, NULL, CALL(b, Mul, dy, multiples)};
     for (int i = 0; i < 3; i++)
         if (call->wanted[i] && terms[i])
             call->dx[i] =
@@ -171,7 +173,7 @@ static void one_hot_eval(const Eval *call)
         }
 }
 
-/* The result is a step function of the indices and the depth. */
+/* The result is piecewise constant in the indices and the depth. */
 static void one_hot_vjp(const Backward *call)
 {
     if (!call->wanted[2])

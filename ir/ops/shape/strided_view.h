@@ -21,5 +21,5 @@ StridedView view_of(Expr *e);
 
 void view_broadcast(StridedView *view, const Shape *shape);
 
-/* Whether the first `rank` axes step in row-major order through items of `item` elements. */
+/* Whether the first `rank` axes run in row-major order through items of `item` elements. */
 bool view_is_dense(const StridedView *view, int rank, int64_t item);

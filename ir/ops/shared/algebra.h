@@ -71,7 +71,7 @@ static inline Expr *ir_fill_where(Builder *b, Expr *condition, double value, Exp
     return CALL(b, Where, condition, ir_scalar_like(b, x, value), x);
 }
 
-/* 16-bit floats as float32, for steps that would overflow or lose too much in them. */
+/* 16-bit floats as float32, for arithmetic that would overflow or lose too much in them. */
 static inline Expr *ir_widen(Builder *b, Expr *x)
 {
     return dtype_in(x->type.dtype, HALF_TYPES) ? ir_cast(b, x, DT_F32) : x;

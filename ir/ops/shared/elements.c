@@ -41,12 +41,12 @@ void clear_tensor(const Tensor *tensor)
     memset(tensor->data, 0, tensor_bytes(tensor));
 }
 
-void add_elements(DType dtype, void *to, int64_t to_step, const void *from, int64_t count)
+void add_elements(DType dtype, void *to, int64_t to_pitch, const void *from, int64_t count)
 {
     if (dtype == DT_F32)
         for (int64_t i = 0; i < count; i++)
-            ((float *)to)[i * to_step] += ((const float *)from)[i];
+            ((float *)to)[i * to_pitch] += ((const float *)from)[i];
     else
         for (int64_t i = 0; i < count; i++)
-            ((double *)to)[i * to_step] += ((const double *)from)[i];
+            ((double *)to)[i * to_pitch] += ((const double *)from)[i];
 }

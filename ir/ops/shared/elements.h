@@ -13,7 +13,7 @@ typedef struct {
 
 AxisSplit split_at_axis(const Shape *shape, int axis);
 
-/* Steps `index` to the next position in row-major order. False once it has wrapped around. */
+/* Moves `index` to the next position in row-major order. False once it has wrapped around. */
 static inline bool next_index(int64_t *index, const int64_t *dims, int rank)
 {
     for (int axis = rank - 1; axis >= 0; axis--) {
@@ -85,5 +85,5 @@ static inline DType wide_type(DType dtype)
 void fill_elements(void *to, const void *element, size_t size, int64_t count);
 void clear_tensor(const Tensor *tensor);
 
-/* to[i * to_step] += from[i], in float32 or float64. */
-void add_elements(DType dtype, void *to, int64_t to_step, const void *from, int64_t count);
+/* to[i * to_pitch] += from[i], in float32 or float64. */
+void add_elements(DType dtype, void *to, int64_t to_pitch, const void *from, int64_t count);

@@ -116,11 +116,11 @@ void elementwise_apply(const Op *op, const Attrs *attrs, const Tensor *const *ar
             const void *in[ELEMENTWISE_MAX_ARGS] = {0};
             for (int k = 0; k < arg_count; k++) {
                 const char *from =
-                    (char *)args[k]->data + (it.offset[k] + done * it.step[k]) * sizes[k];
+                    (char *)args[k]->data + (it.offset[k] + done * it.pitch[k]) * sizes[k];
                 in[k] = &buffers[k];
-                if (it.step[k] != 0 && args[k]->dtype == working) {
+                if (it.pitch[k] != 0 && args[k]->dtype == working) {
                     in[k] = from;
-                } else if (it.step[k] != 0) {
+                } else if (it.pitch[k] != 0) {
                     convert_elements(working, &buffers[k], args[k]->dtype, from, count);
                 } else if (done == 0) {
                     convert_elements(working, &buffers[k], args[k]->dtype, from, 1);

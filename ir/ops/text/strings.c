@@ -91,8 +91,8 @@ static void concat_eval(const Eval *call)
     strided_add_broadcast(&it, &call->args[1]->shape);
     while (strided_next(&it))
         for (int64_t i = 0; i < it.length; i++)
-            *y++ = joined(call->host->lasting, left[it.offset[0] + i * it.step[0]],
-                          right[it.offset[1] + i * it.step[1]]);
+            *y++ = joined(call->host->lasting, left[it.offset[0] + i * it.pitch[0]],
+                          right[it.offset[1] + i * it.pitch[1]]);
 }
 
 DEFINE_OP(StringConcat, .args = ARGS({"X", STRING_TYPES}, {"Y", STRING_TYPES}),

@@ -43,19 +43,19 @@ typedef struct Masking {
 static void append_mask(Program *program, const AttentionMask *mask, uint8_t operand)
 {
     enum { VALUES = 2, FILL = 3 }; /* the scores take turns in registers 0 and 1 */
-    Instruction *steps = program->steps;
+    Instruction *instructions = program->instructions;
     if (program->count == 0)
-        steps[program->count++] = (Instruction){OPCODE_RESULT, 0};
-    uint8_t scores = steps[program->count - 1].out, out = !scores;
+        instructions[program->count++] = (Instruction){OPCODE_RESULT, 0};
+    uint8_t scores = instructions[program->count - 1].out, out = !scores;
     if (mask->kind == MASK_ADD) {
-        steps[program->count++] = (Instruction){OPCODE_LOAD, VALUES, {operand}};
-        steps[program->count++] = (Instruction){OPCODE_ADD, out, {scores, VALUES}};
+        instructions[program->count++] = (Instruction){OPCODE_LOAD, VALUES, {operand}};
+        instructions[program->count++] = (Instruction){OPCODE_ADD, out, {scores, VALUES}};
         return;
     }
     bool keeps = mask->kind == MASK_KEEP;
-    steps[program->count++] = (Instruction){OPCODE_LOAD_BOOL, VALUES, {operand}};
-    steps[program->count++] = (Instruction){OPCODE_CONSTANT, FILL, .constant = mask->fill};
-    steps[program->count++] =
+    instructions[program->count++] = (Instruction){OPCODE_LOAD_BOOL, VALUES, {operand}};
+    instructions[program->count++] = (Instruction){OPCODE_CONSTANT, FILL, .constant = mask->fill};
+    instructions[program->count++] =
         (Instruction){OPCODE_SELECT, out, {VALUES, keeps ? scores : FILL, keeps ? FILL : scores}};
 }
 

@@ -90,8 +90,8 @@ static Phase transposed_phase(const Conv *conv, const ConvRun *run, size_t index
     for (int i = SLIDE_AXES - 1; i >= 0; i--) {
         size_t first = index % phases_along(conv, i);
         index /= phases_along(conv, i);
-        first_pixel += first * p.y_step[i];
-        p.y_step[i] *= phases_along(conv, i);
+        first_pixel += first * p.y_pitch[i];
+        p.y_pitch[i] *= phases_along(conv, i);
         p.dense &= phases_along(conv, i) == 1;
         lowest[i] = untranspose(&p.axes[i], filter.period[i], first);
     }

@@ -34,8 +34,8 @@ static void depthwise_task(void *context, size_t index, size_t worker)
         DepthwiseArea area = {
             .line_count = count == across->output ? even_block(lines, DEPTHWISE_LINES, 1) : 1,
             .channels = channels,
-            .x_step = down->dilation * across->input * channels,
-            .line_pixels = p->y_step[SLIDE_HEIGHT],
+            .x_pitch = down->dilation * across->input * channels,
+            .line_pixels = p->y_pitch[SLIDE_HEIGHT],
             .group_width = p->in_channels,
             .window = SLIDE_PRODUCT(p->axes, taps) * p->in_channels,
             .across = *across,

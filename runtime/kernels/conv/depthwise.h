@@ -18,7 +18,7 @@ typedef struct DepthwiseArea {
     DepthwiseLine lines[DEPTHWISE_LINES];
     size_t line_count;
     size_t channels;
-    size_t x_step;      /* floats between the lines under a window */
+    size_t x_pitch;     /* floats between the lines under a window */
     size_t line_pixels; /* between lines of outputs */
     size_t group_width; /* a power of two */
     size_t window;      /* the weights of one channel */

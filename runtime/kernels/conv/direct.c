@@ -179,10 +179,10 @@ static void repeat_tile(const Direct *d, Tiles *tiles)
 {
     const Phase *p = d->p;
     const size_t entries = d->taps * GEMM_ROWS;
-    const size_t step = GEMM_ROWS * p->axes[SLIDE_WIDTH].stride * p->groups * p->in_channels;
+    const size_t pitch = GEMM_ROWS * p->axes[SLIDE_WIDTH].stride * p->groups * p->in_channels;
     const float **to = tiles->table + tiles->count * entries, **from = to - entries;
     for (size_t i = 0; i < entries; i++)
-        to[i] = from[i] + step;
+        to[i] = from[i] + pitch;
     Block *out = &tiles->out[tiles->count++];
     *out = out[-1];
     out->data += GEMM_ROWS * out->stride;
@@ -226,7 +226,7 @@ static void sweep(const Direct *d, const Tiles *tiles, const Panel *panel, GemmT
     void (*run)(const GemmTile *) = gemm_kernels()->tile;
     size_t weights = tile->taps * tile->depth;
     tile->prefetch = (uintptr_t)tile->b + weights * panel->width * sizeof(float);
-    tile->prefetch_step = divide_up(panel->width * sizeof(float), size_max(tiles->count, 2));
+    tile->prefetch_pitch = divide_up(panel->width * sizeof(float), size_max(tiles->count, 2));
     Block pending = {0};
     for (size_t t = 0; t < tiles->count; t++) {
         tile->out = tiles->out[t];
@@ -241,7 +241,7 @@ static void sweep(const Direct *d, const Tiles *tiles, const Panel *panel, GemmT
             tile->a = tiles->shifted;
         }
         run(tile);
-        tile->prefetch += tile->prefetch_step * weights;
+        tile->prefetch += tile->prefetch_pitch * weights;
         if (!tile->epilogue || !tile->epilogue->program)
             continue;
         if (t % PROGRAM_TILES == 0)

@@ -158,32 +158,32 @@ static void move_taps(const ConvFilter *f, const float *from, float *to, bool pa
     size_t rows[CHUNK_ROWS], depth = f->in_channels;
     size_t columns = size_min(panel_columns(f), f->out_channels - column);
     size_t width = round_up(columns, column_unit(f)), used = gemm_panel_width(columns, 0);
-    size_t out_step = original_index(f, 0, 0, 1);
-    size_t in_step = f->method == CONV_DIRECT ? width : taps * width;
-    size_t tap_step = f->method == CONV_DIRECT ? depth * width : width;
+    size_t out_pitch = original_index(f, 0, 0, 1);
+    size_t in_pitch = f->method == CONV_DIRECT ? width : taps * width;
+    size_t tap_pitch = f->method == CONV_DIRECT ? depth * width : width;
     for (size_t t = 0; t < taps; t++) {
         TapPlace place = tap_place(f, first_tap + t);
         size_t k = place.count * depth;
         rows[t] = place.offset + (group * round_up(f->out_channels, column_unit(f)) + column) * k +
-                  place.index * tap_step;
+                  place.index * tap_pitch;
     }
     size_t together = !f->transposed && taps == tap_count(f->taps) ? CHUNK_ROWS / taps : 1;
     for (size_t in = 0; in < depth && !stop_due(together * taps); in += together) {
         size_t count = size_min(together, depth - in);
         size_t original = original_index(f, group, in, column) + first_tap;
         if (packs)
-            gemm_pack(chunk, from + original, 1, out_step, count * taps, columns);
+            gemm_pack(chunk, from + original, 1, out_pitch, count * taps, columns);
         for (size_t i = 0; i < count; i++) {
             for (size_t t = 0; t < taps; t++) {
                 float *row = chunk + (i * taps + t) * used;
-                size_t packed = rows[t] + (in + i) * in_step;
+                size_t packed = rows[t] + (in + i) * in_pitch;
                 memcpy(packs ? to + packed : row, packs ? row : from + packed, used * sizeof *row);
                 if (packs && used < width)
                     memset(to + packed + used, 0, (width - used) * sizeof *to);
             }
         }
         if (!packs)
-            gemm_unpack(to + original, chunk, 1, out_step, count * taps, columns);
+            gemm_unpack(to + original, chunk, 1, out_pitch, count * taps, columns);
     }
 }
 

@@ -11,9 +11,9 @@
 typedef struct Phase {
     size_t batch, groups, in_channels, out_channels;
     Slide axes[SLIDE_AXES];
-    ConvRun run;                           /* with this phase's weights and first output */
-    size_t image_step, y_step[SLIDE_AXES]; /* between outputs, in pixels */
-    bool dense;                            /* its outputs are adjacent */
+    ConvRun run;                             /* with this phase's weights and first output */
+    size_t image_pitch, y_pitch[SLIDE_AXES]; /* between outputs, in pixels */
+    bool dense;                              /* its outputs are adjacent */
 } Phase;
 
 static inline size_t phase_pixels(const Phase *p)
@@ -24,11 +24,11 @@ static inline size_t phase_pixels(const Phase *p)
 /* All channels of `count` outputs, which lie in one line unless the phase is dense. */
 static inline Block phase_outputs(const Phase *p, const Pixel *first, size_t count)
 {
-    size_t channels = p->groups * p->out_channels, index = first->image * p->image_step;
+    size_t channels = p->groups * p->out_channels, index = first->image * p->image_pitch;
     for (int i = 0; i < SLIDE_AXES; i++)
-        index += first->at[i] * p->y_step[i];
+        index += first->at[i] * p->y_pitch[i];
     return (Block){.data = p->run.y + index * channels,
-                   .stride = p->y_step[SLIDE_WIDTH] * channels,
+                   .stride = p->y_pitch[SLIDE_WIDTH] * channels,
                    .row = p->run.epilogue_row + index,
                    .rows = count,
                    .columns = channels};

@@ -113,15 +113,15 @@ static inline Terms terms_of(const Thin *t, const Slide *s, size_t output)
     return (Terms){range.count, range.input, lowest + (later - range.first) * s->stride};
 }
 
-/* `products` starts with those of the input at (top, left). Steps that go back wrap around. */
+/* `products` starts with those of the input at (top, left). Pitches that go back wrap around. */
 static void sum_line(const Thin *t, const float *products, size_t top, size_t left,
                      size_t output_line, const Terms *run, const Block *out)
 {
     const Slide down = t->p->axes[SLIDE_HEIGHT], across = t->p->axes[SLIDE_WIDTH];
     const size_t channels = out->columns, line_floats = t->line_pixels * t->columns;
     const size_t next_tap = t->transposed ? -channels : channels;
-    const size_t tap_step = across.dilation * t->columns + across.stride * next_tap;
-    const size_t line_step = down.dilation * line_floats + down.stride * across.taps * next_tap;
+    const size_t tap_pitch = across.dilation * t->columns + across.stride * next_tap;
+    const size_t line_pitch = down.dilation * line_floats + down.stride * across.taps * next_tap;
     Terms lines = terms_of(t, &down, output_line);
     size_t line = (lines.input - top) * line_floats + lines.tap * across.taps * channels;
     for (size_t i = 0; i < out->rows; i++) {
@@ -133,7 +133,7 @@ static void sum_line(const Thin *t, const float *products, size_t top, size_t le
             Quad sum = {0}, term;
             for (size_t j = 0; j < lines.count; j++) {
                 for (size_t k = 0; k < taps.count; k++) {
-                    memcpy(&term, &products[corner + j * line_step + k * tap_step + c],
+                    memcpy(&term, &products[corner + j * line_pitch + k * tap_pitch + c],
                            sizeof term);
                     sum += term;
                 }

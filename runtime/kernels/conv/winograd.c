@@ -17,12 +17,12 @@ enum {
 
 typedef struct Winograd {
     const Phase *p;
-    const WinogradSteps *steps;
+    const WinogradFunctions *functions;
     size_t size, lanes, pack_tiles;
     size_t down, across, tiles;
     size_t block_packs;
     size_t strip, group_strips; /* of output channels */
-    size_t pack_step, pack_products, worker_floats;
+    size_t pack_pitch, pack_products, worker_floats;
     size_t blocks, parts; /* of the tiles and of the output channels, one task for each pair */
 } Winograd;
 
@@ -42,13 +42,13 @@ static Winograd winograd_layout(const Phase *p, size_t size)
     w.tiles = p->batch * p->axes[SLIDE_DEPTH].output * w.down * w.across;
     w.strip = WINOGRAD_VECTORS * w.lanes;
     w.group_strips = divide_up(p->out_channels, w.strip);
-    w.pack_step = side * side * channels * w.pack_tiles;
+    w.pack_pitch = side * side * channels * w.pack_tiles;
     w.block_packs =
-        size_min(BLOCK_FLOATS_PER_LANE * w.lanes / w.pack_step, MAX_TILES / w.pack_tiles);
+        size_min(BLOCK_FLOATS_PER_LANE * w.lanes / w.pack_pitch, MAX_TILES / w.pack_tiles);
     w.block_packs = size_min(size_max(w.block_packs, divide_up(MIN_TILES, w.pack_tiles)),
                              divide_up(w.tiles, w.pack_tiles));
     w.pack_products = side * side * w.pack_tiles * w.strip;
-    w.worker_floats = w.block_packs * (w.pack_step + w.pack_products);
+    w.worker_floats = w.block_packs * (w.pack_pitch + w.pack_products);
     w.blocks = divide_up(w.tiles, w.block_packs * w.pack_tiles);
     return w;
 }
@@ -84,12 +84,12 @@ static WinogradOutputs take_tile(const Winograd *w, size_t tile, float *inputs)
     size_t first = input_line(p->axes, corner.image, plane % depth, rows.input) + columns.input;
     WinogradPatch patch = {.x = p->run.x + first * channels,
                            .channels = channels,
-                           .line_step = across.input * channels,
+                           .line_pitch = across.input * channels,
                            .top = rows.first,
                            .rows = rows.count,
                            .left = columns.first,
                            .columns = columns.count};
-    w->steps->input(&patch, inputs);
+    w->functions->input(&patch, inputs);
     return (WinogradOutputs){phase_outputs(p, &corner, size_min(w->size, across.output - left)),
                              size_min(w->size, down.output - top), across.output, p->run.epilogue};
 }
@@ -130,7 +130,7 @@ static void finish_strip(const Winograd *w, const Tile *tiles, size_t count, siz
         tile.first_line.data += column;
         tile.first_line.column = column;
         tile.first_line.columns = columns;
-        w->steps->output(tiles[i].products, &tile);
+        w->functions->output(tiles[i].products, &tile);
         if (!tile.epilogue || !tile.epilogue->program)
             continue;
         Block *line = &pending.first_line;
@@ -152,7 +152,7 @@ static void winograd_task(void *context, size_t index, size_t worker)
     size_t block = index / w->parts, part = index % w->parts;
     size_t first = block * w->tiles / w->blocks;
     float *inputs = phase_scratch(p, worker);
-    float *products = inputs + w->block_packs * w->pack_step;
+    float *products = inputs + w->block_packs * w->pack_pitch;
     size_t count = (block + 1) * w->tiles / w->blocks - first,
            packs = divide_up(count, w->pack_tiles);
     Tile tiles[MAX_TILES];
@@ -161,7 +161,8 @@ static void winograd_task(void *context, size_t index, size_t worker)
         for (size_t r = 0; r < count / packs + (pack < count % packs); r++, i++) {
             if (stop_due(p->groups * p->in_channels))
                 return;
-            tiles[i].outputs = take_tile(w, first + i, inputs + pack * w->pack_step + r * w->lanes);
+            tiles[i].outputs =
+                take_tile(w, first + i, inputs + pack * w->pack_pitch + r * w->lanes);
             tiles[i].products = products + pack * w->pack_products + r * w->strip;
         }
     }
@@ -172,12 +173,12 @@ static void winograd_task(void *context, size_t index, size_t worker)
         size_t group = strip / w->group_strips, column = strip % w->group_strips * w->strip;
         WinogradProduct product = {.weights = p->run.packed + strip * p->in_channels * 9 * w->strip,
                                    .channels = p->in_channels,
-                                   .inputs = inputs + group * (w->pack_step / p->groups),
-                                   .pack_step = w->pack_step,
+                                   .inputs = inputs + group * (w->pack_pitch / p->groups),
+                                   .pack_pitch = w->pack_pitch,
                                    .tiles = count,
                                    .packs = packs,
                                    .products = products};
-        w->steps->multiply(&product);
+        w->functions->multiply(&product);
         finish_strip(w, tiles, count, group * p->out_channels + column,
                      size_min(w->strip, p->out_channels - column));
     }

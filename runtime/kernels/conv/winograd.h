@@ -17,7 +17,7 @@ enum { WINOGRAD_VECTORS = 2 }; /* in a strip */
 /* The rectangle of a tile's inputs that lies within the image. */
 typedef struct WinogradPatch {
     const float *x; /* its first pixel */
-    size_t channels, line_step;
+    size_t channels, line_pitch;
     size_t top, rows, left, columns;
 } WinogradPatch;
 
@@ -26,7 +26,7 @@ typedef struct WinogradProduct {
     const float *weights; /* [channel][tap][strip]; what follows them is prefetched */
     size_t channels;
     const float *inputs;
-    size_t pack_step;
+    size_t pack_pitch;
     size_t tiles, packs;
     float *products;
 } WinogradProduct;
@@ -38,15 +38,15 @@ typedef struct WinogradOutputs {
     const Epilogue *epilogue; /* or NULL; its program is left to the caller */
 } WinogradOutputs;
 
-typedef struct WinogradSteps {
+typedef struct WinogradFunctions {
     void (*input)(const WinogradPatch *patch, float *inputs);
     void (*multiply)(const WinogradProduct *product);
     void (*output)(const float *products, const WinogradOutputs *outputs);
-} WinogradSteps;
+} WinogradFunctions;
 
 typedef struct WinogradKernels {
     size_t pack_tiles;
-    WinogradSteps size_2, size_4;
+    WinogradFunctions size_2, size_4;
 } WinogradKernels;
 
 KERNEL_FAMILY(WinogradKernels, winograd_kernels)

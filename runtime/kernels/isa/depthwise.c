@@ -23,7 +23,7 @@ VEC_INLINE void slide_over(const DepthwiseArea *area, const Epilogue *epilogue, 
 {
     const Block first_line = *block;
     const size_t channels = area->channels, span = (pixels - 1) * stride + taps;
-    const size_t x_step = area->x_step;
+    const size_t x_pitch = area->x_pitch;
     unsigned inside = 0;
     for (size_t i = 0; i < span; i++)
         inside |= (unsigned)((size_t)start + i < area->across.input) << i;
@@ -37,7 +37,7 @@ VEC_INLINE void slide_over(const DepthwiseArea *area, const Epilogue *epilogue, 
             EACH_PIXEL(r)
             sum[r] = vf_zero();
             for (size_t j = 0; j < line.height; j++) {
-                const float *x = line.x + first + j * x_step + channel;
+                const float *x = line.x + first + j * x_pitch + channel;
                 vf weights[MAX_TAPS];
                 UNROLL
                 for (size_t t = 0; t < taps; t++, w += channels)
@@ -92,7 +92,7 @@ VEC_INLINE void tap_by_tap(const DepthwiseArea *area, const Epilogue *epilogue, 
             for (size_t j = 0; j < width; j++)
                 sum[r][j] = vf_zero();
             for (size_t i = 0; i < line.height; i++) {
-                const float *x = line.x + i * area->x_step + channel;
+                const float *x = line.x + i * area->x_pitch + channel;
                 for (size_t t = 0; t < s.taps; t++) {
                     vf value[MAX_PIXELS];
                     size_t at = (size_t)start + t * s.dilation;
@@ -118,10 +118,10 @@ VEC_INLINE void tap_by_tap(const DepthwiseArea *area, const Epilogue *epilogue, 
     }
 }
 
-typedef struct Variant {
+typedef struct Specialization {
     void (*run)(const DepthwiseArea *area, const Epilogue *e, const Block *out, ptrdiff_t start);
     size_t pixels;
-} Variant;
+} Specialization;
 
 #define DEFINE_VARIANT(name, body, pixels, ...)                                            \
     static void run_##name(const DepthwiseArea *area, const Epilogue *e, const Block *out, \
@@ -129,7 +129,7 @@ typedef struct Variant {
     {                                                                                      \
         body(area, e, out, start, __VA_ARGS__, pixels);                                    \
     }                                                                                      \
-    static const Variant name = {run_##name, pixels};
+    static const Specialization name = {run_##name, pixels};
 
 #define DEFINE_WINDOW(n)                                  \
     DEFINE_VARIANT(short_##n##_by_1, slide_over, 7, n, 1) \
@@ -156,10 +156,11 @@ DEFINE_VARIANT(groups_of_4, tap_by_tap, MAX_SUMS / 5, 4)
 DEFINE_VARIANT(groups_of_8, tap_by_tap, MAX_SUMS / 8, 8)
 #endif
 
-static const Variant *choose_variant(const DepthwiseArea *area)
+static const Specialization *choose_variant(const DepthwiseArea *area)
 {
-    static const Variant *const sliding[][2][2] = {NAME_WINDOW(3), NAME_WINDOW(5), NAME_WINDOW(7)};
-    static const Variant *const grouped[] = {
+    static const Specialization *const sliding[][2][2] = {NAME_WINDOW(3), NAME_WINDOW(5),
+                                                          NAME_WINDOW(7)};
+    static const Specialization *const grouped[] = {
         &groups_of_1,
         &groups_of_2,
 #if VEC_LANES > 4
@@ -179,7 +180,7 @@ static const Variant *choose_variant(const DepthwiseArea *area)
 
 static void run_area(const DepthwiseArea *area)
 {
-    const Variant *variant = choose_variant(area);
+    const Specialization *variant = choose_variant(area);
     const Epilogue epilogue = area->epilogue ? *area->epilogue : (Epilogue){0};
     const size_t work =
         area->line_count * (area->window + 16) * divide_up(area->first_line.columns, VEC_LANES);

@@ -8,11 +8,11 @@
 #define VECTORS (VEC_REGISTERS / 8)
 #define PANEL ((size_t)VECTORS * VEC_LANES)
 
-/* Steps of k in one turn of the inner loop. */
+/* Values of k in one turn of the inner loop. */
 #if defined(ISA_portable)
-#define STEPS 1
+#define UNROLLED_K 1
 #else
-#define STEPS 4
+#define UNROLLED_K 4
 #endif
 
 enum { PREFETCH_DEPTH = 64 };
@@ -101,8 +101,9 @@ VEC_INLINE void prefetch_ends(const GemmTile *t, size_t rows, size_t vectors)
         prefetch_rows(e->residual + out->row * e->residual_stride + out->column, e->residual_stride,
                       rows, vectors);
     for (size_t i = 0; e && e->program && i < e->program->count; i++) {
-        const Instruction *step = &e->program->steps[i];
-        const Operand *x = step->opcode == OPCODE_LOAD ? &e->operands[step->in[0]] : NULL;
+        const Instruction *instruction = &e->program->instructions[i];
+        const Operand *x =
+            instruction->opcode == OPCODE_LOAD ? &e->operands[instruction->in[0]] : NULL;
         if (x && x->row_stride && x->column_stride == 1)
             prefetch_rows((const float *)x->data + out->row * x->row_stride + out->column,
                           x->row_stride, rows, vectors);
@@ -120,26 +121,26 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
         sum[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
     }
 
-    if (t->depth >= PREFETCH_DEPTH && t->prefetch_step)
+    if (t->depth >= PREFETCH_DEPTH && t->prefetch_pitch)
         prefetch_ends(t, rows, vectors);
 
     const float *b = t->b;
     uintptr_t prefetch = t->prefetch;
-    const size_t depth = t->depth, b_stride = t->b_stride, span = t->prefetch_step * STEPS;
+    const size_t depth = t->depth, b_stride = t->b_stride, span = t->prefetch_pitch * UNROLLED_K;
     for (size_t tap = 0; tap < t->taps; tap++) {
         const float *a[GEMM_ROWS];
         UNROLL
         for (size_t r = 0; r < rows; r++)
             a[r] = t->a[tap * GEMM_ROWS + r];
         size_t k = 0;
-        for (; k + STEPS <= depth; k += STEPS, prefetch += span) {
+        for (; k + UNROLLED_K <= depth; k += UNROLLED_K, prefetch += span) {
             prefetch_span(prefetch, span);
             UNROLL
-            for (size_t i = 0; i < STEPS; i++, b += b_stride)
+            for (size_t i = 0; i < UNROLLED_K; i++, b += b_stride)
                 add_products(sum, a, k + i, b, rows, vectors);
         }
-        for (; k < depth; k++, b += b_stride, prefetch += span / STEPS) {
-            prefetch_span(prefetch, span / STEPS);
+        for (; k < depth; k++, b += b_stride, prefetch += span / UNROLLED_K) {
+            prefetch_span(prefetch, span / UNROLLED_K);
             add_products(sum, a, k, b, rows, vectors);
         }
     }

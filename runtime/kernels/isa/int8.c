@@ -145,7 +145,7 @@ VEC_INLINE void tile_of(const Int8Tile *t, size_t rows, size_t vectors, bool dot
 {
     vu sum[INT8_MAX_ROWS][VECTORS];
     EACH(r, rows) EACH(v, vectors) sum[r][v] = (vu){0};
-    const size_t depth = t->depth, stride = t->a_stride, step = t->prefetch_step;
+    const size_t depth = t->depth, stride = t->a_stride, pitch = t->prefetch_pitch;
     const size_t halves_apart = depth + t->other_depth;
     const size_t halves = dot ? 1 : 2;
     const int8_t *b = t->b;
@@ -156,7 +156,7 @@ VEC_INLINE void tile_of(const Int8Tile *t, size_t rows, size_t vectors, bool dot
         if (vectors * VEC_BYTES > 128)
             __builtin_prefetch((const void *)(prefetch + 64), 0, 2);
         // NOLINTEND(performance-no-int-to-ptr)
-        prefetch += step;
+        prefetch += pitch;
         EACH(half, halves)
         {
             vu weights[VECTORS];
@@ -232,21 +232,21 @@ static int32_t prepare(uint8_t *to, const uint8_t *from, size_t depth, uint8_t f
     return (int32_t)sum;
 }
 
-static void copy_runs(uint8_t *to, size_t to_step, const uint8_t *from, size_t from_step,
+static void copy_runs(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
                       size_t bytes, size_t count)
 {
     size_t whole = bytes / VEC_BYTES * VEC_BYTES, rest = bytes - whole;
     for (size_t i = 0; i < count; i++) {
-        uint8_t *target = to + i * to_step;
-        const uint8_t *source = from + i * from_step;
+        uint8_t *target = to + i * to_pitch;
+        const uint8_t *from_row = from + i * from_pitch;
         for (size_t at = 0; at < whole; at += VEC_BYTES)
-            vu_store(target + at, vu_load(source + at));
+            vu_store(target + at, vu_load(from_row + at));
         if (!rest)
             continue;
 #if defined(ISA_avx512)
-        vu_store(target + whole, (vu)_mm512_maskz_loadu_epi8((1ULL << rest) - 1, source + whole));
+        vu_store(target + whole, (vu)_mm512_maskz_loadu_epi8((1ULL << rest) - 1, from_row + whole));
 #else
-        memcpy(target + whole, source + whole, rest);
+        memcpy(target + whole, from_row + whole, rest);
 #endif
     }
 }
@@ -375,11 +375,11 @@ VEC_INLINE void depthwise_block(const Int8Depthwise *d, const Int8Output *out, s
     vu sum[4];
     EACH(p, pixels) sum[p] = vu_load(out->offset + channel);
     for (size_t tap = 0; tap < d->tap_count; tap++) {
-        const uint8_t *x = d->taps[tap] + first * d->pixel_step + channel;
+        const uint8_t *x = d->taps[tap] + first * d->pixel_pitch + channel;
         vu weights = vu_load(d->weights + tap * width + channel);
         EACH(p, pixels)
-        sum[p] +=
-            multiply_pairs(load_bytes(x + p * d->pixel_step, n) ^ (flips ? INT8_SIGN : 0), weights);
+        sum[p] += multiply_pairs(load_bytes(x + p * d->pixel_pitch, n) ^ (flips ? INT8_SIGN : 0),
+                                 weights);
     }
     vf multipliers = vf_load(out->multiplier + channel);
     EACH(p, pixels)
@@ -455,8 +455,8 @@ static void range(const float *x, size_t count, float *low, float *high)
 VEC_INLINE vu quantized(vf x, ByteCode code)
 {
     float zero = (float)code.zero_point;
-    vf steps = vf_min(vf_max(x / code.scale, vf_set(-zero)), vf_set(255 - zero));
-    return (vu)(steps + ROUNDER) + (uint32_t)(code.zero_point ^ code.flip);
+    vf quanta = vf_min(vf_max(x / code.scale, vf_set(-zero)), vf_set(255 - zero));
+    return (vu)(quanta + ROUNDER) + (uint32_t)(code.zero_point ^ code.flip);
 }
 
 /* The empty statement keeps the product from being fused into a sum, which would round otherwise.

@@ -12,18 +12,19 @@ enum {
 /* The inputs under one window, in floats. */
 typedef struct Cover {
     size_t first;
-    size_t count[SLIDE_AXES], step[SLIDE_AXES];
+    size_t count[SLIDE_AXES], pitch[SLIDE_AXES];
     float divisor;
     bool is_vast; /* so that a stop may be due within it; a constant wherever this is inlined */
 } Cover;
 
 #define GOES_ON(cover) !((cover)->is_vast && stop_due(1))
 
-#define EACH_INPUT(cover, at)                                                                     \
-    for (size_t z = 0; z < (cover)->count[0] && GOES_ON(cover); z++)                              \
-        for (size_t y = 0; y < (cover)->count[1] && GOES_ON(cover); y++)                          \
-            for (size_t k = 0, at = (cover)->first + z * (cover)->step[0] + y * (cover)->step[1]; \
-                 k < (cover)->count[2] && GOES_ON(cover); k++, at += (cover)->step[2])
+#define EACH_INPUT(cover, at)                                                                \
+    for (size_t z = 0; z < (cover)->count[0] && GOES_ON(cover); z++)                         \
+        for (size_t y = 0; y < (cover)->count[1] && GOES_ON(cover); y++)                     \
+            for (size_t k = 0,                                                               \
+                        at = (cover)->first + z * (cover)->pitch[0] + y * (cover)->pitch[1]; \
+                 k < (cover)->count[2] && GOES_ON(cover); k++, at += (cover)->pitch[2])
 #define EACH_VECTOR(v) \
     UNROLL             \
     for (size_t v = 0; v < vectors; v++)
@@ -38,7 +39,7 @@ VEC_INLINE Cover cover_of(const Pooling *p, const Pixel *pixel, bool is_vast)
         TapRange range = slide_taps(&s, pixel->at[i]);
         cover.first += range.input * pitch;
         cover.count[i] = range.count;
-        cover.step[i] = s.dilation * pitch;
+        cover.pitch[i] = s.dilation * pitch;
         pitch *= s.input;
         if (p->kind == POOLING_PADDED_MEAN) {
             s.input += (size_t)(s.pad + p->pad_end[i]);

@@ -126,28 +126,28 @@ static void run_block(const Program *program, const Operand *operands, const Blo
     _Alignas(64) float memory[PROGRAM_REGISTERS][BLOCK_FLOATS];
     View views[PROGRAM_REGISTERS];
     for (size_t i = 0; i < program->count; i++) {
-        const Instruction *step = &program->steps[i];
-        float *own = memory[step->out];
-        View *result = &views[step->out];
-        if (step->opcode == OPCODE_CONSTANT) {
-            vf_store(own, vf_set(step->constant));
+        const Instruction *instruction = &program->instructions[i];
+        float *own = memory[instruction->out];
+        View *result = &views[instruction->out];
+        if (instruction->opcode == OPCODE_CONSTANT) {
+            vf_store(own, vf_set(instruction->constant));
             *result = (View){own, 0, 0};
-        } else if (step->opcode == OPCODE_RESULT) {
+        } else if (instruction->opcode == OPCODE_RESULT) {
             *result = (View){out->data, out->stride, SIZE_MAX};
-        } else if (step->opcode == OPCODE_LOAD) {
-            *result = load(operands[step->in[0]], false, out, own);
-        } else if (step->opcode == OPCODE_LOAD_BOOL) {
-            *result = load(operands[step->in[0]], true, out, own);
+        } else if (instruction->opcode == OPCODE_LOAD) {
+            *result = load(operands[instruction->in[0]], false, out, own);
+        } else if (instruction->opcode == OPCODE_LOAD_BOOL) {
+            *result = load(operands[instruction->in[0]], true, out, own);
         } else {
-            int arity = opcode_arity(step->opcode);
-            const View in[3] = {views[step->in[0]], views[step->in[arity > 1]],
-                                views[step->in[arity - 1]]};
+            int arity = opcode_arity(instruction->opcode);
+            const View in[3] = {views[instruction->in[0]], views[instruction->in[arity > 1]],
+                                views[instruction->in[arity - 1]]};
             Block to = *out;
             if (i + 1 < program->count) {
                 to.data = own;
                 to.stride = round_up(out->columns, VEC_LANES);
             }
-            operations[step->opcode](&to, in);
+            operations[instruction->opcode](&to, in);
             *result = (View){to.data, to.stride, SIZE_MAX};
         }
     }
@@ -156,7 +156,7 @@ static void run_block(const Program *program, const Operand *operands, const Blo
 static void run(const Program *program, const Operand *operands, const Block *out)
 {
     /* An activation alone needs no memory of its own, and so no blocks. */
-    if (program->count == 2 && program->steps[0].opcode == OPCODE_RESULT) {
+    if (program->count == 2 && program->instructions[0].opcode == OPCODE_RESULT) {
         run_block(program, operands, out);
         return;
     }

@@ -9,7 +9,7 @@
     vf_horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
 
 /* Odd and even powers are summed apart, which halves the chain of dependent instructions. The
- * last step is Horner's own, as it decides the rounding. */
+ * last term is Horner's own, as it decides the rounding. */
 VEC_INLINE vf vf_horner(vf x, const float *coefficients, size_t count)
 {
     vf square = x * x, chains[2] = {vf_set(coefficients[0]), vf_set(coefficients[1])};

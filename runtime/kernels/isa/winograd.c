@@ -82,7 +82,7 @@ VEC_INLINE void input_vector(const WinogradPatch *p, size_t channel, size_t n, b
     {
         vf d[MAX_SIDE];
         bool has_row = whole || i - p->top < p->rows;
-        size_t at = (whole ? i : i - p->top) * p->line_step + channel;
+        size_t at = (whole ? i : i - p->top) * p->line_pitch + channel;
         EACH(j, side)
         {
             d[j] = vf_zero();
@@ -264,7 +264,7 @@ VEC_INLINE void multiply(const WinogradProduct *p, size_t size)
         {
             transform_weights(taps, row.channels, i, size, weights);
             for (size_t pack = 0; pack < p->packs; pack++) {
-                row.inputs = p->inputs + pack * p->pack_step +
+                row.inputs = p->inputs + pack * p->pack_pitch +
                              (first * side + i * VEC_LANES) * side * PACK_TILES;
                 row.products = p->products + pack * pack_products + i * side * PACK_TILES * STRIP;
                 rows_of[height + (pack < taller) - 1](&row);
@@ -304,7 +304,7 @@ VEC_INLINE void transform_output(const float *products, const WinogradOutputs *o
     }
 }
 
-#define DEFINE_STEPS(size)                                                           \
+#define DEFINE_TRANSFORMS(size)                                                      \
     static void input_##size(const WinogradPatch *patch, float *inputs)              \
     {                                                                                \
         transform_input(patch, inputs, size);                                        \
@@ -318,8 +318,8 @@ VEC_INLINE void transform_output(const float *products, const WinogradOutputs *o
         transform_output(products, outputs, size);                                   \
     }
 
-DEFINE_STEPS(2)
-DEFINE_STEPS(4)
+DEFINE_TRANSFORMS(2)
+DEFINE_TRANSFORMS(4)
 
 const WinogradKernels ISA_NAME(winograd_kernels) = {
     PACK_TILES, {input_2, multiply_2, output_2}, {input_4, multiply_4, output_4}};

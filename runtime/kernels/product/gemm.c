@@ -62,7 +62,7 @@ static void sweep_panel(GemmTile *tile, const float *a, size_t a_stride, size_t 
     /* A lone tile streams its weights, so it looks only a little way ahead. */
     if (tiles == 1)
         tile->prefetch = (uintptr_t)tile->b + STREAM_LEAD_BYTES;
-    tile->prefetch_step = divide_up(tile->prefetch_step, tiles);
+    tile->prefetch_pitch = divide_up(tile->prefetch_pitch, tiles);
     Block *out = &tile->out;
     bool has_program = tile->epilogue && tile->epilogue->program;
     for (size_t t = 0, pending = 0; t < tiles; t++) {
@@ -70,7 +70,7 @@ static void sweep_panel(GemmTile *tile, const float *a, size_t a_stride, size_t 
         for (size_t r = 0; r < out->rows; r++, a += a_stride)
             pointers[r] = a;
         run(tile);
-        tile->prefetch += tile->prefetch_step * tile->depth;
+        tile->prefetch += tile->prefetch_pitch * tile->depth;
         out->data += out->rows * out->stride;
         out->row += out->rows;
         pending += out->rows;
@@ -124,7 +124,7 @@ static bool multiply_block(const Gemm *g, Block area, size_t first, size_t depth
             .accumulate = first > 0 || g->accumulate,
             .epilogue = first + depth == g->k ? g->epilogue : NULL,
             .prefetch = j + panel < end ? weights_at(g, j + panel, first) : then,
-            .prefetch_step = g->cached ? 0 : width * sizeof(float),
+            .prefetch_pitch = g->cached ? 0 : width * sizeof(float),
         };
 
         sweep_panel(&tile, g->a + area.row * g->a_stride + first, g->a_stride, area.rows);

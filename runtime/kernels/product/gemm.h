@@ -24,10 +24,10 @@ typedef struct GemmTile {
     Block out;
     bool accumulate;          /* go on from the sums that `out` holds */
     const Epilogue *epilogue; /* or NULL; its program is left to the caller */
-    /* For each row of B that it uses, the tile fetches the next `prefetch_step` bytes from here
-     * into L2. Any address will do; a step of 0 fetches nothing. */
+    /* For each row of B that it uses, the tile fetches the next `prefetch_pitch` bytes from here
+     * into L2. Any address will do; a pitch of 0 fetches nothing. */
     uintptr_t prefetch;
-    size_t prefetch_step;
+    size_t prefetch_pitch;
 } GemmTile;
 
 typedef struct GemmKernels {

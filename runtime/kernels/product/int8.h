@@ -26,8 +26,8 @@ typedef struct {
     size_t width;
     int32_t *sums; /* [rows][INT8_MAX_PANEL] */
     uintptr_t prefetch;
-    size_t prefetch_step; /* bytes fetched for each four of the depth */
-    size_t other_depth;   /* that A was prepared with, beyond what this tile takes */
+    size_t prefetch_pitch; /* bytes fetched for each four of the depth */
+    size_t other_depth;    /* that A was prepared with, beyond what this tile takes */
 } Int8Tile;
 
 /* One way to multiply. The dot-product instructions take bytes as they are. Without them, bytes
@@ -49,7 +49,7 @@ typedef struct {
     ByteCode code;                  /* of bytes; its scale is part of the multiplier */
     void *data;
     size_t stride;     /* in elements */
-    bool rounds_first; /* a tie goes an even number of steps from the zero point, not from 0 */
+    bool rounds_first; /* a tie goes an even number of codes from the zero point, not from 0 */
 } Int8Output;
 
 typedef struct {
@@ -61,7 +61,7 @@ typedef struct {
 typedef struct {
     const uint8_t *const *taps; /* of the first pixel */
     size_t tap_count, channels, pixels;
-    size_t pixel_step;      /* bytes between the taps of one pixel and of the next */
+    size_t pixel_pitch;     /* bytes between the taps of one pixel and of the next */
     const int32_t *weights; /* [tap][channels, rounded up to the lanes]: int16s, in the low half */
     uint8_t flip;
     size_t row; /* of the first pixel in the output */
@@ -82,7 +82,7 @@ typedef struct Int8Kernels {
     int32_t (*prepare)(uint8_t *to, const uint8_t *from, size_t depth, uint8_t flip, size_t growth,
                        bool sums);
     /* Copies `count` runs of bytes. It may write up to INT8_MAX_PANEL bytes past each. */
-    void (*copy_runs)(uint8_t *to, size_t to_step, const uint8_t *from, size_t from_step,
+    void (*copy_runs)(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
                       size_t bytes, size_t count);
     /* Packs columns that are adjacent in memory into one panel, and adds up each. */
     void (*pack_panel)(int8_t *panel, int32_t *sums, const uint8_t *b, size_t k_stride, size_t k,

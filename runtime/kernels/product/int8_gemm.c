@@ -211,7 +211,7 @@ void int8_gemm_part(const Int8Gemm *g, size_t row, size_t rows, size_t column, s
     for (size_t j = column; j < column + columns; j += panel) {
         Int8Tile tile = {a.data, a.stride, 0, depth, g->packed + j * depth, panel_width(g->n, j)};
         tile.prefetch = (uintptr_t)tile.b + depth * tile.width;
-        tile.prefetch_step = divide_up(4 * tile.width, size_max(tiles, 2));
+        tile.prefetch_pitch = divide_up(4 * tile.width, size_max(tiles, 2));
         Int8Sums pending = {sums, a.sums, row, 0, j, size_min(panel, column + columns - j)};
         for (size_t t = 0; t < tiles; t++) {
             tile.rows = height + (t < taller);
@@ -222,7 +222,7 @@ void int8_gemm_part(const Int8Gemm *g, size_t row, size_t rows, size_t column, s
                 multiply_deep_tile(g->multiplier, &tile);
             else
                 g->multiplier->tile(&tile);
-            tile.prefetch += tile.prefetch_step * depth / 4;
+            tile.prefetch += tile.prefetch_pitch * depth / 4;
             pending.rows += tile.rows;
             if (t + 1 < tiles)
                 tile.a += tile.rows * a.stride;

@@ -1,4 +1,4 @@
-/* The element-wise part of one step of a recurrent cell, for one item of the batch. */
+/* The element-wise part of one time step of a recurrent cell, for one item of the batch. */
 #pragma once
 
 #include <stddef.h>

@@ -7,7 +7,7 @@
 
 #include "runtime/cpu/dispatch.h"
 
-enum { PROGRAM_MAX_STEPS = 48, PROGRAM_MAX_OPERANDS = 16, PROGRAM_REGISTERS = 12 };
+enum { PROGRAM_MAX_INSTRUCTIONS = 48, PROGRAM_MAX_OPERANDS = 16, PROGRAM_REGISTERS = 12 };
 
 /* Truth values are 0 and 1. */
 typedef enum Opcode {
@@ -70,7 +70,7 @@ typedef struct Instruction {
 /* The last instruction, which is no leaf, gives the output. */
 typedef struct Program {
     size_t count;
-    Instruction steps[PROGRAM_MAX_STEPS];
+    Instruction instructions[PROGRAM_MAX_INSTRUCTIONS];
 } Program;
 
 /* A matrix that a program reads. Strides count elements; 0 broadcasts. */

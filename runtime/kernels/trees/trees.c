@@ -24,19 +24,19 @@ static void make_keys(const FlatForest *flat, const float *row, uint32_t *keys)
     }
 }
 
-/* Takes each of `at` down to its leaf. Walk i reads row i * row_step of the group. */
-VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_step,
+/* Takes each of `at` down to its leaf. Walk i reads row i * row_pitch of the group. */
+VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_pitch,
                      uint32_t at[FLAT_WALKS])
 {
     size_t node[FLAT_WALKS];
     EACH_WALK(i) node[i] = at[i];
     for (uint32_t unfinished = 1; unfinished;) {
         UNROLL
-        for (int step = 0; step < 2; step++)
+        for (int level = 0; level < 2; level++)
             EACH_WALK(i)
             {
                 const uint32_t *w = words + node[i];
-                node[i] = w[FLAT_CHILD] + (w[FLAT_KEY] < keys[w[FLAT_COLUMN] + i * row_step]);
+                node[i] = w[FLAT_CHILD] + (w[FLAT_KEY] < keys[w[FLAT_COLUMN] + i * row_pitch]);
             }
         unfinished = 0;
         EACH_WALK(i) unfinished |= words[node[i] + FLAT_COLUMN];
@@ -59,9 +59,9 @@ static __attribute__((noinline)) void walk_trees(const uint32_t *words, const ui
 }
 
 VEC_INLINE void add_votes(const FlatForest *flat, const uint32_t *leaves, size_t count,
-                          double *totals, size_t totals_step)
+                          double *totals, size_t totals_pitch)
 {
-    for (size_t i = 0; i < count; i++, totals += totals_step) {
+    for (size_t i = 0; i < count; i++, totals += totals_pitch) {
         const Vote *vote = flat->votes + flat->words[leaves[i] + FLAT_KEY];
         totals[vote->target] += vote->weight;
         for (size_t more = 1; more < flat->leaf_votes; more++)

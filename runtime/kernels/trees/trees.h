@@ -1,4 +1,4 @@
-/* Scores rows with a flat forest. Several walks go down in step, without a branch that depends
+/* Scores rows with a flat forest. Several walks go down together, without a branch that depends
  * on data: over rows where there are enough of them, and otherwise over trees. */
 #pragma once
 
