@@ -7,6 +7,7 @@
 #include "ir/value/convert.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
+#include "runtime/lower/flat_forest.h"
 #include "runtime/lower/lower.h"
 
 enum {
@@ -17,7 +18,7 @@ enum {
 
 typedef struct {
     const Forest *forest;
-    bool is_flat;
+    const FlatForest *flat; /* or NULL */
     DType x_type, y_type;
     size_t rows, width, block;
     size_t totals_bytes, scratch_bytes; /* of one worker; the totals come first */
@@ -39,8 +40,8 @@ static void score_block(void *context, size_t index, size_t worker)
     double *totals = (double *)scratch;
     void *work = scratch + s->totals_bytes;
     const void *x = (const char *)job->operands[s->x] + first * s->width * dtype_size(s->x_type);
-    if (s->is_flat) {
-        trees_sum(s->forest, x, rows, s->width, totals, work);
+    if (s->flat) {
+        trees_sum(s->flat, x, rows, s->width, totals, work);
         forest_finish(s->forest, (int64_t)rows, totals);
     } else {
         convert_elements(DT_F64, work, s->x_type, x, (int64_t)(rows * s->width));
@@ -59,19 +60,18 @@ static void run_scoring(const void *params, void *const *operands)
 
 static size_t work_bytes(const Scoring *s, size_t rows)
 {
-    return s->is_flat ? trees_scratch_bytes(s->forest->flat, rows)
-                      : rows * s->width * sizeof(double);
+    return s->flat ? trees_scratch_bytes(s->flat, rows) : rows * s->width * sizeof(double);
 }
 
 static size_t block_rows(const Scoring *s)
 {
     size_t row_bytes =
         work_bytes(s, FLAT_WALKS) / FLAT_WALKS + (size_t)s->forest->target_count * sizeof(double);
-    size_t most = s->is_flat ? size_max(BLOCK_BYTES / row_bytes, FLAT_WALKS) : FOREST_ROWS;
+    size_t most = s->flat ? size_max(BLOCK_BYTES / row_bytes, FLAT_WALKS) : FOREST_ROWS;
     size_t worthwhile = s->rows * (size_t)s->forest->tree_count / MIN_TASK_WALKS;
     size_t workers = size_max(size_min(pool_size(), worthwhile), 1);
     size_t block = divide_up(s->rows, round_up(divide_up(s->rows, most), workers));
-    return s->is_flat ? round_up(block, FLAT_WALKS) : block;
+    return s->flat ? round_up(block, FLAT_WALKS) : block;
 }
 
 static bool lower_trees(Lowering *l, const Group *group)
@@ -79,14 +79,17 @@ static bool lower_trees(Lowering *l, const Group *group)
     const Expr *call = group->call, *x = call->args[0];
     const Forest *forest = call->attrs->prepared;
     Scoring *s = ARENA_NEW(lower_arena(l), Scoring, 1);
-    *s = (Scoring){
-        forest,           forest->flat && x->type.dtype == DT_F32, x->type.dtype,
-        call->type.dtype, (size_t)x->type.shape.dims[0],           (size_t)x->type.shape.dims[1]};
+    *s = (Scoring){forest,
+                   x->type.dtype == DT_F32 ? flat_forest(forest) : NULL,
+                   x->type.dtype,
+                   call->type.dtype,
+                   (size_t)x->type.shape.dims[0],
+                   (size_t)x->type.shape.dims[1]};
     s->block = block_rows(s);
     s->totals_bytes = s->block * (size_t)forest->target_count * sizeof(double);
     s->scratch_bytes = align_up(s->totals_bytes + work_bytes(s, s->block), TENSOR_ALIGNMENT);
     Buffer *rows = lower_input(l, x), *scores = lower_result(l, 0);
-    lower_step(l, s->is_flat ? "trees" : "trees-general", run_scoring, s,
+    lower_step(l, s->flat ? "trees" : "trees-general", run_scoring, s,
                (double)s->rows * forest->tree_count *
                    log2(forest->leaf_count / (forest->tree_count + 1.0) + 2));
     s->x = step_reads(l, rows);

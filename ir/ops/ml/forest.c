@@ -3,11 +3,11 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/ops/ml/flat_forest.h"
 #include "ir/support/containers.h"
 #include "ir/support/order.h"
 #include "ir/support/stop.h"
@@ -118,10 +118,47 @@ static int32_t measure_depth(Arena *scratch, const Forest *forest)
     return count ? above[taken[count - 1]] + 1 : 0;
 }
 
+struct ForestForm {
+    pthread_mutex_t lock;
+    Arena *arena;
+    bool is_made;
+    const void *made;
+};
+
+typedef struct {
+    const Forest *forest;
+    MakeForestForm *make;
+} Forming;
+
+static void make_form(void *context)
+{
+    const Forming *forming = context;
+    struct ForestForm *form = forming->forest->form;
+    Arena *scratch = arena_child(form->arena);
+    form->made = forming->make(form->arena, scratch, forming->forest);
+    arena_free(scratch);
+}
+
+const void *forest_form(const Forest *forest, MakeForestForm *make)
+{
+    struct ForestForm *form = forest->form;
+    Error err;
+    pthread_mutex_lock(&form->lock);
+    bool is_made = form->is_made || attempt(make_form, &(Forming){forest, make}, &err);
+    form->is_made = is_made;
+    if (!is_made)
+        arena_free(form->arena);
+    pthread_mutex_unlock(&form->lock);
+    if (!is_made)
+        raise_again(&err);
+    return form->made;
+}
+
 static const Forest *forest_complete(Arena *arena, Arena *scratch, Forest *forest)
 {
     forest->depth = measure_depth(scratch, forest);
-    forest->flat = forest_flatten(arena, scratch, forest);
+    forest->form = ARENA_NEW(arena, struct ForestForm, 1);
+    *forest->form = (struct ForestForm){PTHREAD_MUTEX_INITIALIZER, arena_child(arena)};
     arena_free(scratch);
     return forest;
 }

@@ -29,8 +29,6 @@ typedef struct {
     double weight;
 } Vote;
 
-typedef struct FlatForest FlatForest;
-
 typedef struct {
     int32_t tree_count, branch_count, leaf_count;
     int32_t depth;         /* the most branches on the way to a leaf */
@@ -42,13 +40,18 @@ typedef struct {
     double *members;
     int32_t *first_vote; /* of each leaf, and then the end of the last */
     Vote *votes;
-    const double *base;     /* for each target, or NULL */
-    const FlatForest *flat; /* NULL if it has no such form */
+    const double *base; /* for each target, or NULL */
+    struct ForestForm *form;
 } Forest;
 
 /* From the attributes of TreeEnsemble, and from those of TreeEnsembleRegressor. These raise. */
 const Forest *forest_from_links(Arena *arena, const Attrs *attrs);
 const Forest *forest_from_node_list(Arena *arena, const Attrs *attrs);
+
+/* The back end's own form of a forest, or NULL if it has none. The first caller's `make` makes it,
+ * in memory that lives as long as the forest, and every plan shares it. Raises. */
+typedef const void *MakeForestForm(Arena *arena, Arena *scratch, const Forest *forest);
+const void *forest_form(const Forest *forest, MakeForestForm *make);
 
 /* The attribute `name`, or `name`_as_tensor, as a float64 vector. Empty if both are absent. */
 Tensor forest_numbers(Arena *arena, const Attrs *attrs, const char *name);

@@ -69,15 +69,15 @@ VEC_INLINE void add_votes(const FlatForest *flat, const uint32_t *leaves, size_t
     }
 }
 
-static size_t walk_work(const Forest *forest)
+static size_t walk_work(const FlatForest *flat)
 {
-    return FLAT_WALKS * ((size_t)forest->depth + forest->flat->leaf_votes);
+    return FLAT_WALKS * ((size_t)flat->forest->depth + flat->leaf_votes);
 }
 
-static void sum_groups(const Forest *forest, const uint32_t *keys, size_t groups, double *totals)
+static void sum_groups(FlatForest flat, const uint32_t *keys, size_t groups, double *totals)
 {
-    const FlatForest flat = *forest->flat;
-    size_t targets = (size_t)forest->target_count, work = walk_work(forest);
+    const Forest *forest = flat.forest;
+    size_t targets = (size_t)forest->target_count, work = walk_work(&flat);
     for (int32_t tree = 0; tree < forest->tree_count; tree++)
         for (size_t row = 0; row < groups * FLAT_WALKS; row += FLAT_WALKS) {
             if (stop_due(work))
@@ -89,10 +89,10 @@ static void sum_groups(const Forest *forest, const uint32_t *keys, size_t groups
         }
 }
 
-static void sum_rows(const Forest *forest, const uint32_t *keys, size_t rows, double *totals)
+static void sum_rows(FlatForest flat, const uint32_t *keys, size_t rows, double *totals)
 {
-    const FlatForest flat = *forest->flat;
-    size_t trees = (size_t)forest->tree_count, work = walk_work(forest);
+    const Forest *forest = flat.forest;
+    size_t trees = (size_t)forest->tree_count, work = walk_work(&flat);
     for (size_t tree = 0; tree < trees; tree += FLAT_WALKS)
         for (size_t row = 0; row < rows; row++) {
             if (stop_due(work))
@@ -105,16 +105,16 @@ static void sum_rows(const Forest *forest, const uint32_t *keys, size_t rows, do
         }
 }
 
-void trees_sum(const Forest *forest, const float *x, size_t rows, size_t width, double *totals,
+void trees_sum(const FlatForest *flat, const float *x, size_t rows, size_t width, double *totals,
                void *scratch)
 {
-    size_t columns = forest->flat->column_count, targets = (size_t)forest->target_count;
+    size_t columns = flat->column_count, targets = (size_t)flat->forest->target_count;
     size_t grouped = rows / FLAT_WALKS * FLAT_WALKS;
     uint32_t *keys = scratch;
     for (size_t row = 0; row < rows; row++)
-        make_keys(forest->flat, x + row * width,
+        make_keys(flat, x + row * width,
                   keys + (row - row % FLAT_WALKS) * columns + row % FLAT_WALKS);
     memset(totals, 0, rows * targets * sizeof *totals);
-    sum_groups(forest, keys, grouped / FLAT_WALKS, totals);
-    sum_rows(forest, keys + grouped * columns, rows - grouped, totals + grouped * targets);
+    sum_groups(*flat, keys, grouped / FLAT_WALKS, totals);
+    sum_rows(*flat, keys + grouped * columns, rows - grouped, totals + grouped * targets);
 }

@@ -2,10 +2,10 @@
  * on data: over rows where there are enough of them, and otherwise over trees. */
 #pragma once
 
-#include "ir/ops/ml/flat_forest.h"
+#include "runtime/kernels/trees/flat_forest.h"
 
 size_t trees_scratch_bytes(const FlatForest *flat, size_t rows);
 
 /* Sets totals[row][target] to the sum of the trees' votes, added in the trees' order. */
-void trees_sum(const Forest *forest, const float *x, size_t rows, size_t width, double *totals,
+void trees_sum(const FlatForest *flat, const float *x, size_t rows, size_t width, double *totals,
                void *scratch);

@@ -1,4 +1,4 @@
-#include "ir/ops/ml/flat_forest.h"
+#include "runtime/lower/flat_forest.h"
 
 #include <math.h>
 
@@ -58,7 +58,7 @@ static void place_node(Flattener *f, uint32_t place, TreeLink link)
     node[FLAT_CHILD] = (uint32_t)link * FLAT_PAIR_WORDS;
 }
 
-const FlatForest *forest_flatten(Arena *arena, Arena *scratch, const Forest *forest)
+static const void *flatten(Arena *arena, Arena *scratch, const Forest *forest)
 {
     if (forest->aggregate > AGGREGATE_SUM)
         return NULL;
@@ -73,6 +73,7 @@ const FlatForest *forest_flatten(Arena *arena, Arena *scratch, const Forest *for
         return NULL;
 
     FlatForest *flat = ARENA_NEW(arena, FlatForest, 1);
+    flat->forest = forest;
     flat->leaf_votes = (size_t)widest;
     flat->votes = ARENA_NEW(arena, Vote, widest * leaves);
     for (int32_t leaf = 0; leaf < leaves; leaf++)
@@ -97,4 +98,9 @@ const FlatForest *forest_flatten(Arena *arena, Arena *scratch, const Forest *for
     flat->column_count = (size_t)f.columns.count;
     flat->columns = arena_copy(arena, f.columns.items, flat->column_count, sizeof(FlatColumn));
     return flat;
+}
+
+const FlatForest *flat_forest(const Forest *forest)
+{
+    return forest_form(forest, flatten);
 }

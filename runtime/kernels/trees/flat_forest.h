@@ -21,14 +21,15 @@ typedef struct {
     uint32_t missing_key;
 } FlatColumn;
 
-struct FlatForest {
+typedef struct {
+    const Forest *forest;
     uint32_t *words;
     uint32_t *roots;
     FlatColumn *columns;
     size_t column_count;
     Vote *votes;
     size_t leaf_votes; /* the same for every leaf, padded with zeros */
-};
+} FlatForest;
 
 /* Of any float but NaN. Both zeros get one key, and no key is 0 or UINT32_MAX. */
 static inline uint32_t flat_key(float x)
@@ -37,6 +38,3 @@ static inline uint32_t flat_key(float x)
     memcpy(&bits, &x, sizeof bits);
     return bits & sign ? sign - (bits ^ sign) : sign + bits;
 }
-
-/* NULL if the forest tests for equality, or does not add up its votes. */
-const FlatForest *forest_flatten(Arena *arena, Arena *scratch, const Forest *forest);
