@@ -7,17 +7,20 @@ import argparse
 import os
 import re
 import resource
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from load import resnet, throughput
+from load import isolation, resnet, throughput
 from models import catalog
 from support import ROOT
 
 LEAST_SPEEDUP = 10
 MOST_OVERHEAD_MS = {"binary": 1, "JSON": 6}
 MOST_HEALTH_MS = 50
+MOST_WAIT_MS = 100
+MOST_GROWTH = 15  # of the time to start, for ten times the models
 RELOADS = 10
 PAGE = ROOT / "docs" / "server-performance.md"
 
@@ -80,11 +83,40 @@ def report_unload(_quick):
     return table(["state", "resident memory"], rows), {}
 
 
+def report_isolation(quick):
+    loads = {
+        f"{isolation.SLOW_MODELS} models that never finish": isolation.beside_endless_models,
+        f"{isolation.PASSES} backward passes": isolation.beside_backward_passes,
+    }
+    rows, targets = [], {}
+    for name, measure in loads.items():
+        with tempfile.TemporaryDirectory() as folder:
+            run = measure(Path(folder), 50 if quick else 200)
+        target = f"a small request waits under {MOST_WAIT_MS} ms beside {name}"
+        targets[target] = max(run["wait"]) < MOST_WAIT_MS
+        figures = [of(run[time]) for time in ("wait", "trip") for of in (statistics.median, max)]
+        rows.append([name, *(f"{figure:.1f}" for figure in figures)])
+    head = ["beside", "wait, p50 ms", "longest", "round trip, p50 ms", "longest"]
+    return table(head, rows), targets
+
+
+def report_startup(_quick):
+    seconds = {}
+    for count in (500, 5000):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds[count] = isolation.seconds_to_start(Path(folder), count)
+    rows = [[f"{count:,}", f"{time:.2f}"] for count, time in seconds.items()]
+    target = "the time to start is linear in the models"
+    return table(["models", "seconds"], rows), {target: seconds[5000] < MOST_GROWTH * seconds[500]}
+
+
 PARTS = {
     "conditions": report_conditions,
     "throughput": report_throughput,
     "overhead": report_overhead,
     "overload": report_overload,
+    "isolation": report_isolation,
+    "startup": report_startup,
     "unload": report_unload,
 }
 
