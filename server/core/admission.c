@@ -15,7 +15,7 @@ enum { SPARE_FILES = 60, FILES_PER_REACTOR = 4 };
 
 static struct {
     int connection_limit, wait_limit;
-    _Alignas(64) atomic_uint_fast64_t next_id;
+    atomic_uint_fast64_t next_id;
     atomic_int jobs, waits;
 } all;
 

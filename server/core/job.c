@@ -7,11 +7,13 @@ void job_continue(Job *job, Queue *queue, Continuation next, void *context)
     job->ticket.next = next;
     job->ticket.context = context;
     job->ticket.queue = queue;
+    job->ticket.parks = false;
 }
 
-void job_park(Job *job, int64_t until_ns, Continuation next, void *context)
+void job_park(Job *job, int64_t until_ns, Queue *queue, Continuation next, void *context)
 {
-    job_continue(job, NULL, next, context);
+    job_continue(job, queue, next, context);
+    job->ticket.parks = true;
     job->ticket.wake_ns = until_ns;
 }
 

@@ -28,11 +28,11 @@ typedef struct {
 typedef struct {
     Continuation next;
     void *context;
-    Queue *queue;      /* where `next` runs; NULL if it is to park first */
+    Queue *queue;      /* where `next` runs */
     Queue *waiting_in; /* whose list it is on */
     Job *before, *after;
+    bool parks, woken;
     int64_t wake_ns;
-    bool woken;
     Job *parent;
     Job *spawned, *children; /* those that are yet to start, and those that are yet to end */
     Job *sibling, **sibling_link;
@@ -54,9 +54,9 @@ struct Job {
 
 void job_continue(Job *job, Queue *queue, Continuation next, void *context);
 
-/* Holds no thread until job_wake() is called or clock_ns() reaches `until_ns`. Then `next` runs in
- * the general queue, looks for itself at what happened, and may park again. */
-void job_park(Job *job, int64_t until_ns, Continuation next, void *context);
+/* The same, but first it rests, with no thread, until job_wake() is called or clock_ns() reaches
+ * `until_ns`. `next` looks for itself at what happened, and may park again. */
+void job_park(Job *job, int64_t until_ns, Queue *queue, Continuation next, void *context);
 
 /* A job with its parent's budget and deadline, whose memory lasts as long as `holder`. Give it a
  * continuation: it starts when the parent's returns, and the parent's next waits until all children

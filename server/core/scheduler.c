@@ -26,7 +26,7 @@ typedef struct Worker {
     struct Worker *next, *next_idle;
 } Worker;
 
-Queue general_queue = {"the server"}, bulk_queue = {"large requests"};
+Queue general_queue = {"the server"}, bulk_queue = {"large requests"}, session_queue = {"sessions"};
 
 static struct {
     pthread_mutex_t lock;
@@ -123,9 +123,11 @@ static void start_children(Job *parent)
         settle(child);
 }
 
-static bool has_room(const Queue *queue, Error *err)
+/* A job that has parked was let in before, so it is not refused when it wakes. */
+static bool has_room(const Ticket *ticket, Error *err)
 {
-    return !queue || queue->waiting < queue->capacity ||
+    const Queue *queue = ticket->queue;
+    return ticket->parks || queue->waiting < queue->capacity ||
            fail_coded(err, ERR_UNAVAILABLE, "queue_full", "the queue of %s is full", queue->name);
 }
 
@@ -138,14 +140,14 @@ static void settle(Job *job)
         return;
     }
     if (ticket->next && !job->failed)
-        job->failed = !job_try_alive(job, &job->error) || !has_room(ticket->queue, &job->error);
+        job->failed = !job_try_alive(job, &job->error) || !has_room(ticket, &job->error);
     if (!ticket->next || job->failed) {
         ticket->next = NULL;
         join(&scheduler.endings, job);
-    } else if (ticket->queue) {
+    } else if (!ticket->parks) {
         join(ticket->queue, job);
     } else {
-        join(ticket->woken ? &general_queue : &scheduler.parking, job);
+        join(ticket->woken ? ticket->queue : &scheduler.parking, job);
         ticket->woken = false;
     }
 }
@@ -294,7 +296,7 @@ void job_wake(Job *job)
     lock();
     if (job->ticket.waiting_in == &scheduler.parking) {
         leave(job);
-        join(&general_queue, job);
+        join(job->ticket.queue, job);
         dispatch();
     } else {
         job->ticket.woken = true;
@@ -388,6 +390,7 @@ void scheduler_start(int cores, int capacity)
     scheduler.plenty = WORKERS_PER_CORE * (cores + 1);
     open_shared_queue(&general_queue, 2 * cores, capacity);
     open_shared_queue(&bulk_queue, 2 * cores, capacity);
+    open_shared_queue(&session_queue, 2 * cores, capacity);
     open_shared_queue(&scheduler.endings, 2 * cores, INT_MAX);
     if (!add_worker() || thread_start(&scheduler.timer, "inferd-timer", keep_time, NULL) != 0)
         raise_error(ERR_INTERNAL, "cannot start a worker thread");

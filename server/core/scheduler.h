@@ -20,9 +20,9 @@ struct Queue {
     bool busy;
 };
 
-/* For work that is no model's: what takes a moment; and what takes as long as something is large,
- * such as reading a big body or listing a graph. */
-extern Queue general_queue, bulk_queue;
+/* For work that is no model's: what takes a moment; reading a large body; and what may wait for a
+ * session's lock. */
+extern Queue general_queue, bulk_queue, session_queue;
 
 void scheduler_start(int cores, int capacity);
 void scheduler_stop(void); /* once every job has ended */

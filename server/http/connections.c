@@ -39,6 +39,7 @@ struct Connections {
     _Alignas(64) ConnectionList closable, waiting; /* one that is closing is on neither */
     int64_t next_sweep_ns;
     int handshakes; /* that are not at rest */
+    bool took_arrival;
 
     /* Other threads read these. */
     atomic_int count, arriving;
@@ -48,8 +49,7 @@ struct Connections {
 static Connections sets[MAX_IO_THREADS];
 
 static struct {
-    atomic_int open, closing;
-    _Alignas(64) atomic_int waiting;
+    atomic_int open, closing, waiting;
 } all;
 
 Connections *connections_of(int reactor_index)
@@ -90,8 +90,9 @@ int connections_assign(void)
 
 void connections_arrived(Connections *set)
 {
+    all.open -= !set->took_arrival;
+    set->took_arrival = false;
     set->arriving--;
-    all.open--;
 }
 
 /* To the end of the list, or with NULL to none. */
@@ -253,12 +254,14 @@ static Connection *add_connection(Connections *set, struct MHD_Connection *mhd)
     connection->mhd = mhd;
     connection->set = set;
     connection->fd = MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    connection_transfers(connection);
+    /* libmicrohttpd does not time a handshake that is at rest. */
+    allow(connection, settings.tls_cert ? MIN(settings.read_timeout, settings.idle_timeout)
+                                        : settings.read_timeout);
     connection->is_new = true;
     connection->shakes_hands = settings.tls_cert;
     set->handshakes += connection->shakes_hands;
     set->count++;
-    all.open++;
+    set->took_arrival = true;
     return connection;
 }
 
@@ -302,9 +305,10 @@ static void make_room(Connections *set)
                 oldest_ns = changed_ns;
             }
         }
+        if (!owner)
+            return;
         if (owner != set) {
-            if (owner)
-                reactor_wake(reactor_of(owner));
+            reactor_wake(reactor_of(owner));
             return;
         }
         hang_up(set->closable.oldest);

@@ -41,12 +41,6 @@ typedef struct {
 } Exchange;
 
 static Queue monitor_queue = {"monitoring", 1, 256, .strict = true};
-static _Thread_local int open_here;
-
-int exchanges_open_here(void)
-{
-    return open_here;
-}
 
 static void free_exchange(Exchange *exchange)
 {
@@ -59,7 +53,6 @@ static void free_exchange(Exchange *exchange)
     text_free(&exchange->error_body);
     stream_free(&exchange->stream);
     mem_free(exchange);
-    open_here--;
 }
 
 static void take_output(void *context)
@@ -197,6 +190,8 @@ static Queue *first_queue(const Exchange *exchange)
 {
     const Body *body = &exchange->body;
     const Route *route = exchange->request.route;
+    if (route->start == ROUTE_SESSION)
+        return &session_queue;
     if (exchange->compressed || body->length > LARGE_BODY)
         return &bulk_queue;
     if (route->start == ROUTE_MONITOR)
@@ -298,7 +293,6 @@ static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const 
     if (!exchange)
         return refuse_without_memory(mhd);
     *context = exchange;
-    open_here++;
     exchange->connection = connection;
     exchange->reactor = connection_reactor(connection);
     exchange->ended = (Notice){take_end, exchange};
@@ -340,7 +334,7 @@ static void start_job(void *context)
     RouteStart start = exchange->request.route->start;
     Queue *queue = first_queue(exchange);
     admission_start_clock(job);
-    if (start == ROUTE_WORKER || start == ROUTE_SMALL_BODY) {
+    if (start != ROUTE_IMMEDIATE && start != ROUTE_MONITOR) {
         if (!connections_may_wait())
             raise_error(ERR_UNAVAILABLE,
                         "as many requests are being served as --max-connections allows");

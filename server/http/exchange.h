@@ -8,6 +8,3 @@ enum MHD_Result exchange_handle(void *unused, struct MHD_Connection *mhd, const 
                                 size_t *upload_size, void **context);
 void exchange_completed(void *unused, struct MHD_Connection *mhd, void **context,
                         enum MHD_RequestTerminationCode code);
-
-/* How many this thread has between their headers and the end of their reply. */
-int exchanges_open_here(void);

@@ -11,6 +11,7 @@
 /* Where the handler runs. */
 typedef enum {
     ROUTE_WORKER,
+    ROUTE_SESSION,    /* on a worker that may wait for a session's lock */
     ROUTE_SMALL_BODY, /* on the I/O thread if the body is small, so it takes as long as that */
     /* These two answer under any load: they are charged to no limit, and wait behind no request. */
     ROUTE_IMMEDIATE, /* on the I/O thread: it takes microseconds whatever the daemon holds */

@@ -155,7 +155,7 @@ static int64_t take_turn(void *context)
 static bool is_finished(void *context)
 {
     const Share *share = context;
-    return port.is_closed && !share->has_work && exchanges_open_here() == 0 &&
+    return port.is_closed && !share->has_work && admission_jobs_open() == 0 &&
            !connections_expect_request(share->connections, clock_ns());
 }
 

@@ -51,12 +51,6 @@ static bool run_if_quick(Inference *inference)
     return true;
 }
 
-static bool takes_any(Inference *inference)
-{
-    (void)inference;
-    return true;
-}
-
 static void submit(Inference *inference)
 {
     if (!inference->compute && is_io_thread() && run_if_quick(inference))
@@ -65,4 +59,4 @@ static void submit(Inference *inference)
     job_continue(inference->job, inference->served->queue, inference_run_alone, inference);
 }
 
-const Policy direct_policy = {takes_any, submit};
+const Policy direct_policy = {.submit = submit};

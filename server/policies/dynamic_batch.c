@@ -11,6 +11,9 @@
 #include "server/core/log.h"
 #include "server/policies/policy.h"
 
+/* Writing out more than this is the model's work, and not for the queue that all share. */
+enum { LARGE_ANSWER_BYTES = 1 << 20 };
+
 typedef struct Seat {
     struct Batch *batch;
     Inference *inference;
@@ -30,6 +33,7 @@ typedef struct Batch {
     Arena arena;
     Query query;
     Answer answer;
+    size_t answer_bytes;
 } Batch;
 
 /* A model's policy_state is the list of its open batches. */
@@ -260,6 +264,8 @@ static void run_batch(void *context)
     inference_starts(leader, batch->started_ns);
     ok = ok && model_try_run(leader->served->model, &batch->query, &run, &batch->answer, &err) &&
          splits_by_rows(batch);
+    for (int i = 0; ok && i < batch->answer.output_count; i++)
+        batch->answer_bytes += tensor_bytes(&batch->answer.outputs[i].tensor);
     if (!ok)
         arena_free(&batch->arena);
 
@@ -286,14 +292,18 @@ static void await_batch(void *context)
     if (state == BATCH_DONE) {
         leave_seat(seat);
         take_answer(inference, seat);
-        inference->done(inference->done_context);
+        if (batch->answer_bytes / (size_t)batch->rows * (size_t)inference->timeline.rows >
+            LARGE_ANSWER_BYTES)
+            job_continue(inference->job, served->queue, inference->done, inference->done_context);
+        else
+            inference->done(inference->done_context);
     } else if (state == BATCH_FAILED) {
         leave_seat(seat);
         job_continue(inference->job, served->queue, inference_run_alone, inference);
     } else if (due_ns <= clock_ns()) {
         job_continue(inference->job, served->queue, run_batch, seat);
     } else {
-        job_park(inference->job, due_ns, await_batch, seat);
+        job_park(inference->job, due_ns, &general_queue, await_batch, seat);
     }
 }
 

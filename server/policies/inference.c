@@ -5,7 +5,8 @@
 #include "ir/support/clock.h"
 #include "server/policies/policy.h"
 
-static const Policy *const policies[] = {&dynamic_batch_policy, &direct_policy};
+/* What none of these takes runs directly. */
+static const Policy *const policies[] = {&dynamic_batch_policy};
 
 static void stop_pending(Inference *inference)
 {
@@ -44,6 +45,14 @@ Inference *inference_new(Job *job, ServedModel *served)
     return inference;
 }
 
+static const Policy *policy_for(Inference *inference)
+{
+    for (size_t i = 0; i < COUNT_OF(policies); i++)
+        if (policies[i]->takes(inference))
+            return policies[i];
+    return &direct_policy;
+}
+
 void inference_submit(Inference *inference, Continuation done, void *context)
 {
     const Query *query = &inference->query;
@@ -55,10 +64,7 @@ void inference_submit(Inference *inference, Continuation done, void *context)
     inference->done = done;
     inference->done_context = context;
     inference->run.deadline_ns = inference->job->deadline_ns;
-    const Policy *const *policy = policies;
-    while (!(*policy)->takes(inference))
-        policy++;
-    (*policy)->submit(inference);
+    policy_for(inference)->submit(inference);
 }
 
 void inference_waits(Inference *inference)

@@ -121,13 +121,6 @@ static void add_gradients(void *context)
     backward_add(back->walkback, &back->inference->answer);
 }
 
-static void finish(void *context)
-{
-    const GoingBack *back = context;
-    back->answer(back->context);
-    backward_commit(back->walkback);
-}
-
 static void go_back_one_call(void *context)
 {
     GoingBack *back = context;
@@ -135,13 +128,14 @@ static void go_back_one_call(void *context)
     Query query;
     const Callee *callee = backward_next(back->walkback, back->one_call, &query);
     if (!callee) {
-        job_continue(job, &bulk_queue, finish, back);
+        back->answer(back->context);
+        backward_commit(back->walkback);
         return;
     }
     back->inference = inference_new(job_spawn(job, back->one_call), callee->owner);
     back->inference->query = query;
     inference_submit(back->inference, add_gradients, back);
-    job_continue(job, &general_queue, go_back_one_call, back);
+    job_continue(job, &session_queue, go_back_one_call, back);
 }
 
 static void begin_when_ready(void *context)

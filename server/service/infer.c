@@ -2,7 +2,6 @@
 
 #include "config/settings/settings.h"
 #include "runtime/session/tape.h"
-#include "server/core/reactor.h"
 #include "server/models/registry.h"
 #include "server/service/visibility.h"
 
@@ -129,7 +128,7 @@ static void commit(void *context)
     if (session_call_commit(run->visit->session, run->one_run, &run->on_slots))
         return;
     session_turn_insist(&run->visit->turn);
-    job_continue(inference->job, &general_queue, run_on_slots, run);
+    job_continue(inference->job, &session_queue, run_on_slots, run);
 }
 
 static void run_on_slots(void *context)
@@ -188,8 +187,5 @@ void infer_submit(InferCall *call, Continuation answer, void *context)
     Job *job = call->inference->job;
     SessionRun *run = ARENA_NEW(&job->arena, SessionRun, 1);
     *run = (SessionRun){call, answer, context};
-    if (is_io_thread())
-        job_continue(job, &general_queue, enter_session, run);
-    else
-        enter_session(run);
+    job_continue(job, &session_queue, enter_session, run);
 }

@@ -104,7 +104,7 @@ bool visit_is_ready(Visit *visit, Continuation again, void *context)
                         wait->waiter.handle, wait->waiter.flow);
         if (!visit->while_waiting)
             admission_count_wait(visit->while_waiting = arena_child(&job->arena));
-        job_park(job, wait->until_ns, again, context);
+        job_park(job, wait->until_ns, &session_queue, again, context);
         return false;
     }
     if (visit->while_waiting)
@@ -112,7 +112,7 @@ bool visit_is_ready(Visit *visit, Continuation again, void *context)
     if (visit->turn.writes.count + visit->turn.reads.count == 0 ||
         session_turn_reached(visit->session, &job->arena, &visit->turn))
         return true;
-    job_park(job, INT64_MAX, again, context);
+    job_park(job, INT64_MAX, &session_queue, again, context);
     return false;
 }
 

@@ -1,11 +1,11 @@
 /* The daemon's sessions, and what every call on one goes through. Such a call takes the session's
- * lock, so it is not for an I/O thread. Where one is given an `answer`, that runs before the change
+ * lock, so it runs in session_queue. Where one is given an `answer`, that runs before the change
  * takes effect, and a change whose answer raises is not made. */
 #pragma once
 
 #include "ir/support/text.h"
 #include "runtime/session/turns.h"
-#include "server/core/job.h"
+#include "server/core/scheduler.h"
 
 void sessions_start(void);
 void sessions_expire(void);

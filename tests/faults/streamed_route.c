@@ -1,6 +1,7 @@
 /* Linked into a copy of the daemon, so that tests can drive a streamed reply. */
 #include <inttypes.h>
 
+#include "server/core/scheduler.h"
 #include "server/http/route.h"
 
 typedef struct {
@@ -18,7 +19,7 @@ static void write_lines(void *context)
         int length = snprintf(line, sizeof line, "%" PRId64 "\n", counting->next++);
         if (!job->sink->write(job, (String){line, (size_t)length}) ||
             counting->next == counting->pause_at) {
-            job_park(job, INT64_MAX, write_lines, counting);
+            job_park(job, INT64_MAX, &general_queue, write_lines, counting);
             return;
         }
     }

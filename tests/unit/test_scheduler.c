@@ -91,7 +91,7 @@ static void park_or_fail(void *context)
     if (node->number == node->trial->failing_leaf)
         raise_error(ERR_CONFLICT, "leaf %d", node->number);
     sem_post(&node->trial->started);
-    job_park(node->job, INT64_MAX, count_leaf, context);
+    job_park(node->job, INT64_MAX, &general_queue, count_leaf, context);
 }
 
 static void branch(void *context)
@@ -199,12 +199,12 @@ static void wake_and_park(void *context)
 {
     Trial *trial = context;
     job_wake(&trial->job);
-    job_park(&trial->job, INT64_MAX, do_nothing, NULL);
+    job_park(&trial->job, INT64_MAX, &general_queue, do_nothing, NULL);
 }
 
 static void park_briefly(void *context)
 {
-    job_park(&((Trial *)context)->job, clock_ns() + 1000000, do_nothing, NULL);
+    job_park(&((Trial *)context)->job, clock_ns() + 1000000, &general_queue, do_nothing, NULL);
 }
 
 static void a_park_ends_by_an_early_wake_or_by_its_time(void **state)

@@ -144,7 +144,7 @@ static const Route routes[] = {
                         "baselines?:{Tensor}",
      .reply = INFER_REPLY " gradients:{Tensor} convergence_delta?:number",
      .summary = "Gradients of a model's outputs, plain or integrated"},
-    {"POST", "/sessions/{session}/backward", post_backward, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"POST", "/sessions/{session}/backward", post_backward, ROUTE_SESSION, FEATURE_SESSIONS,
      .body = "source?:string seeds?:[object] wrt?:{[string]} encoding?:string timeout_ms?:number",
      .reply = "source:string calls:integer gradients:{{Tensor}}",
      .summary = "Send gradients back along the session's tape"},

@@ -7,8 +7,8 @@ typedef struct {
     const char *name, *start, *end;
 } PageFile;
 
-/* mk/ui.mk gives PAGE_FILES, the names of the files. For each one the assembler makes a PageFile,
- * and after them an empty one. */
+/* mk/compile.mk gives PAGE_FILES, the names of the files. For each one the assembler makes a
+ * PageFile, and after them an empty one. */
 __asm__(".pushsection .data.rel.ro, \"aw\"\n"
         ".balign 8\n"
         ".globl page_files\n"

@@ -84,20 +84,20 @@ static void get_array(Request *request)
     reply_json(request, array_to_json(&array));
 }
 
-#define OPERATION_ROUTE(name, fields, reply_fields, text)                               \
-    {                                                                                   \
-        "POST", "/sessions/{session}/arrays/{array}/" #name, post_##name, ROUTE_WORKER, \
-            FEATURE_SESSIONS, .body = fields " " FLOW_FIELDS, .reply = (reply_fields),  \
-                              .summary = (text)                                         \
+#define OPERATION_ROUTE(name, fields, reply_fields, text)                                \
+    {                                                                                    \
+        "POST", "/sessions/{session}/arrays/{array}/" #name, post_##name, ROUTE_SESSION, \
+            FEATURE_SESSIONS, .body = fields " " FLOW_FIELDS, .reply = (reply_fields),   \
+                              .summary = (text)                                          \
     }
 
 static const Route routes[] = {
-    {"POST", "/sessions/{session}/arrays", post_array, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"POST", "/sessions/{session}/arrays", post_array, ROUTE_SESSION, FEATURE_SESSIONS,
      .body = "name:string datatype?:string size?:integer dynamic_size?:boolean "
              "clear_after_read?:boolean identical_element_shapes?:boolean overwrite?:boolean "
              "element_shape?:[integer]",
      .reply = "handle:string flow_out:integer", .summary = "Create a TensorArray"},
-    {"GET", "/sessions/{session}/arrays/{array}", get_array, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"GET", "/sessions/{session}/arrays/{array}", get_array, ROUTE_SESSION, FEATURE_SESSIONS,
      .reply = "handle:string datatype:string size:integer dynamic_size:boolean flow_out:integer",
      .summary = "An array's size and flow"},
     OPERATION_ROUTE(write, "index:integer value:Tensor", "flow_out:integer", "Write a slot"),

@@ -102,17 +102,17 @@ static void delete_source(Request *request)
 static const Route routes[] = {
     {"POST", "/sessions", create_session, ROUTE_SMALL_BODY, FEATURE_SESSIONS,
      .body = "ttl_s?:number", .reply = "session:string ttl_s:number", .summary = "Start a session"},
-    {"GET", "/sessions/{session}", get_session, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"GET", "/sessions/{session}", get_session, ROUTE_SESSION, FEATURE_SESSIONS,
      .reply = "session:string ttl_s:number arrays:[object] sources:[string] calls:integer "
               "bytes:integer",
      .summary = "What a session holds"},
-    {"DELETE", "/sessions/{session}", delete_session, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"DELETE", "/sessions/{session}", delete_session, ROUTE_SESSION, FEATURE_SESSIONS,
      .summary = "End a session"},
-    {"DELETE", "/sessions/{session}/arrays/{array}", delete_array, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"DELETE", "/sessions/{session}/arrays/{array}", delete_array, ROUTE_SESSION, FEATURE_SESSIONS,
      .summary = "Close an array"},
-    {"DELETE", "/sessions/{session}/tape", delete_tape, ROUTE_WORKER, FEATURE_SESSIONS,
+    {"DELETE", "/sessions/{session}/tape", delete_tape, ROUTE_SESSION, FEATURE_SESSIONS,
      .summary = "Forget the recorded calls"},
-    {"DELETE", "/sessions/{session}/sources/{source}", delete_source, ROUTE_WORKER,
+    {"DELETE", "/sessions/{session}/sources/{source}", delete_source, ROUTE_SESSION,
      FEATURE_SESSIONS, .summary = "Free a gradient source and its arrays"},
 };
 ROUTE_GROUP(routes, .tag = "sessions")

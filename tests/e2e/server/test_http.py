@@ -4,12 +4,10 @@ import contextlib
 import gzip
 import http.client
 import json
-import os
 import resource
 import signal
 import ssl
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -338,9 +336,10 @@ def test_tls(serve, model, certificate):
         Server(model, "--tls-cert", cert, "--tls-key", cert)
 
 
-def cpu_seconds(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def is_asleep(server):
+    """A thread that spins is never seen asleep, however little of a core it gets."""
+    tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
+    return all((task / "stat").read_text().rpartition(") ")[2][0] == "S" for task in tasks)
 
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
@@ -366,9 +365,7 @@ def test_a_tls_client_that_stalls_costs_nothing_and_can_go_on(serve, model, cert
     hello = outgoing.read()
     with send(server, hello) as link, send(server, hello[:20]), send(server, hello), send(server):
         incoming.write(link.recv(65536))
-        before = cpu_seconds(server)
-        time.sleep(0.5)
-        assert cpu_seconds(server) - before < 0.1
+        eventually(lambda: is_asleep(server))
         carry_out(client.do_handshake)
         client.write(b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert carry_out(client.read).startswith(b"HTTP/1.1 200")

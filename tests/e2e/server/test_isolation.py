@@ -112,13 +112,14 @@ def test_probes_get_through_when_every_connection_waits(serve, engine):
     server = serve(engine.save(counter()), "--max-connections", 6, "--threads", 1)
     endless = raw_request("/infer", {"inputs": {"trips": ENDLESS}})
 
-    def accepted():
-        return metric(server, "inferd_http_requests_in_flight") - 1
+    def is_full():
+        """A scrape has a connection too, so a request beside one may be refused."""
+        held.enter_context(send(server, endless))
+        text = server.request("GET", "/metrics").text
+        return sum(map(int, re.findall(r"(?m)^inferd_(?:running|queued)_requests (.*)", text))) >= 6
 
     with contextlib.ExitStack() as held:
-        for count in range(1, 7):
-            held.enter_context(send(server, endless))
-            eventually(lambda count=count: accepted() == count)
+        eventually(is_full)
         with send(server, endless) as extra:
             status, _, body = read_reply(extra)
         assert (status, "--max-connections" in body["error"]) == (503, True)
