@@ -9,7 +9,6 @@
 
 #if CHECKS_ADDRESSES
 #include <sanitizer/asan_interface.h>
-
 #else
 #define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)0)
 #define ASAN_UNPOISON_MEMORY_REGION(address, bytes) ((void)0)
