@@ -123,29 +123,31 @@ static const float *padded_line(const Direct *d, Tiles *tiles, const float *line
 }
 
 /* Fills the entries for one line of the windows of `count` adjacent outputs. Returns the next. */
-static const float **point_along(const Direct *d, Tiles *tiles, const float **entries,
-                                 const float *line, size_t output, size_t count)
+static inline __attribute__((always_inline)) const float **
+point_along(const Direct *d, Tiles *tiles, const float **entries, const float *line, size_t output,
+            size_t count, bool is_vast)
 {
     const Slide s = d->p->axes[SLIDE_WIDTH];
     const float *zeros = tiles->zeros;
     size_t channels = d->p->groups * d->p->in_channels;
     size_t taps = d->by_lines ? 1 : s.taps, reach = s.taps - taps;
     size_t limit = line && s.input > reach ? s.input - reach : 0;
-    EACH_STRETCH(first, end, taps)
-        for (size_t t = first; t < end; t++, entries += GEMM_ROWS) {
-            size_t at = (size_t)slide_start(&s, output) + t * s.dilation; /* wraps if negative */
-            for (size_t r = 0; r < count; r++, at += s.stride) {
-                if (at < limit)
-                    entries[r] = line + at * channels;
-                else
-                    entries[r] = line && reach ? padded_line(d, tiles, line, output + r) : zeros;
-            }
+    for (size_t t = 0; t < taps && !(is_vast && stop_due(GEMM_ROWS)); t++, entries += GEMM_ROWS) {
+        size_t at = (size_t)slide_start(&s, output) + t * s.dilation; /* wraps if negative */
+        for (size_t r = 0; r < count; r++, at += s.stride) {
+            if (at < limit)
+                entries[r] = line + at * channels;
+            else
+                entries[r] = line && reach ? padded_line(d, tiles, line, output + r) : zeros;
         }
+    }
     return entries;
 }
 
-static void point_at_windows(const Direct *d, Tiles *tiles, const float **entries,
-                             const Pixel *first, size_t count)
+static inline __attribute__((always_inline)) void point_at_lines(const Direct *d, Tiles *tiles,
+                                                                 const float **entries,
+                                                                 const Pixel *first, size_t count,
+                                                                 bool is_vast)
 {
     const Phase *p = d->p;
     const Slide *deep = &p->axes[SLIDE_DEPTH], *down = &p->axes[SLIDE_HEIGHT];
@@ -153,16 +155,25 @@ static void point_at_windows(const Direct *d, Tiles *tiles, const float **entrie
     for (size_t i = 0; i < deep->taps; i++, z += deep->dilation) {
         size_t y = (size_t)slide_start(down, first->at[SLIDE_HEIGHT]);
         for (size_t j = 0; j < down->taps; j++, y += down->dilation) {
-            /* A window so large is the only one in hand, so no later tile copies half a table. */
-            if (d->block_tiles == 1 && stop_due(p->axes[SLIDE_WIDTH].taps))
-                return;
+
             const float *line = NULL;
             if (z < deep->input && y < down->input)
                 line =
                     p->run.x + input_line(p->axes, first->image, z, y) * p->groups * p->in_channels;
-            entries = point_along(d, tiles, entries, line, first->at[SLIDE_WIDTH], count);
+            entries = point_along(d, tiles, entries, line, first->at[SLIDE_WIDTH], count, is_vast);
         }
     }
+}
+
+/* A stop may be due within a window so vast that its tile is the only one in hand. No other then
+ * copies half a table, and multiply_panel sees the stop before it reads any. */
+static void point_at_windows(const Direct *d, Tiles *tiles, const float **entries,
+                             const Pixel *first, size_t count)
+{
+    if (d->block_tiles == 1)
+        point_at_lines(d, tiles, entries, first, count, true);
+    else
+        point_at_lines(d, tiles, entries, first, count, false);
 }
 
 /* How many outputs from `first` along its line have windows that miss all padding. */

@@ -6,6 +6,7 @@
 
 enum {
     MAX_VECTORS = 4,
+    VAST_WORK = 1 << 20,
     PARTIAL_SUM_TAPS = 256, /* long sums go in parts, to keep their rounding errors small */
 };
 
@@ -103,29 +104,39 @@ VEC_INLINE size_t adjacent_outputs(const PoolingPart *part, const Pixel *pixel, 
     return slide_whole_windows(s, pixel->at[SLIDE_WIDTH]);
 }
 
+/* The most vectors that one output reads. */
+static size_t pixel_work(const PoolingPart *part)
+{
+    size_t work = divide_up(part->channels, VEC_LANES);
+    for (int i = 0; i < SLIDE_AXES; i++)
+        work *= size_min(part->pooling->axes[i].taps, part->pooling->axes[i].input);
+    return size_max(work, 1);
+}
+
 VEC_INLINE void pool_forward(const PoolingPart *part, const float *x, float *y, bool is_vast)
 {
     const Pooling p = *part->pooling;
     const size_t wide = (size_t)MAX_VECTORS * VEC_LANES;
     Pixel pixel = output_pixel(p.axes, part->first);
-    for (size_t i = 0, run; i < part->count; i += run, pixel_advance(&pixel, p.axes, run)) {
+    const size_t work = pixel_work(part),
+                 longest = wide / part->channels + divide_up(STOP_PERIOD, work);
+    for (size_t i = 0, run = 1; i < part->count && !stop_due(run * work);
+         i += run, pixel_advance(&pixel, p.axes, run)) {
         Cover cover = cover_of(&p, &pixel, is_vast);
-        const size_t work = 1 + cover.count[0] * cover.count[1] * cover.count[2];
-        run = size_min(adjacent_outputs(part, &pixel, &cover), part->count - i);
+
+        run = size_min(adjacent_outputs(part, &pixel, &cover), size_min(part->count - i, longest));
         const size_t end = part->channel + run * part->channels;
         float *out = y + (part->first + i) * p.channels;
         size_t c = part->channel;
         for (; c + wide <= end; c += wide) {
-            if (stop_due(work))
-                return;
+
             if (p.kind == POOLING_MAX)
                 largest(&cover, x + c, out + c, MAX_VECTORS, VEC_LANES);
             else
                 mean(&cover, x + c, out + c, MAX_VECTORS, VEC_LANES);
         }
         for (; c < end; c += VEC_LANES) {
-            if (stop_due(work))
-                return;
+
             if (p.kind == POOLING_MAX)
                 largest(&cover, x + c, out + c, 1, size_min(VEC_LANES, end - c));
             else
@@ -158,12 +169,12 @@ VEC_INLINE void pool_backward(const PoolingPart *part, const float *x, const flo
     const Pooling p = *part->pooling;
     const size_t end = part->channel + part->channels;
     Pixel pixel = output_pixel(p.axes, part->first);
-    for (size_t i = 0; i < part->count; i++, pixel_advance(&pixel, p.axes, 1)) {
+    const size_t work = pixel_work(part);
+    for (size_t i = 0; i < part->count && !stop_due(work); i++, pixel_advance(&pixel, p.axes, 1)) {
         Cover cover = cover_of(&p, &pixel, is_vast);
-        const size_t work = 1 + cover.count[0] * cover.count[1] * cover.count[2];
+
         for (size_t c = part->channel; c < end; c += VEC_LANES) {
-            if (stop_due(work))
-                return;
+
             size_t n = size_min(VEC_LANES, end - c);
             vf share = vf_load_n(dy + (part->first + i) * p.channels + c, n);
             if (p.kind == POOLING_MAX) {
@@ -177,14 +188,9 @@ VEC_INLINE void pool_backward(const PoolingPart *part, const float *x, const flo
     }
 }
 
-static bool has_vast_windows(const PoolingPart *part)
-{
-    return SLIDE_PRODUCT(part->pooling->axes, taps) > STOP_PERIOD;
-}
-
 static void forward(const PoolingPart *part, const float *x, float *y)
 {
-    if (has_vast_windows(part))
+    if (pixel_work(part) > VAST_WORK)
         pool_forward(part, x, y, true);
     else
         pool_forward(part, x, y, false);
@@ -192,7 +198,7 @@ static void forward(const PoolingPart *part, const float *x, float *y)
 
 static void backward(const PoolingPart *part, const float *x, const float *dy, float *dx)
 {
-    if (has_vast_windows(part))
+    if (pixel_work(part) > VAST_WORK)
         pool_backward(part, x, dy, dx, true);
     else
         pool_backward(part, x, dy, dx, false);
