@@ -41,12 +41,20 @@ static size_t excess(size_t bytes, size_t limit)
     return bytes > limit ? bytes - limit : 0;
 }
 
-static size_t ledger_limit(void)
+/* What shares are taken of. */
+static size_t planned_limit(void)
 {
     if (!shared_with_models)
         return ledger.limit;
     size_t left = excess(shared_with_models, all_models.used);
     return MAX(left, least_limit);
+}
+
+/* A model may be loaded into the room that sessions have left for requests. */
+static size_t ledger_limit(void)
+{
+    size_t planned = planned_limit(), least = least_limit ? all_sessions.used + least_limit : 0;
+    return MAX(planned, least);
 }
 
 size_t budget_limit(const Budget *budget)
@@ -55,7 +63,7 @@ size_t budget_limit(const Budget *budget)
         return ledger_limit();
     if (budget->share == 0)
         return budget->limit;
-    size_t share = (size_t)(budget->share * (double)ledger_limit());
+    size_t share = (size_t)(budget->share * (double)planned_limit());
     return MIN(budget->limit, share);
 }
 

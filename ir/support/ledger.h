@@ -14,7 +14,7 @@ extern Budget in_transit; /* on its way into a session, or out of one and still 
 /* Models' graphs and weights, and loading them. It is outside the ledger, and refuses nothing. */
 extern Budget all_models;
 
-/* Makes the ledger's limit what the models leave of `bytes`, but at least `least`. */
+/* Makes the ledger's limit what the models leave of `bytes`, but `least` beyond the sessions. */
 void ledger_share_with_models(size_t bytes, size_t least);
 
 /* A cache that can give memory back. Any thread that takes from a budget may call these, under its

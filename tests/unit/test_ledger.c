@@ -36,8 +36,11 @@ static void limits_follow_the_models(void **state)
     assert_int_equal(err.kind, ERR_QUOTA);
     assert_false(budget_try_take(&ledger, 61, &err));
     assert_int_equal(err.kind, ERR_UNAVAILABLE);
+    budget_take(&all_sessions, 30);
     budget_take(&all_models, 200);
-    assert_int_equal(budget_limit(&ledger), 10);
+    assert_int_equal(budget_limit(&ledger), 30 + 10);
+    assert_int_equal(budget_limit(&half), 5);
+    budget_return(&all_sessions, 30);
     budget_return(&all_models, 240);
     assert_int_equal(budget_limit(&half), 50);
 }
