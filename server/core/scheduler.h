@@ -13,11 +13,11 @@ struct Queue {
     bool strict;      /* even a job that has run for long keeps its place */
 
     /* The scheduler's own. */
-    int assured; /* places beyond the first that get a thread even when threads are scarce */
-    Job *first, *last;
-    int waiting, running, overlooked;
-    Queue *next_busy;
     bool busy;
+    int assured; /* places beyond the first that get a thread even when threads are scarce */
+    int waiting, running, overlooked;
+    Job *first, *last;
+    Queue *next_busy;
 };
 
 /* For work that is no model's: what takes a moment; reading a large body; and what may wait for a
