@@ -34,6 +34,7 @@ static void do_chores(void)
 {
     sessions_expire();
     served_free_retired();
+    budgets_tick();
 }
 
 static int serve(Arena *arena)

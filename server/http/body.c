@@ -16,8 +16,9 @@ static size_t padding(const Body *body)
 
 bool body_fail_too_large(Error *err)
 {
-    return fail(err, ERR_TOO_LARGE, "the body is larger than the limit of %lld bytes (--max-body)",
-                (long long)settings.max_body);
+    size_t limit = budgets_body_limit();
+    return fail(err, ERR_TOO_LARGE, "the body is larger than the limit of %zu bytes (%s)", limit,
+                limit < (size_t)settings.max_body ? "--max-memory" : "--max-body");
 }
 
 static bool grow(Body *body, size_t needed)
@@ -36,7 +37,8 @@ static bool grow(Body *body, size_t needed)
 
 bool body_try_append(Body *body, const char *bytes, size_t length, Error *err)
 {
-    if (length > (size_t)settings.max_body - body->length)
+    size_t limit = budgets_body_limit();
+    if (length > limit || body->length > limit - length)
         return body_fail_too_large(err);
     size_t needed = body->length + length;
     if ((needed > body->capacity || !body->memory) && !grow(body, needed))

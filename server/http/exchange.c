@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/codec/v2.h"
+#include "server/core/budgets.h"
 #include "server/core/lifecycle.h"
 #include "server/core/scheduler.h"
 #include "server/http/access.h"
@@ -162,7 +163,7 @@ static void admit(void *context)
     feature_require(route->feature, route->path);
     read_query(request);
     exchange->compressed = request_is_compressed(request);
-    if (exchange->body.expected > (size_t)settings.max_body) {
+    if (exchange->body.expected > budgets_body_limit()) {
         Error err;
         body_fail_too_large(&err);
         raise_again(&err);
