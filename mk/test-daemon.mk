@@ -36,7 +36,7 @@ test-models: $(BUILD)/inferd $(MODEL_ENV_READY) ## compare real models with ONNX
 # forbid turning that off.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 TSAN_BUILD = --no-print-directory BUILD=$(BUILD)/tsan SANITIZE=thread CFLAGS='-O1 -g1' VENV=$(VENV)
-THREADED_UNITS = $(filter-out $(KERNEL_TESTS),$(UNIT_PROGRAMS)) $(filter %_pool,$(KERNEL_TESTS))
+THREADED_UNITS = $(filter-out $(KERNEL_TESTS),$(UNIT_PROGRAMS)) $(filter $(BUILD)/unit/test_kernel_pool%,$(KERNEL_TESTS))
 THREADED_E2E ?= tests/e2e/server tests/e2e/sessions
 
 .PHONY: test-threads run-threaded-tests test-sessions-tsan
