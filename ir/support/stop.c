@@ -6,14 +6,20 @@
 _Thread_local int64_t stop_credit;
 static _Thread_local Stop *watched;
 
-static bool is_found(void)
+static bool is_found(const Stop *stop)
 {
-    return watched && atomic_load_explicit(&watched->found, memory_order_relaxed);
+    return stop && atomic_load_explicit(&stop->found, memory_order_relaxed);
 }
 
-static bool is_cancelled(void)
+static bool is_cancelled(const Stop *stop)
 {
-    return watched->cancelled && atomic_load_explicit(watched->cancelled, memory_order_relaxed);
+    return stop->cancelled && atomic_load_explicit(stop->cancelled, memory_order_relaxed);
+}
+
+bool stop_is_due(const Stop *stop)
+{
+    return stop && (is_found(stop) || is_cancelled(stop) ||
+                    (stop->deadline_ns && clock_ns() >= stop->deadline_ns));
 }
 
 Stop *stop_watch(Stop *stop)
@@ -30,8 +36,9 @@ Stop *stop_watched(void)
 
 bool stop_look(void)
 {
-    bool due = watched && (is_found() || is_cancelled() ||
-                           (watched->deadline_ns && clock_ns() > watched->deadline_ns));
+    if (watched && watched->give_way)
+        watched->give_way(watched);
+    bool due = stop_is_due(watched);
     if (due)
         atomic_store_explicit(&watched->found, true, memory_order_relaxed);
     stop_credit = due ? 0 : STOP_PERIOD;
@@ -40,13 +47,13 @@ bool stop_look(void)
 
 void stop_raise(void)
 {
-    if (is_cancelled())
+    if (is_cancelled(watched))
         raise_error(ERR_CANCELLED, "the request was cancelled");
     raise_error(ERR_DEADLINE, "the request's deadline passed while it was running");
 }
 
 void stop_check_found(void)
 {
-    if (is_found())
+    if (is_found(watched))
         stop_raise();
 }

@@ -11,16 +11,20 @@
 
 enum { STOP_PERIOD = 1 << 17, STOP_STRETCH = 1 << 14 };
 
-typedef struct {
-    int64_t deadline_ns;          /* on clock_ns(), or 0 */
-    const atomic_bool *cancelled; /* or NULL */
-    atomic_bool found;            /* some thread has seen it, and may have left work undone */
+typedef struct Stop {
+    int64_t deadline_ns;                       /* on clock_ns(), or 0 */
+    const atomic_bool *cancelled;              /* or NULL */
+    void (*give_way)(const struct Stop *stop); /* or NULL; before each look, and it may sleep */
+    atomic_bool found; /* some thread has seen it, and may have left work undone */
 } Stop;
 
 /* Makes this thread watch `stop`, and returns what to restore. Work whose result outlives the run,
  * and cannot be thrown away, watches NULL. */
 Stop *stop_watch(Stop *stop);
 Stop *stop_watched(void);
+
+/* A look may sleep. This never does, so it is the one to call under a lock. */
+bool stop_is_due(const Stop *stop);
 
 extern _Thread_local int64_t stop_credit; /* the work left until the next look */
 bool stop_look(void);

@@ -6,7 +6,7 @@
 #include "ir/support/ledger.h"
 #include "ir/support/stop.h"
 
-enum { WAITER_POLL_NS = 10000000, NS_PER_SECOND = 1000000000 };
+enum { WAITER_POLL_NS = 10000000 };
 
 /* Even with no limit given, sums of a plan's sizes must stay far from overflowing. */
 static const size_t largest_budget = (size_t)1 << 38;
@@ -46,11 +46,7 @@ static void release_chain(CacheEntry *entry)
 void cache_init(Cache *cache, size_t limit)
 {
     pthread_mutex_init(&cache->lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&cache->settled, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    pthread_cond_init(&cache->settled, NULL);
     cache->limit = limit;
     cache->buckets = cache->first_buckets;
     cache->bucket_count = FEWEST_CACHE_BUCKETS;
@@ -249,13 +245,6 @@ CacheEntry *cache_entry_new(CacheEntry *parent, Arena *holder)
     return new_entry(parent, account_under(parent), holder);
 }
 
-static void wait_a_little(Cache *cache)
-{
-    int64_t until = clock_ns() + WAITER_POLL_NS;
-    pthread_cond_timedwait(&cache->settled, &cache->lock,
-                           &(struct timespec){until / NS_PER_SECOND, until % NS_PER_SECOND});
-}
-
 /* Puts the empty entry in the table. If its key is taken, waits a little and returns false. */
 static bool claim(Cache *cache, CacheEntry *entry)
 {
@@ -265,7 +254,7 @@ static bool claim(Cache *cache, CacheEntry *entry)
     if (claimed)
         *link = retain(entry);
     else if (!(*link)->filled)
-        wait_a_little(cache);
+        condition_wait_until(&cache->settled, &cache->lock, clock_ns() + WAITER_POLL_NS);
     pthread_mutex_unlock(&cache->lock);
     return claimed;
 }

@@ -3,6 +3,7 @@
 #include "ir/graph/evaluate.h"
 #include "ir/support/clock.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/cpu/rota.h"
 
 #if CHECKS_ADDRESSES
 #include <sanitizer/asan_interface.h>
@@ -280,11 +281,13 @@ void execute(Engine *engine, Run *run, const Routine *routine, const Tensor *arg
                  args,
                  results,
                  arena_child(run->arena),
-                 {run->deadline_ns, run->cancelled}};
+                 {run->deadline_ns, run->cancelled, run->only_if_quick ? NULL : rota_give_way}};
     Error err;
     Stop *outer = stop_watch(&root.stop);
     pool_enter();
+    rota_enter();
     bool done = attempt(run_root, &root, &err);
+    rota_leave();
     pool_leave();
     stop_watch(outer);
     const StepInfo *step = root.execution.step;

@@ -1,5 +1,6 @@
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/cpu/rota.h"
 #include "server/commands/command.h"
 #include "server/core/admission.h"
 #include "server/core/budgets.h"
@@ -14,7 +15,7 @@
 #include "server/models/served.h"
 #include "server/service/sessions.h"
 
-enum { CORES_PER_IO_THREAD = 4, LEAST_SHARED_CAPACITY = 4096 };
+enum { CORES_PER_IO_THREAD = 4, LONG_RUNS_PER_CORE = 2, LEAST_SHARED_CAPACITY = 4096 };
 
 static int io_thread_count(void)
 {
@@ -47,6 +48,7 @@ static int serve(Arena *arena)
     log_writer_start();
     budgets_start();
     command_start_engine(arena);
+    rota_start(LONG_RUNS_PER_CORE * MAX(pool_size(), pool_default_size()));
     loader_find_models(arena);
     Error err;
     if (!keys_try_load(&err))

@@ -1,6 +1,6 @@
 #include "server/core/thread.h"
 
-enum { STACK_BYTES = 8 << 20, SECOND_NS = 1000000000 };
+enum { STACK_BYTES = 8 << 20 };
 
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *context), void *context)
 {
@@ -12,10 +12,4 @@ int thread_start(pthread_t *thread, const char *name, void *(*body)(void *contex
     if (status == 0)
         pthread_setname_np(*thread, name);
     return status;
-}
-
-void condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t until_ns)
-{
-    struct timespec until = {until_ns / SECOND_NS, until_ns % SECOND_NS};
-    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until);
 }

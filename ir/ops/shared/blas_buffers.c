@@ -5,9 +5,9 @@
  * holds anything else. */
 #include <pthread.h>
 #include <sys/mman.h>
-#include <time.h>
 
 #include "ir/ops/shared/blas.h"
+#include "ir/support/clock.h"
 #include "ir/support/error.h"
 #include "ir/support/stop.h"
 
@@ -38,28 +38,18 @@ static bool map_another(void)
     return buffer != MAP_FAILED;
 }
 
-static void await_return(void)
-{
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += NANOSECONDS_BETWEEN_LOOKS;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
-    pthread_cond_timedwait(&returned, &lock, &until);
-}
-
 void *take_buffer(int purpose)
 {
     if (purpose == FOR_ITS_THREADS)
         return take_own_buffer(purpose);
     pthread_mutex_lock(&lock);
-    while (in_use == mapped && !map_another() && mapped > 0 && !stop_due(STOP_PERIOD))
-        await_return();
+    while (in_use == mapped && !map_another() && mapped > 0 && !stop_is_due(stop_watched()))
+        condition_wait_until(&returned, &lock, clock_ns() + NANOSECONDS_BETWEEN_LOOKS);
     void *buffer = in_use < mapped ? buffers[in_use++] : NULL;
     pthread_mutex_unlock(&lock);
     if (buffer)
         return buffer;
-    stop_check_found();
+    stop_check(STOP_PERIOD);
     raise_error(ERR_NO_MEMORY, "out of memory: could not map %d bytes for a matrix product",
                 BUFFER_BYTES);
 }
