@@ -1,6 +1,7 @@
 """How long after its deadline the 504 comes, for every fast kernel and the slow operators."""
 
 import argparse
+import math
 import re
 import statistics
 import sys
@@ -35,18 +36,30 @@ def ask(server, run, case, deadline_ms):
     return f"{step[2]} {step[1]}" if step[2] in ("reference", "dynamic") else step[2], late_ms
 
 
+def deadlines():
+    """Sweeps that grow, each between the deadlines of those before, so as to hit a brief step."""
+    for offset in (0, 0.5, 0.25, 0.75, 0.125, 0.375, 0.625, 0.875):
+        first_ms = FIRST_DEADLINE_MS * GROWTH**offset
+        count = int(math.log(LAST_DEADLINE_MS / first_ms, GROWTH))
+        yield [round(first_ms * GROWTH**step) for step in range(count)]
+
+
 def measure(run, case, model, threads):
-    """The lateness of replies to deadlines that fell in the intended kernel."""
-    samples, seen, deadline_ms = [], set(), FIRST_DEADLINE_MS
+    """The worst lateness of replies to deadlines that fell in the intended kernel."""
+    samples, seen = [], set()
     with Server(model, "--threads", threads, *run.flags) as server:
-        while len(samples) < SAMPLES and deadline_ms < LAST_DEADLINE_MS:
-            kernel, late_ms = ask(server, run, case, round(deadline_ms))
-            if kernel is None:
-                break
-            seen.add(kernel)
-            if kernel == run.kernel:
-                samples.append(late_ms)
-            deadline_ms *= 2 if samples and deadline_ms < 100 else GROWTH
+        for sweep in deadlines():
+            earliest_ms = 0
+            for deadline_ms in sweep:
+                if deadline_ms < earliest_ms or len(samples) == SAMPLES:
+                    continue
+                kernel, late_ms = ask(server, run, case, deadline_ms)
+                if kernel is None:
+                    break
+                seen.add(kernel)
+                if kernel == run.kernel:
+                    samples.append(late_ms)
+                    earliest_ms = min(2 * deadline_ms, 100)
     if not samples:
         print(f"{run.name}: no deadline fell in that kernel, only in {sorted(seen)}")
     return max(samples, default=None)
