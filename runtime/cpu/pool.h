@@ -36,7 +36,7 @@ typedef void (*ParallelTask)(void *context, size_t index, size_t worker);
 /* Runs task(context, index, worker) for each index below `count`, with denormals flushed to
  * zero. The caller is worker 0, and no worker's number reaches `count`. Each worker starts on a
  * contiguous share, the same one from loop to loop, and then takes what others have left. A nested
- * loop runs inline, as worker 0.
+ * loop runs inline, as worker 0, unless its task is the only one.
  *
  * Tasks watch the caller's Stop, and none starts once it is due. A long one calls stop_due too. */
 void parallel_for(size_t count, ParallelTask task, void *context);

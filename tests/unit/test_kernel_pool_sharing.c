@@ -203,7 +203,10 @@ static void visit(void *context, size_t index, size_t worker)
     Tally *tally = context;
     tally->faults += worker >= tally->count;
     tally->by_worker[worker]++;
-    parallel_for(2, visit_inner, &tally->visits[index]);
+    if (tally->count > 1)
+        parallel_for(2, visit_inner, &tally->visits[index]);
+    else
+        tally->visits[index] += 2; /* a lone task's own loops are shared out */
     if ((index + tally->count) % 61 == 0)
         usleep(1);
 }
