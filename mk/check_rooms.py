@@ -9,7 +9,8 @@ from pathlib import Path
 
 # A room includes only itself and the rooms before it.
 ORDER = """
-    ir/support ir/value ir/graph ir/autodiff
+    ir/support text image
+    ir/value ir/graph ir/autodiff
     ir/ops/shared ir/ops/shape ir/ops/math ir/ops/nn ir/ops/quantized ir/ops/text ir/ops/ml
     ir/ops/control ir/ops/attention
     ir/analysis ir/passes ir/onnx
@@ -19,10 +20,13 @@ ORDER = """
     runtime/kernels/isa runtime/kernels/trees
     runtime/passes runtime/lower runtime/plan runtime/model runtime/inspect runtime/session
 
-    config/json config/settings config/model
+    task
+
+    config/json config/settings config/model config/side
 
     server/core server/models server/policies server/service
-    server/codec server/http server/routes/native server/routes/v2 server/commands server
+    server/codec server/http server/routes/native server/routes/v2
+    server/routes/openai server/routes/tei server/commands server
 """
 ROOMS = ORDER.split()
 

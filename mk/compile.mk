@@ -19,8 +19,9 @@ endif
 OPENBLAS ?= $(or $(wildcard /usr/lib/$(TARGET)/openblas-pthread/libopenblas.a),-l:libopenblas.a)
 # ir/ops/shared/blas_buffers.c stands in for its allocator.
 OPENBLAS_WRAPS := -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
-ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc $(OPENBLAS_WRAPS) $(OPENBLAS) -lm
-SERVER_LIBS := -lmicrohttpd -lgnutls -ljansson -lz
+ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc -lturbojpeg -lspng -lwebp \
+	$(OPENBLAS_WRAPS) $(OPENBLAS) -lm
+SERVER_LIBS := -lmicrohttpd -lgnutls -ljansson -lcsv -lz
 
 sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -35,9 +36,9 @@ ISA_SOURCES := $(call sources_in,runtime/kernels/isa)
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(ISA_SOURCES)))
 
 PROTO_HEADER := $(BUILD)/gen/onnx.pb-c.h
-ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime))
+ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime text image))
 ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) $(BUILD)/obj/onnx.pb-c.o
-SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,config server)))
+SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,task config server)))
 
 COMPILE = $(CC) $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS)

@@ -1,5 +1,7 @@
 #include "ir/graph/module.h"
 
+#include <string.h>
+
 #include "ir/support/suggest.h"
 
 const char *module_dim_name(const Module *module, int64_t dim)
@@ -7,6 +9,14 @@ const char *module_dim_name(const Module *module, int64_t dim)
     if (!module || dim >= UNKNOWN_DIM || UNKNOWN_DIM - dim > module->dim_names.count)
         return NULL;
     return module->dim_names.items[UNKNOWN_DIM - dim - 1];
+}
+
+const char *module_metadatum(const Module *module, const char *key)
+{
+    for (int i = module->metadata.count - 1; i >= 0; i--)
+        if (strcmp(module->metadata.items[i].key, key) == 0)
+            return module->metadata.items[i].value;
+    return NULL;
 }
 
 Expr *module_value(const Module *module, const char *name)

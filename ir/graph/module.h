@@ -18,6 +18,10 @@ typedef struct {
 } FileNode;
 
 typedef struct {
+    const char *key, *value;
+} Metadatum;
+
+typedef struct {
     Arena arena;
     WeightStore *weights;
     Expr *main; /* from the inputs that have no initializer to the outputs */
@@ -25,6 +29,7 @@ typedef struct {
     Dict values; /* every named value of the main graph, to its Expr */
     Map nodes;   /* from the `origin.items` of imported Calls to their FileNode */
     VEC(const char *) dim_names;
+    VEC(Metadatum) metadata;
     const char *producer; /* "" if the file names none */
     int64_t opset;        /* of the default domain */
     const char *warning;  /* what whoever loads it should be told, or NULL */
@@ -32,6 +37,8 @@ typedef struct {
 
 /* The name of an unknown dimension, or NULL. */
 const char *module_dim_name(const Module *module, int64_t dim);
+
+const char *module_metadatum(const Module *module, const char *key); /* or NULL */
 
 /* The value of that name. Raises ERR_INVALID, with the nearest names, if there is none. */
 Expr *module_value(const Module *module, const char *name);

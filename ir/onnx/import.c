@@ -242,6 +242,12 @@ static void import_model(void *context)
     arena_free(file_arena);
 
     module->producer = arena_printf(&module->arena, "%s", or_empty(model->producer_name));
+    for (size_t i = 0; i < model->n_metadata_props; i++) {
+        const Onnx__Entry *entry = model->metadata_props[i];
+        vec_push(&module->arena, &module->metadata,
+                 (Metadatum){arena_printf(&module->arena, "%s", or_empty(entry->key)),
+                             arena_printf(&module->arena, "%s", or_empty(entry->value))});
+    }
     for (size_t i = 0; i < model->n_functions; i++) {
         Onnx__Function *function = model->functions[i];
         dict_put(importer->temp, &importer->functions,

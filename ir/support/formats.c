@@ -9,6 +9,7 @@ enum { SAMPLE_BYTES = 1024 };
 
 #define EXPORT "; export it to ONNX"
 #define DECODE "; decode it, and send its numbers as a tensor"
+#define AS_IMAGE "; send it in base64 as \"images\", or as it is to /infer"
 #define AS_TENSOR "; send its elements as a tensor's \"data\", or its bytes as \"b64\""
 #define NAME_CODING "; name that in a Content-Encoding header"
 #define PICKLE "a Python pickle", "; export the model to ONNX"
@@ -47,12 +48,12 @@ static const struct {
     MAGIC(0, "\x93NUMPY", "a NumPy .npy file", NULL, AS_TENSOR),
     MAGIC(0, "PAR1", "a Parquet file"),
     MAGIC(0, "ARROW1", "an Arrow file"),
-    MAGIC(0, "\xff\xd8\xff", "a JPEG image", NULL, DECODE),
-    MAGIC(0, "\x89PNG", "a PNG image", NULL, DECODE),
+    MAGIC(0, "\xff\xd8\xff", "a JPEG image", NULL, AS_IMAGE),
+    MAGIC(0, "\x89PNG", "a PNG image", NULL, AS_IMAGE),
     MAGIC(0, "GIF8", "a GIF image", NULL, DECODE),
     MAGIC(0, "II*\0", "a TIFF image", NULL, DECODE),
     MAGIC(0, "MM\0*", "a TIFF image", NULL, DECODE),
-    MAGIC(8, "WEBPVP8", "a WebP image", NULL, DECODE),
+    MAGIC(8, "WEBPVP8", "a WebP image", NULL, AS_IMAGE),
     MAGIC(8, "WAVEfmt", "a WAV recording", NULL, DECODE),
     MAGIC(0, "fLaC", "a FLAC recording", NULL, DECODE),
     MAGIC(0, "OggS", "an Ogg recording", NULL, DECODE),

@@ -121,6 +121,23 @@ const Module *model_module(const Model *model)
     return model->module;
 }
 
+Builder model_builder(Model *model)
+{
+    Module *module = model->module;
+    return (Builder){&module->arena, &module->arena, module->weights};
+}
+
+const char *model_add_value(Model *model, const char *name, Expr *value)
+{
+    Module *module = model->module;
+    require(!dict_get(&module->values, name), "the model has a value of its own named '%s'", name);
+    Builder b = model_builder(model);
+    Expr *named = CALL(&b, Identity, value);
+    named->name = name;
+    dict_put(&module->arena, &module->values, name, named);
+    return name;
+}
+
 const Port *model_input(const Model *model, const char *name)
 {
     return dict_get(&model->inputs, name);

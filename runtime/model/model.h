@@ -30,6 +30,11 @@ Shape guess_shape(const Shape *declared);
 
 const Module *model_module(const Model *model);
 
+/* Until the model is shared, more can be built on its values, and given a name by which a query
+ * asks for it. The second returns the name. These raise. */
+Builder model_builder(Model *model);
+const char *model_add_value(Model *model, const char *name, Expr *value);
+
 typedef struct {
     const char *name;
     Tensor tensor;

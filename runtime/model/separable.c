@@ -21,10 +21,15 @@ static int output_count(const Model *model, const Query *query)
     return query->outputs.items ? query->outputs.count : model->module->outputs.count;
 }
 
-static const Port *output_at(const Model *model, const Query *query, int index)
+static const char *output_name(const Model *model, const Query *query, int index)
 {
-    return query->outputs.items ? model_output(model, query->outputs.items[index])
-                                : &model->module->outputs.items[index];
+    return query->outputs.items ? query->outputs.items[index]
+                                : model->module->outputs.items[index].name;
+}
+
+static Expr *output_at(const Model *model, const Query *query, int index)
+{
+    return module_value(model->module, output_name(model, query, index));
 }
 
 static CacheKey verdict_key(const Model *model, const Query *query, Arena *arena)
@@ -39,7 +44,7 @@ static CacheKey verdict_key(const Model *model, const Query *query, Arena *arena
             vec_push(arena, &words, axis == 0 ? shape->rank : shape->dims[axis]);
     }
     for (int i = 0; i < output_count(model, query); i++)
-        vec_push(arena, &words, (int64_t)output_at(model, query, i)->value->serial);
+        vec_push(arena, &words, (int64_t)output_at(model, query, i)->serial);
     return (CacheKey){words.items, (size_t)words.count};
 }
 
@@ -66,7 +71,7 @@ static Unrolled bind_outputs(const RowTrial *trial, Builder *b)
     int count = output_count(trial->model, trial->query);
     Expr **values = ARENA_NEW(b->arena, Expr *, count);
     for (int i = 0; i < count; i++)
-        values[i] = output_at(trial->model, trial->query, i)->value;
+        values[i] = output_at(trial->model, trial->query, i);
     Expr *outputs = ir_tuple(b, values, count);
     Map bound = bind_inputs(trial, b);
     Walk needed = ir_walk(b->arena, outputs, 0);
@@ -92,7 +97,7 @@ static void try_rows(void *context)
     if (fault.reason && fault.output >= 0)
         trial->reason =
             arena_printf(trial->scratch, "output '%.200s' cannot be split by rows: %s",
-                         output_at(trial->model, trial->query, fault.output)->name, fault.reason);
+                         output_name(trial->model, trial->query, fault.output), fault.reason);
 }
 
 /* Why the query is not separable at that many rows, or NULL. */

@@ -8,6 +8,6 @@ typedef struct {
     const char *reason; /* why not; NULL if the query is wrong even by itself */
 } Separability;
 
-/* For a query of the model's own tensor inputs and outputs. The verdict holds for any number of
+/* For a query of the model's own tensor inputs. The verdict holds for any number of
  * rows, and is kept with the plans; without `may_compile` it is unknown until then. Raises. */
 Separability model_separability(Model *model, const Query *query, bool may_compile, Arena *arena);

@@ -4,11 +4,10 @@
 #include "ir/graph/module.h"
 #include "server/codec/document.h"
 
-/* The fields of a body that runs a model, and of its reply, as Route.body has them. */
+/* The fields of a body that runs a model on tensors, as Route.body has them. */
 #define INFER_BODY                                                                       \
     "model?:string version?:string inputs?:{Tensor} outputs?:[string] encoding?:string " \
     "timeout_ms?:number"
-#define INFER_REPLY "model:string version:string outputs:{Tensor}"
 
 typedef enum { ENCODING_DATA, ENCODING_STRICT, ENCODING_B64 } Encoding;
 

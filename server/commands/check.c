@@ -1,8 +1,15 @@
+#include <string.h>
+
+#include "config/side/load.h"
 #include "ir/graph/print.h"
 #include "ir/onnx/import.h"
+#include "ir/support/utf8.h"
 #include "server/codec/document.h"
 #include "server/commands/command.h"
+#include "server/models/locations.h"
 #include "server/models/served.h"
+
+enum { LONGEST_METADATUM = 200 };
 
 static void print_port(Text *out, const Module *module, const char *role, const Port *port)
 {
@@ -32,6 +39,28 @@ static void print_ports(Arena *arena, const Module *module)
     fflush(stdout);
 }
 
+static void print_task(Arena *arena, const Task *task)
+{
+    Text out = {0};
+    if (task->kind)
+        text_printf(&out, "task   %s\n", task_kind_name(task->kind));
+    for (ItemKind kind = 0; kind < ITEM_KIND_COUNT; kind++)
+        if (task_accepts(task, kind))
+            text_printf(&out, "accepts %s\n", item_kind_name(kind));
+    const Module *module = model_module(task->model);
+    for (int i = 0; i < module->metadata.count; i++) {
+        const Metadatum *entry = &module->metadata.items[i];
+        size_t length = strlen(entry->value);
+        text_puts(&out, "metadata ");
+        utf8_quote(&out, entry->key);
+        text_puts(&out, ": ");
+        utf8_quote(&out, arena_string(arena, entry->value, MIN(length, LONGEST_METADATUM)));
+        text_puts(&out, length > LONGEST_METADATUM ? "...\n" : "\n");
+    }
+    if (out.length || out.failed)
+        fputs(text_move(arena, &out), stdout);
+}
+
 static void free_module(void *module)
 {
     module_free(module);
@@ -50,7 +79,7 @@ static void print_declared_ports(Arena *arena, const char *path)
 static int check(Arena *arena)
 {
     command_start_engine(arena);
-    const char *path = settings.operands.items[0];
+    const char *path = model_file_of(arena, settings.operands.items[0]);
     ModelOptions options = model_options();
     Error err;
     Model *model = model_try_load(path, &options, &err);
@@ -60,6 +89,7 @@ static int check(Arena *arena)
     }
     print_ports(arena, model_module(model_hold(arena, model)));
     model_log_warning(model, path);
+    print_task(arena, model_load_task(arena, model, side_folders(arena, path), NULL));
     if (!model_try_warm(model, &err))
         raise_again(&err);
     puts("It can be served.");

@@ -3,6 +3,7 @@
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
 #include "server/core/log.h"
+#include "server/models/locations.h"
 #include "server/models/served.h"
 
 static Command *registered;
@@ -44,5 +45,5 @@ void command_start_engine(Arena *arena)
 Model *command_load_model(Arena *arena)
 {
     command_start_engine(arena);
-    return model_load_held(arena, settings.operands.items[0]);
+    return model_load_held(arena, model_file_of(arena, settings.operands.items[0]));
 }

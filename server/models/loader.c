@@ -7,6 +7,7 @@
 #include "config/settings/settings.h"
 #include "ir/support/ambient.h"
 #include "ir/support/clock.h"
+#include "ir/support/ledger.h"
 #include "ir/support/suggest.h"
 #include "ir/support/text_file.h"
 #include "server/core/log.h"
@@ -101,6 +102,7 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     pthread_mutex_init(&served->policy_lock, NULL);
     served_hold(load->arena, served);
     Arena *arena = &served->arena;
+    arena->budget = &all_models;
     served->number = number;
     served->version = arena_printf(arena, "%" PRId64, number);
     served->fingerprint = fingerprint;
@@ -109,9 +111,11 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     if (!load->location->is_folder)
         config->filename = arena_printf(arena, "%s", basename(load->location->path));
     served->config = config;
-    served->model =
-        model_load_held(arena, location_model_path(arena, load->location, config, number));
+    const char *path = location_model_path(arena, load->location, config, number);
+    served->model = model_load_held(arena, path);
     served_bind_config(served);
+    served->task = model_load_task(arena, served->model,
+                                   location_side_folders(arena, load->location, number), config);
     Error err;
     if (!model_try_warm(served->model, &err))
         raise_again(&err);
@@ -283,7 +287,9 @@ void loader_find_models(Arena *arena)
     Locations locations = locations_scan(arena);
     require(locations.count > 0 || settings.poll > 0 || settings.model_control ||
                 settings.keep_going,
-            "found no models: a folder needs .onnx files, or NAME/VERSION/model.onnx");
+            "found no models: a folder needs .onnx files, onnx/model.onnx, or "
+            "NAME/VERSION/model.onnx%s",
+            locations_hint(arena));
     for (int i = 0; i < locations.count; i++)
         registry_entry(locations.items[i].name);
 }

@@ -8,6 +8,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "config/side/load.h"
 #include "ir/support/string.h"
 #include "ir/support/text_file.h"
 #include "server/core/log.h"
@@ -119,6 +120,48 @@ static const char *name_of_path(Arena *arena, const char *path)
     return arena_string(arena, name, stem_length(name));
 }
 
+const char *model_file_of(Arena *arena, const char *path)
+{
+    static const char *const places[] = {"model.onnx", "onnx/model.onnx"};
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (exists(join_path(arena, path, places[i])))
+            return join_path(arena, path, places[i]);
+    return path;
+}
+
+/* Hugging Face's cache keeps a repository as models--OWNER--NAME/snapshots/COMMIT. */
+static const char *name_of_folder(Arena *arena, const char *path)
+{
+    char resolved[PATH_MAX];
+    require(realpath(path, resolved), "%s: %s", path, strerror(errno));
+    char *above = strrchr(resolved, '/');
+    *above = '\0';
+    if (strcmp(basename(resolved), "snapshots") != 0)
+        return name_of_path(arena, path);
+    *strrchr(resolved, '/') = '\0';
+    const char *name = basename(resolved);
+    if (strncmp(name, "models--", strlen("models--")) != 0)
+        return name_of_path(arena, path);
+    for (const char *dashes; (dashes = strstr(name, "--"));)
+        name = dashes + 2;
+    return arena_printf(arena, "%s", name);
+}
+
+static void scan_folder(Arena *arena, const char *folder, Locations *found);
+
+/* A folder that could already be served in another way keeps that meaning. */
+static bool is_model_folder(Arena *arena, const Location *location)
+{
+    const char *path = location->path;
+    if (!location->is_folder || model_file_of(arena, path) == path || is_one_model(arena, path))
+        return false;
+    if (location->renamed)
+        return list_versions(arena, path, false).count == 0;
+    Locations inside = {0};
+    scan_folder(arena, path, &inside);
+    return inside.count == 0;
+}
+
 static void add_location(Arena *arena, const char *text)
 {
     Location location = {.path = text};
@@ -128,6 +171,12 @@ static void add_location(Arena *arena, const char *text)
         location = (Location){arena_string(arena, text, name_length), text + name_length + 1,
                               .renamed = true};
     location.is_folder = is_directory(location.path);
+    if (is_model_folder(arena, &location)) {
+        vec_push(arena, &singles,
+                 (Location){location.renamed ? location.name : name_of_folder(arena, location.path),
+                            model_file_of(arena, location.path), .renamed = location.renamed});
+        return;
+    }
     if (location.is_folder && !location.renamed && !is_one_model(arena, location.path)) {
         vec_push(arena, &folders, location.path);
         return;
@@ -175,6 +224,31 @@ Locations locations_scan(Arena *arena)
         dict_put(arena, &by_name, location->name, location);
     }
     return found;
+}
+
+const char *locations_hint(Arena *arena)
+{
+    for (int i = 0; i < folders.count; i++) {
+        const char *folder = folders.items[i];
+        Locations variants = {0};
+        if (is_directory(join_path(arena, folder, "onnx")))
+            scan_folder(arena, join_path(arena, folder, "onnx"), &variants);
+        if (variants.count > 0)
+            return arena_printf(arena, "; choose a file, as in NAME=%s", variants.items[0].path);
+        if (exists(join_path(arena, folder, "config.json")))
+            return arena_printf(
+                arena, "; to export %s, run: optimum-cli export onnx --model %s NEW_FOLDER", folder,
+                folder);
+    }
+    return "";
+}
+
+Names location_side_folders(Arena *arena, const Location *location, int64_t version)
+{
+    return side_folders(
+        arena, location->is_folder
+                   ? arena_printf(arena, "%s/%" PRId64 "/model.onnx", location->path, version)
+                   : location->path);
 }
 
 String location_config_text(Arena *arena, const Location *location)
@@ -255,6 +329,11 @@ uint64_t location_fingerprint(Arena *arena, const Location *location, int64_t ve
     uint64_t hash = 0;
     for (size_t i = 0; !location->is_folder && i < COUNT_OF(suffixes); i++)
         hash = mix_path(arena, hash, arena_printf(arena, "%s%s", location->path, suffixes[i]), 0);
+    Names beside = location->is_folder
+                       ? (Names){0}
+                       : side_watched_paths(arena, side_folders(arena, location->path));
+    for (int i = 0; i < beside.count; i++)
+        hash = mix_path(arena, hash, beside.items[i], 1);
     Names names = location->is_folder ? list_folder(arena, location->path, false) : (Names){0};
     for (int i = 0; i < names.count; i++) {
         int64_t number;

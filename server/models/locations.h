@@ -18,6 +18,13 @@ void locations_set(Arena *arena, Names operands, Names more);
 /* The models that those hold now. */
 Locations locations_scan(Arena *arena);
 
+/* More words for when there are none, or "". */
+const char *locations_hint(Arena *arena);
+
+/* The ONNX file of a model folder. Any other path is returned as it is. */
+const char *model_file_of(Arena *arena, const char *path);
+Names location_side_folders(Arena *arena, const Location *location, int64_t version);
+
 /* The text of its config.pbtxt, which is empty if it has none. */
 String location_config_text(Arena *arena, const Location *location);
 

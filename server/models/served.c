@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "config/settings/settings.h"
+#include "config/side/load.h"
 #include "ir/support/suggest.h"
 #include "server/core/log.h"
 #include "server/core/reactor.h"
@@ -71,6 +72,18 @@ void model_log_warning(const Model *model, const char *path)
     const char *warning = model_module(model)->warning;
     if (warning)
         log_line(LOG_WARNING, "%s: %s", path, warning);
+}
+
+const Task *model_load_task(Arena *arena, Model *model, Names folders, const ModelConfig *config)
+{
+    Names labels = {0};
+    for (int i = 0; config && i < config->outputs.count && !labels.count; i++)
+        labels = config->outputs.items[i].labels;
+    const Task *task = task_load(arena, model, folders, labels);
+    for (int i = 0; i < task->warnings.count; i++)
+        log_line(LOG_WARNING, "the model in %s still serves tensors, but: %s",
+                 folders.items[folders.count - 1], task->warnings.items[i]);
+    return task;
 }
 
 Model *model_load_held(Arena *arena, const char *path)

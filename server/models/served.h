@@ -7,6 +7,7 @@
 #include "runtime/model/model.h"
 #include "server/core/scheduler.h"
 #include "server/models/statistics.h"
+#include "task/task.h"
 
 /* An input or output as /v2 shows it, which a config can change. */
 typedef struct {
@@ -20,6 +21,7 @@ typedef VEC(WirePort) WirePorts;
 typedef struct ServedModel {
     const char *name, *version;
     Model *model;
+    const Task *task;
     Queue *queue;
 
     const ModelConfig *config;
@@ -59,5 +61,7 @@ int64_t served_queue_limit(const ModelConfig *config);
 ModelOptions model_options(void);
 /* Loads a file with those options. The arena keeps the model alive. Raises. */
 Model *model_load_held(Arena *arena, const char *path);
+/* Reads the side files in those folders, and logs those that cannot be used. Raises. */
+const Task *model_load_task(Arena *arena, Model *model, Names folders, const ModelConfig *config);
 /* Logs what import had to say of the file, if anything. */
 void model_log_warning(const Model *model, const char *path);

@@ -29,8 +29,9 @@ static bool is_given(const Query *query, const char *name)
 }
 
 /* An input that the request may leave out, and does, has no shape for its zeros. */
-static Names default_wrt(const Inference *inference)
+static Names default_wrt(const InferCall *call)
 {
+    const Inference *inference = call->inference;
     const Module *module = model_module(inference->served->model);
     const char **names = ARENA_NEW(&inference->job->arena, const char *, module->inputs.count);
     int count = 0, floats = 0;
@@ -39,7 +40,7 @@ static Names default_wrt(const Inference *inference)
         if (port_is_optional(port) || !dtype_in(port->type.dtype, FLOAT_TYPES))
             continue;
         floats++;
-        if (is_given(&inference->query, port->name))
+        if (call->items || is_given(&inference->query, port->name))
             names[count++] = port->name;
     }
     require(floats > 0,
@@ -54,7 +55,7 @@ void gradients_choose_wrt(GradientCall *call, Names wrt)
     Inference *inference = call->infer->inference;
     Arena *arena = &inference->job->arena;
     const Model *model = inference->served->model;
-    wrt = wrt.items ? without_repeats(arena, wrt) : default_wrt(inference);
+    wrt = wrt.items ? without_repeats(arena, wrt) : default_wrt(call->infer);
     /* A weight's gradient does not show the weight, as its attribution would. */
     for (int i = 0; i < wrt.count; i++)
         if (call->is_integrated ||

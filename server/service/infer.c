@@ -3,6 +3,7 @@
 #include "config/settings/settings.h"
 #include "runtime/session/tape.h"
 #include "server/models/registry.h"
+#include "server/service/items.h"
 #include "server/service/visibility.h"
 
 /* How long a profile may spend on timing more runs than one. */
@@ -21,6 +22,13 @@ void infer_add_input(InferCall *call, const char *name, Tensor tensor)
     vec_push(&inference->job->arena, &call->inputs, (NamedTensor){name, tensor});
     inference->query.inputs = call->inputs.items;
     inference->query.input_count = call->inputs.count;
+}
+
+void infer_add_items(InferCall *call, Items items, ItemOptions options)
+{
+    task_require_items(call->inference->served->task, items.kind);
+    call->items = arena_copy(&call->inference->job->arena, &items, 1, sizeof items);
+    call->options = options;
 }
 
 void infer_choose_outputs(InferCall *call, Names outputs)
@@ -179,6 +187,10 @@ static void enter_session(void *context)
 
 void infer_submit(InferCall *call, Continuation answer, void *context)
 {
+    if (call->items && call->inputs.count == 0) {
+        items_submit(call, answer, context);
+        return;
+    }
     if (!call->session) {
         inference_submit(call->inference, answer, context);
         return;

@@ -4,6 +4,7 @@
 #include "runtime/inspect/profile.h"
 #include "server/policies/inference.h"
 #include "server/service/sessions.h"
+#include "task/items.h"
 
 /* An input that comes from a slot, or a value that goes to one. */
 typedef struct {
@@ -17,6 +18,11 @@ typedef struct {
     Inference *inference; /* has the model, and then the answer */
     VEC(NamedTensor) inputs;
 
+    /* In place of `inputs`. See infer_add_items. */
+    const Items *items;
+    ItemOptions options;
+    ItemResult *results; /* then one for each item, unless the model has no task */
+
     const char *session; /* or NULL, and then the next three are empty */
     SlotBindings reads, stores;
     bool record;
@@ -27,6 +33,8 @@ typedef struct {
 /* With a NULL name it is the only model, and with a NULL version the highest. */
 InferCall *infer_open(Job *job, const char *model, const char *version);
 void infer_add_input(InferCall *call, const char *name, Tensor tensor);
+/* The answer then has outputs only if some are chosen, or the model has no task. */
+void infer_add_items(InferCall *call, Items items, ItemOptions options);
 /* In place of the model's own. */
 void infer_choose_outputs(InferCall *call, Names outputs);
 /* Has it timed and examined as it runs. A negative level is the model's own. */

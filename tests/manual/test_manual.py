@@ -15,7 +15,7 @@ PAGES = sorted(
 )
 # A path may have `*` or NAME for any name.
 PATH = re.compile(
-    r"(?<![\w/.-])(?:\.ci|config|docs|examples|ir|mk|runtime|server|tests)/[\w./*-]*[\w/*]"
+    r"(?<![\w/.-])(?:\.ci|config|docs|examples|ir|mk|runtime|server|task|tests)/[\w./*-]*[\w/*]"
 )
 
 

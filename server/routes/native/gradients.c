@@ -140,8 +140,8 @@ static void post_backward(Request *request)
 
 static const Route routes[] = {
     {"POST", "/gradients", post_gradients, ROUTE_WORKER, FEATURE_GRADIENTS,
-     .body = INFER_BODY " seeds:{any} wrt?:[string] method?:string steps?:integer "
-                        "baselines?:{Tensor}",
+     .body = RUN_BODY " seeds:{any} wrt?:[string] method?:string steps?:integer "
+                      "baselines?:{Tensor}",
      .reply = INFER_REPLY " gradients:{Tensor} convergence_delta?:number",
      .summary = "Gradients of a model's outputs, plain or integrated"},
     {"POST", "/sessions/{session}/backward", post_backward, ROUTE_SESSION, FEATURE_SESSIONS,

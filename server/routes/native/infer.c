@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "server/routes/native/sessions.h"
+#include "server/routes/native/upload.h"
 #include "server/service/catalog.h"
 
 static const char *read_version(const Value *body)
@@ -41,20 +42,38 @@ static void read_stores(InferCall *call, const Value *body)
     }
 }
 
-InferRequest *infer_read(Request *request, const Value *body)
+static InferRequest *read_options(Request *request, const Value *body)
 {
     request_read_timeout(request, body);
     InferCall *call =
         infer_open(&request->job, field_string(body, "model", NULL), read_version(body));
     InferRequest *infer = ARENA_NEW(&request->job.arena, InferRequest, 1);
-    *infer = (InferRequest){request, body, encoding_from_json(body), call};
+    *infer = (InferRequest){request, body, encoding_from_json(body), top_k_from_json(body), call};
     call->session = field_string(body, "session", NULL);
     if (field(body, "outputs"))
         infer_choose_outputs(call, value_names(field(body, "outputs"), "outputs"));
+    return infer;
+}
+
+InferRequest *infer_read(Request *request, const Value *body)
+{
+    InferRequest *infer = read_options(request, body);
+    InferCall *call = infer->call;
+    Items items;
+    if (items_from_json(body, call->inference->served->task, &items))
+        infer_add_items(call, items, item_options_from_json(body));
     Values inputs = value_members(field(body, "inputs"), "inputs");
     for (int i = 0; i < inputs.count; i++)
         read_input(call, body, &inputs.items[i]);
     read_stores(call, body);
+    return infer;
+}
+
+static InferRequest *read_upload(Request *request, const Upload *upload)
+{
+    InferRequest *infer = read_options(request, upload->options);
+    infer_add_items(infer->call, upload_items(upload, infer->call->inference->served->task),
+                    item_options_from_json(upload->options));
     return infer;
 }
 
@@ -74,6 +93,13 @@ json_t *infer_reply(const InferRequest *infer)
     json_t *reply = json_object(), *outputs = json_object();
     json_put(reply, "model", json_text(inference->served->name));
     json_put(reply, "version", json_text(inference->served->version));
+    const InferCall *call = infer->call;
+    if (call->results)
+        json_put(reply, "results",
+                 results_to_json(inference->served->task, call->results, call->items->count,
+                                 infer->top_k));
+    if (call->results && !field(infer->body, "outputs"))
+        return reply;
     json_put(reply, "outputs", outputs);
     for (int i = 0; i < inference->answer.output_count; i++) {
         const NamedTensor *output = &inference->answer.outputs[i];
@@ -94,7 +120,9 @@ static void reply_outputs(void *context)
 
 static void post_infer(Request *request)
 {
-    InferRequest *infer = infer_read(request, request_json(request));
+    const Upload *upload = request_upload(request);
+    InferRequest *infer =
+        upload ? read_upload(request, upload) : infer_read(request, request_json(request));
     infer_submit(infer->call, reply_outputs, infer);
 }
 
@@ -121,21 +149,21 @@ static void get_models(Request *request)
         if (i + 1 < all.count && all.items[i + 1]->name == served->name)
             continue;
         const Module *module = model_module(served->model);
-        json_add(
-            models,
-            json_pack("{so ss so so so}", "name", json_text(served->name), "version",
-                      served->version, "versions", versions, "inputs",
-                      ports_to_json(module, module->inputs.items, module->inputs.count, true),
-                      "outputs",
-                      ports_to_json(module, module->outputs.items, module->outputs.count, false)));
+        json_t *model = json_pack(
+            "{so ss so so so}", "name", json_text(served->name), "version", served->version,
+            "versions", versions, "inputs",
+            ports_to_json(module, module->inputs.items, module->inputs.count, true), "outputs",
+            ports_to_json(module, module->outputs.items, module->outputs.count, false));
+        task_to_json(model, served->task);
+        json_add(models, model);
         versions = json_array();
     }
     reply_json(request, json_pack("{so}", "models", models));
 }
 
 static const Route routes[] = {
-    {"POST", "/infer", post_infer, ROUTE_SMALL_BODY, .body = SESSION_INFER_BODY,
-     .reply = INFER_REPLY, .summary = "Run a model"},
+    {"POST", "/infer", post_infer, ROUTE_SMALL_BODY, .query = UPLOAD_QUERY,
+     .body = SESSION_INFER_BODY, .reply = INFER_REPLY, .summary = "Run a model"},
     {"GET", "/models", get_models, ROUTE_MONITOR, .reply = "models:[object]",
      .summary = "List the models, with the inputs and outputs of each one's highest version"},
 };

@@ -1,22 +1,25 @@
 /* What the routes that run a model share with POST /infer. */
 #pragma once
 
-#include "server/codec/tensor_json.h"
+#include "server/codec/items_json.h"
 #include "server/http/route.h"
 #include "server/service/infer.h"
 
-/* For Route.body. */
-#define SESSION_INFER_BODY INFER_BODY " session?:string store?:{object} record?:boolean"
+/* For Route.body and Route.reply. */
+#define RUN_BODY INFER_BODY " " ITEMS_BODY
+#define SESSION_INFER_BODY RUN_BODY " session?:string store?:{object} record?:boolean"
+#define INFER_REPLY "model:string version:string outputs?:{Tensor} results?:[object]"
 
 typedef struct {
     Request *request;
     const Value *body;
     Encoding encoding;
+    int64_t top_k;
     InferCall *call;
 } InferRequest;
 
 /* Reads the fields of SESSION_INFER_BODY. */
 InferRequest *infer_read(Request *request, const Value *body);
 
-/* {model, version, outputs} of its answer. */
+/* {model, version, results, outputs} of its answer. */
 json_t *infer_reply(const InferRequest *infer);

@@ -1,0 +1,19 @@
+/* What the feeder of texts offers beside its Feeder. */
+#pragma once
+
+#include "task/feeder.h"
+
+enum { MAX_TEXT_BYTES = 16 << 20 };
+
+/* These two raise unless the model has a tokenizer, and that prompt. NULL names its default. */
+const Tokenizer *task_tokenizer(const Task *task);
+String task_prompted(Arena *arena, const Task *task, String text, const char *prompt_name);
+
+/* Raises unless it is UTF-8, and within the limit. */
+void require_text(String text, const char *what);
+
+/* The model's input for the attention mask, or NULL. */
+const Port *task_mask_input(const Task *task);
+
+/* With offsets, if the task is token classification. */
+const Tokens *feed_tokens(const Feed *feed, int place);
