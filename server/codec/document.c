@@ -126,19 +126,29 @@ static bool is_gap(const char *word, const char *end)
     return end - word == GAP_LENGTH && memcmp(word, GAP, GAP_LENGTH) == 0;
 }
 
+/* Whether the string before this list is the key of a table, whose objects are read one by one. */
+static bool is_table_key(String key)
+{
+    return string_equal(key, (String){"\"rows\"", 6}) ||
+           string_equal(key, (String){"\"background\"", 12});
+}
+
 /* The values to lift. `is_list` keeps the outermost array in the envelope. */
 static Spans find_spans(const Span *text, bool is_list)
 {
     Spans spans = {0};
     int depth = 0;
     size_t lifted_bytes = 0;
+    String key = {0};
     for (const char *at = skip_space(text->begin); at < text->end;) {
         const char *end = at + 1;
         bool lift = false;
         if (*at == '"') {
             end = string_end(text, at);
+            key = (String){at, (size_t)(end - at)};
             lift = *skip_space(end) != ':' && end - at > LONG_STRING;
-        } else if (*at == '[' && *skip_space(end) != '{' && !(is_list && depth == 0)) {
+        } else if (*at == '[' && !(is_list && depth == 0) &&
+                   (*skip_space(end) != '{' || (depth == 1 && !is_list && is_table_key(key)))) {
             end = array_end(text, at, depth);
             lift = true;
         } else if (*at == '[' || *at == '{') {

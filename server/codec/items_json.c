@@ -212,5 +212,6 @@ void task_to_json(json_t *object, const Task *task)
                  json_text(module->metadata.items[i].value));
     json_put(object, "task", json_text(task_kind_name(task->kind)));
     json_put(object, "accepts", accepts);
+    columns_to_json(object, task);
     json_put(object, "metadata", metadata);
 }

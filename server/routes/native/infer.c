@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "server/codec/rows.h"
 #include "server/routes/native/sessions.h"
 #include "server/routes/native/upload.h"
 #include "server/service/catalog.h"
@@ -94,6 +95,7 @@ json_t *infer_reply(const InferRequest *infer)
     json_put(reply, "model", json_text(inference->served->name));
     json_put(reply, "version", json_text(inference->served->version));
     const InferCall *call = infer->call;
+    ignored_to_json(reply, call->items);
     if (call->results)
         json_put(reply, "results",
                  results_to_json(inference->served->task, call->results, call->items->count,

@@ -8,7 +8,8 @@
 /* For Route.body and Route.reply. */
 #define RUN_BODY INFER_BODY " " ITEMS_BODY
 #define SESSION_INFER_BODY RUN_BODY " session?:string store?:{object} record?:boolean"
-#define INFER_REPLY "model:string version:string outputs?:{Tensor} results?:[object]"
+#define INFER_REPLY \
+    "model:string version:string outputs?:{Tensor} results?:[object] ignored?:object"
 
 typedef struct {
     Request *request;
