@@ -162,21 +162,28 @@ static int status_of(ErrorKind kind)
     }
 }
 
-void reply_error(Request *request, Text *body)
+static int write_own_error(Text *body, const Request *request, int status)
 {
-    static const char fallback[] = OUT_OF_MEMORY_BODY;
     text_puts(body, "{\"error\":");
     utf8_quote(body, request->job.error.message);
     text_printf(body, ",\"code\":\"%s\"}\n", error_code(&request->job.error));
+    return status;
+}
+
+void reply_error(Request *request, Text *body)
+{
+    static const char fallback[] = OUT_OF_MEMORY_BODY;
+    int status = status_of(request->job.error.kind);
+    int sent = (request->errors ? request->errors->write : write_own_error)(body, request, status);
     reply_bytes(request, "application/json", body->failed ? fallback : body->bytes,
                 body->failed ? sizeof fallback - 1 : body->length);
     Reply *reply = &request->reply;
-    reply->status = status_of(request->job.error.kind);
+    reply->status = sent;
     /* Other headers describe the reply that this replaces; that of a 405 is its Allow. */
     if (reply->status != 405)
         reply->header_count = 0;
     if (reply->status == 401)
         reply_header(request, "WWW-Authenticate", "Bearer");
-    if (reply->status == 503)
+    if (status == 503)
         reply_header(request, "Retry-After", "1");
 }

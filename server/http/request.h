@@ -7,6 +7,7 @@
 #include "server/core/admission.h"
 
 typedef struct Route Route;
+typedef struct ErrorForm ErrorForm;
 
 enum { MAX_PATH_PARAMETERS = 4, MAX_REPLY_HEADERS = 6 };
 
@@ -27,6 +28,7 @@ typedef struct {
     Job job; /* first, so that a Job is its Request */
 
     const Route *route;
+    const ErrorForm *errors; /* NULL for our own */
     const char *method, *path;
     const char *host; /* of its target, or else its Host header; may be NULL */
     char id[MAX_JOB_ID + 1];

@@ -20,6 +20,11 @@ const RouteGroup *route_groups(void)
     return groups;
 }
 
+bool route_group_is_offered(const RouteGroup *group)
+{
+    return !group->is_offered || group->is_offered();
+}
+
 static int hex_value(char digit)
 {
     return digit <= '9' ? digit - '0' : (digit | 0x20) - 'a' + 10;
@@ -77,27 +82,44 @@ static int match(const char *pattern, const char *path, Request *request)
     return path[*path == '/'] == '\0' ? count : -1;
 }
 
-static _Noreturn void fail_unrouted(Request *request)
+/* The methods that the path takes, or NULL. Their errors are in the form that they share. */
+static const char *allowed_methods(Request *request, bool only_offered)
 {
     const char *allowed = NULL;
-    Suggestions suggestions = {request->path};
     for (const RouteGroup *group = groups; group; group = group->next) {
         for (const Route *route = group->routes; route < group->routes + group->count; route++) {
-            if (route == group->routes || strcmp(route->path, route[-1].path) != 0)
-                suggestions_offer(&suggestions, route->path);
-            if (match(route->path, request->path, NULL) >= 0 &&
-                !(allowed && strstr(allowed, route->method)))
-                allowed = allowed
-                              ? arena_printf(&request->job.arena, "%s, %s", allowed, route->method)
+            if (match(route->path, request->path, NULL) < 0 ||
+                (allowed && strstr(allowed, route->method)) ||
+                (only_offered && !route_group_is_offered(group)))
+                continue;
+            request->errors = !allowed || request->errors == group->errors ? group->errors : NULL;
+            allowed = allowed ? arena_printf(&request->job.arena, "%s, %s", allowed, route->method)
                               : route->method;
         }
     }
-    if (!allowed)
-        raise_error(ERR_NOT_FOUND, "there is no route %.200s%s", request->path,
-                    suggestions_phrase(&suggestions));
-    reply_header(request, "Allow", allowed);
-    raise_error(ERR_WRONG_METHOD, "%.200s takes %s, not %.20s", request->path, allowed,
-                request->method);
+    return allowed;
+}
+
+static _Noreturn void fail_unrouted(Request *request)
+{
+    const char *allowed = allowed_methods(request, true);
+    allowed = allowed ? allowed : allowed_methods(request, false);
+    if (allowed) {
+        reply_header(request, "Allow", allowed);
+        raise_error(ERR_WRONG_METHOD, "%.200s takes %s, not %.20s", request->path, allowed,
+                    request->method);
+    }
+    Suggestions suggestions = {request->path};
+    for (const RouteGroup *group = groups; group; group = group->next) {
+        const char *prefix = group->errors ? group->errors->prefix : NULL;
+        if (prefix && strncmp(request->path, prefix, strlen(prefix)) == 0)
+            request->errors = group->errors;
+        for (const Route *route = group->routes; route < group->routes + group->count; route++)
+            if (route == group->routes || strcmp(route->path, route[-1].path) != 0)
+                suggestions_offer(&suggestions, route->path);
+    }
+    raise_error(ERR_NOT_FOUND, "there is no route %.200s%s", request->path,
+                suggestions_phrase(&suggestions));
 }
 
 void route_find(Request *request)
@@ -112,6 +134,7 @@ void route_find(Request *request)
             if (count >= 0 && count < fewest && strcmp(route->method, method) == 0) {
                 fewest = count;
                 request->route = route;
+                request->errors = group->errors;
             }
         }
     }

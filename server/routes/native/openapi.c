@@ -44,6 +44,8 @@ static json_t *fields_schema(const char *specs, bool closed)
 {
     if (strncmp(specs, "[]", 2) == 0)
         return json_pack("{ss so}", "type", "array", "items", fields_schema(specs + 2, closed));
+    if (*specs == '[')
+        return type_schema(specs);
     json_t *properties = json_object(), *required = json_array();
     for (FieldSpec spec; field_spec_next(&specs, &spec);) {
         json_put(properties, spec.name, type_schema(spec.type));
@@ -60,6 +62,24 @@ static json_t *content(const Route *route, const char *type, json_t *schema)
     if (route && route->takes_binary)
         json_put(types, "application/octet-stream", json_object());
     return types;
+}
+
+static const char uploads[] =
+    "{\"image/*\": {}, \"text/csv\": {\"schema\": {\"type\": \"string\"}},"
+    " \"multipart/form-data\": {\"schema\": {\"type\": \"object\","
+    "  \"description\": \"Images, texts or one CSV file. Query parameters may be fields too.\","
+    "  \"properties\": {"
+    "   \"image\": {\"type\": \"array\", \"items\": {\"type\": \"string\", \"format\": "
+    "\"binary\"}},"
+    "   \"text\": {\"type\": \"array\", \"items\": {\"type\": \"string\"}},"
+    "   \"file\": {\"type\": \"string\", \"format\": \"binary\"}}}}}";
+
+static json_t *request_body(const Route *route)
+{
+    json_t *types = content(route, "application/json", fields_schema(route->body, !route->lenient));
+    if (route->takes_uploads)
+        json_object_update(types, json_loads(uploads, 0, NULL));
+    return json_pack("{so}", "content", types);
 }
 
 static json_t *parameter(const char *name, const char *place, bool required, const char *type)
@@ -89,15 +109,14 @@ static json_t *operation(const RouteGroup *group, const Route *route)
         json_put(success, "content",
                  content(route, "application/json",
                          fields_schema(route->reply ? route->reply : "", false)));
-    json_t *result = json_pack("{ss s[s] so s{so s{ss so}}}", "summary", route->summary, "tags",
-                               group->tag, "parameters", parameters(route), "responses", "200",
-                               success, "default", "description", "Failure", "content",
-                               content(NULL, "application/json", type_schema("Error")));
+    json_t *failure =
+        group->errors ? fields_schema(group->errors->fields, false) : type_schema("Error");
+    json_t *result =
+        json_pack("{ss s[s] so s{so s{ss so}}}", "summary", route->summary, "tags", group->tag,
+                  "parameters", parameters(route), "responses", "200", success, "default",
+                  "description", "Failure", "content", content(NULL, "application/json", failure));
     if (route->body)
-        json_put(result, "requestBody",
-                 json_pack("{so}", "content",
-                           content(route, "application/json",
-                                   fields_schema(route->body, !route->lenient))));
+        json_put(result, "requestBody", request_body(route));
     if (settings.api_key_file && !route->open)
         json_put(result, "security", json_pack("[{s[]}]", "key"));
     return result;
@@ -107,6 +126,8 @@ static void get_openapi(Request *request)
 {
     json_t *paths = json_object();
     for (const RouteGroup *group = route_groups(); group; group = group->next) {
+        if (!route_group_is_offered(group))
+            continue;
         for (const Route *route = group->routes; route < group->routes + group->count; route++) {
             if (!feature_enabled(route->feature))
                 continue;
