@@ -39,7 +39,7 @@ Items texts_from_json(const Value *value, const char *what)
     return (Items){ITEM_TEXT, given.count, .texts = texts};
 }
 
-static String image_bytes(String text, const char *what)
+String image_bytes(String text, const char *what)
 {
     const char *colon = memchr(text.bytes, ':', MIN(text.length, 16));
     if (!colon)
@@ -133,7 +133,7 @@ static json_t *labelled(const char *label, float score)
     return json_pack("{so so}", "label", json_text(label), "score", float_to_json(score));
 }
 
-static json_t *labels_to_json(const Task *task, const ItemResult *result, int64_t top_k)
+json_t *best_labels_to_json(const Task *task, const ItemResult *result, int64_t top_k)
 {
     const int64_t *best = scores_best(json_arena(), result->numbers, result->number_count, top_k);
     json_t *list = json_array();
@@ -174,7 +174,7 @@ static json_t *result_to_json(const Task *task, const ItemResult *result, int64_
     if (task->kind == TASK_EMBEDDING)
         json_put(object, "embedding", floats_to_json(result->numbers, result->number_count));
     else if (task->kind == TASK_CLASSIFICATION)
-        json_put(object, "labels", labels_to_json(task, result, top_k));
+        json_put(object, "labels", best_labels_to_json(task, result, top_k));
     else if (task->kind == TASK_TOKEN_CLASSIFICATION)
         json_put(object, "entities", entities_to_json(result));
     else
@@ -184,20 +184,38 @@ static json_t *result_to_json(const Task *task, const ItemResult *result, int64_
     return object;
 }
 
-/* A result is written out as soon as it is made, as its tree takes many times its text. */
-json_t *results_to_json(const Task *task, const ItemResult *results, int count, int64_t top_k)
+json_t *long_list_to_json(int count, json_t *(*item)(const void *context, int index),
+                          const void *context)
 {
     Arena *arena = json_arena(), *scratch = arena_child(arena);
     json_t *list = json_array();
     for (int i = 0; i < count; i++) {
         size_t length;
         ambient_arena_set(scratch);
-        const char *text = document_write(result_to_json(task, &results[i], top_k), 0, &length);
+        const char *text = document_write(item(context, i), 0, &length);
         ambient_arena_set(arena);
         json_add(list, json_verbatim(arena_string(arena, text, length)));
         arena_reset(scratch);
     }
+    arena_free(scratch);
     return list;
+}
+
+typedef struct {
+    const Task *task;
+    const ItemResult *results;
+    int64_t top_k;
+} Results;
+
+static json_t *result_at(const void *context, int index)
+{
+    const Results *all = context;
+    return result_to_json(all->task, &all->results[index], all->top_k);
+}
+
+json_t *results_to_json(const Task *task, const ItemResult *results, int count, int64_t top_k)
+{
+    return long_list_to_json(count, result_at, &(Results){task, results, top_k});
 }
 
 void task_to_json(json_t *object, const Task *task)

@@ -65,8 +65,9 @@ static void reply_gradients(void *context)
     const GradientRequest *asked = context;
     const Answer *answer = &asked->call.infer->inference->answer;
     json_t *reply = infer_reply(asked->infer);
-    json_put(reply, "gradients",
-             gradients_to_json(answer->gradients, answer->gradient_count, asked->infer->encoding));
+    json_put(
+        reply, "gradients",
+        gradients_to_json(answer->gradients, answer->gradient_count, asked->infer->form.encoding));
     if (asked->call.is_integrated)
         json_put(reply, "convergence_delta", json_number(asked->call.convergence_delta));
     reply_json(asked->infer->request, reply);

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 
-#include "server/codec/rows.h"
 #include "server/routes/native/sessions.h"
 #include "server/routes/native/upload.h"
 #include "server/service/catalog.h"
@@ -21,7 +20,8 @@ static void read_input(InferCall *call, const Value *body, const Value *value)
     const Port *port = model_require_input(call->inference->served->model, value->key);
     const char *what = arena_printf(json_arena(), "input '%s'", value->key);
     if (port->type.dtype == DT_MAP || !field(value, "array")) {
-        infer_add_input(call, port->name, tensor_from_json(value, &port->type, what));
+        infer_add_input(call, port->name,
+                        input_from_json(call->inference->served->model, value).tensor);
         return;
     }
     require(call->session, "%s names a slot, but there is no 'session'", what);
@@ -49,7 +49,7 @@ static InferRequest *read_options(Request *request, const Value *body)
     InferCall *call =
         infer_open(&request->job, field_string(body, "model", NULL), read_version(body));
     InferRequest *infer = ARENA_NEW(&request->job.arena, InferRequest, 1);
-    *infer = (InferRequest){request, body, encoding_from_json(body), top_k_from_json(body), call};
+    *infer = (InferRequest){request, body, reply_form_from_json(body), call};
     call->session = field_string(body, "session", NULL);
     if (field(body, "outputs"))
         infer_choose_outputs(call, value_names(field(body, "outputs"), "outputs"));
@@ -78,40 +78,11 @@ static InferRequest *read_upload(Request *request, const Upload *upload)
     return infer;
 }
 
-static json_t *labels_to_json(const Attr *labels)
-{
-    json_t *list = json_array();
-    for (int64_t i = 0; i < labels->count; i++)
-        json_add(list, labels->kind == ATTR_INTS
-                           ? json_integer(labels->ints[i])
-                           : json_text_n(labels->strings[i].bytes, labels->strings[i].length));
-    return list;
-}
-
 json_t *infer_reply(const InferRequest *infer)
 {
-    const Inference *inference = infer->call->inference;
-    json_t *reply = json_object(), *outputs = json_object();
-    json_put(reply, "model", json_text(inference->served->name));
-    json_put(reply, "version", json_text(inference->served->version));
     const InferCall *call = infer->call;
-    ignored_to_json(reply, call->items);
-    if (call->results)
-        json_put(reply, "results",
-                 results_to_json(inference->served->task, call->results, call->items->count,
-                                 infer->top_k));
-    if (call->results && !field(infer->body, "outputs"))
-        return reply;
-    json_put(reply, "outputs", outputs);
-    for (int i = 0; i < inference->answer.output_count; i++) {
-        const NamedTensor *output = &inference->answer.outputs[i];
-        json_t *tensor = tensor_to_json(&output->tensor, infer->encoding, output->name);
-        const Port *port = model_output(inference->served->model, output->name);
-        if (port && port->labels)
-            json_put(tensor, "labels", labels_to_json(port->labels));
-        json_put(outputs, output->name, tensor);
-    }
-    return reply;
+    return infer_reply_to_json(call->inference->served, call->items,
+                               (ItemsAnswer){call->results, call->inference->answer}, infer->form);
 }
 
 static void reply_outputs(void *context)
@@ -164,7 +135,7 @@ static void get_models(Request *request)
 }
 
 static const Route routes[] = {
-    {"POST", "/infer", post_infer, ROUTE_SMALL_BODY, .query = UPLOAD_QUERY,
+    {"POST", "/infer", post_infer, ROUTE_SMALL_BODY, .takes_uploads = true, .query = UPLOAD_QUERY,
      .body = SESSION_INFER_BODY, .reply = INFER_REPLY, .summary = "Run a model"},
     {"GET", "/models", get_models, ROUTE_MONITOR, .reply = "models:[object]",
      .summary = "List the models, with the inputs and outputs of each one's highest version"},

@@ -1,7 +1,7 @@
 /* What the routes that run a model share with POST /infer. */
 #pragma once
 
-#include "server/codec/items_json.h"
+#include "server/codec/infer_json.h"
 #include "server/http/route.h"
 #include "server/service/infer.h"
 
@@ -14,8 +14,7 @@
 typedef struct {
     Request *request;
     const Value *body;
-    Encoding encoding;
-    int64_t top_k;
+    ReplyForm form;
     InferCall *call;
 } InferRequest;
 
