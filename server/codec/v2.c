@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/codec/binary.h"
+#include "server/codec/items_json.h"
 
 typedef struct {
     V2Request request;
@@ -35,9 +36,9 @@ static void read_input(Reading *reading, const Value *input)
     ProtocolCall *call = &reading->request.call;
     value_object(input, "an input");
     const char *name = value_string(field_required(input, "name", "an input"), "an input's name");
-    const Port *port = protocol_input(call, name);
     const char *what = arena_printf(json_arena(), "input '%s'", name);
     DType dtype = dtype_from_json(field_required(input, "datatype", what), what);
+    const Port *port = protocol_input(call, name, dtype);
     protocol_check_dtype(port, dtype, what);
     Shape shape = shape_from_json(field_required(input, "shape", what), false, what);
     const Value *data = field(input, "data");
@@ -47,6 +48,9 @@ static void read_input(Reading *reading, const Value *input)
                         ? tensor_from_data(data, dtype, &shape, what)
                         : tensor_from_bytes(json_arena(), dtype, &shape,
                                             take_bytes(reading, value_int(size, what), what), what);
+    String *images = data && protocol_is_image(port) ? tensor.data : NULL;
+    for (int64_t i = 0; images && i < tensor_count(&tensor); i++)
+        images[i] = image_bytes(images[i], "input 'image', which in JSON is base64");
     protocol_add_input(call, port, tensor, what);
 }
 
@@ -95,7 +99,7 @@ static void read_raw(Reading *reading)
     const ServedModel *served = call->served;
     require(served->inputs.count == 1, "a raw body needs a model with one input, and '%s' has %d",
             served->name, served->inputs.count);
-    const Port *port = protocol_input(call, served->inputs.items[0].port->name);
+    const Port *port = protocol_input(call, served->inputs.items[0].port->name, DT_UNDEFINED);
     const char *what = arena_printf(json_arena(), "input '%s'", port->name);
     DType dtype = port->type.dtype;
     Shape shape = served->inputs.items[0].shape;

@@ -1,5 +1,7 @@
 /* Inference as Open Inference Protocol and Triton's extensions define it, on any transport: batch
- * sizes, a config's dims and reshape, the default outputs, and classification. */
+ * sizes, a config's dims and reshape, the default outputs, and classification. A model that takes
+ * texts or images also has the input `text` or `image`, and with it the output `embedding` or
+ * `scores`. */
 #pragma once
 
 #include "server/policies/inference.h"
@@ -11,14 +13,17 @@ typedef struct {
     int64_t timeout_us; /* 0 for none */
 
     VEC(NamedTensor) inputs; /* shaped for the model */
+    Items items;             /* in place of those, if it has a count */
     VEC(const char *) outputs;
     VEC(int64_t) top_counts;
     bool has_rows;
     int64_t rows;
 } ProtocolCall;
 
-/* The input of that name, if the protocol can carry it. */
-const Port *protocol_input(const ProtocolCall *call, const char *name);
+/* The input of that name, if the protocol can carry it. `dtype` is the one that was sent. */
+const Port *protocol_input(const ProtocolCall *call, const char *name, DType dtype);
+/* Whether its strings are image files, which a transport that carries only text must decode. */
+bool protocol_is_image(const Port *port);
 /* Check this before reading the elements. `what` names the input in messages. */
 void protocol_check_dtype(const Port *port, DType dtype, const char *what);
 void protocol_add_input(ProtocolCall *call, const Port *port, Tensor tensor, const char *what);

@@ -36,6 +36,7 @@ static void load(ServedModel *served, size_t index)
     served->config = model_config_from_pbtxt(config, strlen(config), NULL);
     ambient_arena_set(outer);
     served_bind_config(served);
+    served->task = task_bind(&served->arena, served->model, &(TaskSpec){0});
 }
 
 static void read_and_reply(String input)
