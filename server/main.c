@@ -21,7 +21,7 @@ static void print_commands(FILE *out)
 {
     fputs("inferd serves ONNX models on CPUs.\n\nUsage:\n", out);
     for (const Command *command = commands(); command; command = command->next)
-        fprintf(out, "  inferd %-6s %-10s %s\n", command->name, command->operands,
+        fprintf(out, "  inferd %-6s %-15s %s\n", command->name, command->operands,
                 command->summary);
     fputs("  inferd --version\n\n'inferd COMMAND --help' lists a command's options.\n", out);
 }
@@ -52,9 +52,10 @@ static void run_command(void *context)
         invocation->status = 0;
         return;
     }
-    if (!strstr(command->operands, "..."))
-        require(settings.operands.count == (*command->operands ? 1 : 0),
-                "usage: inferd %s [OPTION]... %s", command->name, command->operands);
+    bool fits = strstr(command->operands, "...")
+                    ? !command->has_operands || command->has_operands()
+                    : settings.operands.count == (*command->operands ? 1 : 0);
+    require(fits, "usage: inferd %s [OPTION]... %s", command->name, command->operands);
     invocation->status = EXIT_FAILED;
     invocation->status = command->run(&invocation->arena);
 }

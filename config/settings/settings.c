@@ -102,6 +102,9 @@ static double parse_number(const Setting *setting, const char *text, const char 
         require(ok, "%s: expected a size such as 4096 or 64MiB, got '%s'", where, text);
     if (setting->kind == SETTING_SECONDS)
         require(ok, "%s: expected seconds from %g, got '%s'", where, setting->min, text);
+    if (setting->kind == SETTING_NUMBER)
+        require(ok, "%s: expected a number from %g to %g, got '%s'", where, setting->min, max,
+                text);
     if (setting->kind == SETTING_COUNT)
         require(ok && value == (double)(int64_t)value,
                 "%s: expected a whole number from %.0f to %.0f, got '%s'", where, setting->min, max,
@@ -148,6 +151,7 @@ static void apply(Loader *loader, const Setting *setting, const char *text, Orig
         *(int64_t *)member = (int64_t)parse_number(setting, text, where);
         break;
     case SETTING_SECONDS:
+    case SETTING_NUMBER:
         *(double *)member = parse_number(setting, text, where);
         break;
     case SETTING_TEXT:

@@ -9,10 +9,11 @@
 /* The commands that take a setting. */
 typedef enum {
     FOR_SERVE = 1,
-    FOR_CHECK = 2,
-    FOR_GRAPH = 4,
-    FOR_BENCH = 8,
-    FOR_HEALTH = 16,
+    FOR_RUN = 2,
+    FOR_CHECK = 4,
+    FOR_GRAPH = 8,
+    FOR_BENCH = 16,
+    FOR_HEALTH = 32,
 } CommandSet;
 
 /* What --disable can switch off. */
@@ -54,10 +55,10 @@ typedef struct {
     bool log_requests;
 
     /* Options of one command, which are flags only. */
-    Names shape;
-    const char *stage, *format, *inputs;
-    double seconds;
-    int64_t runs, warmup;
+    Names shape, text;
+    const char *stage, *format, *inputs, *prompt_name;
+    double seconds, threshold, iou;
+    int64_t runs, warmup, top_k;
     bool json, no_layers, live, help, help_markdown;
 } Settings;
 

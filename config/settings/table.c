@@ -11,7 +11,7 @@
     }
 
 enum {
-    FOR_ENGINE = FOR_SERVE | FOR_CHECK | FOR_GRAPH | FOR_BENCH,
+    FOR_ENGINE = FOR_SERVE | FOR_RUN | FOR_CHECK | FOR_GRAPH | FOR_BENCH,
     FOR_ALL = FOR_ENGINE | FOR_HEALTH,
 };
 
@@ -126,7 +126,17 @@ const Setting setting_table[] = {
             .max = 1e8, .flag_only = true),
     SETTING("no-layers", no_layers, SWITCH, FOR_BENCH, NULL, NULL, "Leave out the layer table",
             .flag_only = true),
-    SETTING("json", json, SWITCH, FOR_BENCH, NULL, NULL, "Print JSON", .flag_only = true),
+    SETTING("text", text, TEXTS, FOR_RUN, "STRING", NULL, "A text to run; repeatable",
+            .flag_only = true),
+    SETTING("prompt-name", prompt_name, TEXT, FOR_RUN, "NAME", NULL,
+            "Which of the model's prompts goes before each text", .flag_only = true),
+    SETTING("top-k", top_k, COUNT, FOR_RUN, "N", "5", "How many labels to print", .min = 1,
+            .flag_only = true),
+    SETTING("threshold", threshold, NUMBER, FOR_RUN, "SCORE", NULL,
+            "The least score of a box, in place of the model's", .max = 1, .flag_only = true),
+    SETTING("iou", iou, NUMBER, FOR_RUN, "RATIO", NULL,
+            "The overlap at which the weaker of two boxes is dropped", .max = 1, .flag_only = true),
+    SETTING("json", json, SWITCH, FOR_RUN | FOR_BENCH, NULL, NULL, "Print JSON", .flag_only = true),
     SETTING("live", live, SWITCH, FOR_HEALTH, NULL, NULL, "Ask for liveness, not readiness",
             .flag_only = true),
     SETTING("help-markdown", help_markdown, SWITCH, FOR_SERVE, NULL, NULL,

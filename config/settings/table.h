@@ -8,6 +8,7 @@ typedef enum {
     SETTING_COUNT,
     SETTING_SIZE, /* bytes, with an optional unit */
     SETTING_SECONDS,
+    SETTING_NUMBER,
     SETTING_TEXT,
     SETTING_LIST,  /* split at commas, and repeatable */
     SETTING_TEXTS, /* repeatable, and never split by a flag */

@@ -12,7 +12,8 @@ typedef struct Command {
     /* Returns the exit status, or raises, which prints the message and exits with 1. The settings
      * are loaded, and `arena` is the ambient one. */
     int (*run)(Arena *arena);
-    const char *details; /* more lines for --help, or NULL */
+    const char *details;        /* more lines for --help, or NULL */
+    bool (*has_operands)(void); /* for one whose operands end in "...", if it needs some */
     struct Command *next;
 } Command;
 
