@@ -54,6 +54,18 @@ static const struct {
     MAGIC(0, "II*\0", "a TIFF image", NULL, DECODE),
     MAGIC(0, "MM\0*", "a TIFF image", NULL, DECODE),
     MAGIC(8, "WEBPVP8", "a WebP image", NULL, AS_IMAGE),
+    MAGIC(4, "ftyphei", "a HEIC image", NULL, DECODE),
+    MAGIC(4, "ftypmif1", "a HEIF image", NULL, DECODE),
+    MAGIC(4, "ftypavi", "an AVIF image", NULL, DECODE),
+    MAGIC(4, "jP  \r\n", "a JPEG 2000 image", NULL, DECODE),
+    MAGIC(0, "\xff\x4f\xff\x51", "a JPEG 2000 image", NULL, DECODE),
+    MAGIC(4, "JXL \r\n", "a JPEG XL image", NULL, DECODE),
+    MAGIC(0, "\xff\n", "a JPEG XL image", NULL, DECODE),
+    MAGIC(0, "8BPS", "a Photoshop image", NULL, DECODE),
+    MAGIC(0, "<svg", "an SVG image", NULL, DECODE),
+    MAGIC(128, "DICM", "a DICOM image", NULL, DECODE),
+    MAGIC(0, "P5\n", "a PGM image", NULL, AS_IMAGE),
+    MAGIC(0, "P6\n", "a PPM image", NULL, AS_IMAGE),
     MAGIC(8, "WAVEfmt", "a WAV recording", NULL, DECODE),
     MAGIC(0, "fLaC", "a FLAC recording", NULL, DECODE),
     MAGIC(0, "OggS", "an Ogg recording", NULL, DECODE),
@@ -96,7 +108,8 @@ const Format *format_of(const char *bytes, size_t length)
         if (length >= signatures[i].offset + signatures[i].length &&
             memcmp(bytes + signatures[i].offset, signatures[i].magic, signatures[i].length) == 0)
             return &signatures[i].format;
+    static const Format bmp = {"a BMP image", NULL, AS_IMAGE}; /* text may begin as it does */
     if (length == 0 || looks_binary(bytes, length))
-        return NULL;
+        return length > 2 && memcmp(bytes, "BM", 2) == 0 ? &bmp : NULL;
     return text_format(bytes, MIN(length, SAMPLE_BYTES));
 }
