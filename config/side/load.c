@@ -88,10 +88,8 @@ static void read_own_file(const SideFiles *side, const json_t *own)
         spec->features = side_names(side, own, "features");
         spec->is_demanded[ITEM_ROW] = true;
     }
-    if (side_member(own, "image")) {
+    if (side_member(own, "image"))
         read_own_image(side, side_member(own, "image"));
-        spec->is_demanded[ITEM_IMAGE] = true;
-    }
 }
 
 typedef struct {
