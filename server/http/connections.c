@@ -1,6 +1,7 @@
 #include "server/http/connections.h"
 
 #include <gnutls/gnutls.h>
+#include <math.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -29,8 +30,9 @@ struct Connection {
     Job *waiting_for;
     bool is_new;       /* no request has begun */
     bool shakes_hands; /* or has not been seen to finish */
-    bool is_suspended, can_probe, closing;
-    Watch watch; /* while it is suspended */
+    bool is_suspended, is_untimed, can_probe, closing;
+    bool has_sent_all; /* the client has closed its side, or both */
+    Watch watch;
     ConnectionList *list;
     Connection *older, *newer;
 };
@@ -39,7 +41,7 @@ struct Connections {
     _Alignas(64) ConnectionList closable, waiting; /* one that is closing is on neither */
     int64_t next_sweep_ns;
     int handshakes; /* that are not at rest */
-    bool took_arrival;
+    int offered;    /* of those arriving */
 
     /* Other threads read these. */
     atomic_int count, arriving;
@@ -88,11 +90,23 @@ int connections_assign(void)
     return best;
 }
 
-void connections_arrived(Connections *set)
+void connections_offer(Connections *set)
 {
-    all.open -= !set->took_arrival;
-    set->took_arrival = false;
-    set->arriving--;
+    set->offered++;
+}
+
+void connections_forget_refused(Connections *set)
+{
+    if (set->offered == 0)
+        return;
+    all.open -= set->offered;
+    set->arriving -= set->offered;
+    set->offered = 0;
+}
+
+unsigned connections_idle_seconds(void)
+{
+    return (unsigned)MIN(ceil(settings.idle_timeout), 86400);
 }
 
 /* To the end of the list, or with NULL to none. */
@@ -115,13 +129,27 @@ static void move_to(Connection *connection, ConnectionList *list)
                           memory_order_relaxed);
 }
 
-static void suspend(Connection *connection, uint32_t events, void (*ready)(void *, uint32_t))
+/* For the first of these events, or an error. */
+static void watch_for(Connection *connection, uint32_t events)
+{
+    reactor_watch(connection_reactor(connection), EPOLL_CTL_MOD, connection->fd,
+                  events | EPOLLONESHOT, &connection->watch);
+}
+
+static void suspend(Connection *connection)
 {
     MHD_suspend_connection(connection->mhd);
     connection->is_suspended = true;
-    connection->watch = (Watch){ready, connection};
-    reactor_watch(connection_reactor(connection), EPOLL_CTL_ADD, connection->fd,
-                  events | EPOLLONESHOT, &connection->watch);
+}
+
+/* On resuming, libmicrohttpd reads first, and at the end of the stream it drops the reply. But it
+ * asks for the reply before that if the connection has a timeout of its own, such as none. */
+static void set_untimed(Connection *connection, bool untimed)
+{
+    if (connection->is_untimed != untimed)
+        MHD_set_connection_option(connection->mhd, MHD_CONNECTION_OPTION_TIMEOUT,
+                                  untimed ? 0 : connections_idle_seconds());
+    connection->is_untimed = untimed;
 }
 
 static void resume(Connection *connection)
@@ -130,7 +158,6 @@ static void resume(Connection *connection)
         return;
     connection->is_suspended = false;
     connection->set->handshakes += connection->shakes_hands;
-    reactor_watch(connection_reactor(connection), EPOLL_CTL_DEL, connection->fd, 0, NULL);
     MHD_resume_connection(connection->mhd);
 }
 
@@ -162,12 +189,14 @@ static void allow(Connection *connection, double seconds)
 
 void connection_transfers(Connection *connection)
 {
+    set_untimed(connection, false);
     allow(connection, settings.read_timeout);
 }
 
 /* libmicrohttpd closes it if it stays silent; this is for headers that trickle in. */
 void connection_idles(Connection *connection)
 {
+    set_untimed(connection, false);
     allow(connection, settings.idle_timeout + settings.read_timeout);
 }
 
@@ -183,20 +212,39 @@ static void probe(Connection *connection)
     job_cancel(connection->waiting_for);
 }
 
-static void notice_departure(void *context, uint32_t events)
+static void notice_departure(Connection *connection, uint32_t events)
 {
-    Connection *connection = context;
+    Connections *set = connection->set;
+    int64_t soon_ns = clock_ns() + PROBE_DELAY_NS;
+    connection->has_sent_all = true;
+    if (!connection->closing)
+        set->next_sweep_ns = MIN(set->next_sweep_ns, soon_ns);
+    if (!connection->waiting_for)
+        return;
     if (events & (EPOLLHUP | EPOLLERR)) {
         job_cancel(connection->waiting_for);
         return;
     }
-    reactor_watch(connection_reactor(connection), EPOLL_CTL_MOD, connection->fd, EPOLLONESHOT,
-                  &connection->watch);
-    /* On resuming, libmicrohttpd would read the end of the stream and drop the reply. It asks for
-     * the reply first if the connection has a timeout of its own. */
-    MHD_set_connection_option(connection->mhd, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-    connection->due_ns = clock_ns() + PROBE_DELAY_NS;
-    connection->set->next_sweep_ns = MIN(connection->set->next_sweep_ns, connection->due_ns);
+    watch_for(connection, 0);
+    connection->due_ns = soon_ns;
+}
+
+static void take_events(void *context, uint32_t events)
+{
+    Connection *connection = context;
+    if (connection->shakes_hands && connection->is_suspended) {
+        resume(connection);
+        watch_for(connection, EPOLLRDHUP);
+    } else {
+        notice_departure(connection, events);
+    }
+}
+
+/* libmicrohttpd waits for an edge after a short read, so it misses an end of the stream that came
+ * with the last bytes. This makes another edge, and loses none of them. */
+static void repeat_end_of_stream(const Connection *connection)
+{
+    shutdown(connection->fd, SHUT_RD);
 }
 
 void connection_waits(Connection *connection, Job *job, bool can_probe)
@@ -206,7 +254,10 @@ void connection_waits(Connection *connection, Job *job, bool can_probe)
     connection->can_probe = can_probe;
     connection->due_ns = INT64_MAX;
     move_to(connection, &connection->set->waiting);
-    suspend(connection, EPOLLRDHUP, notice_departure);
+    set_untimed(connection, true);
+    suspend(connection);
+    if (connection->has_sent_all)
+        watch_for(connection, EPOLLRDHUP);
 }
 
 void connection_resumes(Connection *connection)
@@ -216,13 +267,7 @@ void connection_resumes(Connection *connection)
     all.waiting--;
     connection->waiting_for = NULL;
     resume(connection);
-    connection_transfers(connection);
-}
-
-static void go_on_shaking(void *connection, uint32_t events)
-{
-    (void)events;
-    resume(connection);
+    allow(connection, settings.read_timeout);
 }
 
 static void rest_handshake(Connection *connection)
@@ -236,7 +281,8 @@ static void rest_handshake(Connection *connection)
         return;
     }
     connection->set->handshakes--;
-    suspend(connection, gnutls_record_get_direction(session) ? EPOLLOUT : EPOLLIN, go_on_shaking);
+    suspend(connection);
+    watch_for(connection, gnutls_record_get_direction(session) ? EPOLLOUT : EPOLLIN);
 }
 
 void connections_rest_handshakes(Connections *set)
@@ -260,8 +306,16 @@ static Connection *add_connection(Connections *set, struct MHD_Connection *mhd)
     connection->is_new = true;
     connection->shakes_hands = settings.tls_cert;
     set->handshakes += connection->shakes_hands;
+    connection->watch = (Watch){take_events, connection};
+    reactor_watch(reactor_of(set), EPOLL_CTL_ADD, connection->fd, EPOLLRDHUP | EPOLLONESHOT,
+                  &connection->watch);
     set->count++;
-    set->took_arrival = true;
+    if (set->offered > 0) {
+        set->offered--;
+        set->arriving--;
+    } else { /* a run that was interrupted left it for the next */
+        all.open++;
+    }
     return connection;
 }
 
@@ -325,6 +379,8 @@ int64_t connections_sweep(Connections *set, int64_t now_ns)
         newer = c->newer;
         if (c->due_ns <= now_ns)
             hang_up(c);
+        else if (c->has_sent_all)
+            repeat_end_of_stream(c);
     }
     for (Connection *c = set->waiting.oldest; c; c = c->newer)
         if (c->due_ns <= now_ns)

@@ -18,8 +18,12 @@ int connections_assign(void);
 /* Whether the limit leaves room for one more that is waiting for its job. */
 bool connections_may_wait(void);
 
-/* An assigned socket has been offered to libmicrohttpd, which took it or closed it. */
-void connections_arrived(Connections *set);
+/* An assigned socket is about to be offered to libmicrohttpd. That tells of taking it at once, or
+ * from version 1.0 in its next run, and never of refusing it: so call the second after each run. */
+void connections_offer(Connections *set);
+void connections_forget_refused(Connections *set);
+/* For MHD_OPTION_CONNECTION_TIMEOUT. */
+unsigned connections_idle_seconds(void);
 /* For MHD_OPTION_NOTIFY_CONNECTION, with the set. */
 void connections_notify(void *set, struct MHD_Connection *mhd, void **context,
                         enum MHD_ConnectionNotificationCode code);

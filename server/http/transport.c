@@ -3,7 +3,6 @@
 #include "server/http/transport.h"
 
 #include <errno.h>
-#include <math.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -62,9 +61,9 @@ static struct {
 static void adopt(void *context)
 {
     Arrival *arrival = context;
+    connections_offer(arrival->share->connections);
     MHD_add_connection(arrival->share->daemon, arrival->fd, (struct sockaddr *)&arrival->address,
                        arrival->address_length);
-    connections_arrived(arrival->share->connections);
     mem_free(arrival);
 }
 
@@ -142,6 +141,7 @@ static int64_t take_turn(void *context)
         share->next_abort_ns = now_ns + ABORT_AGAIN_NS;
     }
     MHD_run(share->daemon);
+    connections_forget_refused(share->connections);
     connections_rest_handshakes(share->connections);
 
     MHD_UNSIGNED_LONG_LONG daemon_ms = INT32_MAX;
@@ -185,7 +185,7 @@ static void start_share(int index, struct MHD_OptionItem *tls)
         MHD_OPTION_EXTERNAL_LOGGER, keep_message, NULL,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(admission_connection_limit() + SPARE_CONNECTIONS),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)MIN(ceil(settings.idle_timeout), 86400),
+        MHD_OPTION_CONNECTION_TIMEOUT, connections_idle_seconds(),
         MHD_OPTION_NOTIFY_CONNECTION, connections_notify, share->connections,
         MHD_OPTION_NOTIFY_COMPLETED, exchange_completed, NULL,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
