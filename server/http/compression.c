@@ -47,7 +47,7 @@ bool request_is_compressed(Request *request)
     return compressed;
 }
 
-static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, Error *err)
+static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, size_t most, Error *err)
 {
     const Bytef *end = (const Bytef *)body_bytes(packed) + packed->length;
     stream->next_in = end - packed->length;
@@ -62,6 +62,8 @@ static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, Erro
                         stream->msg ? stream->msg : "it is cut short");
         if (!body_try_append(plain, piece, sizeof piece - stream->avail_out, err))
             return false;
+        if (plain->length > most)
+            return fail(err, ERR_NOT_QUICK, "the body is not quick to inflate");
         if (status == Z_STREAM_END && stream->next_in == end)
             return true;
         if (status == Z_STREAM_END) /* gzip files can be joined */
@@ -69,16 +71,17 @@ static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, Erro
     }
 }
 
-bool body_try_inflate(Body *body, Error *err)
+bool body_try_inflate(Body *body, size_t most, Error *err)
 {
     z_stream stream = {0};
     if (inflateInit2(&stream, MAX_WBITS + ANY_WRAPPER) != Z_OK)
         return fail(err, ERR_NO_MEMORY, "out of memory");
     Body plain = {.aligned_from = body->aligned_from};
-    bool ok = inflate_into(&stream, body, &plain, err);
+    bool ok = inflate_into(&stream, body, &plain, most, err);
     inflateEnd(&stream);
-    body_free(body);
-    *body = plain;
+    body_free(ok ? body : &plain);
+    if (ok)
+        *body = plain;
     return ok;
 }
 

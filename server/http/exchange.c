@@ -27,8 +27,9 @@ typedef struct {
     Reactor *reactor;
     Body body;
     Text error_body;
-    size_t discarded; /* of the body of a request that has been refused */
+    size_t discarded; /* of a body that has been refused, or that its route has no use for */
     bool must_close;  /* where the next request would start is not certain */
+    bool is_large;    /* its body, as it came or as it inflates */
     bool compressed, preflight;
 
     bool submitted, has_ended;
@@ -162,7 +163,7 @@ static void admit(void *context)
         access_check_key(request);
     feature_require(route->feature, route->path);
     read_query(request);
-    exchange->compressed = request_is_compressed(request);
+    exchange->compressed = request_is_compressed(request) && route->body;
     if (exchange->body.expected > budgets_body_limit()) {
         Error err;
         body_fail_too_large(&err);
@@ -179,8 +180,14 @@ static void run_handler(void *context)
     Exchange *exchange = context;
     Request *request = &exchange->request;
     Error err;
-    if (exchange->compressed && !body_try_inflate(&exchange->body, &err))
-        raise_again(&err);
+    if (exchange->compressed &&
+        !body_try_inflate(&exchange->body, exchange->is_large ? SIZE_MAX : LARGE_BODY, &err)) {
+        if (err.kind != ERR_NOT_QUICK)
+            raise_again(&err);
+        exchange->is_large = true;
+        job_continue(&request->job, &bulk_queue, run_handler, exchange);
+        return;
+    }
     request->body = body_bytes(&exchange->body);
     request->body_length = exchange->body.length;
     request->route->handler(request);
@@ -191,10 +198,12 @@ static Queue *first_queue(const Exchange *exchange)
 {
     const Body *body = &exchange->body;
     const Route *route = exchange->request.route;
+    if (exchange->is_large)
+        return &bulk_queue;
     if (route->start == ROUTE_SESSION)
         return &session_queue;
-    if (exchange->compressed || body->length > LARGE_BODY)
-        return &bulk_queue;
+    if (exchange->compressed)
+        return &general_queue;
     if (route->start == ROUTE_MONITOR)
         return &monitor_queue;
     /* Binary tensors are at most copied. */
@@ -319,11 +328,12 @@ static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const 
 static enum MHD_Result receive(Exchange *exchange, const char *bytes, size_t length)
 {
     Job *job = &exchange->request.job;
-    if (!job->failed && !body_try_append(&exchange->body, bytes, length, &job->error)) {
+    bool is_wanted = !job->failed && !exchange->preflight && exchange->request.route->body;
+    if (is_wanted && !body_try_append(&exchange->body, bytes, length, &job->error)) {
         job->failed = true;
         body_free(&exchange->body);
     }
-    if (job->failed)
+    if (job->failed || !is_wanted)
         exchange->discarded += length;
     return exchange->discarded <= drain_limit() ? MHD_YES : MHD_NO;
 }
@@ -333,6 +343,7 @@ static void start_job(void *context)
     Exchange *exchange = context;
     Job *job = &exchange->request.job;
     RouteStart start = exchange->request.route->start;
+    exchange->is_large = exchange->body.length > LARGE_BODY;
     Queue *queue = first_queue(exchange);
     admission_start_clock(job);
     if (start != ROUTE_IMMEDIATE && start != ROUTE_MONITOR) {
@@ -373,6 +384,7 @@ enum MHD_Result exchange_handle(void *unused, struct MHD_Connection *mhd, const 
         return receive(exchange, upload, length);
     if (!exchange->submitted)
         return serve(exchange, version);
+    connection_transfers(exchange->connection);
     return exchange->is_streaming ? send_stream(exchange) : send_reply(exchange);
 }
 

@@ -11,7 +11,7 @@
 /* Where the handler runs. */
 typedef enum {
     ROUTE_WORKER,
-    ROUTE_SESSION,    /* on a worker that may wait for a session's lock */
+    ROUTE_SESSION,    /* on a worker of the sessions' own */
     ROUTE_SMALL_BODY, /* on the I/O thread if the body is small, so it takes as long as that */
     /* These two answer under any load: they are charged to no limit, and wait behind no request. */
     ROUTE_IMMEDIATE, /* on the I/O thread: it takes microseconds whatever the daemon holds */
@@ -33,7 +33,7 @@ struct Route {
      * is like "model?:string inputs:{Tensor} outputs?:[string]", where ? marks what is optional.
      * A type is string, integer, number, boolean, object, any, Tensor, [type] for a list, or
      * {type} for an object with any keys. A `reply` is fields, "[]" and then a reply for a list of
-     * those, or the type of a list. */
+     * those, or the type of a list. A route with no `body` never sees one. */
     const char *query, *body, *reply;
     const char *reply_type; /* if it is not JSON */
     const char *summary;

@@ -6,8 +6,10 @@ import http.client
 import json
 import resource
 import signal
+import socket
 import ssl
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -192,6 +194,72 @@ def test_bodies_share_a_limit(serve, model):
         eventually(lambda: metric(server, "inferd_request_body_bytes") == len(big) - 1)
         assert refused(server.post, "/infer", big).status == 503
     eventually(lambda: server.request("POST", "/infer", big).status == 200)
+
+
+@pytest.mark.parametrize("target", ["GET /v2/health/live", "GET /", "OPTIONS *"])
+def test_a_body_that_no_route_reads_is_not_held(serve, model, target):
+    server = serve(model, "--max-bodies", "100K")
+    head = f"{target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 200000\r\n\r\n"
+    with send(server, head.encode() + b"x" * 100_000) as caller:
+        eventually(lambda: metric(server, "inferd_http_requests_in_flight") == 2)
+        assert server.request("POST", "/infer", BODY.ljust(60000)).status == 200
+        assert metric(server, "inferd_request_body_bytes") == 0
+        caller.sendall(b"x" * 100_000)
+        assert caller.recv(12) == b"HTTP/1.1 200"
+
+
+@contextlib.contextmanager
+def paused(server):
+    """So that all that is sent meanwhile arrives together."""
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def test_connections_that_arrive_together_are_each_counted_once(serve, model):
+    """libmicrohttpd 1.0 tells of them later than 0.9 does."""
+    server = serve(model)
+    with contextlib.ExitStack() as held:
+        with paused(server):
+            burst = [
+                held.enter_context(send(server, raw_request("/infer", BODY))) for _ in range(14)
+            ]
+        assert [read_reply(connection)[0] for connection in burst] == [200] * 14
+        assert metric(server, "inferd_http_connections") == 15
+    eventually(lambda: metric(server, "inferd_http_connections") == 1)
+
+
+@pytest.mark.parametrize("unsent", [0, 5, 40])
+def test_a_close_that_comes_with_the_last_bytes_is_noticed(serve, model, unsent):
+    server = serve(model, "--read-timeout", 600, "--idle-timeout", 600)
+    request = raw_request("/infer", BODY)
+    with paused(server):
+        connection = send(server, request[: len(request) - unsent])
+        connection.shutdown(socket.SHUT_WR)
+    with connection:
+        assert unsent or read_reply(connection)[0] == 200
+        assert is_closed(connection)
+    assert metric(server, "inferd_http_requests_in_flight") == 1
+
+
+def test_a_client_may_stop_sending_just_as_its_reply_is_ready(server):
+    request = raw_request("/infer", BODY.ljust(20000))  # too much for an I/O thread
+    for number in range(1500):
+        with send(server, request) as connection:
+            until = time.perf_counter() + number % 300 * 1e-6
+            while time.perf_counter() < until:
+                pass
+            connection.shutdown(socket.SHUT_WR)
+            assert connection.recv(8) == b"HTTP/1.1"
+
+
+def test_a_connection_that_has_waited_for_a_worker_still_times_out(serve, model):
+    server = serve(model, "--idle-timeout", 1, "--read-timeout", 600)
+    with send(server, raw_request("/infer", BODY.ljust(20000))) as connection:
+        assert read_reply(connection)[0] == 200
+        assert is_closed(connection)
 
 
 def test_a_thousand_idle_and_slow_connections(server):
