@@ -12,6 +12,15 @@ enum { COMPARED_LENGTH = 64 };
 
 enum { UNRELATED = -1, MISSPELT = 1 << 16 };
 
+enum { HURRIED_EFFORT = 1 << 17 }; /* in pairs of letters */
+
+static _Thread_local bool is_hurried;
+
+void suggestions_hurry(void)
+{
+    is_hurried = true;
+}
+
 static const char *compared_part(const char *name)
 {
     size_t length = strlen(name);
@@ -60,6 +69,9 @@ static int distance_between(const char *wanted, const char *name)
 
 void suggestions_offer(Suggestions *suggestions, const char *name)
 {
+    if (is_hurried && suggestions->effort > HURRIED_EFFORT)
+        return;
+    suggestions->effort += strlen(compared_part(suggestions->wanted)) * strlen(name);
     int distance = distance_between(suggestions->wanted, name);
     if (distance == UNRELATED)
         return;

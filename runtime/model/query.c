@@ -35,11 +35,18 @@ static void check_element_types(const char *name, const Tensor *given, const Typ
             check_element_types(name, tensor_items(given)[i], item_type(expected, i));
 }
 
+static Expr *value_named(const Asking *a, const char *name)
+{
+    if (a->run->only_if_quick && !dict_get(&a->model->module->values, name))
+        raise_error(ERR_NOT_QUICK, "finding the nearest names is not quick");
+    return module_value(a->model->module, name);
+}
+
 static void feed(Asking *a, const NamedTensor *input)
 {
     const Port *port = a->query->feeds_any_value ? model_input(a->model, input->name)
                                                  : model_require_input(a->model, input->name);
-    Expr *value = port ? port->value : module_value(a->model->module, input->name);
+    Expr *value = port ? port->value : value_named(a, input->name);
     const Type *expected = port ? &port->type : &value->type;
     const Tensor *given = &input->tensor;
     check_element_types(input->name, given, expected);
@@ -61,7 +68,7 @@ static NamedTensor *name_values(Asking *a, Names names, ExprList *values)
     NamedTensor *named = ARENA_NEW(a->arena, NamedTensor, names.count);
     for (int i = 0; i < names.count; i++) {
         named[i].name = names.items[i];
-        vec_push(a->arena, values, module_value(a->model->module, names.items[i]));
+        vec_push(a->arena, values, value_named(a, names.items[i]));
     }
     cut_normalize(values);
     return named;
@@ -102,7 +109,7 @@ static void take_results(const Asking *a, NamedTensor *named, int count, const E
                          const Tensor *results)
 {
     for (int i = 0; i < count; i++)
-        named[i].tensor = results[cut_place(values, module_value(a->model->module, named[i].name))];
+        named[i].tensor = results[cut_place(values, value_named(a, named[i].name))];
 }
 
 static void answer_query(void *context)
@@ -121,8 +128,7 @@ static void answer_query(void *context)
                           name_values(a, query->wrt, &cut->wrt), query->wrt.count};
     for (int i = 0; i < query->seed_count; i++)
         vec_push(a->arena, &cut->seeds,
-                 (SeededValue){module_value(a->model->module, query->seeds[i].name),
-                               query->seeds[i].kind});
+                 (SeededValue){value_named(a, query->seeds[i].name), query->seeds[i].kind});
     if (!cut->fetched.count && !cut->wrt.count)
         return;
 

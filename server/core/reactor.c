@@ -9,6 +9,7 @@
 #include "config/settings/settings.h"
 #include "ir/support/clock.h"
 #include "ir/support/memory.h"
+#include "ir/support/suggest.h"
 #include "server/core/log.h"
 #include "server/core/log_writer.h"
 #include "server/core/thread.h"
@@ -122,6 +123,7 @@ static void deliver_notices(Reactor *reactor)
 static void *run(void *context)
 {
     Reactor *reactor = own = context;
+    suggestions_hurry();
     bool finished = false;
     /* A request may have come just as the last one left, so it looks once more before it ends. */
     for (int64_t until_ns = 0; handle_events(reactor, finished ? 0 : until_ns) || !finished;) {
