@@ -71,5 +71,8 @@ void job_cancel(Job *job);
 /* Brings the deadline forward to `seconds` after the job came. */
 void job_limit_time(Job *job, double seconds);
 
+/* Puts the deadline off, from any thread. The job must not be reading it meanwhile. */
+void job_extend_time(Job *job, int64_t deadline_ns);
+
 /* Whether it is still wanted: neither cancelled nor past its deadline. */
 bool job_try_alive(const Job *job, Error *err);

@@ -312,6 +312,13 @@ void job_cancel(Job *job)
     unlock();
 }
 
+void job_extend_time(Job *job, int64_t deadline_ns)
+{
+    lock();
+    job->deadline_ns = deadline_ns;
+    unlock();
+}
+
 bool scheduler_run_here(Job *job, Continuation first, void *context)
 {
     job_continue(job, NULL, first, context);
@@ -390,7 +397,7 @@ void scheduler_start(int cores, int capacity)
     scheduler.plenty = WORKERS_PER_CORE * (cores + 1);
     open_shared_queue(&general_queue, 2 * cores, capacity);
     open_shared_queue(&bulk_queue, 2 * cores, capacity);
-    open_shared_queue(&session_queue, 2 * cores, capacity);
+    open_shared_queue(&session_queue, 8 * cores, capacity);
     open_shared_queue(&scheduler.endings, 2 * cores, INT_MAX);
     if (!add_worker() || thread_start(&scheduler.timer, "inferd-timer", keep_time, NULL) != 0)
         raise_error(ERR_INTERNAL, "cannot start a worker thread");

@@ -25,8 +25,11 @@ typedef struct Seat {
 typedef struct Batch {
     enum { BATCH_OPEN, BATCH_RUNNING, BATCH_DONE, BATCH_FAILED } state;
     Seat *seats; /* the first one leads */
-    int64_t rows, due_ns, started_ns, computed_ns;
+    int64_t rows, due_ns, computed_ns;
     struct Batch *next_open;
+    /* Keeps members from leaving while their inputs are read. It is taken before the model's
+     * policy_lock, which I/O threads need and nobody may hold for long. */
+    pthread_mutex_t door;
 
     atomic_int references; /* its members' arenas, as their answers point into this one */
     Budget budget;
@@ -142,6 +145,7 @@ static Batch *find_or_open_batch(const Inference *inference)
         const Budget *own = inference->job->arena.budget;
         batch->budget = (Budget){own->what, own->limit, own->kind, own->parent};
         batch->arena.budget = &batch->budget;
+        pthread_mutex_init(&batch->door, NULL);
         batch->due_ns = clock_ns() + served->config->max_queue_delay_us * 1000;
     }
     return batch;
@@ -154,6 +158,7 @@ static void leave_seat(Seat *seat)
     seat->is_taken = false;
     Batch *batch = seat->batch;
     const Inference *inference = seat->inference;
+    pthread_mutex_lock(&batch->door);
     pthread_mutex_lock(&inference->served->policy_lock);
     Seat **link = &batch->seats;
     while (*link != seat)
@@ -167,6 +172,7 @@ static void leave_seat(Seat *seat)
             job_wake(batch->seats->inference->job);
     }
     pthread_mutex_unlock(&inference->served->policy_lock);
+    pthread_mutex_unlock(&batch->door);
 }
 
 static void release_seat(void *context)
@@ -175,11 +181,11 @@ static void release_seat(void *context)
     leave_seat(seat);
     if (seat->batch && --seat->batch->references == 0) {
         arena_free(&seat->batch->arena);
+        pthread_mutex_destroy(&seat->batch->door);
         mem_free(seat->batch);
     }
 }
 
-/* Under the lock, so that no member leaves while its inputs are read. */
 static void join_inputs(void *context)
 {
     Batch *batch = context;
@@ -233,7 +239,6 @@ static void take_answer(Inference *inference, const Seat *seat)
         tensor->shape.dims[0] = inference->timeline.rows;
     }
     inference->answer = (Answer){outputs, count};
-    inference_starts(inference, batch->started_ns);
     inference->timeline.computed_ns = batch->computed_ns;
     inference->timeline.rows_run = seat->first_row == 0 ? batch->rows : 0;
 }
@@ -247,12 +252,16 @@ static void run_batch(void *context)
     Batch *batch = first->batch;
     pthread_mutex_t *lock = &leader->served->policy_lock;
     Error err;
+    pthread_mutex_lock(&batch->door);
     pthread_mutex_lock(lock);
     close_batch(leader->served, batch);
-    batch->started_ns = clock_ns();
+    pthread_mutex_unlock(lock);
+    int64_t started_ns = clock_ns();
+    for (const Seat *seat = first; seat; seat = seat->next)
+        inference_starts(seat->inference, started_ns);
     bool alone = !first->next;
     bool ok = !alone && attempt(join_inputs, batch, &err);
-    pthread_mutex_unlock(lock);
+    pthread_mutex_unlock(&batch->door);
     if (alone) {
         leave_seat(first);
         inference_run_alone(leader);
@@ -261,7 +270,6 @@ static void run_batch(void *context)
 
     Run run = leader->run;
     run.arena = &batch->arena;
-    inference_starts(leader, batch->started_ns);
     ok = ok && model_try_run(leader->served->model, &batch->query, &run, &batch->answer, &err) &&
          splits_by_rows(batch);
     for (int i = 0; ok && i < batch->answer.output_count; i++)
@@ -278,6 +286,22 @@ static void run_batch(void *context)
     await_batch(first);
 }
 
+/* When it is to run the batch. Call it under the lock. */
+static int64_t due_time(const Seat *seat)
+{
+    const Batch *batch = seat->batch;
+    return batch->state == BATCH_OPEN && batch->seats == seat ? batch->due_ns : INT64_MAX;
+}
+
+static void wait_until(Seat *seat, int64_t due_ns)
+{
+    const Inference *inference = seat->inference;
+    if (due_ns <= clock_ns())
+        job_continue(inference->job, inference->served->queue, run_batch, seat);
+    else
+        job_park(inference->job, due_ns, &general_queue, await_batch, seat);
+}
+
 static void await_batch(void *context)
 {
     Seat *seat = context;
@@ -286,7 +310,7 @@ static void await_batch(void *context)
     const Batch *batch = seat->batch;
     pthread_mutex_lock(&served->policy_lock);
     int state = batch->state;
-    int64_t due_ns = state == BATCH_OPEN && batch->seats == seat ? batch->due_ns : INT64_MAX;
+    int64_t due_ns = due_time(seat);
     pthread_mutex_unlock(&served->policy_lock);
 
     if (state == BATCH_DONE) {
@@ -300,10 +324,8 @@ static void await_batch(void *context)
     } else if (state == BATCH_FAILED) {
         leave_seat(seat);
         job_continue(inference->job, served->queue, inference_run_alone, inference);
-    } else if (due_ns <= clock_ns()) {
-        job_continue(inference->job, served->queue, run_batch, seat);
     } else {
-        job_park(inference->job, due_ns, &general_queue, await_batch, seat);
+        wait_until(seat, due_ns);
     }
 }
 
@@ -327,10 +349,11 @@ static void take_seat(Inference *inference)
         if (is_wanted_size(served->config, batch->rows))
             make_due(batch);
     }
+    int64_t due_ns = batch ? due_time(seat) : 0;
     pthread_mutex_unlock(&served->policy_lock);
     if (!batch)
         raise_error(ERR_NO_MEMORY, "out of memory");
-    await_batch(seat);
+    wait_until(seat, due_ns);
 }
 
 static void examine_and_join(void *inference)

@@ -24,12 +24,23 @@ typedef struct Inference {
     Continuation done;
     void *done_context;
     Timeline timeline;
-    bool pending;
+    bool pending, is_admitted;
 } Inference;
 
 /* It counts in the model's statistics, as a success or not, when the job ends. So a job that runs
  * several gives each a child. Refuses at once if the model's queue is full. */
 Inference *inference_new(Job *job, ServedModel *served);
+
+/* The same for a later part of work that has been let in once. It waits its turn, but neither a
+ * full queue nor the queue's timeout refuses it. */
+Inference *inference_new_admitted(Job *job, ServedModel *served);
+
+/* Takes its place in the model's queue ahead of inference_submit, or raises. It is for one that
+ * first waits for others' runs. */
+void inference_reserve(Inference *inference);
+
+/* For `compute`: counts what has run so far as one inference, and `query` as the next. */
+void inference_repeats(Inference *inference);
 
 /* In place of job_continue. `done` follows the run: for a quick model on this very thread. */
 void inference_submit(Inference *inference, Continuation done, void *context);

@@ -13,7 +13,8 @@ typedef struct {
 
 extern const Policy dynamic_batch_policy, direct_policy;
 
-/* Takes a place in the model's queue, or raises; and gives it up. */
+/* Takes a place in the model's queue, or raises; and gives it up. The second may be called again,
+ * and by another thread while the job waits. */
 void inference_waits(Inference *inference);
 void inference_starts(Inference *inference, int64_t started_ns);
 

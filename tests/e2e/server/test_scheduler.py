@@ -1,8 +1,11 @@
 """Queues, deadlines, cancellation, batching and shutdown."""
 
+import contextlib
+import select
 import signal
 import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -173,6 +176,32 @@ def test_the_queue_policy_times_out_a_wait(serve, tmp_path):
     policy = "default_queue_policy { default_timeout_microseconds: 20000 }"
     server = serve(add_model(tmp_path, "m", scaler(), batching(60_000_000, 2, policy)))
     assert refused(server.infer, {"x": [[1, 1]]}).status == 504
+
+
+def slow_rows():
+    """Keeps its rows apart, and takes many seconds over a few."""
+    g = Graph()
+    x = g.input(np.zeros((1, 1), np.float32), "x", shape=["rows", 1])
+    value = g.Reshape(g.Mul(x, np.ones((1, 1024 * 1024), np.float32)), np.array([0, 1024, 1024]))
+    weight = g.const(np.eye(1024, dtype=np.float32), "w")
+    for _ in range(200):
+        value = g.Tanh(g.MatMul(value, weight))
+    return g.build(g.ReduceSum(value, np.array([1, 2]), keepdims=0, outputs="y"), annotate=True)
+
+
+def test_the_members_of_a_running_batch_are_no_longer_queued(serve, tmp_path):
+    policy = "default_queue_policy { default_timeout_microseconds: 400000 }"
+    config = batching(60_000_000, 4, policy)
+    server = serve(add_model(tmp_path, "m", slow_rows(), config), "--threads", 1)
+    body = {"inputs": {"x": [[1]]}}
+    assert server.request("POST", "/infer", body).status == 504  # it is now known to be separable
+    with contextlib.ExitStack() as held:
+        members = [held.enter_context(send(server, raw_request("/infer", body))) for _ in range(4)]
+        eventually(lambda: metric(server, "inferd_parked_requests") == 3)
+        wait_for(server, running=1, waiting=0)
+        time.sleep(0.5)  # past the queue's timeout
+        assert metric(server, "nv_inference_request_failure") == 1
+        assert not select.select(members, [], [], 0)[0]
 
 
 def test_batches_of_mixed_shapes_keep_each_answer(serve, tmp_path):
