@@ -191,19 +191,6 @@ Source *session_claim_source(Transaction *t, const char *name)
     return *end = source;
 }
 
-void session_unclaim_source(Session *session, Source *source)
-{
-    pthread_mutex_lock(&session->lock);
-    Source **link = &session->sources;
-    while (*link && *link != source)
-        link = &(*link)->next;
-    if (*link) {
-        *link = source->next;
-        shared_release(source);
-    }
-    pthread_mutex_unlock(&session->lock);
-}
-
 void session_delete_source(Transaction *t, const char *name)
 {
     bool found = false;

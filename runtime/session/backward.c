@@ -229,7 +229,7 @@ static void unclaim_unless_committed(void *context)
 {
     Walkback *w = context;
     if (!w->committed)
-        session_unclaim_source(w->session, w->source);
+        w->source->abandoned = true;
 }
 
 Walkback *backward_begin(Session *session, BackwardPass *pass, Arena *arena)

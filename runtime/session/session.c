@@ -20,6 +20,15 @@ static void run_body(void *context)
         journal_settle(&a->transaction.journal);
 }
 
+static void enlist(FlowWaiter *waiter)
+{
+    waiter->link = &waiter->session->waiters;
+    waiter->next = *waiter->link;
+    if (waiter->next)
+        waiter->next->link = &waiter->next;
+    *waiter->link = waiter;
+}
+
 static void unlist(FlowWaiter *waiter)
 {
     if (!waiter->link)
@@ -32,11 +41,25 @@ static void unlist(FlowWaiter *waiter)
 
 static void wake_waiters(Session *session)
 {
+    pthread_mutex_lock(&session->waits_lock);
     for (FlowWaiter *waiter = session->waiters, *next; waiter; waiter = next) {
         next = waiter->next;
         if (session->ended || waiter->array->closed || waiter->array->flow >= waiter->flow) {
             unlist(waiter);
             waiter->wake(waiter->context);
+        }
+    }
+    pthread_mutex_unlock(&session->waits_lock);
+}
+
+static void remove_abandoned_sources(Session *session)
+{
+    for (Source **link = &session->sources, *source; (source = *link);) {
+        if (source->abandoned) {
+            *link = source->next;
+            shared_release(source);
+        } else {
+            link = &source->next;
         }
     }
 }
@@ -46,6 +69,7 @@ static void transact(Session *session, Arena *arena, TransactionBody body, void 
     Attempt a = {{{arena}, session}, body, context, keep};
     Error err;
     pthread_mutex_lock(&session->lock);
+    remove_abandoned_sources(session);
     bool succeeded = attempt(run_body, &a, &err);
     if (succeeded && keep) {
         journal_commit(&a.transaction.journal);
@@ -89,9 +113,9 @@ void session_end(Session *session)
 static void stop_waiting(void *context)
 {
     FlowWaiter *waiter = context;
-    pthread_mutex_lock(&waiter->session->lock);
+    pthread_mutex_lock(&waiter->session->waits_lock);
     unlist(waiter);
-    pthread_mutex_unlock(&waiter->session->lock);
+    pthread_mutex_unlock(&waiter->session->waits_lock);
     shared_release(waiter->array);
 }
 
@@ -108,15 +132,12 @@ static void check_flow(Transaction *t, void *context)
         waiter->array = shared_retain(&t->journal, session_array(t, waiter->handle));
     if (waiter->array->closed)
         raise_error(ERR_NOT_FOUND, "array '%s' was closed", waiter->handle);
-    unlist(waiter);
     check->reached = waiter->array->flow >= waiter->flow;
-    if (check->reached)
-        return;
-    waiter->link = &t->session->waiters;
-    waiter->next = *waiter->link;
-    if (waiter->next)
-        waiter->next->link = &waiter->next;
-    *waiter->link = waiter;
+    pthread_mutex_lock(&t->session->waits_lock);
+    unlist(waiter);
+    if (!check->reached)
+        enlist(waiter);
+    pthread_mutex_unlock(&t->session->waits_lock);
 }
 
 bool session_flow_reached(Session *session, Arena *arena, FlowWaiter *waiter)

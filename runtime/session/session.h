@@ -26,6 +26,7 @@ typedef struct ArrayEntry {
 typedef struct Source {
     struct Source *next;
     bool deleted;
+    atomic_bool abandoned; /* by a pass that failed; the next transaction removes it */
     char name[MAX_SESSION_NAME + 1];
 } Source;
 
@@ -33,7 +34,7 @@ typedef struct Source {
 typedef struct FlowWaiter {
     const char *handle;
     int64_t flow;
-    void (*wake)(void *context); /* called under the session's lock */
+    void (*wake)(void *context); /* called under the session's waits_lock */
     void *context;
 
     struct Session *session;
@@ -53,8 +54,13 @@ typedef struct Session {
     Source *sources;
     struct RecordedCall *tape; /* the last call */
     int64_t call_count;
+
+    /* Never held for long, so a request that ends waits for no other. It is taken after `lock`. */
+    pthread_mutex_t waits_lock;
     FlowWaiter *waiters;
     struct Turn *last_turn;
+    struct Entrant *last_entrant;
+    int newcomers;
 
     /* The store's, under its lock. */
     struct SessionStore *store;
@@ -98,7 +104,6 @@ TensorArray *session_gradient(Transaction *t, TensorArray *forward, const char *
 Names session_sources(Transaction *t);
 /* Marks a source as gone backward. NULL takes the first free one of gradients, gradients_1, ... */
 Source *session_claim_source(Transaction *t, const char *name);
-void session_unclaim_source(Session *session, Source *source); /* never raises */
 void session_delete_source(Transaction *t, const char *name);
 
 /* A tensor, or with a handle the slot that holds one. */

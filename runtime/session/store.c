@@ -52,6 +52,7 @@ static void free_session(Session *session)
 {
     session_end(session);
     pthread_mutex_destroy(&session->lock);
+    pthread_mutex_destroy(&session->waits_lock);
     mem_free(session);
 }
 
@@ -200,6 +201,7 @@ Session *session_create(SessionStore *store, Arena *holder, const char *proposed
         raise_error(ERR_NO_MEMORY, "out of memory for a session");
     *session = fresh;
     pthread_mutex_init(&session->lock, NULL);
+    pthread_mutex_init(&session->waits_lock, NULL);
     arena_defer(holder, release, session);
 
     Error err;

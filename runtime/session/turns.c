@@ -47,9 +47,9 @@ static void leave_line(Turn *turn)
 static void end_turn(void *context)
 {
     Turn *turn = context;
-    pthread_mutex_lock(&turn->session->lock);
+    pthread_mutex_lock(&turn->session->waits_lock);
     leave_line(turn);
-    pthread_mutex_unlock(&turn->session->lock);
+    pthread_mutex_unlock(&turn->session->waits_lock);
 }
 
 bool session_turn_reached(Session *session, Arena *holder, Turn *turn)
@@ -58,7 +58,7 @@ bool session_turn_reached(Session *session, Arena *holder, Turn *turn)
         return true;
     bool is_new = !turn->session;
     turn->session = session;
-    pthread_mutex_lock(&session->lock);
+    pthread_mutex_lock(&session->waits_lock);
     if (is_new)
         join_line(turn);
     /* The nearest, so that the end of a turn wakes one and not the whole line. */
@@ -66,7 +66,7 @@ bool session_turn_reached(Session *session, Arena *holder, Turn *turn)
     while (turn->waits_for && !must_wait(turn, turn->waits_for))
         turn->waits_for = turn->waits_for->earlier;
     turn->is_reached = !turn->waits_for;
-    pthread_mutex_unlock(&session->lock);
+    pthread_mutex_unlock(&session->waits_lock);
     if (is_new)
         arena_defer(holder, end_turn, turn);
     return turn->is_reached;
@@ -74,10 +74,10 @@ bool session_turn_reached(Session *session, Arena *holder, Turn *turn)
 
 void session_turn_insist(Turn *turn)
 {
-    pthread_mutex_lock(&turn->session->lock);
+    pthread_mutex_lock(&turn->session->waits_lock);
     leave_line(turn);
     join_line(turn);
     turn->insists = true;
     turn->is_reached = false;
-    pthread_mutex_unlock(&turn->session->lock);
+    pthread_mutex_unlock(&turn->session->waits_lock);
 }

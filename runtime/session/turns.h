@@ -20,7 +20,7 @@ typedef VEC(SlotName) SlotNames;
 /* Set the first four and zero the rest. */
 typedef struct Turn {
     SlotNames reads, writes;
-    void (*wake)(void *context); /* called under the session's lock */
+    void (*wake)(void *context); /* called under the session's waits_lock */
     void *context;
 
     Session *session;

@@ -107,7 +107,7 @@ void admission_count_wait(Arena *holder)
 {
     if (all.waits++ >= all.wait_limit) {
         all.waits--;
-        raise_error(ERR_QUOTA, "%d requests are waiting for flows already (--max-waits)",
+        raise_error(ERR_QUOTA, "%d requests are waiting for flows or turns already (--max-waits)",
                     all.wait_limit);
     }
     arena_defer(holder, end_wait, NULL);

@@ -20,8 +20,8 @@ struct Queue {
     Queue *next_busy;
 };
 
-/* For work that is no model's: what takes a moment; reading a large body; and what may wait for a
- * session's lock. */
+/* For work that is no model's: what takes a moment; reading a large body; and the sessions'
+ * own work, of which each session has one piece running at a time. */
 extern Queue general_queue, bulk_queue, session_queue;
 
 void scheduler_start(int cores, int capacity);

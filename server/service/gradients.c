@@ -2,9 +2,13 @@
 
 #include <string.h>
 
+#include "ir/support/clock.h"
 #include "runtime/inspect/integrated.h"
 #include "server/models/registry.h"
 #include "server/service/visibility.h"
+
+/* How long a backward pass may go on starting calls of one model before it queues again. */
+enum { BACKWARD_TURN_NS = 50 * 1000 * 1000 };
 
 static Names without_repeats(Arena *arena, Names given)
 {
@@ -112,31 +116,72 @@ typedef struct {
     Continuation answer;
     void *context;
     Walkback *walkback;
-    Arena *one_call; /* holds the child job of one recorded call, and its query */
+    const Callee *callee; /* of the next call, or NULL */
+    Query query;
+    Arena *one_call; /* holds that query, and its answer */
+    Arena *one_turn; /* holds the child job */
+    Job *child;
     Inference *inference;
+    bool is_admitted;
 } GoingBack;
 
-static void add_gradients(void *context)
+static void find_next_call(GoingBack *back)
 {
-    const GoingBack *back = context;
-    backward_add(back->walkback, &back->inference->answer);
+    back->callee = backward_next(back->walkback, back->one_call, &back->query);
 }
 
-static void go_back_one_call(void *context)
+static void run_calls(void *context)
 {
     GoingBack *back = context;
-    Job *job = back->call->visit->job;
-    Query query;
-    const Callee *callee = backward_next(back->walkback, back->one_call, &query);
-    if (!callee) {
+    Inference *inference = back->inference;
+    for (int64_t until_ns = clock_ns() + BACKWARD_TURN_NS;;) {
+        Answer answer =
+            model_run(back->one_call, inference->served->model, &back->query, &inference->run);
+        backward_add(back->walkback, &answer);
+        find_next_call(back);
+        if (!back->callee || back->callee->owner != inference->served || clock_ns() >= until_ns)
+            return;
+        inference->query = back->query;
+        inference_repeats(inference);
+    }
+}
+
+static void end_turn(void *context)
+{
+    ((GoingBack *)context)->is_admitted = true;
+}
+
+static void queue_for_turn(void *context)
+{
+    GoingBack *back = context;
+    ServedModel *served = back->callee->owner;
+    Inference *inference = back->inference = back->is_admitted
+                                                 ? inference_new_admitted(back->child, served)
+                                                 : inference_new(back->child, served);
+    inference->query = back->query;
+    inference->compute = run_calls;
+    inference->compute_context = back;
+    inference_submit(inference, end_turn, back);
+}
+
+static void commit(void *walkback)
+{
+    backward_commit(walkback);
+}
+
+static void go_on_back(void *context)
+{
+    GoingBack *back = context;
+    Visit *visit = back->call->visit;
+    arena_reset(back->one_turn);
+    if (!back->callee) {
         back->answer(back->context);
-        backward_commit(back->walkback);
+        visit_enter(visit, commit, back->walkback);
         return;
     }
-    back->inference = inference_new(job_spawn(job, back->one_call), callee->owner);
-    back->inference->query = query;
-    inference_submit(back->inference, add_gradients, back);
-    job_continue(job, &session_queue, go_back_one_call, back);
+    back->child = job_spawn(visit->job, back->one_turn);
+    job_continue(back->child, &session_queue, queue_for_turn, back);
+    job_continue(visit->job, &session_queue, go_on_back, back);
 }
 
 static void begin_when_ready(void *context)
@@ -147,7 +192,9 @@ static void begin_when_ready(void *context)
         return;
     back->walkback = backward_begin(visit->session, &back->call->pass, &visit->job->arena);
     back->one_call = arena_child(&visit->job->arena);
-    go_back_one_call(back);
+    back->one_turn = arena_child(&visit->job->arena);
+    find_next_call(back);
+    go_on_back(back);
 }
 
 void backward_submit(BackwardCall *call, Continuation answer, void *context)

@@ -32,5 +32,6 @@ typedef struct {
 
 void backward_add_seed(BackwardCall *call, SlotAddress slot, Operand value);
 void backward_want_weights(BackwardCall *call, const char *model, Names weights);
-/* In place of job_continue. Each recorded call runs in its own model's queue. */
+/* In place of job_continue, within visit_enter. Each recorded call runs in its own model's queue,
+ * but only the first can be refused there. */
 void backward_submit(BackwardCall *call, Continuation answer, void *context);

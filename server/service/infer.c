@@ -128,15 +128,21 @@ static void run_on_slots(void *context);
 static void commit(void *context)
 {
     SessionRun *run = context;
+    if (session_call_commit(run->visit->session, run->one_run, &run->on_slots))
+        return;
+    session_turn_insist(&run->visit->turn);
+    run_on_slots(run);
+}
+
+static void answer_and_commit(void *context)
+{
+    SessionRun *run = context;
     Inference *inference = run->call->inference;
     for (int i = 0; i < run->on_slots.store_count; i++)
         run->on_slots.stores[i].value.tensor = inference->answer.outputs[run->stored[i]].tensor;
     inference->answer.output_count = run->shown;
     run->answer(run->context);
-    if (session_call_commit(run->visit->session, run->one_run, &run->on_slots))
-        return;
-    session_turn_insist(&run->visit->turn);
-    job_continue(inference->job, &session_queue, run_on_slots, run);
+    visit_enter(run->visit, commit, run);
 }
 
 static void run_on_slots(void *context)
@@ -154,7 +160,7 @@ static void run_on_slots(void *context)
     inference->query.inputs = inputs;
     inference->query.input_count = on_slots->input_count;
     inference->run.arena = run->one_run;
-    inference_submit(inference, commit, run);
+    inference_submit(inference, answer_and_commit, run);
 }
 
 static void retain_served(void *served)
@@ -174,6 +180,7 @@ static void enter_session(void *context)
     Job *job = call->inference->job;
     ServedModel *served = call->inference->served;
     run->visit = visit_session(job, call->session);
+    run->visit->inference = call->inference;
     run->one_run = arena_child(&job->arena);
     run->on_slots =
         (SessionCall){{served->model, served->name, served, retain_served, release_served},
@@ -182,7 +189,7 @@ static void enter_session(void *context)
         feature_require(FEATURE_GRADIENTS, "recording a call");
     bind_inputs(run);
     bind_stores(run);
-    run_on_slots(run);
+    visit_enter(run->visit, run_on_slots, run);
 }
 
 void infer_submit(InferCall *call, Continuation answer, void *context)

@@ -15,6 +15,9 @@ typedef struct FlowWait {
     int64_t until_ns;
 } FlowWait;
 
+/* However short its timeout, a request waits this long for the operations ahead of it. */
+enum { LEAST_DOOR_WAIT_NS = 100 * 1000 * 1000 };
+
 static SessionStore *store;
 
 void sessions_start(void)
@@ -61,12 +64,76 @@ static void wake(void *job)
     job_wake(job);
 }
 
+static void leave(void *entrant)
+{
+    session_leave(entrant);
+}
+
 Visit *visit_session(Job *job, const char *id)
 {
     feature_require(FEATURE_SESSIONS, "sessions");
     Visit *visit = ARENA_NEW(&job->arena, Visit, 1);
     *visit = (Visit){job, session_find(store, &job->arena, id), {.wake = wake, .context = job}};
+    visit->entrant = (Entrant){visit->session, wake, job};
+    visit->until_ns = INT64_MAX;
+    arena_defer(&job->arena, leave, &visit->entrant);
     return visit;
+}
+
+static int64_t time_after(const Job *job, double ms)
+{
+    return job->received_ns + (int64_t)(MIN(ms, 1e12) * 1e6);
+}
+
+void visit_limit_wait(Visit *visit, double ms)
+{
+    visit->until_ns = time_after(visit->job, ms);
+}
+
+static void park(Visit *visit, int64_t until_ns, Continuation next)
+{
+    if (clock_ns() >= until_ns)
+        raise_error(ERR_DEADLINE, "timeout_ms passed while other requests were using the session");
+    job_park(visit->job, until_ns, &session_queue, next, visit);
+}
+
+static void knock(void *context)
+{
+    Visit *visit = context;
+    int most = (admission_connection_limit() + 1) / 2;
+    DoorState door = session_knock(&visit->entrant, most);
+    if (door == DOOR_CROWDED)
+        raise_coded(ERR_UNAVAILABLE, "queue_full",
+                    "%d requests are waiting for the session, which is half of --max-connections",
+                    most);
+    if (door == DOOR_BUSY) {
+        park(visit, MAX(visit->until_ns, visit->knocked_ns + LEAST_DOOR_WAIT_NS), knock);
+        return;
+    }
+    Error err;
+    visit->is_inside = true;
+    bool ok = attempt(visit->next, visit->context, &err);
+    visit->is_inside = false;
+    session_leave(&visit->entrant);
+    if (!ok)
+        raise_again(&err);
+}
+
+static void come_to_door(void *context)
+{
+    Visit *visit = context;
+    visit->knocked_ns = clock_ns();
+    knock(visit);
+}
+
+void visit_enter(Visit *visit, Continuation next, void *context)
+{
+    visit->next = next;
+    visit->context = context;
+    if (visit->is_inside)
+        next(context);
+    else
+        come_to_door(visit);
 }
 
 SessionValue visit_await(Visit *visit, Operand operand)
@@ -77,7 +144,7 @@ SessionValue visit_await(Visit *visit, Operand operand)
     if (slot->flow > 0) {
         FlowWait *wait = ARENA_NEW(&job->arena, FlowWait, 1);
         wait->waiter = (FlowWaiter){slot->handle, slot->flow, wake, job};
-        wait->until_ns = job->received_ns + (int64_t)(MIN(slot->wait_ms, 1e12) * 1e6);
+        wait->until_ns = time_after(job, slot->wait_ms);
         vec_push(&job->arena, &visit->waits, wait);
     }
     return (SessionValue){operand.tensor, slot->handle, slot->index};
@@ -94,25 +161,38 @@ static const FlowWait *pending_flow(Visit *visit)
     return NULL;
 }
 
+static void count_as_waiting(Visit *visit, bool waits)
+{
+    if (waits && !visit->while_waiting) {
+        admission_count_wait(visit->while_waiting = arena_child(&visit->job->arena));
+    } else if (!waits && visit->while_waiting) {
+        arena_free(visit->while_waiting);
+        visit->while_waiting = NULL;
+    }
+}
+
 bool visit_is_ready(Visit *visit, Continuation again, void *context)
 {
     Job *job = visit->job;
+    visit->next = again;
+    visit->context = context;
     const FlowWait *wait = pending_flow(visit);
     if (wait) {
         if (clock_ns() >= wait->until_ns)
             raise_error(ERR_DEADLINE, "the flow of array '%s' did not reach %" PRId64 " in time",
                         wait->waiter.handle, wait->waiter.flow);
-        if (!visit->while_waiting)
-            admission_count_wait(visit->while_waiting = arena_child(&job->arena));
-        job_park(job, wait->until_ns, &session_queue, again, context);
+        count_as_waiting(visit, true);
+        job_park(job, wait->until_ns, &session_queue, come_to_door, visit);
         return false;
     }
-    if (visit->while_waiting)
-        arena_free(visit->while_waiting);
-    if (visit->turn.writes.count + visit->turn.reads.count == 0 ||
-        session_turn_reached(visit->session, &job->arena, &visit->turn))
+    bool is_ready = visit->turn.writes.count + visit->turn.reads.count == 0 ||
+                    session_turn_reached(visit->session, &job->arena, &visit->turn);
+    count_as_waiting(visit, !is_ready && !visit->inference);
+    if (is_ready)
         return true;
-    job_park(job, INT64_MAX, &session_queue, again, context);
+    if (visit->inference)
+        inference_reserve(visit->inference);
+    park(visit, visit->until_ns, come_to_door);
     return false;
 }
 

@@ -1,11 +1,12 @@
-/* The daemon's sessions, and what every call on one goes through. Such a call takes the session's
- * lock, so it runs in session_queue. Where one is given an `answer`, that runs before the change
- * takes effect, and a change whose answer raises is not made. */
+/* The daemon's sessions, and what every call on one goes through. Whatever reads or changes a
+ * session must be called from within visit_enter. Where it is given an `answer`, that runs before
+ * the change takes effect, and a change whose answer raises is not made. */
 #pragma once
 
 #include "ir/support/text.h"
+#include "runtime/session/door.h"
 #include "runtime/session/turns.h"
-#include "server/core/scheduler.h"
+#include "server/policies/inference.h"
 
 void sessions_start(void);
 void sessions_expire(void);
@@ -33,7 +34,15 @@ typedef struct {
     Job *job;
     Session *session;
     Turn turn; /* add what the job will read and write, before visit_is_ready */
+    /* Optional. It waits for its turn in this one's place in the model's queue, and otherwise
+     * counts against --max-waits. */
+    Inference *inference;
 
+    Entrant entrant;
+    bool is_inside;
+    Continuation next;
+    void *context;
+    int64_t until_ns, knocked_ns;
     VEC(struct FlowWait *) waits;
     int waits_over;
     Arena *while_waiting;
@@ -41,16 +50,23 @@ typedef struct {
 
 Visit *visit_session(Job *job, const char *id);
 
+/* Gives up waiting for other requests once `ms` have passed since the job came. */
+void visit_limit_wait(Visit *visit, double ms);
+
+/* In place of job_continue, on a worker. `next` has the session to itself: at once if that is free,
+ * and otherwise in session_queue, after a wait that holds no thread. */
+void visit_enter(Visit *visit, Continuation next, void *context);
+
 /* Notes the flow to wait for, if any. */
 SessionValue visit_await(Visit *visit, Operand operand);
 
 /* Whether its flows have been reached, and then its turn. If not, the continuation must return, and
- * `again` runs when there is news. */
+ * `again` enters when there is news. */
 bool visit_is_ready(Visit *visit, Continuation again, void *context);
 
 /* The lifetime that a session gets if it asks for none. */
 double session_default_ttl(void);
-/* `proposed_id` may be NULL. This one may run on an I/O thread. */
+/* `proposed_id` may be NULL. It may have to free expired sessions, which takes long. */
 void session_open(Job *job, const char *proposed_id, double ttl_s,
                   void (*answer)(const Session *session, void *context), void *context);
 

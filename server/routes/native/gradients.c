@@ -127,16 +127,19 @@ static void reply_backward(void *context)
                                          (json_int_t)pass->call_count, "gradients", gradients));
 }
 
-static void post_backward(Request *request)
+static void go_backward(Request *request, Visit *visit, const Value *body)
 {
-    feature_require(FEATURE_GRADIENTS, "going backward");
-    Visit *visit = visit_named_session(request);
-    const Value *body = request_json(request);
     request_read_timeout(request, body);
     BackwardRequest *asked = ARENA_NEW(&request->job.arena, BackwardRequest, 1);
     *asked = (BackwardRequest){request, encoding_from_json(body), {visit}};
     read_backward_call(&asked->call, body);
     backward_submit(&asked->call, reply_backward, asked);
+}
+
+static void post_backward(Request *request)
+{
+    feature_require(FEATURE_GRADIENTS, "going backward");
+    enter_named_session(request, go_backward);
 }
 
 static const Route routes[] = {

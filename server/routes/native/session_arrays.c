@@ -40,10 +40,8 @@ static TensorArraySpec spec_from_json(const Value *body)
 }
 
 /* The route has checked that the body has the action's fields and no others. */
-static void operate(Request *request, ArrayAction action)
+static void operate(Request *request, Visit *visit, const Value *body, ArrayAction action)
 {
-    Visit *visit = visit_named_session(request);
-    const Value *body = request_json(request);
     ArrayRequest *asked = ARENA_NEW(&request->job.arena, ArrayRequest, 1);
     *asked = (ArrayRequest){request, encoding_from_json(body), {action}};
     ArrayCall *call = &asked->call;
@@ -62,10 +60,10 @@ static void operate(Request *request, ArrayAction action)
     array_submit(visit, call, reply_result, asked);
 }
 
-#define HANDLER(name, action)                 \
-    static void post_##name(Request *request) \
-    {                                         \
-        operate(request, action);             \
+#define HANDLER(name, action)                  \
+    SESSION_HANDLER(post_##name)               \
+    {                                          \
+        operate(request, visit, body, action); \
     }
 
 HANDLER(array, ARRAY_CREATE)
@@ -77,10 +75,9 @@ HANDLER(gather, ARRAY_GATHER)
 HANDLER(concat, ARRAY_CONCAT)
 HANDLER(grad, ARRAY_GRADIENT)
 
-static void get_array(Request *request)
+SESSION_HANDLER(get_array)
 {
-    ArraySummary array =
-        array_summary(visit_named_session(request), request_parameter(request, "array"));
+    ArraySummary array = array_summary(visit, request_parameter(request, "array"));
     reply_json(request, array_to_json(&array));
 }
 

@@ -1,9 +1,28 @@
 /* Sessions, their tapes and their sources. */
 #include "server/routes/native/sessions.h"
 
-Visit *visit_named_session(Request *request)
+typedef struct {
+    Request *request;
+    Visit *visit;
+    const Value *body;
+    SessionHandler handler;
+} Entry;
+
+static void call_handler(void *context)
 {
-    return visit_session(&request->job, request_parameter(request, "session"));
+    const Entry *entry = context;
+    entry->handler(entry->request, entry->visit, entry->body);
+}
+
+void enter_named_session(Request *request, SessionHandler handler)
+{
+    Visit *visit = visit_session(&request->job, request_parameter(request, "session"));
+    const Value *body = request->route->body ? request_json(request) : NULL;
+    if (body && field(body, "timeout_ms"))
+        visit_limit_wait(visit, timeout_ms_of(body, 0));
+    Entry *entry = ARENA_NEW(&request->job.arena, Entry, 1);
+    *entry = (Entry){request, visit, body, handler};
+    visit_enter(visit, call_handler, entry);
 }
 
 SlotAddress address_from_json(const Value *body, const Value *object, const char *handle,
@@ -58,9 +77,8 @@ static void create_session(Request *request)
                  request);
 }
 
-static void get_session(Request *request)
+SESSION_HANDLER(get_session)
 {
-    const Visit *visit = visit_named_session(request);
     SessionSummary summary = session_summary(visit);
     json_t *reply = session_to_json(visit->session), *arrays = json_array();
     for (int i = 0; i < summary.arrays.count; i++)
@@ -73,35 +91,35 @@ static void get_session(Request *request)
 }
 
 /* The reply comes first, so that one which cannot be made deletes nothing. */
-static void delete_part(Request *request, SessionPart part, const char *name)
+static void delete_part(Request *request, const Visit *visit, SessionPart part, const char *name)
 {
     reply_json(request, json_object());
-    session_remove(visit_named_session(request), part, name);
+    session_remove(visit, part, name);
 }
 
-static void delete_session(Request *request)
+SESSION_HANDLER(delete_session)
 {
-    delete_part(request, PART_ALL, NULL);
+    delete_part(request, visit, PART_ALL, NULL);
 }
 
-static void delete_array(Request *request)
+SESSION_HANDLER(delete_array)
 {
-    delete_part(request, PART_ARRAY, request_parameter(request, "array"));
+    delete_part(request, visit, PART_ARRAY, request_parameter(request, "array"));
 }
 
-static void delete_tape(Request *request)
+SESSION_HANDLER(delete_tape)
 {
-    delete_part(request, PART_TAPE, NULL);
+    delete_part(request, visit, PART_TAPE, NULL);
 }
 
-static void delete_source(Request *request)
+SESSION_HANDLER(delete_source)
 {
-    delete_part(request, PART_SOURCE, request_parameter(request, "source"));
+    delete_part(request, visit, PART_SOURCE, request_parameter(request, "source"));
 }
 
 static const Route routes[] = {
-    {"POST", "/sessions", create_session, ROUTE_SMALL_BODY, FEATURE_SESSIONS,
-     .body = "ttl_s?:number", .reply = "session:string ttl_s:number", .summary = "Start a session"},
+    {"POST", "/sessions", create_session, ROUTE_SESSION, FEATURE_SESSIONS, .body = "ttl_s?:number",
+     .reply = "session:string ttl_s:number", .summary = "Start a session"},
     {"GET", "/sessions/{session}", get_session, ROUTE_SESSION, FEATURE_SESSIONS,
      .reply = "session:string ttl_s:number arrays:[object] sources:[string] calls:integer "
               "bytes:integer",

@@ -8,7 +8,20 @@
 /* For Route.body. */
 #define FLOW_FIELDS "flow_in?:integer timeout_ms?:number"
 
-Visit *visit_named_session(Request *request); /* the one in the path */
+/* Calls the handler within the session that the path names. `body` is NULL if the route has none.
+ */
+typedef void (*SessionHandler)(Request *request, Visit *visit, const Value *body);
+void enter_named_session(Request *request, SessionHandler handler);
+
+/* Begins a route's handler, whose statements run as a SessionHandler's. */
+#define SESSION_HANDLER(name)                                                     \
+    static void name##_inside(Request *request, Visit *visit, const Value *body); \
+    static void name(Request *request)                                            \
+    {                                                                             \
+        enter_named_session(request, name##_inside);                              \
+    }                                                                             \
+    static void name##_inside(Request *request, Visit *visit,                     \
+                              __attribute__((unused)) const Value *body)
 
 /* With the FLOW_FIELDS of an object in the body, or of the body itself. */
 SlotAddress address_from_json(const Value *body, const Value *object, const char *handle,
