@@ -10,6 +10,13 @@ $(BUILD)/inferd-faulty: $(call objects_of,server/main.c $(call sources_in,tests/
 	$(call show,LINK)
 	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
 
+# The tokenizer without the daemon, for tests/support/tokenizing.py.
+$(BUILD)/tokenize: $(BUILD)/obj/tests/tools/tokenize.o $(SERVER_OBJECTS) $(ENGINE_OBJECTS)
+	$(call show,LINK)
+	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
+
+test-e2e test-released test-models: $(BUILD)/tokenize
+
 .PHONY: test-e2e test-released conformance test-ui test-sessions test-clients test-models
 test-e2e: $(BUILD)/inferd $(BUILD)/inferd-faulty $(VENV_READY) ## run the tests through the socket
 	$(PYTEST) tests/e2e -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
