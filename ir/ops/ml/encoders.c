@@ -104,6 +104,15 @@ static void one_hot_infer(const Infer *call)
         shape_append(&call->results[0].shape, categories_of(call->attrs).shape.dims[0]);
 }
 
+static _Noreturn void fail_category(const Tensor *x, int64_t index)
+{
+    require(x->dtype == DT_STRING, "element %" PRId64 " is of no known category: %.17g", index,
+            tensor_double(x, index));
+    String text = ((const String *)x->data)[index];
+    raise_error(ERR_INVALID, "element %" PRId64 " is of no known category: '%.*s'", index,
+                (int)MIN(text.length, 100), text.length ? text.bytes : "");
+}
+
 static void one_hot_eval(const Eval *call)
 {
     const Tensor *x = call->args[0], *y = &call->results[0];
@@ -112,7 +121,8 @@ static void one_hot_eval(const Eval *call)
     memset(y->data, 0, tensor_bytes(y));
     for (int64_t i = 0, count = tensor_count(x); i < count; i++) {
         int64_t place = vocabulary_find(call->attrs->prepared, x, i);
-        require(place >= 0 || allows_unknown, "element %" PRId64 " is of no known category", i);
+        if (place < 0 && !allows_unknown)
+            fail_category(x, i);
         if (place >= 0)
             ((float *)y->data)[i * width + place] = 1;
     }
