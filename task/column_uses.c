@@ -68,22 +68,21 @@ static void mark_missing(const Uses *uses, const Expr *x, const Tensor *mark)
 }
 
 /* An Imputer is imported as Where(Equal(x, mark), filling, x). For strings skl2onnx writes the
- * same, with a LabelEncoder of one key before the Equal. */
+ * same, with a LabelEncoder of one key as the test. */
 static void read_imputer(const Uses *uses, const Module *module, const Expr *where)
 {
     const Expr *test = where->args[0], *x = where->args[2];
-    if (!is_call(test, OP(Equal)))
-        return;
     const FileNode *node =
         where->origin.count ? map_get(&module->nodes, where->origin.items) : NULL;
-    const Expr *tested = test->args[0];
-    if (node && strcmp(node->op_type, "Imputer") == 0 && test->args[1]->type.value) {
+    if (node && strcmp(node->op_type, "Imputer") == 0 && is_call(test, OP(Equal)) &&
+        test->args[1]->type.value)
         mark_missing(uses, x, test->args[1]->type.value);
-    } else if (is_call(tested, OP(LabelEncoder)) && tested->args[0] == x) {
-        Tensor keys = attr_vector(tested->attrs, "keys_strings");
-        if (tensor_count(&keys) == 1)
-            mark_missing(uses, x, &keys);
-    }
+    const Expr *encoder = is_call(test, OP(Cast)) ? test->args[0] : NULL;
+    if (!is_call(encoder, OP(LabelEncoder)) || encoder->args[0] != x)
+        return;
+    Tensor keys = attr_vector(encoder->attrs, "keys_strings");
+    if (tensor_count(&keys) == 1)
+        mark_missing(uses, x, &keys);
 }
 
 /* An encoder that was fitted on missing values has Python's word for them as a category. */

@@ -8,6 +8,7 @@
 
 #include "ir/support/formats.h"
 #include "ir/support/text_file.h"
+#include "ir/support/utf8.h"
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 
@@ -64,10 +65,18 @@ static bool is_plain_ascii(String text)
     return !special;
 }
 
+static bool is_plain_utf8(String text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if ((unsigned char)text.bytes[i] < ' ' || text.bytes[i] == '\\')
+            return false;
+    return utf8_valid(text.bytes, text.length);
+}
+
 String string_decode(const Span *text, const char *begin, const char *end, const char *what)
 {
     String plain = {begin + 1, (size_t)(end - begin) - 2};
-    if (is_plain_ascii(plain))
+    if (is_plain_ascii(plain) || is_plain_utf8(plain))
         return plain;
     json_error_t error;
     json_t *value = json_loadb(begin, plain.length + 2, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);

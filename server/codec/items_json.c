@@ -5,8 +5,11 @@
 #include <strings.h>
 
 #include "server/codec/binary.h"
+#include "server/codec/cursor.h"
+#include "server/codec/labels_json.h"
 #include "server/codec/number.h"
 #include "server/codec/rows.h"
+#include "task/run.h"
 #include "task/scores.h"
 
 enum { DEFAULT_TOP_K = 5 };
@@ -22,21 +25,31 @@ static const char *item_name(const Value *all, const char *what, int index)
     return all->kind == VALUE_LIST ? arena_printf(json_arena(), "%s[%d]", what, index) : what;
 }
 
+static TextItem text_from_json(const Value *value, const char *name)
+{
+    if (value->kind != VALUE_LIST)
+        return (TextItem){value_bytes(value, name)};
+    String parts[2] = {0};
+    Cursor pair = {*value};
+    while (cursor_next(&pair))
+        if (pair.count <= 2)
+            parts[pair.count - 1] = value_bytes(&pair.item, name);
+    require(pair.count == 2, "%s: a pair has two strings, not %d", name, pair.count);
+    return (TextItem){parts[0], parts[1]};
+}
+
 Items texts_from_json(const Value *value, const char *what)
 {
-    Values given = list_or_one(value, what);
-    TextItem *texts = ARENA_NEW(json_arena(), TextItem, given.count);
-    for (int i = 0; i < given.count; i++) {
-        const char *name = item_name(value, what, i);
-        Values parts = list_or_one(&given.items[i], name);
-        bool is_pair = given.items[i].kind == VALUE_LIST;
-        require(!is_pair || parts.count == 2, "%s: a pair has two strings, not %d", name,
-                parts.count);
-        texts[i].first = value_bytes(&parts.items[0], name);
-        if (is_pair)
-            texts[i].second = value_bytes(&parts.items[1], name);
+    VEC(TextItem) texts = {0};
+    Cursor list = {value->kind == VALUE_LIST ? *value : (Value){VALUE_LIST, .parts = {value, 1}}};
+    while (cursor_next(&list)) {
+        if (list.count > MAX_TEXTS_OR_IMAGES)
+            raise_error(ERR_TOO_LARGE, "%s has more than %d items, which is the limit", what,
+                        MAX_TEXTS_OR_IMAGES);
+        vec_push(json_arena(), &texts,
+                 text_from_json(&list.item, item_name(value, what, texts.count)));
     }
-    return (Items){ITEM_TEXT, given.count, .texts = texts};
+    return (Items){ITEM_TEXT, texts.count, .texts = texts.items};
 }
 
 String image_bytes(String text, const char *what)
@@ -168,13 +181,11 @@ static json_t *boxes_to_json(const Task *task, const ItemResult *result)
     return list;
 }
 
-static json_t *result_to_json(const Task *task, const ItemResult *result, int64_t top_k)
+static json_t *result_to_json(const Task *task, const ItemResult *result)
 {
     json_t *object = json_object();
     if (task->kind == TASK_EMBEDDING)
         json_put(object, "embedding", floats_to_json(result->numbers, result->number_count));
-    else if (task->kind == TASK_CLASSIFICATION)
-        json_put(object, "labels", best_labels_to_json(task, result, top_k));
     else if (task->kind == TASK_TOKEN_CLASSIFICATION)
         json_put(object, "entities", entities_to_json(result));
     else
@@ -204,18 +215,19 @@ json_t *long_list_to_json(int count, json_t *(*item)(const void *context, int in
 typedef struct {
     const Task *task;
     const ItemResult *results;
-    int64_t top_k;
 } Results;
 
 static json_t *result_at(const void *context, int index)
 {
     const Results *all = context;
-    return result_to_json(all->task, &all->results[index], all->top_k);
+    return result_to_json(all->task, &all->results[index]);
 }
 
 json_t *results_to_json(const Task *task, const ItemResult *results, int count, int64_t top_k)
 {
-    return long_list_to_json(count, result_at, &(Results){task, results, top_k});
+    if (task->kind == TASK_CLASSIFICATION)
+        return ranked_labels_to_json(task, results, count, top_k);
+    return long_list_to_json(count, result_at, &(Results){task, results});
 }
 
 void task_to_json(json_t *object, const Task *task)

@@ -7,7 +7,8 @@
 #include "server/codec/cursor.h"
 
 typedef struct {
-    Arena *arena;
+    Arena *arena; /* the table's; the ambient one lasts for one row */
+    const Value *rows;
     Table *table;
     /* The keys of the last object and their columns, as the next will most likely have the same. */
     Arena *key_arena;
@@ -160,21 +161,30 @@ static bool is_one_row(const Value *rows, const Columns *columns)
             cursor.item.kind != VALUE_OBJECT);
 }
 
+static void read_rows(void *context)
+{
+    RowReader *reader = context;
+    if (is_one_row(reader->rows, reader->table->columns)) {
+        read_row(reader, reader->rows);
+        return;
+    }
+    for (Cursor cursor = {*reader->rows}; cursor_next(&cursor); arena_reset(json_arena()))
+        read_row(reader, &cursor.item);
+}
+
 Items rows_from_json(const Value *rows, const Task *task)
 {
     task_require_items(task, ITEM_ROW);
-    Arena *arena = json_arena(), *scratch = arena_child(arena);
+    Arena *arena = json_arena();
     Table *table = ARENA_NEW(arena, Table, 1);
     table->columns = task_columns(task);
-    RowReader reader = {arena, table, arena_child(arena)};
-    ambient_arena_set(scratch);
-    if (is_one_row(rows, table->columns)) {
-        read_row(&reader, rows);
-    } else {
-        for (Cursor cursor = {*rows}; cursor_next(&cursor); arena_reset(scratch))
-            read_row(&reader, &cursor.item);
-    }
+    RowReader reader = {arena, rows, table, arena_child(arena)};
+    Error err;
+    ambient_arena_set(arena_child(arena));
+    bool done = attempt(read_rows, &reader, &err);
     ambient_arena_set(arena);
+    if (!done)
+        raise_again(&err);
     return (Items){ITEM_ROW, table->rows.count, .table = table};
 }
 

@@ -48,11 +48,12 @@ static void require_plain_text(String text)
 {
     if (text.length > MAX_CSV_BYTES)
         raise_error(ERR_TOO_LARGE, "the CSV is larger than 1 GiB");
-    if (utf8_valid(text.bytes, text.length) && !memchr(text.bytes, '\0', text.length))
+    bool has_nul = memchr(text.bytes, '\0', text.length);
+    if (!has_nul && utf8_valid(text.bytes, text.length))
         return;
-    const Format *format = format_of(text.bytes, text.length);
-    require(!format, "expected CSV, but this is %s; a spreadsheet can save as \"CSV UTF-8\"",
-            format->name);
+    const Format *format = has_nul ? format_of(text.bytes, text.length) : NULL;
+    require(!format || strstr(format->name, "CSV"),
+            "expected CSV, but this is %s; a spreadsheet can save as \"CSV UTF-8\"", format->name);
     int line = 1;
     const char *at = text.bytes, *end = at + text.length;
     for (size_t length; *at && (length = utf8_character(at, (size_t)(end - at))); at += length)
@@ -198,8 +199,8 @@ static bool is_heading(const CsvReader *reader)
     return records->filled > 0;
 }
 
-/* Stops at the first record that has a value, with `*rows` before it. The last one before it that
- * has only names is the header, and a title if it is too short. */
+/* Stops at the first row, with `*rows` before it. Of the records of names before it, one that is
+ * too short is a title. Returns the header, which may be empty. */
 static Names skip_headings(CsvReader *reader, char delimiter, CsvPlace *rows)
 {
     Names header = {0};
@@ -208,7 +209,7 @@ static Names skip_headings(CsvReader *reader, char delimiter, CsvPlace *rows)
     reader->header_line = 0;
     for (int faults = 0; next_opening_record(&reader->records, &faults) && is_heading(reader);) {
         /* A line that could not be read may be the first row. */
-        if (faults)
+        if (faults || header.count >= reader->table->columns->all.count)
             break;
         if (reader->records.filled > 1 || reader->table->columns->all.count == 1)
             header = take_header(reader);
