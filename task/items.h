@@ -7,7 +7,13 @@
 typedef enum { ITEM_TEXT, ITEM_IMAGE, ITEM_ROW, ITEM_KIND_COUNT } ItemKind;
 
 typedef struct {
+    const int64_t *items;
+    int count;
+} TokenIds;
+
+typedef struct {
     String first, second; /* the second has NULL bytes unless it is a pair */
+    const TokenIds *ids;  /* in place of both, or NULL */
 } TextItem;
 
 typedef struct {

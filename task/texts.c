@@ -9,6 +9,7 @@
 #include "ir/support/utf8.h"
 #include "runtime/cpu/pool.h"
 #include "task/ports.h"
+#include "task/token_ids.h"
 
 enum {
     USUAL_MAX_LENGTH = 512,
@@ -100,6 +101,12 @@ const Port *task_mask_input(const Task *task)
     return inputs ? inputs->ports[ROLE_MASK] : NULL;
 }
 
+int task_max_length(const Task *task)
+{
+    const TextInputs *inputs = task->parts[ITEM_TEXT];
+    return inputs ? inputs->max_length : 0;
+}
+
 static const char *find_prompt(const Task *task, const char *name)
 {
     Suggestions suggestions = {name};
@@ -160,7 +167,7 @@ static Tokens encode(Arena *arena, const Feed *feed, TextItem item, const char *
     bool finds_entities = task->kind == TASK_TOKEN_CLASSIFICATION;
     require(!finds_entities || !item.second.bytes, "%s is a pair, and entities are of one text",
             what);
-    if (!finds_entities)
+    if (!finds_entities && !item.ids)
         item.first = task_prompted(arena, task, item.first, feed->options->prompt_name);
     if (!finds_entities && task->spec.lowers_case) {
         item.first = lowered(arena, item.first);
@@ -169,8 +176,9 @@ static Tokens encode(Arena *arena, const Feed *feed, TextItem item, const char *
     EncodeOptions options = {true, finds_entities,
                              feed->options->truncates ? inputs->max_length : 0,
                              feed->options->cuts_left};
-    Tokens tokens = tokenizer_encode(arena, task->spec.tokenizer, item.first,
-                                     item.second.bytes ? &item.second : NULL, options);
+    Tokens tokens = item.ids ? tokens_of_ids(arena, task->spec.tokenizer, item.ids, options, what)
+                             : tokenizer_encode(arena, task->spec.tokenizer, item.first,
+                                                item.second.bytes ? &item.second : NULL, options);
     if (tokens.count > inputs->max_length)
         raise_coded(ERR_INVALID, "text_too_long", "%s has %d tokens, and the model takes %d", what,
                     tokens.count, inputs->max_length);
@@ -192,6 +200,7 @@ static void prepare_texts(Arena *arena, Feed *feed)
         require_text(item.second, what);
         if (inputs->strings) {
             require(!item.second.bytes, "%s is a pair, and the model takes single strings", what);
+            require(!item.ids, "%s is token ids, and the model takes strings", what);
             feed->fits[i].most_together = STRINGS_PER_RUN;
         } else {
             all[i] = encode(scratch, feed, item, what);

@@ -12,6 +12,9 @@ String task_prompted(Arena *arena, const Task *task, String text, const char *pr
 /* Raises unless it is UTF-8, and within the limit. */
 void require_text(String text, const char *what);
 
+/* In tokens; 0 unless a tokenizer feeds the model. */
+int task_max_length(const Task *task);
+
 /* The model's input for the attention mask, or NULL. */
 const Port *task_mask_input(const Task *task);
 
