@@ -9,10 +9,11 @@ import openapi_spec_validator
 import pytest
 from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
 
-from support import Server
+from support import Server, text_models
 from support.serving import add_model, identity, metric, scaler
 
 BATCHED = "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 200 }"
+TOKEN_SHAPES = "--shape input_ids:1,4 --shape attention_mask:1,4 --shape token_type_ids:1,4"
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def server(tmp_path_factory):
     add_model(root, "batched", scaler(), BATCHED)
     add_model(root, "text", identity(object, [2]))
     add_model(root, 'odd "name"\\\n', scaler())
-    with Server(root) as started:
+    with Server(root, text_models.embedder(tmp_path_factory.mktemp("embedder", False))) as started:
         yield started
 
 
@@ -32,6 +33,7 @@ def server(tmp_path_factory):
         ("plain", "--shape x:3,2"),
         ("batched", "-b 3 --input-tensor-format json --output-tensor-format json"),
         ("batched", "-b 2 --concurrency-range 8 --async"),
+        ("embedder", f"--input-data zero {TOKEN_SHAPES}"),
         ("text", "-x 1 --string-length 5 --request-rate-range 300"),
     ],
 )
@@ -86,4 +88,6 @@ def test_promtool(server):
 
 
 def test_openapi_is_valid(server):
-    openapi_spec_validator.validate(server.get("/openapi.json"))
+    document = server.get("/openapi.json")
+    assert {"/embed", "/v1/embeddings"} <= set(document["paths"])
+    openapi_spec_validator.validate(document)
