@@ -108,6 +108,38 @@ static Expr *row_of(Builder *b, Expr *x, int row)
     return ir_call(b, OP(Gather), NULL, (Expr *[]){x, ir_scalar(b, DT_I64, row)}, 2, 1);
 }
 
+/* Whether all trips are like the one just taken: it handed on what it got, and knew nothing of
+ * its slices but their types. */
+static bool repeats_itself(const Course *course, Expr *const *started, int scanned_count)
+{
+    for (int i = 0; i < course->carried_count; i++) {
+        const Expr *carried = course->carried[i];
+        while (carried != started[i] && is_call(carried, OP(Identity)))
+            carried = carried->args[0];
+        if (carried != started[i])
+            return false;
+    }
+    for (int i = 0; i < scanned_count; i++)
+        if (course->carried[course->carried_count + i]->type.value)
+            return false;
+    for (int i = course->carried_count; i < course->result_count; i++)
+        if (course->stacks[i].items[0]->type.shape.rank == UNKNOWN_RANK)
+            return false;
+    return true;
+}
+
+static void repeat_first_trip(Builder *b, Course *course, int64_t trips)
+{
+    for (int i = course->carried_count; i < course->result_count; i++) {
+        Expr **first = course->stacks[i].items;
+        int64_t repeats[MAX_RANK];
+        for (int axis = 0; axis < MAX_RANK; axis++)
+            repeats[axis] = axis ? 1 : trips;
+        Expr *args[] = {*first, ir_ints(b, repeats, (*first)->type.shape.rank)};
+        *first = ir_call(b, OP(Expand), NULL, args, 2, 1);
+    }
+}
+
 static Expr *unroll_scan(Unroller *u, const Expr *call, Expr *const *args)
 {
     Course course = start_course(u, call, args, SCAN_FIRST_VALUE, 0);
@@ -121,6 +153,11 @@ static Expr *unroll_scan(Unroller *u, const Expr *call, Expr *const *args)
             course.carried[course.carried_count + i] = row_of(u->b, scanned[i], trip);
         if (!take_trip(u, &course))
             return NULL;
+        if (trip == 0 &&
+            repeats_itself(&course, args + SCAN_FIRST_VALUE, scan_input_count(call->attrs))) {
+            repeat_first_trip(u->b, &course, (int64_t)trips);
+            break;
+        }
     }
     return finish_course(u->b, &course);
 }

@@ -45,6 +45,11 @@ MIXING = {
     "scan_over_ones": """ones = ConstantOfShape<value=float[1]{1}>(ns)
         y = Scan<num_scan_inputs=1, body = b (float[N, 2] s, float e) => (t) {
             t = Add(s, e) }>(x, ones)""",
+    "long_scan_that_mixes": """count = Constant<value_ints=[3000,1]>() points = Tile(w, count)
+        same, all = Scan<num_scan_inputs=1,
+        body = b (float[N, 2] s, float[2] point) => (t, item) { t = Identity(s) d = Mul(s, point)
+            e = Softmax<axis=0>(d) item = ReduceMax<axes=[1], keepdims=0>(e) }>(x, points)
+        y = Transpose(all)""",
     "branch_by_rows": """alone = Equal(n, i1) y = If<then_branch = a () => (p) { p = Neg(x) },
         else_branch = b () => (q) { q = Abs(x) }>(alone)""",
     "constant_rows": "s = ReduceSum(x, zero) y = Mul(s, w)",
@@ -143,6 +148,11 @@ SEPARATE = {
     "distances_by_scan": """same, all = Scan<num_scan_inputs=1,
         body = b (float[N, 2] s, float[2] point) => (t, item) { t = Identity(s) d = Sub(s, point)
             item = ReduceSumSquare<axes=[1], keepdims=0>(d) }>(x, w)
+        y = Transpose(all)""",
+    "distances_to_many_points": """count = Constant<value_ints=[3000,1]>() points = Tile(w, count)
+        same, all = Scan<num_scan_inputs=1,
+        body = b (float[N, 2] s, float[2] point) => (t, item) { t = Identity(s) d = Sub(s, point)
+            item = ReduceSumSquare<axes=[1], keepdims=0>(d) }>(x, points)
         y = Transpose(all)""",
     "sequence": "parts = SplitToSequence<axis=1>(x) y = SequenceAt(parts, i1)",
     "filled": "y = ConstantOfShape(dims)",
