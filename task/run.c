@@ -81,10 +81,10 @@ static void read_results(const Running *r, Arena *scratch, const ItemGroup *grou
 
 static void run_items(Running *r, const int *places, int count);
 
-/* Halves a group that has failed, until the error can name its item. */
+/* Halves a group that has failed, until it fits in memory or the error can name its item. */
 static void blame_an_item(Running *r, const int *places, int count, Error *err)
 {
-    if (err->kind != ERR_INVALID)
+    if (err->kind != ERR_INVALID && err->kind != ERR_TOO_LARGE)
         raise_again(err);
     if (count == 1) {
         fail_within(err, "%s", r->feeder->describe(r->run->arena, r->feed.items, places[0]));
