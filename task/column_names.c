@@ -27,7 +27,8 @@ static bool is_padding(utf8proc_int32_t point)
  * "_2nd_class__y_n_". Returns its length, which is 0 if it has no such form. */
 static size_t loosen(const char *name, char loose[LOOSE_BYTES])
 {
-    const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_IGNORE;
+    const utf8proc_option_t options =
+        UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_IGNORE | UTF8PROC_CASEFOLD;
     utf8proc_int32_t points[LONGEST_LOOSE];
     utf8proc_ssize_t first = 0, end = utf8proc_decompose((const utf8proc_uint8_t *)name,
                                                          (utf8proc_ssize_t)strlen(name), points,
@@ -43,9 +44,8 @@ static size_t loosen(const char *name, char loose[LOOSE_BYTES])
     if (first < end && points[first] >= '0' && points[first] <= '9')
         loose[length++] = '_';
     for (utf8proc_ssize_t i = first; i < end; i++)
-        length += (size_t)utf8proc_encode_char(
-            is_word_character(points[i]) ? utf8proc_tolower(points[i]) : '_',
-            (utf8proc_uint8_t *)loose + length);
+        length += (size_t)utf8proc_encode_char(is_word_character(points[i]) ? points[i] : '_',
+                                               (utf8proc_uint8_t *)loose + length);
     return length;
 }
 

@@ -6,7 +6,7 @@ import pytest
 from support import ApiError, Graph
 from support.pictures import picture, save_folder, saved, seen, send
 
-NAMES = {0: "cat", 1: "dog's \"bowl\"", 2: "caf\xe9\xa0"}
+NAMES = {0: "cat", 1: 'dog\'s "bowl"', 2: "caf\xe9\xa0"}
 YOLO = {"task": "detect", "names": NAMES, "imgsz": [64, 64], "stride": 32}
 WIDE = saved(picture(128, 64))  # on YOLO's canvas at half size, from row 16
 DETR = {"image_processor_type": "DetrImageProcessor", "size": 32, "image_mean": 0, "image_std": 1}
@@ -23,7 +23,9 @@ def answering(shape=(1, 3, 64, 64), mask=False, **outputs):
 
 def found(server, file=WIDE, **fields):
     (result,) = send(server, file, **fields)["results"]
-    return [(b["label"], round(b["score"], 3), np.round(b["box"], 2).tolist()) for b in result["boxes"]]
+    return [
+        (b["label"], round(b["score"], 3), np.round(b["box"], 2).tolist()) for b in result["boxes"]
+    ]
 
 
 def anchors(*rows):
@@ -47,8 +49,12 @@ def test_yolo_drops_overlaps_within_a_class(serve, tmp_path):
 
 
 def test_yolo_without_overlaps_of_its_own(serve, tmp_path):
-    rows = [[10, 25, 30, 35, 0.5, 0], [10, 25, 30, 35, 0.75, 0], [0, 0, 9, 9, 0.1, 1]] + [[0] * 6] * 297
-    server = serve(save_folder(tmp_path / "yolo", answering(output0=rows), YOLO | {"end2end": True}))
+    rows = [[10, 25, 30, 35, 0.5, 0], [10, 25, 30, 35, 0.75, 0], [0, 0, 9, 9, 0.1, 1]] + [
+        [0] * 6
+    ] * 297
+    server = serve(
+        save_folder(tmp_path / "yolo", answering(output0=rows), YOLO | {"end2end": True})
+    )
     assert found(server) == [("cat", score, [20, 18, 60, 38]) for score in (0.75, 0.5)]
 
 

@@ -88,6 +88,7 @@ def test_features_that_do_not_fit_fail_the_load(tmp_path, features, words):
         ("matrix", [[1e300, True], [-0.0, None]], [[1e300, 1], [0, None]]),
         ("one", [1, 2, None], [[1], [2], [None]]),
         ("rewritten", {"Age (years)": -128, "2nd Gro\u0308ße": 0.5}, [[-128, 0.5]]),
+        ("rewritten", "AGE (YEARS),2ND GRÖSSE\n1,2\n", [[1, 2]]),
         ("alike", {"A": 2, "a": 1}, [[1, 2]]),
         ("imputing", [[None] * 6], [[None, 7, 8, "Oslo", 0, 1]]),
         (
@@ -280,3 +281,14 @@ def test_random_tables_read_the_same_in_any_dialect(server):
         assert rows_read(server, "people", [dict(zip(PEOPLE, row)) for row in rows]) == expected
         text = random_csv(rng, rows)
         assert rows_read(server, "people", text) == expected, (seed, text)
+
+
+def test_rows_that_do_not_fit_in_memory_together_run_in_parts(serve, tmp_path):
+    g = Graph()
+    wide = g.Add(column(g, "x", np.float32), np.zeros(4096, np.float32))
+    case = g.build(g.Gather(g.CumSum(wide, 1), 3, axis=1, outputs="y"))
+    server = serve(save(tmp_path, "m", case), "--max-run-memory", "8MiB")
+    with pytest.raises(ApiError, match="413"):
+        server.infer({"x": np.zeros((1024, 1), np.float32)})
+    reply = post_table(server, "m", list(range(1024)))
+    assert reply["outputs"]["y"]["data"] == list(range(0, 4096, 4))
