@@ -61,7 +61,7 @@ const FormPart *request_form(Request *request)
     Form form = {arena, .next = arena_buffer(arena, request->body_length + 2, 1)};
     struct MHD_PostProcessor *reader =
         MHD_create_post_processor(request->connection, READER_BUFFER_BYTES, take_bytes, &form);
-    require(reader, "the Content-Type of a form needs its boundary");
+    require(reader, "the Content-Type of a form needs a boundary of two characters or more");
     bool is_whole = MHD_post_process(reader, request->body, request->body_length) == MHD_YES;
     is_whole &= MHD_destroy_post_processor(reader) == MHD_YES;
     if (form.failed)

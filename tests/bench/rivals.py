@@ -14,7 +14,7 @@ from models import catalog
 from support.oracles import as_tensor, import_onnxruntime
 
 
-def _fused_file(path):
+def fused_file(path):
     """What ONNX Runtime's offline transformer optimiser makes of the file."""
     fused = path.with_suffix(f".fused-{import_onnxruntime().__version__}.onnx")
     if not fused.exists():
@@ -27,7 +27,7 @@ def _fused_file(path):
 
 def ort(path, variant, fixed, threads, streams):
     onnxruntime = import_onnxruntime()
-    path = _fused_file(path) if variant == "fused" else path
+    path = fused_file(path) if variant == "fused" else path
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads // streams
     options.log_severity_level = 4
