@@ -1,4 +1,6 @@
 /* tokenizer.json's model and added tokens. */
+#include <math.h>
+
 #include "config/side/readers.h"
 #include "config/side/tokenizer_parts.h"
 #include "text/points.h"
@@ -50,6 +52,28 @@ static void read_vocabulary(Arena *arena, Tokenizer *t, const json_t *vocab)
     tokenizer_set_pieces(arena, t, pieces, count);
 }
 
+/* The library reads a number as its digits, rounded to a double, over a power of ten. That is a bit
+ * off for a quarter of all scores, and the bit decides between paths that would tie: T5 splits
+ * "ggggg" by it. The digits are taken to be the fewest that give the number, as files have them. */
+static double as_the_library_reads(double number)
+{
+    if (fabs(number) < 1e-5 || fabs(number) > 1e15)
+        return number;
+    int exponent;
+    unsigned __int128 scaled = (uint64_t)ldexp(frexp(fabs(number), &exponent), 53), power = 1;
+    int shift = 53 - exponent;
+    unsigned __int128 one = (unsigned __int128)1 << shift;
+    for (int decimals = 0; decimals <= 22; decimals++, scaled *= 10, power *= 10) {
+        uint64_t digits = (uint64_t)(scaled >> shift);
+        unsigned __int128 below = scaled & (one - 1), above = one - below;
+        if (2 * MIN(below, above) >= power)
+            continue;
+        digits += below > above || (below == above && digits % 2);
+        return copysign((double)digits / (double)power, number);
+    }
+    return number;
+}
+
 static void read_unigram(Arena *arena, Tokenizer *t, const json_t *model)
 {
     const json_t *vocab = tokenizer_list(model, "vocab");
@@ -62,7 +86,7 @@ static void read_unigram(Arena *arena, Tokenizer *t, const json_t *model)
         pieces[id] = string_of_json(json_array_get(entry, 0));
         require(pieces[id].bytes && json_is_number(score),
                 "vocab[%d]: expected a token and its score", id);
-        scores[id] = json_number_value(score);
+        scores[id] = as_the_library_reads(json_number_value(score));
     }
     t->scores = scores;
     tokenizer_set_pieces(arena, t, pieces, count);

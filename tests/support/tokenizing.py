@@ -1,11 +1,14 @@
 """Holds our tokenizer to Hugging Face's, through tests/tools/tokenize.c."""
 
+import base64
 import itertools
 import json
 import os
 import random
 import subprocess
 from pathlib import Path
+
+from tokenizers import Tokenizer, models, normalizers
 
 SAMPLES = [
     "The quick brown fox doesn't jump, and we'll see: it's 3.14159 o'clock! I'M sure they've left.",
@@ -17,7 +20,7 @@ SAMPLES = [
     "مَرْحَبًا بالعالم ٣٤٥ ﷺ שָׁלוֹם עולם नमस्ते क्षत्रिय क़ १२३ বাংলা কো தமிழ் สวัสดีน้ำ བོད་ ሰላም",
     "😀 👍🏽 👨‍👩‍👧‍👦 🇫🇷🇩🇪🇺 ❤️ 1️⃣ ©®™ ﬁ ① ½ x² Ⅻ ㍿ Ａｂｃ 𝐁𝐨𝐥𝐝 … — “so” ¿ « » ´ ¨ Ġ Ċ ▁ ▁▁ ## ##s </w> <0x41>",
 ]
-WORDS = [word for sample in SAMPLES for word in sample.split(" ")]
+WORDS = [word for sample in SAMPLES for word in sample.split(" ") if word]
 GAPS = (
     [" "] * 24
     + [""] * 6
@@ -72,6 +75,20 @@ def random_texts(seed, count, specials=(), blocks=()):
         )
 
     return [text() for _ in range(count)]
+
+
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
+
+
+def byte_fallback_tokenizer():
+    """Its ids are the bytes of what its model is given."""
+    vocab = {token: byte for byte, token in enumerate(BYTE_TOKENS)}
+    return Tokenizer(models.BPE(vocab, [], byte_fallback=True))
+
+
+def charsmap_of(file):
+    normalizer = json.loads(file.read_text())["normalizer"]
+    return normalizers.Precompiled(base64.b64decode(normalizer["precompiled_charsmap"]))
 
 
 class Refused(Exception):

@@ -1,7 +1,7 @@
 /* Drives a tokenizer for tests/support/tokenizing.py: a line of JSON in, a line of JSON out.
  *
  *   {"load": folder}                                                     its size and bytes
- *   {"encode": [text or pair...], "special", "offsets", "max_length", "left"}   tokens for each
+ *   {"encode": [text or pair...], "special", "offsets", "max_length", "left", "only_ids"}
  *   {"decode": [[id...]...], "skip"}                                     a text for each
  *
  * With "quiet" the results are left out. With "starve", each allocation first fails in turn. */
@@ -40,6 +40,13 @@ static void encode(Call *call, const json_t *item, EncodeOptions options)
         tokenizer_encode(&call->arena, tokenizer, first, is_pair ? &second : NULL, options);
     if (call->is_quiet)
         return;
+    if (side_bool(call->request, "only_ids", false)) {
+        printf("[");
+        for (int i = 0; i < tokens.count; i++)
+            printf(i ? ",%d" : "%d", tokens.items[i].id);
+        printf("]");
+        return;
+    }
     printf("[%d", tokens.was_cut);
     for (const Token *token = tokens.items; token < tokens.items + tokens.count; token++)
         printf(",%d,%u,%u,%d,%d", token->id, token->start, token->end, token->type_id,
