@@ -68,7 +68,7 @@ void infer_require_rank(const Infer *call, int arg, int rank)
 
 void eval_copy_first(const Eval *call)
 {
-    memcpy(call->results[0].data, call->args[0]->data, tensor_bytes(&call->results[0]));
+    bulk_copy(call->results[0].data, call->args[0]->data, tensor_bytes(&call->results[0]));
 }
 
 void *eval_result(const Eval *call, int index, const Shape *shape)

@@ -1,5 +1,6 @@
 #include "ir/support/arena.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -113,20 +114,13 @@ void *arena_buffer(Arena *arena, size_t count, size_t size)
 
 void *arena_zeroed(Arena *arena, size_t count, size_t size)
 {
-    enum { SLOW_TO_CLEAR_BYTES = 16 << 20 };
-    void *piece = take_or_raise(arena, count, size, OBJECT_ALIGNMENT);
-    if (count * size < SLOW_TO_CLEAR_BYTES)
-        return memset(piece, 0, count * size);
-    EACH_STRETCH(begin, end, count * size)
-        memset((char *)piece + begin, 0, end - begin);
-    stop_check_found();
-    return piece;
+    return bulk_clear(take_or_raise(arena, count, size, OBJECT_ALIGNMENT), count * size);
 }
 
 void *arena_copy(Arena *arena, const void *from, size_t count, size_t size)
 {
     void *piece = take_or_raise(arena, count, size, OBJECT_ALIGNMENT);
-    return count && size ? memcpy(piece, from, count * size) : piece;
+    return count && size ? bulk_copy(piece, from, count * size) : piece;
 }
 
 char *arena_string(Arena *arena, const char *text, size_t length)
@@ -178,6 +172,18 @@ Arena *arena_child(Arena *parent)
     child->budget = parent->budget;
     arena_defer(parent, free_child, child);
     return child;
+}
+
+void arena_absorb(Arena *arena, Arena *other)
+{
+    assert(arena->budget == other->budget && !other->cleanups);
+    for (ArenaChunk *chunk = other->chunks, *next; chunk; chunk = next) {
+        next = chunk->next;
+        chunk->next = arena->chunks;
+        arena->chunks = chunk;
+    }
+    arena->bytes += other->bytes;
+    *other = (Arena){.budget = other->budget};
 }
 
 void arena_run_cleanups(Arena *arena)

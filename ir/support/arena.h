@@ -29,6 +29,10 @@ void arena_defer(Arena *arena, void (*cleanup)(void *context), void *context);
 /* An arena on the same budget that can be reset or freed early, and dies with its parent. */
 Arena *arena_child(Arena *parent);
 
+/* From here on, what was taken from `other` lasts as long as `arena`. They have one budget, and
+ * `other`, which is left empty, has no cleanups. */
+void arena_absorb(Arena *arena, Arena *other);
+
 /* Calls its cleanups now, which frees its children. Its own memory stays. */
 void arena_run_cleanups(Arena *arena);
 

@@ -1,7 +1,11 @@
 #include "ir/support/stop.h"
 
+#include <string.h>
+
 #include "ir/support/clock.h"
 #include "ir/support/error.h"
+
+enum { LOCK_POLL_NS = 10000000, BULK_BYTES = 16 << 20 };
 
 _Thread_local int64_t stop_credit;
 static _Thread_local Stop *watched;
@@ -56,4 +60,37 @@ void stop_check_found(void)
 {
     if (is_found(watched))
         stop_raise();
+}
+
+void stop_lock(pthread_mutex_t *lock)
+{
+    if (pthread_mutex_trylock(lock) == 0)
+        return;
+    struct timespec until; /* ThreadSanitizer knows no lock with a monotonic timeout */
+    do {
+        stop_check(STOP_PERIOD);
+        clock_gettime(CLOCK_REALTIME, &until);
+        long ns = until.tv_nsec + LOCK_POLL_NS;
+        until = (struct timespec){until.tv_sec + ns / 1000000000, ns % 1000000000};
+    } while (pthread_mutex_timedlock(lock, &until) != 0);
+}
+
+void *bulk_copy(void *to, const void *from, size_t bytes)
+{
+    if (bytes < BULK_BYTES)
+        return memcpy(to, from, bytes);
+    EACH_STRETCH(begin, end, bytes)
+        memcpy((char *)to + begin, (const char *)from + begin, end - begin);
+    stop_check_found();
+    return to;
+}
+
+void *bulk_clear(void *to, size_t bytes)
+{
+    if (bytes < BULK_BYTES)
+        return memset(to, 0, bytes);
+    EACH_STRETCH(begin, end, bytes)
+        memset((char *)to + begin, 0, end - begin);
+    stop_check_found();
+    return to;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -47,6 +48,14 @@ static inline void stop_check(int64_t work)
 
 /* Raises if any thread has returned early. It must come before their results are used or kept. */
 void stop_check_found(void);
+
+/* Takes a mutex that another thread may hold for long, or raises once a stop is due. */
+void stop_lock(pthread_mutex_t *lock);
+
+/* As memcpy and memset to 0, but a stop ends one of many megabytes, and raises. A loop of shorter
+ * ones counts its own work. */
+void *bulk_copy(void *to, const void *from, size_t bytes);
+void *bulk_clear(void *to, size_t bytes);
 
 /* Lets a whole period of work pass before the next look. */
 static inline void stop_renew(void)

@@ -17,14 +17,14 @@ Tensor tensor_new(Arena *arena, DType dtype, const Shape *shape)
 Tensor tensor_zeros(Arena *arena, DType dtype, const Shape *shape)
 {
     Tensor tensor = tensor_new(arena, dtype, shape);
-    memset(tensor.data, 0, tensor_bytes(&tensor));
+    bulk_clear(tensor.data, tensor_bytes(&tensor));
     return tensor;
 }
 
 static Tensor copy_elements(Arena *arena, const Tensor *tensor)
 {
     Tensor copy = tensor_new(arena, tensor->dtype, &tensor->shape);
-    memcpy(copy.data, tensor->data, tensor_bytes(tensor));
+    bulk_copy(copy.data, tensor->data, tensor_bytes(tensor));
     return copy;
 }
 
@@ -39,15 +39,32 @@ Tensor tensor_clone(Arena *arena, const Tensor *tensor)
     int64_t count = tensor_count(tensor);
     if (tensor->dtype == DT_STRING) {
         String *strings = clone.data;
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++) {
+            stop_check(1 + (int64_t)strings[i].length);
             strings[i].bytes = arena_string(arena, strings[i].bytes, strings[i].length);
+        }
     } else if (dtype_in(tensor->dtype, CONTAINER_TYPES)) {
         for (int64_t i = 0; i < count; i++) {
+            stop_check((int64_t)(sizeof(Tensor) + tensor_bytes(tensor_items(tensor)[i])));
             Tensor item = tensor_clone(arena, tensor_items(tensor)[i]);
             tensor_items(&clone)[i] = arena_copy(arena, &item, 1, sizeof item);
         }
     }
     return clone;
+}
+
+size_t tensor_clone_bytes(const Tensor *tensor)
+{
+    size_t bytes = tensor_bytes(tensor);
+    if (!dtype_in(tensor->dtype, CONTAINER_TYPES | DT_SET(DT_STRING)))
+        return bytes;
+    for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
+        stop_check(1);
+        bytes += tensor->dtype == DT_STRING ? ((const String *)tensor->data)[i].length + 1
+                                            : sizeof(Tensor) + TENSOR_ALIGNMENT +
+                                                  tensor_clone_bytes(tensor_items(tensor)[i]);
+    }
+    return bytes;
 }
 
 static void require_numeric(DType dtype)

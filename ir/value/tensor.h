@@ -36,6 +36,7 @@ Tensor tensor_new(Arena *arena, DType dtype, const Shape *shape); /* not cleared
 Tensor tensor_zeros(Arena *arena, DType dtype, const Shape *shape);
 Tensor tensor_copy(Arena *arena, const Tensor *tensor);  /* shares strings' bytes and items */
 Tensor tensor_clone(Arena *arena, const Tensor *tensor); /* shares nothing */
+size_t tensor_clone_bytes(const Tensor *tensor);         /* about what that takes */
 Tensor tensor_as(Arena *arena, const Tensor *tensor, DType dtype); /* itself if of that type */
 void tensor_convert(ConvertMode mode, const Tensor *to, const Tensor *from);
 

@@ -312,7 +312,7 @@ const Tensor *weight_hold(Weight *weight, Arena *holder)
     if (!weight->droppable)
         return &weight->original;
     Error err;
-    pthread_mutex_lock(&weight->making);
+    stop_lock(&weight->making);
     bool held = try_hold_original(weight, holder, &err);
     pthread_mutex_unlock(&weight->making);
     if (!held)
@@ -429,7 +429,7 @@ const void *weight_packed(Weight *weight, const Packing *packing, Arena *holder)
 {
     Error err;
     bool borrows = only_borrows(weight, holder);
-    pthread_mutex_lock(&weight->making);
+    stop_lock(&weight->making);
     Form *form = hold_form(weight, packing, borrows);
     if (!form && try_hold_original(weight, holder, &err)) {
         form = try_add_form(weight, packing, holder, &err);

@@ -309,6 +309,9 @@ static void fill(void *context)
 
 CacheEntry *cache_fill(Cache *cache, CacheKey key, const CacheFiller *filler, Arena *holder)
 {
+    /* Compiling goes on past a stop, or a client with a short timeout would never get its answer.
+     * So it does not begin after one. */
+    stop_check(STOP_PERIOD);
     /* What a model compiles as it loads must not be refused because of others' traffic. */
     bool is_loading = budget_is_within(holder->budget, &all_models);
     CacheEntry *entry =

@@ -9,6 +9,7 @@
 /* Strings are copied, since they may be a plan's constants, which go with the plan. */
 static const Tensor *new_item(const Eval *call, const Tensor *value)
 {
+    stop_check((int64_t)tensor_bytes(value));
     Tensor *item = ARENA_NEW(call->host->lasting, Tensor, 1);
     *item = (value->dtype == DT_STRING ? tensor_clone : tensor_copy)(call->host->lasting, value);
     return item;

@@ -66,6 +66,16 @@ static Tensor row_of(const Tensor *stacked, int64_t index)
     return row;
 }
 
+static void accumulate(const Tensor *sum, const Tensor *term)
+{
+    EACH_STRETCH(begin, end, (size_t)tensor_count(sum)) {
+        Shape shape = SHAPE((int64_t)(end - begin));
+        tensor_accumulate(&(Tensor){sum->dtype, shape, element_at(sum, (int64_t)begin)},
+                          &(Tensor){term->dtype, shape, element_at(term, (int64_t)begin)});
+    }
+    stop_check_found();
+}
+
 static void eval_loop_gradient(const Eval *call)
 {
     LoopLayout at = forward_layout(call->attrs);
@@ -113,7 +123,7 @@ static void eval_loop_gradient(const Eval *call)
             }
             bool scanned = wanted.items[i] < at.states + at.scanned;
             Tensor sum = scanned ? row_of(&call->results[i], trip) : call->results[i];
-            tensor_accumulate(&sum, &dx[i]);
+            accumulate(&sum, &dx[i]);
         }
     }
     for (int i = 0; i < states; i++) {

@@ -106,8 +106,10 @@ SparseSum sparse_sum_new(Arena *arena, DType dtype, const Tensor *positions)
 
 static void add_at(const Tensor *dense, const Tensor *terms, const int64_t *places, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        stop_check(1);
         add_real(dense, places[i] - 1, real_at(terms, i));
+    }
 }
 
 static void append(SparseSum *sum, Tensor *list, const Tensor *more)
@@ -115,10 +117,10 @@ static void append(SparseSum *sum, Tensor *list, const Tensor *more)
     int64_t count = sum->count + tensor_count(more);
     if (count > tensor_count(list)) {
         Tensor longer = tensor_new(sum->arena, list->dtype, &SHAPE(2 * count));
-        memcpy(longer.data, list->data, tensor_bytes(list));
+        bulk_copy(longer.data, list->data, tensor_bytes(list));
         *list = longer;
     }
-    memcpy(element_at(list, sum->count), more->data, tensor_bytes(more));
+    bulk_copy(element_at(list, sum->count), more->data, tensor_bytes(more));
 }
 
 void sparse_sum_add(SparseSum *sum, const Tensor *terms, const Tensor *places)
@@ -142,8 +144,8 @@ void sparse_sum_add(SparseSum *sum, const Tensor *terms, const Tensor *places)
 void sparse_sum_give(const SparseSum *sum, const Eval *call, int terms_result, int places_result)
 {
     const Tensor *places = sum->places.data ? &sum->places : sum->positions;
-    memcpy(eval_result(call, terms_result, &SHAPE(sum->count)), sum->terms.data,
-           (size_t)sum->count * dtype_size(sum->terms.dtype));
-    memcpy(eval_result(call, places_result, &SHAPE(sum->count)), places->data,
-           (size_t)sum->count * sizeof(int64_t));
+    bulk_copy(eval_result(call, terms_result, &SHAPE(sum->count)), sum->terms.data,
+              (size_t)sum->count * dtype_size(sum->terms.dtype));
+    bulk_copy(eval_result(call, places_result, &SHAPE(sum->count)), places->data,
+              (size_t)sum->count * sizeof(int64_t));
 }

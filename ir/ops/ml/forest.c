@@ -143,8 +143,10 @@ const void *forest_form(const Forest *forest, MakeForestForm *make)
 {
     struct ForestForm *form = forest->form;
     Error err;
-    pthread_mutex_lock(&form->lock);
+    stop_lock(&form->lock);
+    Stop *stop = stop_watch(NULL); /* the form outlives the run, and a look may sleep */
     bool is_made = form->is_made || attempt(make_form, &(Forming){forest, make}, &err);
+    stop_watch(stop);
     form->is_made = is_made;
     if (!is_made)
         arena_free(form->arena);

@@ -8,7 +8,7 @@ import pytest
 
 from support import Graph, assert_same, long_runs, randn
 from support.long_runs import KERNEL_RUNS, REFERENCE_RUNS
-from support.serving import eventually, raw_request, read_reply, refused, send
+from support.serving import eventually, metric, raw_request, read_reply, refused, send
 from support.tensors import encode_all
 
 ENDLESS_RUNS = [run for run in KERNEL_RUNS + REFERENCE_RUNS if run.endless]
@@ -69,6 +69,25 @@ def test_a_stopped_run_leaves_the_next_one_right(engine, serve):
         assert server.request("POST", "/infer", body).status in (200, 504)
         terms = np.exp(x @ (w / -40))
         assert_same(server.infer({"x": x})["y"], terms / terms.sum(1, keepdims=True), 1e-4, 1e-7)
+
+
+def test_compiling_is_kept_but_does_not_begin_after_the_deadline(engine, serve):
+    """The gradient's graph takes longer to make than the deadline, and its plan comes next."""
+    g = Graph()
+    y = g.input(randn(2, 8), "x")
+    for _ in range(1500):
+        y = g.Softmax(g.Add(g.MatMul(y, randn(8, 8)), y))
+    case = g.build(g.Neg(y, outputs="y"), annotate=False)
+    server = serve(engine.save(case))
+    plans = metric(server, "inferd_plan_cache_misses_total")
+
+    def variant_is_made():
+        error = refused(server.gradients, case.inputs, {"y": {"index": 0}}, timeout_ms=3)
+        assert error.status == 504
+        return metric(server, "inferd_memory_used_bytes", kind="variants") > 0
+
+    eventually(variant_is_made)
+    assert metric(server, "inferd_plan_cache_misses_total") == plans
 
 
 def test_a_disconnect_ends_a_kernel(engine, serve):
