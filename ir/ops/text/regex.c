@@ -118,18 +118,26 @@ static void compile_as_pcre(void *context)
     *c->regex = (Regex){code, NULL, code, code, c->use == REGEX_WHOLE || !has_choice};
 }
 
+/* And not a lack of memory or time. */
+static bool is_pattern_fault(const Error *err)
+{
+    return err->kind == ERR_INVALID || err->kind == ERR_UNSUPPORTED;
+}
+
 const Regex *regex_compile(Arena *arena, String pattern, RegexUse use)
 {
-    Budget budget = {"a regular expression", MOST_TRANSLATION_BYTES, ERR_TOO_LARGE};
+    Budget budget = {"a regular expression", MOST_TRANSLATION_BYTES, ERR_INVALID};
     Arena scratch = {&budget};
     Compilation c = {arena, &scratch, pattern, use, ARENA_NEW(arena, Regex, 1)};
     Error err, second;
     bool compiled = attempt(compile_as_re2, &c, &err);
     arena_free(&scratch);
-    if (!compiled && (err.kind == ERR_NO_MEMORY || !attempt(compile_as_pcre, &c, &second))) {
+    if (!compiled && !is_pattern_fault(&err))
+        raise_again(&err);
+    if (!compiled && !attempt(compile_as_pcre, &c, &second)) {
         fail_within(&err, "bad regular expression '%.*s'", (int)MIN(pattern.length, 200),
                     pattern.bytes);
-        raise_again(&err);
+        raise_again(is_pattern_fault(&second) ? &err : &second);
     }
     pcre2_jit_compile(c.regex->first, PCRE2_JIT_COMPLETE); /* If it cannot, PCRE2 interprets. */
     return c.regex;
