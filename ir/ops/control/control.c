@@ -164,7 +164,8 @@ typedef struct {
     Stack *stacks;
     Arena *lasting; /* the caller's; the host has one of `heaps` in its place once litter gathers */
     Arena *heaps[2];
-    size_t tidy_bytes; /* of the host's lasting memory, when it last had no litter of this loop */
+    /* Of the host's lasting memory: what is not this loop's, and all of it at the last look. */
+    size_t foreign_bytes, seen_bytes;
 } Iteration;
 
 static Iteration start_iteration(const Eval *call, int first_value, int lead, int carried_count)
@@ -180,32 +181,43 @@ static Iteration start_iteration(const Eval *call, int first_value, int lead, in
     it.lasting = call->host->lasting;
     it.heaps[0] = arena_child(call->host->scratch);
     it.heaps[1] = arena_child(call->host->scratch);
-    it.tidy_bytes = it.lasting->bytes;
+    it.foreign_bytes = it.seen_bytes = it.lasting->bytes;
     return it;
 }
 
+static bool points_into_lasting(const Tensor *value)
+{
+    return dtype_in(value->dtype, CONTAINER_TYPES | DT_SET(DT_STRING));
+}
+
 /* Trips leave strings and items in lasting memory, and only the carried ones are needed again.
- * Those move to a new heap whenever the memory has doubled, which pays for the copying. */
+ * Those move to a new heap when they are less than half of it. Growth pays for each look. */
 static void drop_litter(Iteration *it)
 {
     enum { HARMLESS_BYTES = 256 << 10 };
     EvalHost *host = it->call->host;
-    if (host->lasting->bytes <= 2 * it->tidy_bytes + HARMLESS_BYTES)
+    if (host->lasting->bytes <= it->seen_bytes + it->seen_bytes / 4 + HARMLESS_BYTES)
         return;
-    int next = host->lasting == it->heaps[0];
+    size_t needed = 0;
     for (int i = 0; i < it->carried_count; i++)
-        if (dtype_in(it->carried[i].dtype, CONTAINER_TYPES | DT_SET(DT_STRING)))
-            it->carried[i] = tensor_clone(it->heaps[next], &it->carried[i]);
-    arena_free(it->heaps[!next]);
-    host->lasting = it->heaps[next];
-    it->tidy_bytes = host->lasting->bytes;
+        if (points_into_lasting(&it->carried[i]))
+            needed += tensor_clone_bytes(&it->carried[i]);
+    if (needed < (host->lasting->bytes - it->foreign_bytes) / 2) {
+        int next = host->lasting == it->heaps[0];
+        for (int i = 0; i < it->carried_count; i++)
+            if (points_into_lasting(&it->carried[i]))
+                it->carried[i] = tensor_clone(it->heaps[next], &it->carried[i]);
+        arena_free(it->heaps[!next]);
+        host->lasting = it->heaps[next];
+        it->foreign_bytes = 0;
+    }
+    it->seen_bytes = host->lasting->bytes;
 }
 
-/* The value with nothing in the loop's heaps, which end with the loop. */
+/* The value with nothing in the loop's heaps, which drop_litter frees. */
 static Tensor outliving(const Iteration *it, const Tensor *value)
 {
-    bool may_be_in_heap = it->call->host->lasting != it->lasting &&
-                          dtype_in(value->dtype, CONTAINER_TYPES | DT_SET(DT_STRING));
+    bool may_be_in_heap = it->call->host->lasting != it->lasting && points_into_lasting(value);
     return may_be_in_heap ? tensor_clone(it->lasting, value) : *value;
 }
 
@@ -238,10 +250,10 @@ static void run_trip(Iteration *it)
 static void finish_iteration(const Iteration *it)
 {
     const Eval *call = it->call;
-    for (int i = 0; i < it->carried_count; i++) {
-        Tensor last = outliving(it, &it->carried[i]);
-        call->results[i] = tensor_copy(call->into, &last);
-    }
+    for (int i = 0; i < it->carried_count; i++)
+        call->results[i] = tensor_copy(call->into, &it->carried[i]);
+    if (call->host->lasting != it->lasting)
+        arena_absorb(it->lasting, call->host->lasting);
     call->host->lasting = it->lasting;
     for (int i = it->carried_count; i < call->result_count; i++) {
         const Stack *stack = &it->stacks[i];
@@ -251,8 +263,10 @@ static void finish_iteration(const Iteration *it)
             shape_append(&shape, stack->shape.dims[axis]);
         char *data = eval_result(call, i, &shape);
         size_t bytes = (size_t)shape_count(&stack->shape) * dtype_size(call->results[i].dtype);
-        for (int k = 0; k < stack->items.count; k++)
-            memcpy(data + (size_t)k * bytes, stack->items.items[k], bytes);
+        for (int k = 0; k < stack->items.count; k++) {
+            stop_check(1 + (int64_t)bytes);
+            bulk_copy(data + (size_t)k * bytes, stack->items.items[k], bytes);
+        }
     }
 }
 
