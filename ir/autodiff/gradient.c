@@ -33,7 +33,7 @@ static void infer_gradient(const Infer *call)
             *result++ = tensor_type(call->args[i]->dtype, call->args[i]->shape);
 }
 
-void expansion_vjp(const Backward *call)
+void vjp_through(const Backward *call, void (*expand)(const Expansion *call))
 {
     Builder *b = call->b;
     ExprList params = {0}, actuals = {0};
@@ -54,7 +54,7 @@ void expansion_vjp(const Backward *call)
     }
 
     Expr **results = ARENA_NEW(b->arena, Expr *, call->result_count);
-    call->op->expand(
+    expand(
         &(Expansion){b, call->op, call->attrs, call->arg_count, args, call->result_count, results});
     if (!results[0])
         raise_coded(ERR_INVALID, "no_gradient", "%s has no gradient", call->op->name);
@@ -68,6 +68,11 @@ void expansion_vjp(const Backward *call)
     for (int i = 0, next = 0; i < call->arg_count; i++)
         if (call->wanted[i])
             call->dx[i] = ir_result(b, dx, next++);
+}
+
+void expansion_vjp(const Backward *call)
+{
+    vjp_through(call, call->op->expand);
 }
 
 /* What a rule gave, with exactly the argument's type. */

@@ -9,6 +9,7 @@ void ir_gradient(Builder *b, Expr *call, Expr *const *dy, const bool *wanted, Ex
 
 /* The rule of a composite operator that has none: differentiate what it expands to. */
 void expansion_vjp(const Backward *call);
+void vjp_through(const Backward *call, void (*expand)(const Expansion *call)); /* another one */
 
 /* The Call that this one is the Gradient of, or NULL. */
 const Expr *gradient_forward(const Expr *call);

@@ -50,6 +50,14 @@ Expr *sink_captures(Builder *b, Expr *call);
 /* A Loop or Scan that captures, ready made, the casts, transposes and views of captures that its
  * body picks from. NULL if there are none. */
 Expr *hoist_from_loop(const Expansion *call);
+/* The same for a loop that will be differentiated, in which narrowing casts are delayed instead. */
+Expr *hoist_for_gradient(const Expansion *call);
+
+/* A Cast between floats that loses precision, or Casts of one. */
+bool is_narrowing(const Expr *e);
+/* The Function with those after the views, transposes and picks that followed them, also in the
+ * Functions within. Itself if there are none. */
+Expr *delay_narrowing(Builder *b, Expr *function);
 
 /* From the arguments of an If: its branch, inlined, or NULL while the condition is unknown. */
 Expr *inline_taken_branch(Builder *b, Expr *const *args);

@@ -240,14 +240,21 @@ static void sparse_loop_gradient(void *context)
     }
 }
 
+static void expand_for_gradient(const Expansion *call)
+{
+    Expr *hoisted = hoist_for_gradient(call);
+    for (int i = 0; hoisted && i < call->result_count; i++)
+        call->results[i] = ir_result(call->b, hoisted, i);
+}
+
 void iteration_vjp(const Backward *call)
 {
     Builder before = *call->b;
-    if (hoist_from_loop(&(Expansion){call->b, call->op, call->attrs, call->arg_count, call->args,
-                                     call->result_count})) {
+    if (hoist_for_gradient(&(Expansion){call->b, call->op, call->attrs, call->arg_count, call->args,
+                                        call->result_count})) {
         /* The new loop's Gradient may wait for its shapes, so the loop must outlive the drafts. */
         call->b->expr_arena = call->b->arena;
-        expansion_vjp(call);
+        vjp_through(call, expand_for_gradient);
         *call->b = before;
         return;
     }

@@ -8,6 +8,7 @@ typedef struct {
     Builder b;
     const Expansion *call;
     Arena *scratch;
+    bool for_gradient;
     Walk walk;    /* of the body */
     Expr **outer; /* by place: the same value outside the loop, or NULL */
     Expr *result;
@@ -24,7 +25,8 @@ static bool cannot_fail(const Expr *call)
 /* Integers are followed too, since a Reshape may need their values. */
 static Expr *outside(Hoisting *h, const Expr *e, const int *places)
 {
-    if (e->kind != EXPR_CALL || !(cannot_fail(e) || e->type.dtype == DT_I64))
+    if (e->kind != EXPR_CALL || !(cannot_fail(e) || e->type.dtype == DT_I64) ||
+        (h->for_gradient && is_narrowing(e)))
         return NULL;
     Expr **args = ARENA_NEW(h->scratch, Expr *, e->arg_count);
     for (int k = 0; k < e->arg_count; k++)
@@ -45,7 +47,7 @@ static void hoist(void *context)
     Builder *b = &h->b;
     const Expansion *call = h->call;
     int body_at = (call->op == OP(Loop) ? LOOP_FIRST_VALUE : SCAN_FIRST_VALUE) - 1;
-    Expr *body = call->args[body_at];
+    Expr *given = call->args[body_at], *body = h->for_gradient ? delay_narrowing(b, given) : given;
     int captures = capture_count(call->attrs), param_count = function_param_count(body);
     h->walk = ir_walk(h->scratch, body, 0);
     h->outer = ARENA_NEW(h->scratch, Expr *, h->walk.order.count);
@@ -74,7 +76,7 @@ static void hoist(void *context)
             map_put(h->scratch, &new_params, arg, parts.items[parts.count - 1]);
         }
     }
-    if (!new_params.count)
+    if (!new_params.count && body == given)
         return;
     Expr *results = ir_substitute(b, function_body(body), &new_params);
     args.items[body_at] = ir_function(b, parts.items, parts.count, &results, 1);
@@ -84,9 +86,9 @@ static void hoist(void *context)
         sink_captures(b, ir_call(b, call->op, attrs, args.items, args.count, call->result_count));
 }
 
-Expr *hoist_from_loop(const Expansion *call)
+static Expr *hoisted(const Expansion *call, bool for_gradient)
 {
-    Hoisting h = {*call->b, call, arena_child(call->b->arena)};
+    Hoisting h = {*call->b, call, arena_child(call->b->arena), for_gradient};
     h.b.expands = false; /* the body is bound when it is called */
     Error err;
     /* What does not fit is no fault until a trip is made. */
@@ -94,4 +96,14 @@ Expr *hoist_from_loop(const Expansion *call)
         raise_again(&err);
     arena_free(h.scratch);
     return h.result;
+}
+
+Expr *hoist_from_loop(const Expansion *call)
+{
+    return hoisted(call, false);
+}
+
+Expr *hoist_for_gradient(const Expansion *call)
+{
+    return hoisted(call, true);
 }

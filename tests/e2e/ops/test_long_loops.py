@@ -100,6 +100,24 @@ def test_a_carried_queue_and_optional(engine):
     check(engine, g, [queue, g.OptionalGetElement(last)], expected)
 
 
+@pytest.mark.parametrize("littering_trips", [0, 30])
+def test_a_sequence_that_is_all_needed_is_not_copied(engine, littering_trips):
+    """It takes three quarters of the memory. Litter at first moves it to the loop's own heap."""
+    g = Graph()
+    x = g.input(np.zeros(1, np.float32))
+
+    def step(body, i, items):
+        longer = body.SequenceInsert(items, body.Expand(body.Cast(i, to=1), [2**14]))
+        littering = body.Less(i, littering_trips)
+        return [
+            choose(body, littering, lambda b: b.SequenceErase(longer), lambda b: b.Identity(longer))
+        ]
+
+    items = loop(g, littering_trips + 190, step, g.SequenceConstruct(x), like=[[g.inputs[x]]])
+    expected = np.full(2**14, littering_trips, np.float32)
+    check(engine, g, [g.SequenceAt(items, g.input(1))], [expected])
+
+
 def append_always(body, i, items):
     return [body.SequenceInsert(items, body.SequenceLength(items))]
 
@@ -257,3 +275,28 @@ def test_a_trip_costs_what_it_picks(engine, kind):
     total = 4 + 12 + 6 + 1 + 4 + 2 + 4 + 4 + 4 + 8 * np.sin(1)
     slope = 4 + 2 * 12 + 6 + 1 + 4 + 2 + 4 + 4 + 4 + 8 * np.cos(1)
     assert gradient.sum() == pytest.approx(trips * 2 * total * slope)
+
+
+NARROWED = {
+    "picked": lambda g, x, i: gather(g, g.Cast(x, to=10), i),
+    "transposed": lambda g, x, i: g.Gather(g.Transpose(g.Cast(x, to=10)), i, axis=1),
+    "reshaped": lambda g, x, i: gather(g, g.Reshape(half := g.Cast(x, to=10), g.Shape(half)), i),
+    "widened again": lambda g, x, i: gather(g, g.Cast(g.Cast(x, to=10), to=1), i),
+    "in a branch": lambda g, x, i: gather_in_a_branch(g, g.Cast(x, to=10), g.Mul(i, 2)),
+    "in a loop": lambda g, x, i: loop(
+        g, 1, lambda b, _, half=g.Cast(x, to=10): [gather(b, half, i)], like=[], stacked=1
+    ),
+}
+
+
+@pytest.mark.parametrize("narrowed", NARROWED)
+def test_the_sum_over_trips_does_not_pass_through_a_narrower_type(engine, narrowed):
+    """It is beyond float16, and a cast of all the rows in each trip would move terabytes."""
+
+    def first_row(g, x, i):
+        return g.Cast(NARROWED[narrowed](g, x, g.Mul(i, 0)), to=1)
+
+    case = picking_loop(first_row, np.full((1, 4), 32, np.float32), 5001, rows=1_000_000)
+    with engine.serve(case) as server:
+        gradient = server.gradients(case.inputs, {"y": {"index": 0}})["x"]
+    assert gradient.tolist() == [[5001 * 64] * 4]
