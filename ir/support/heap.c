@@ -57,6 +57,11 @@ void heap_trim(void)
     malloc_trim(0);
 }
 
+size_t heap_free_bytes(void)
+{
+    return mallinfo2().fordblks;
+}
+
 size_t process_resident_bytes(void)
 {
     char text[128] = "", *second;

@@ -7,6 +7,9 @@
 size_t heap_slack(void);
 /* Gives it back to the system, which takes time in proportion to the heap. */
 void heap_trim(void);
+/* All that malloc has free, resident or not, which takes as long to add up. It is 0 where another
+ * allocator stands in, as under a sanitizer. */
+size_t heap_free_bytes(void);
 /* Threads that share a heap reuse what the others free. Call it before any starts. */
 void heap_share(int heap_count);
 

@@ -14,6 +14,9 @@ extern Budget in_transit; /* on its way into a session, or out of one and still 
 /* Models' graphs and weights, and loading them. It is outside the ledger, and refuses nothing. */
 extern Budget all_models;
 
+/* The requests that are open. What the only one cannot get, it would not get later either. */
+extern atomic_int open_requests;
+
 /* Makes the ledger's limit what the models leave of `bytes`, but `least` beyond the sessions. */
 void ledger_share_with_models(size_t bytes, size_t least);
 

@@ -7,6 +7,7 @@
 
 #include "config/settings/settings.h"
 #include "ir/support/clock.h"
+#include "ir/support/ledger.h"
 #include "server/core/budgets.h"
 #include "server/core/log.h"
 #include "server/core/reactor.h"
@@ -16,7 +17,7 @@ enum { SPARE_FILES = 60, FILES_PER_REACTOR = 4 };
 static struct {
     int connection_limit, wait_limit;
     atomic_uint_fast64_t next_id;
-    atomic_int jobs, waits;
+    atomic_int waits;
 } all;
 
 static int fit_connections(void)
@@ -52,7 +53,7 @@ int admission_connection_limit(void)
 
 void admission_open(Job *job, const Sink *sink)
 {
-    all.jobs++;
+    open_requests++;
     job->sink = sink;
     job->received_ns = clock_ns();
     job->budget = (Budget){"one request (--max-run-memory)", SIZE_MAX, ERR_TOO_LARGE};
@@ -75,15 +76,24 @@ void admission_charge(Job *job)
     job->budget.parent = &all_jobs;
 }
 
+void admission_count_body(Job *job, size_t bytes)
+{
+    size_t whole = budget_limit(&ledger), left = whole - MIN(whole, bytes);
+    if (job->budget.parent && left < job->budget.limit) {
+        job->budget.limit = left;
+        job->budget.what = "one request (--max-memory, less its body)";
+    }
+}
+
 void admission_close(Job *job)
 {
     arena_free(&job->arena);
-    all.jobs--;
+    open_requests--;
 }
 
 int admission_jobs_open(void)
 {
-    return all.jobs;
+    return open_requests;
 }
 
 void admission_choose_id(char id[MAX_JOB_ID + 1], const char *proposed)

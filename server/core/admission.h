@@ -19,6 +19,8 @@ void admission_open(Job *job, const Sink *sink);
 void admission_start_clock(Job *job);
 /* Puts it under the limits on memory. */
 void admission_charge(Job *job);
+/* After that: its body is charged beside it for as long as it runs. */
+void admission_count_body(Job *job, size_t bytes);
 /* Frees its memory. */
 void admission_close(Job *job);
 int admission_jobs_open(void);

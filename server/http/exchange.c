@@ -50,8 +50,8 @@ static void free_exchange(Exchange *exchange)
         exchange->request.reply.length = exchange->streamed;
         report_request(&exchange->request);
     }
-    admission_close(&exchange->request.job);
     body_free(&exchange->body);
+    admission_close(&exchange->request.job);
     text_free(&exchange->error_body);
     stream_free(&exchange->stream);
     mem_free(exchange);
@@ -190,6 +190,7 @@ static void run_handler(void *context)
     }
     request->body = body_bytes(&exchange->body);
     request->body_length = exchange->body.length;
+    admission_count_body(&request->job, request->body_length);
     request->route->handler(request);
 }
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from support import Graph, assert_same, randn
-from support.memory import MIB, assert_within_limit, half_layers, spreader, used
-from support.serving import eventually, metric, refused
+from support.memory import MIB, assert_within_limit, half_layers, is_instrumented, spreader, used
+from support.serving import eventually, metric, raw_request, refused, send
 from support.sessions import Session, raises_status
-from support.tensors import encode
+from support.tensors import encode, encode_all
 
 COMPILED = "inferd_plan_cache_misses_total"
 
@@ -109,6 +109,33 @@ def test_copies_that_could_never_fit_are_refused_for_good(serve, tmp_path, route
     server.infer(case.inputs, model="layers")
 
 
+def test_a_request_that_cannot_fit_beside_its_own_body_is_refused_for_good(serve, tmp_path):
+    g = Graph()
+    case = g.build(g.Neg(g.input(randn(4), "x", ["n"]), outputs="y"))
+    server = serve(case.save(tmp_path / "m.onnx"), "--max-memory", "8MiB")
+    server.infer_v2("m", {"x": np.ones(2 * MIB // 4, np.float32)})
+    with send(server, raw_request("/infer", {"inputs": {}})[:-1]):
+        eventually(lambda: used(server, kind="bodies") > 0)  # so the daemon is not idle
+        for mebibytes in (3, 5, 7):
+            x = np.ones(mebibytes * MIB // 4, np.float32)
+            assert refused(server.infer_v2, "m", {"x": x}).status == 413
+
+
+def test_a_request_that_cannot_fit_beside_its_own_variant_is_refused_for_good(serve, tmp_path):
+    """Its 4 MiB of copied weights fit, and so would its activations."""
+    g = Graph()
+    y = g.Expand(g.input(randn(1, 512), "x"), g.input(np.array([1, 512]), "shape"))
+    for _ in range(4):
+        y = g.Tanh(g.MatMul(y, randn(512, 512)))
+    case = g.build(g.ReduceSum(y, [0], outputs="y"), annotate=False)
+    server, statuses = serve(case.save(tmp_path / "m.onnx"), "--max-memory", "10MiB"), []
+    for rows in range(100, 1001, 150):
+        inputs = encode_all(case.inputs | {"shape": np.array([rows, 512])})
+        body = {"inputs": inputs, "seeds": {"y": {"index": 0}}, "wrt": ["x"]}
+        statuses.append(server.request("POST", "/gradients", body).status)
+    assert set(statuses) == {200, 413}
+
+
 def test_plans_give_way_to_each_other(serve, tmp_path):
     for name in "ab":
         half_layers(30, 8).save(tmp_path / f"{name}.onnx")
@@ -140,6 +167,28 @@ def test_sessions_leave_room_for_inference(serve, tmp_path):
     arrays[0].close()
     arrays[3].write(0, encode(value))
     assert_within_limit(server, 16 * MIB)
+
+
+def test_gaps_between_session_values_count_while_they_last(serve, tmp_path):
+    """No gap holds a whole page, so all stay resident."""
+    limit, count, rows = 160, 32_000, np.ones((2000, 1000), np.float32)
+    flags = "--max-memory", f"{limit}MiB", "--max-sessions-memory", "140MiB"
+    server = serve(spreader().save(tmp_path / "spreader.onnx"), *flags)
+    if is_instrumented(server):
+        pytest.skip("the heap is not malloc's")
+    session, value = Session(server), encode(rows, True)
+    array = session.array(size=count, clear_after_read=True, element_shape=[1000])
+    for first in range(0, count, len(rows)):
+        array.post("scatter", indices=list(range(first, first + len(rows))), value=value)
+    for first in range(0, count, len(rows)):
+        array.post("gather", indices=list(range(first, first + len(rows), 2)), encoding="b64")
+    room = limit - 4 - int(used(server, kind="sessions")) // MIB
+    assert refused(spread, server, room).status == 503
+    spread(server, room // 4)
+    assert_within_limit(server, limit * MIB)
+    session.delete()
+    spread(server, limit - 4)
+    assert_within_limit(server, limit * MIB)
 
 
 def test_a_given_limit_for_sessions_may_take_more(serve, tmp_path):
