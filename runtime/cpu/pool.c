@@ -114,7 +114,9 @@ static Post vacancy_for(size_t helper)
     Post post = post_of(helper);
     size_t width = post.loop ? post.loop->width : 0;
     for (size_t tried = 1; post.seat < width && tried < width; tried++) {
-        if (!post.loop->seats[post.seat].taken)
+        const Seat *seat = &post.loop->seats[post.seat];
+        cpu_prefetch_for_write((const float *)seat); /* or taking it fetches the line again */
+        if (!seat->taken)
             return post;
         post.seat = post.seat + 1 < width ? post.seat + 1 : 1;
     }
@@ -139,8 +141,9 @@ static void wake_those_needed(void)
  * helper (0 for the owner) was posted elsewhere first. */
 static bool run_tasks(Loop *loop, size_t seat, size_t helper)
 {
-    for (size_t i = 0; i < loop->shares; i++) {
-        Seat *share = &loop->seats[(seat + i) % loop->shares];
+    /* Whoever closes the loop takes the line that has `shares`, so it is read once. */
+    for (size_t i = 0, shares = loop->shares; i < shares; i++) {
+        Seat *share = &loop->seats[(seat + i) % shares];
         while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end &&
                !stop_due(TASK_WORK)) {
             if (helper && post_of(helper).loop != loop)

@@ -116,10 +116,11 @@ static void count_grams(Tally *tally, const int64_t *tokens, int64_t length, int
 {
     const Grams *grams = tally->grams;
     int64_t shortest = MAX(grams->shortest, stride > 1 ? 2 : 1);
+    int64_t work = MIN(grams->longest, length);
     for (int64_t start = 0; start < length; start++) {
+        stop_check(work);
         const Gram *gram = NULL;
         for (int64_t n = 1, at = start; n <= grams->longest && at < length; n++, at += stride) {
-            stop_check(1);
             gram = extended(grams, gram, tokens[at]);
             if (!gram)
                 break;

@@ -13,7 +13,6 @@ enum { UTF8_MAX_BYTES = 4 };
 
 size_t utf8_next(String text, size_t offset, int32_t *character)
 {
-    stop_check(1);
     const uint8_t *bytes = (const uint8_t *)text.bytes + offset;
     if (*bytes < 0x80) {
         *character = *bytes;
@@ -25,12 +24,21 @@ size_t utf8_next(String text, size_t offset, int32_t *character)
     return (size_t)length;
 }
 
+/* Counts the work of the text's next stretch, and returns its end. */
+static size_t next_stretch(String text, size_t at)
+{
+    size_t length = MIN(text.length - at, STOP_STRETCH);
+    stop_check((int64_t)length);
+    return at + length;
+}
+
 size_t utf8_length(String text)
 {
     size_t count = 0;
     int32_t character;
-    for (size_t at = 0; at < text.length; count++)
-        at += utf8_next(text, at, &character);
+    for (size_t at = 0; at < text.length;)
+        for (size_t end = next_stretch(text, at); at < end; count++)
+            at += utf8_next(text, at, &character);
     return count;
 }
 
@@ -180,15 +188,16 @@ static String in_case(Arena *arena, String text, Casing casing)
     /* At worst, two bytes become three. */
     uint8_t *bytes = ARENA_NEW(arena, uint8_t, text.length + text.length / 2);
     size_t length = 0;
-    for (size_t at = 0; at < text.length;) {
-        int32_t c;
-        at += utf8_next(text, at, &c);
-        c = character_in_case(c, casing);
-        if (c < 0x80)
-            bytes[length++] = (uint8_t)c;
-        else
-            length += (size_t)utf8proc_encode_char(c, bytes + length);
-    }
+    for (size_t at = 0; at < text.length;)
+        for (size_t end = next_stretch(text, at); at < end;) {
+            int32_t c;
+            at += utf8_next(text, at, &c);
+            c = character_in_case(c, casing);
+            if (c < 0x80)
+                bytes[length++] = (uint8_t)c;
+            else
+                length += (size_t)utf8proc_encode_char(c, bytes + length);
+        }
     return (String){(const char *)bytes, length};
 }
 
