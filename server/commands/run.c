@@ -1,7 +1,8 @@
 /* `inferd run`: a model's results for texts and files, with no daemon. */
+#include <errno.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "config/side/load.h"
 #include "ir/support/formats.h"
@@ -30,6 +31,7 @@ static void load(Arena *arena, ServedModel *served)
     const char *path = is_one ? found.items[0].path : model_file_of(arena, source);
     require(is_one || path != source,
             "%s has no model.onnx and no onnx/model.onnx; name the ONNX file itself", source);
+    require(access(path, R_OK) == 0, "%s: %s", path, strerror(errno));
     command_start_engine(arena);
     *served = (ServedModel){is_one ? found.items[0].name : "model", "1"};
     served->model = model_load_held(arena, path);
@@ -137,8 +139,7 @@ static bool is_image(const Running *r)
 
 static void take_file(Running *r)
 {
-    struct stat info;
-    require(!task_accepts(r->served.task, ITEM_TEXT) || stat(r->path, &info) == 0,
+    require(!task_accepts(r->served.task, ITEM_TEXT) || access(r->path, F_OK) == 0,
             "there is no file '%s'; a text goes after --text", r->path);
     r->bytes = file_read_text(json_arena(), r->path);
     bool is_json = has_extension(r->path, "json") || *skip_space(r->bytes.bytes) == '{';

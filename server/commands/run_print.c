@@ -110,8 +110,10 @@ static void print_heading(const char *source, const Items *items, int place)
 {
     if (items->kind == ITEM_TEXT) {
         print_start(items->texts[place].first);
-        fputs(items->texts[place].second.bytes ? " | " : "", stdout);
-        print_start(items->texts[place].second);
+        if (items->texts[place].second.bytes) {
+            fputs(" | ", stdout);
+            print_start(items->texts[place].second);
+        }
     } else if (items->kind == ITEM_IMAGE && items->images[place].filename) {
         print_string(items->images[place].filename);
     } else {

@@ -11,15 +11,14 @@
 
 /* The first row that fits counts. What TEI has no word for keeps our status. */
 static const struct {
-    int status;
+    int status, tei_status;
     const char *code; /* or NULL for any */
-    int tei_status;
     const char *type;
 } faults[] = {
-    {400, "empty", 400, "Empty"},     {400, "wrong_task", 424, "Backend"},
-    {400, "no_task", 424, "Backend"}, {400, "not_accepted", 424, "Backend"},
-    {400, NULL, 422, "Validation"},   {503, "not_ready", 503, "Unhealthy"},
-    {503, NULL, 429, "Overloaded"},
+    {400, 400, "empty", "Empty"},     {400, 424, "wrong_task", "Backend"},
+    {400, 424, "no_task", "Backend"}, {400, 424, "not_accepted", "Backend"},
+    {400, 422, NULL, "Validation"},   {503, 503, "not_ready", "Unhealthy"},
+    {503, 429, NULL, "Overloaded"},
 };
 
 static int write_error(Text *body, const Request *request, int status)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import ROOT, Graph, run_inferd, text_models
+from support.pictures import save_folder
 from support.served_tasks import (
     LONG,
     TEXTS,
@@ -72,6 +73,28 @@ def test_images(tmp_path):
     assert "no-extension" in done.stderr
 
 
+def test_entities(tmp_path):
+    args = text_models.tagger(tmp_path), "--text", TEXTS[2]
+    entities = json.loads(run(*args, "--json"))["results"][0]["entities"]
+    assert entities
+    assert run(*args).splitlines()[1:] == [
+        "  {score:.4f}  {label}  {start}-{end}  {text}".format(**entity) for entity in entities
+    ]
+
+
+def test_boxes(tmp_path):
+    anchors = np.zeros((1, 5, 20), np.float32)
+    anchors[0, :, :2] = np.transpose([[20, 30, 20, 10, 0.9], [21, 30, 20, 10, 0.4]])
+    g = Graph()
+    zero = g.Mul(g.ReduceMax(g.input(np.float32([0]), "images", (1, 3, 60, 60)), keepdims=0), 0.0)
+    metadata = {"task": "detect", "names": {0: "cat"}, "imgsz": [60, 60]}
+    folder = save_folder(tmp_path / "yolo", g.build(g.Add(zero, anchors)), metadata)
+    file = write_files(tmp_path, {"a.png": picture((0, 0, 0))}) / "a.png"
+    assert run(folder, file).splitlines()[1:] == ["  0.9000  cat  (1, 2) to (3, 3)"]
+    assert len(run(folder, file, "--iou", 0.95).splitlines()[1:]) == 2
+    assert run(folder, file, "--threshold", 0.95).splitlines()[1:] == ["  nothing found"]
+
+
 def test_a_table(tmp_path):
     g = Graph()
     a, b = (g.input(np.zeros((1, 1), np.float32), name, ("rows", 1)) for name in "ab")
@@ -84,6 +107,8 @@ def test_a_table(tmp_path):
     lines = run(model, tmp_path / "rows.csv").splitlines()
     assert "line 3" in lines[3]
     assert [json.loads(line.split(" = ")[1]) for line in lines[4:]] == [[8], [12]]
+    (tmp_path / "rows.csv").write_text("a,b,note\n1,2,x\n")
+    assert '"note"' in run_inferd("run", model, tmp_path / "rows.csv").stderr
 
 
 def test_what_is_printed_cannot_steer_a_terminal(tmp_path):
@@ -117,3 +142,9 @@ def test_mistakes(tmp_path, monkeypatch, args, status, words):
     done = run_inferd("run", text_models.classifier(tmp_path / "m"), *args)
     assert (done.returncode, done.stdout) == (status, "")
     assert words in done.stderr
+
+
+def test_a_source_that_is_no_model(tmp_path):
+    for source, words in ((tmp_path, "has no model.onnx"), ("m.onnx", "m.onnx: No such file")):
+        done = run_inferd("run", source, "--text", "a")
+        assert (done.returncode, words in done.stderr) == (1, True)
