@@ -236,7 +236,7 @@ static void match_by_position(CsvReader *reader)
             "line %d may be a row, or pandas' numbers for the columns; start the file with a "
             "header of names",
             records->line);
-    bool has_index = header.count == count + 1 &&
+    bool has_index = header.items && header.count == count + 1 &&
                      (!*header.items[0] || strcmp(header.items[0], "Unnamed: 0") == 0);
     require(!header.count || header.count == count + has_index,
             "line %d has %d columns, and the model takes %d; to pick them by name, list them as "
