@@ -115,7 +115,7 @@ static bool recognises_classification(const Task *task)
            (task->spec.is_demanded[PART_HEAD] && task->labels.count > 0) ||
            (task->labels.count > 0 && task->labels.count == port_dim(port, 1)) ||
            (task->spec.image && port->type.shape.rank == 2 &&
-            !float_output_named(task, "image_embeds embedding embeddings"));
+            !float_output_named(task, "image_embeds embedding embeddings pooler_output"));
 }
 
 static const void *bind_classification(Arena *arena, Task *task)

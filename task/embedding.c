@@ -21,8 +21,9 @@ static bool recognises_embedding(const Task *task)
     const Port *port = sole_float_output(task);
     if (!port || float_output_named(task, "logits"))
         return false;
-    return task->spec.pooling || (task->spec.tokenizer && task_accepts(task, ITEM_TEXT) &&
-                                  port->type.shape.rank == 3 && !architecture_has(task, "LM"));
+    return task->spec.pooling || (task->spec.image && float_output_named(task, "pooler_output")) ||
+           (task->spec.tokenizer && task_accepts(task, ITEM_TEXT) && port->type.shape.rank == 3 &&
+            !architecture_has(task, "LM"));
 }
 
 /* [batch, tokens, 1] */
