@@ -35,7 +35,7 @@ void image_set_extent(ImageFile *file, int64_t width, int64_t height)
 
 ImageFile image_inspect(const void *bytes, size_t length)
 {
-    ImageFile file = {bytes, length, .most_shrink = 1};
+    ImageFile file = {bytes, length};
     for (size_t i = 0; i < COUNT_OF(codecs); i++) {
         if (codecs[i]->recognises(&file)) {
             file.codec = codecs[i];
@@ -69,13 +69,11 @@ static void charge_to(Arena *arena, size_t bytes)
     arena_defer(arena, return_charge, charge);
 }
 
-Picture image_decode(Arena *arena, const ImageFile *file, int shrink)
+Picture image_decode(Arena *arena, const ImageFile *file)
 {
-    Extent extent = {(file->stored.width + shrink - 1) / shrink,
-                     (file->stored.height + shrink - 1) / shrink};
     Arena *scratch = arena_child(arena);
     charge_to(scratch, file->library_bytes);
-    Picture picture = picture_new(arena, extent, file->is_cmyk ? 4 : 3);
+    Picture picture = picture_new(arena, file->stored, file->is_cmyk ? 4 : 3);
     picture.channels = 3;
     file->codec->decode(scratch, file, &picture);
     arena_free(scratch);

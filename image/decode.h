@@ -16,7 +16,6 @@ typedef struct {
     const struct Codec *codec;
     Extent stored;
     Orientation orientation;
-    int most_shrink;      /* the decoder can divide both sides by a power of two up to this */
     size_t library_bytes; /* what the library will allocate by itself */
     bool is_cmyk;
 } ImageFile;
@@ -29,5 +28,5 @@ static inline Extent image_upright_extent(const ImageFile *file)
     return file->orientation.transposes ? extent_transposed(file->stored) : file->stored;
 }
 
-/* As stored, in RGB, with any alpha dropped. Each side is divided by `shrink`, rounding up. */
-Picture image_decode(Arena *arena, const ImageFile *file, int shrink);
+/* As stored, in RGB, with any alpha dropped. */
+Picture image_decode(Arena *arena, const ImageFile *file);

@@ -112,7 +112,6 @@ static void inspect_jpeg(ImageFile *file)
     if (!frame.components || !scans)
         image_damaged(file, "it has no picture in it");
     file->is_cmyk = frame.components == 4;
-    file->most_shrink = BLOCK_SIDE;
     file->library_bytes = (size_t)file->stored.width * BYTES_PER_COLUMN +
                           (size_t)file->stored.height * sizeof(void *) +
                           (holds_coefficients ? frame.coefficient_bytes : 0);

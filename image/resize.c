@@ -7,10 +7,10 @@
 #include "ir/support/stop.h"
 
 enum {
-    /* A JPEG is decoded smaller only while so many pixels remain for each new one, along a side. */
-    SHRINK_MARGIN = 4,
     /* Pillow resizes across first, unless the image is this many times as tall as wide. */
     PILLOW_TALL_RATIO = 100,
+    LANES = 8,
+    HIGH_UNIT = 1 << 15,
     HALF = 1 << (WEIGHT_BITS - 1),
 };
 
@@ -26,31 +26,70 @@ static inline uint8_t to_byte(int32_t sum)
     return (uint8_t)MIN(MAX(sum >> WEIGHT_BITS, 0), UINT8_MAX);
 }
 
-static inline void blend_row(const uint8_t *row, int origin, const Taps *taps, int channels,
-                             uint8_t *to)
+/* Along a row, a new pixel is a sum of products of 16-bit numbers that lie side by side, which
+ * compilers turn into the multiply-adds that every CPU has. So the row is split into its colours,
+ * and each weight into a high and a low part, with zeros up to a whole vector. */
+typedef struct {
+    int first, count;
+    const int16_t *high, *low;
+} SplitTap;
+
+static const SplitTap *split_taps(Arena *arena, const Taps *taps)
 {
-    for (const Tap *tap = taps->items; tap < taps->items + taps->count; tap++) {
-        const uint8_t *from = row + (ptrdiff_t)(tap->first - origin) * channels;
-        int32_t sums[3] = {HALF, HALF, HALF};
-        for (int k = 0; k < tap->count; k++, from += channels)
-#pragma GCC unroll 3
-            for (int c = 0; c < channels; c++)
-                sums[c] += from[c] * tap->weights[k];
-#pragma GCC unroll 3
-        for (int c = 0; c < channels; c++)
-            *to++ = to_byte(sums[c]);
+    SplitTap *split = ARENA_NEW(arena, SplitTap, taps->count);
+    for (int i = 0; i < taps->count; i++) {
+        const Tap *tap = &taps->items[i];
+        int count = (int)align_up((size_t)tap->count, LANES);
+        int16_t *high = ARENA_NEW(arena, int16_t, 2 * count), *low = high + count;
+        for (int k = 0; k < tap->count; k++) {
+            high[k] = (int16_t)(tap->weights[k] / HIGH_UNIT);
+            low[k] = (int16_t)(tap->weights[k] % HIGH_UNIT);
+        }
+        split[i] = (SplitTap){tap->first - taps->begin, count, high, low};
+    }
+    return split;
+}
+
+static inline uint8_t weigh(const int16_t *pixels, const SplitTap *tap)
+{
+    int32_t high = 0, low = 0;
+    for (int k = 0; k < (tap->count & -LANES); k++) {
+        high += pixels[k] * tap->high[k];
+        low += pixels[k] * tap->low[k];
+    }
+    return to_byte(high * HIGH_UNIT + low + HALF);
+}
+
+static void split_colours(const uint8_t *restrict row, size_t count, int channels,
+                          int16_t *restrict planes, size_t pitch)
+{
+    if (channels == 1) {
+        for (size_t x = 0; x < count; x++)
+            planes[x] = row[x];
+        return;
+    }
+#pragma GCC unroll 4
+    for (size_t x = 0; x < count; x++) {
+        planes[x] = row[3 * x];
+        planes[pitch + x] = row[3 * x + 1];
+        planes[2 * pitch + x] = row[3 * x + 2];
     }
 }
 
-static void blend_across(Source source, const Taps *taps, const Picture *into)
+static void blend_across(Arena *scratch, Source source, const Taps *taps, const Picture *into)
 {
+    const SplitTap *split = split_taps(scratch, taps), *end = split + taps->count;
+    size_t channels = (size_t)into->channels, count = (size_t)(taps->end - taps->begin);
+    size_t pitch = count + LANES;
+    int16_t *planes = ARENA_NEW(scratch, int16_t, pitch * channels);
+    const uint8_t *from = source.bytes + (size_t)(taps->begin - source.origin) * channels;
+    uint8_t *to = into->bytes;
     for (int y = 0; y < into->extent.height; y++) {
-        stop_check(8 * (int64_t)(taps->end - taps->begin + taps->count));
-        const uint8_t *row = source.bytes + (size_t)y * source.stride;
-        if (into->channels == 3)
-            blend_row(row, source.origin, taps, 3, picture_row(into, y));
-        else
-            blend_row(row, source.origin, taps, 1, picture_row(into, y));
+        stop_check(8 * ((int64_t)count + taps->count));
+        split_colours(from + (size_t)y * source.stride, count, into->channels, planes, pitch);
+        for (const SplitTap *tap = split; tap < end; tap++)
+            for (size_t c = 0; c < channels; c++)
+                *to++ = weigh(planes + c * pitch + tap->first, tap);
     }
 }
 
@@ -90,9 +129,10 @@ static void blend_in_passes(Arena *scratch, const Picture *from, const Taps *acr
     if (down_first) {
         const uint8_t *columns = from->bytes + (ptrdiff_t)across->begin * from->channels;
         blend_down(scratch, (Source){columns, stride}, down, &half);
-        blend_across((Source){half.bytes, picture_row_bytes(&half), across->begin}, across, into);
+        blend_across(scratch, (Source){half.bytes, picture_row_bytes(&half), across->begin}, across,
+                     into);
     } else {
-        blend_across((Source){picture_row(from, down->begin), stride}, across, &half);
+        blend_across(scratch, (Source){picture_row(from, down->begin), stride}, across, &half);
         blend_down(scratch, (Source){half.bytes, picture_row_bytes(&half), down->begin}, down,
                    into);
     }
@@ -103,10 +143,10 @@ static uint8_t opencv_sample(const uint8_t *corner, const Tap *along, size_t alo
                              const Tap *between, size_t between_step)
 {
     int32_t sum = 2;
-    for (int j = 0; j < between->count; j++, corner += between_step) {
-        int32_t line = 0;
-        for (int k = 0; k < along->count; k++)
-            line += corner[(size_t)k * along_step] * along->weights[k];
+    for (int j = 0; j < 2; j++) {
+        const uint8_t *from = corner + (j < between->count ? j * between_step : 0);
+        int32_t line = from[0] * along->weights[0] +
+                       from[along->count > 1 ? along_step : 0] * along->weights[1];
         sum += (line >> 4) * between->weights[j] >> 16;
     }
     return (uint8_t)(sum >> 2);
@@ -128,24 +168,10 @@ static void blend_as_opencv(const Picture *from, const Taps *across, const Taps 
     }
 }
 
-/* Only a smooth filter hides that the decoder has already averaged the pixels. */
-static int choose_shrink(const ImageFile *file, const Resizing *how)
-{
-    if (how->filter == FILTER_NEAREST || how->filter == FILTER_BOX || how->filter == FILTER_OPENCV)
-        return 1;
-    Extent upright = image_upright_extent(file);
-    int ratio = MIN(upright.width / how->resized.width, upright.height / how->resized.height);
-    int shrink = file->most_shrink;
-    while (shrink > 1 && shrink * SHRINK_MARGIN > ratio)
-        shrink /= 2;
-    return shrink;
-}
-
 Picture image_resized(Arena *arena, const ImageFile *file, const Resizing *how)
 {
     Arena *scratch = arena_child(arena);
-    int shrink = choose_shrink(file, how);
-    Picture stored = image_decode(scratch, file, shrink);
+    Picture stored = image_decode(scratch, file);
     if (how->channels == 1)
         picture_make_grey(&stored);
 
@@ -156,19 +182,16 @@ Picture image_resized(Arena *arena, const ImageFile *file, const Resizing *how)
         window = (Window){window.top, window.left, extent_transposed(window.extent)};
         resized = extent_transposed(resized);
     }
-    Axis x = {stored.extent.width, (double)file->stored.width / shrink,
-              turn.reverses_x,     resized.width,
-              window.left,         window.extent.width};
-    Axis y = {stored.extent.height, (double)file->stored.height / shrink,
-              turn.reverses_y,      resized.height,
-              window.top,           window.extent.height};
+    Axis x = {stored.extent.width, turn.reverses_x, resized.width, window.left,
+              window.extent.width};
+    Axis y = {stored.extent.height, turn.reverses_y, resized.height, window.top,
+              window.extent.height};
     Taps across = taps_along(scratch, &x, how->filter), down = taps_along(scratch, &y, how->filter);
 
     Picture result = picture_new(turn.transposes ? scratch : arena, window.extent, how->channels);
     bool is_tall =
         upright.height > upright.width * PILLOW_TALL_RATIO && how->resized.height < upright.height;
-    /* A shrunken picture has not Pillow's bytes anyway, so the faster pass takes the most. */
-    bool down_first = shrink > 1 || is_tall != turn.transposes;
+    bool down_first = is_tall != turn.transposes;
     if (how->filter == FILTER_OPENCV)
         blend_as_opencv(&stored, &across, &down, turn.transposes, &result);
     else

@@ -54,12 +54,11 @@ static int clamped(double place, int least, int most)
 /* When shrinking, the kernel widens to cover every stored pixel. */
 static void antialiased_taps(Arena *arena, const Axis *axis, Filter filter, Tap *taps)
 {
-    double step = axis->length / axis->resized, widening = fmax(step, 1);
-    double start = axis->is_reversed ? axis->pixels - axis->length : 0;
+    double step = (double)axis->pixels / axis->resized, widening = fmax(step, 1);
     double reach = kernels[filter].reach * widening, narrowing = 1 / widening;
     double *exact = ARENA_NEW(arena, double, 2 * ceil(reach) + 2);
     for (int i = 0; i < axis->count; i++) {
-        double centre = start + (axis->first + i + 0.5) * step, total = 0;
+        double centre = (axis->first + i + 0.5) * step, total = 0;
         int first = clamped(centre - reach + 0.5, 0, axis->pixels - 1);
         int count = clamped(centre + reach + 0.5, first + 1, axis->pixels) - first;
         stop_check(16 * (int64_t)count);
@@ -77,7 +76,7 @@ static void antialiased_taps(Arena *arena, const Axis *axis, Filter filter, Tap 
 static void nearest_taps(const Axis *axis, Tap *taps)
 {
     static const int32_t whole = 1 << WEIGHT_BITS;
-    double step = axis->length / axis->resized, centre = step / 2;
+    double step = (double)axis->pixels / axis->resized, centre = step / 2;
     for (int i = -axis->first; i < axis->count; i++) {
         stop_check(1);
         if (i >= 0)
@@ -89,16 +88,15 @@ static void nearest_taps(const Axis *axis, Tap *taps)
 static void opencv_taps(Arena *arena, const Axis *axis, Tap *taps)
 {
     enum { WHOLE = 1 << OPENCV_WEIGHT_BITS };
-    double step = 1 / (axis->resized / axis->length);
+    double step = 1 / ((double)axis->resized / axis->pixels);
     for (int i = 0; i < axis->count; i++) {
         float centre = (float)((axis->first + i + 0.5) * step - 0.5);
         int first = clamped(centre, 0, axis->pixels - 1);
         int count = centre < 0 || first == axis->pixels - 1 ? 1 : 2;
-        float part = count == 1 ? 0 : centre - (float)first;
+        float part = centre - floorf(centre);
         int32_t *weights = ARENA_NEW(arena, int32_t, 2);
-        int nearer = axis->is_reversed ? count - 1 : 0;
-        weights[nearer] = (int32_t)lrintf((1 - part) * WHOLE);
-        weights[1 - nearer] = (int32_t)lrintf(part * WHOLE);
+        weights[axis->is_reversed] = (int32_t)lrintf((1 - part) * WHOLE);
+        weights[!axis->is_reversed] = (int32_t)lrintf(part * WHOLE);
         taps[i] = (Tap){first, count, weights};
     }
 }

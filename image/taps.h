@@ -21,15 +21,14 @@ enum { WEIGHT_BITS = 22, OPENCV_WEIGHT_BITS = 11 };
 
 typedef struct {
     int pixels;       /* stored along it */
-    double length;    /* of the image; less than that if a shrunken JPEG's last pixel juts out */
     bool is_reversed; /* the new pixels run against the stored ones */
     int resized;      /* the new length */
     int first, count; /* the new pixels that are wanted */
 } Axis;
 
 typedef struct {
-    int first, count; /* stored pixels */
-    const int32_t *weights;
+    int first, count;       /* stored pixels */
+    const int32_t *weights; /* OpenCV's are always two: at an edge, both are of the one pixel */
 } Tap;
 
 typedef struct {

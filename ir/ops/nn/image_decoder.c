@@ -20,7 +20,7 @@ static void image_decoder_eval(const Eval *call)
 {
     int format = pixel_format(call->attrs);
     ImageFile file = image_inspect(call->args[0]->data, tensor_bytes(call->args[0]));
-    Picture picture = image_decode(call->host->scratch, &file, 1);
+    Picture picture = image_decode(call->host->scratch, &file);
     if (format == FORMAT_GREY)
         picture_make_grey(&picture);
     int channels = picture.channels;
