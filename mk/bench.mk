@@ -5,12 +5,17 @@ bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
 ifeq ($(value MODELS),)
+	@$(MAKE) --no-print-directory bench-images
 	@$(MAKE) --no-print-directory bench-server
 endif
 
 bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopback (PARTS=, QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m load.run $(if $(PARTS),--parts $(PARTS)) $(if $(QUICK),--quick) \
 		$(if $(DOCS),--docs)
+
+.PHONY: bench-images
+bench-images: $(BUILD)/inferd $(MODEL_ENV_READY) ## a 12-megapixel JPEG, against Pillow and ONNX Runtime (DOCS=1)
+	@$(MODEL_PYTHON) -m bench.images $(if $(DOCS),--docs)
 
 bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole runs, and the cost of long chains
 	@$(MODEL_PYTHON) -m bench.introspection

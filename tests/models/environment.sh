@@ -20,5 +20,9 @@ export PIP_ROOT_USER_ACTION=ignore
 # optimum needs an older transformers than the other exports, so it has a folder of its own.
 "$1/bin/python" -m pip install --quiet --no-deps --upgrade --target "$1/optimum" optimum==2.1.0 \
     optimum-onnx==0.1.0 transformers==4.57.6 tokenizers==0.22.2 huggingface_hub==0.36.2
+# So has Ultralytics, which patches the libraries that it imports. Without its dependencies it
+# neither replaces PyTorch nor has its platform's client; recipes/yolo.py keeps it offline.
+"$1/bin/python" -m pip install --quiet --no-deps --upgrade --target "$1/yolo" ultralytics==8.4.190 \
+    opencv-python-headless==5.1.0.95
 # OpenVINO works without the package that reports its use.
 "$1/bin/python" -m pip uninstall --quiet --yes openvino-telemetry
