@@ -4,7 +4,25 @@
 #include "config/side/readers.h"
 #include "config/side/safetensors.h"
 
-#define POOLING_MODES "cls max mean mean_sqrt_len_tokens weightedmean lasttoken"
+#define POOLED "sentence_embedding"
+
+/* One name, or a list of them. */
+static unsigned named_modes(const json_t *given)
+{
+    static const char *const names[POOLING_COUNT] = {
+        "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"};
+    unsigned modes = 0;
+    for (size_t i = 0; i < (json_is_array(given) ? json_array_size(given) : 1); i++) {
+        const char *name =
+            json_string_value(json_is_array(given) ? json_array_get(given, i) : given);
+        int mode = name ? names_find((Names){names, POOLING_COUNT}, name) : -1;
+        require(mode >= 0 && modes >> mode == 0,
+                "pooling_mode: expected cls, max, mean, mean_sqrt_len_tokens, weightedmean or "
+                "lasttoken, or some of those in that order");
+        modes |= 1U << mode;
+    }
+    return modes;
+}
 
 static void read_pooling(const SideFiles *side, const json_t *config)
 {
@@ -16,7 +34,7 @@ static void read_pooling(const SideFiles *side, const json_t *config)
     for (int mode = 0; mode < POOLING_COUNT; mode++)
         spec->pooling |= (unsigned)side_bool(config, keys[mode], false) << mode;
     if (side_member(config, "pooling_mode"))
-        spec->pooling = 1U << side_choice(config, "pooling_mode", POOLING_MODES, 0);
+        spec->pooling = named_modes(side_member(config, "pooling_mode"));
     require(spec->pooling, "it chooses no pooling mode");
     spec->pools_without_prompt = !side_bool(config, "include_prompt", true);
 }
@@ -35,6 +53,10 @@ static void read_dense_config(const SideFiles *side, const json_t *config)
     int activation = names_find((Names){activations, COUNT_OF(activations)}, name);
     require(activation >= 0, "the activation %.200s is not supported", name);
     require(!side_bool(config, "use_residual", false), "use_residual is not supported");
+    static const char *const ends[] = {"module_input_name", "module_output_name"};
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        require(strcmp(side_string(config, ends[i], POOLED), POOLED) == 0, "%s must be " POOLED,
+                ends[i]);
     vec_push(side->arena, &side->spec->dense, (DenseLayer){.activation = activation});
 }
 
@@ -86,7 +108,7 @@ static void read_module_list(const SideFiles *side, const json_t *modules)
 
 void read_modules(const SideFiles *side)
 {
-    if (dict_get(&side->module->values, "sentence_embedding") && !side_member(side->own, "pooling"))
+    if (dict_get(&side->module->values, POOLED) && !side_member(side->own, "pooling"))
         side->spec->norm = side_path(side, "modules.json") ? NORM_NONE : NORM_OF_MODEL;
     else if (!side_read(side, "modules.json", read_module_list))
         side_read(side, "1_Pooling/config.json", read_pooling);

@@ -114,7 +114,7 @@ def test_dense_modules_are_applied(serve, tmp_path, dtype):
     first, bias, second = (randn(*shape).astype(dtype) for shape in [(5, tm.WIDTH), (5,), (3, 5)])
     files = {
         "modules.json": modules("Pooling", "Dense", "Dense", "Normalize"),
-        "1_Pooling/config.json": {"pooling_mode": "cls"},
+        "1_Pooling/config.json": {"pooling_mode": ["cls"] if dtype is np.float16 else "cls"},
         "2_Dense/config.json": {"activation_function": "torch.nn.modules.activation.Tanh"},
         "2_Dense/model.safetensors": safetensors(weight=first, bias=bias),
         "3_Dense/config.json": {"activation_function": "torch.nn.modules.linear.Identity"},
@@ -133,6 +133,7 @@ def test_dense_modules_are_applied(serve, tmp_path, dtype):
         (["Dense"], {"2_Dense/model.safetensors": b"short"}, "not a safetensors file"),
         (["Dense"], {"2_Dense/model.safetensors": safetensors(weight=randn(2, 8))[:-1]}, "offsets"),
         (["Dense"], {"2_Dense/model.safetensors": safetensors(weight=randn(2, 7))}, "7"),
+        ([], {"1_Pooling/config.json": {"pooling_mode": ["mean", "cls"]}}, "in that order"),
         (["LayerNorm"], {}, "LayerNorm"),
         (["Normalize", "Dense"], {}, "module 3 is Dense"),
     ],
