@@ -222,6 +222,12 @@ static void apply_json(Loader *loader, const Setting *setting, const json_t *val
               FROM_FILE, where);
 }
 
+bool is_setting_name(const char *name)
+{
+    const Setting *setting = find_setting(name, strlen(name));
+    return setting && !setting->flag_only;
+}
+
 static void read_file(Loader *loader, const char *path)
 {
     String text = file_read_text(loader->arena, path);

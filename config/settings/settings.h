@@ -71,6 +71,7 @@ void settings_load(Arena *arena, CommandSet command, int argc, char **argv);
 
 /* Whether a member of `settings` was set by the user, and is not just its default. */
 bool setting_was_given(const void *member);
+bool is_setting_name(const char *name); /* as a key of the --config file */
 
 bool feature_enabled(Feature feature);
 /* Raises ERR_FORBIDDEN, saying that `what` is switched off. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/settings/settings.h"
 #include "config/side/readers.h"
 
 enum { FORMAT = 1 };
@@ -57,8 +58,23 @@ Names side_watched_paths(Arena *arena, Names folders)
     return (Names){paths.items, paths.count};
 }
 
+/* A --config file may have this name, and lie beside a model. */
+static bool holds_only_settings(const json_t *own)
+{
+    const char *key;
+    const json_t *member;
+    json_object_foreach((json_t *)own, key, member)
+    {
+        if (!is_setting_name(key))
+            return false;
+    }
+    return json_is_object(own);
+}
+
 static void read_own_file(const SideFiles *side, const json_t *own)
 {
+    if (holds_only_settings(own))
+        return;
     TaskSpec *spec = side->spec;
     int format = side_int(own, "format", 1, FORMAT);
     require(format == FORMAT, "format %d is newer than this inferd, which reads format %d", format,

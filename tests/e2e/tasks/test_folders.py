@@ -120,6 +120,8 @@ def test_inferd_json_wins(serve, tmp_path):
         ([], "expected an object"),
         ({"lables": []}, "unknown key 'lables'; did you mean 'labels'"),
         ({"format": 2, "new": 1}, "format 2 is newer"),
+        ({"format": 2}, "format 2 is newer"),
+        ({"task": "classification", "threads": 1}, "unknown key 'threads'"),
         ({"task": "ner"}, "token-classification"),
         ({"task": "detection"}, "logits"),
         ({"max_length": 0}, "max_length"),
@@ -132,6 +134,11 @@ def test_inferd_json_wins(serve, tmp_path):
 def test_a_bad_inferd_json_fails_the_load(tmp_path, own, cause):
     with pytest.raises(StartupError, match=f"inferd.json.*{cause}"):
         Server(tm.classifier(tmp_path, files={"inferd.json": own}))
+
+
+def test_a_config_file_of_that_name_is_no_side_file(serve, tmp_path):
+    folder = tm.classifier(tmp_path, files={"inferd.json": {"threads": 1, "max_queue": 7}})
+    assert described(serve(folder, "--config", folder / "inferd.json"))[1] == "classification"
 
 
 def test_side_files_are_reloaded_with_the_model(serve, tmp_path):
