@@ -90,7 +90,8 @@ bool looks_binary(const char *bytes, size_t length)
 static const Format *text_format(const char *text, size_t length)
 {
     static const Format form = {"a URL-encoded form", NULL, "; in Python, use json= and not data="};
-    static const Format table = {"CSV text", NULL, "; send its rows as a tensor"};
+    static const Format table = {"CSV text", NULL,
+                                 "; send it to /infer with Content-Type: text/csv"};
     if (!isalnum((unsigned char)*text) && *text != '%' && *text != '-')
         return NULL;
     size_t key = 0;

@@ -282,9 +282,13 @@ OTHER_FORMATS = {
 
 @pytest.mark.parametrize("words", OTHER_FORMATS)
 def test_a_body_that_is_not_json_is_named(server, words):
-    for path in ("/infer", "/v2/models/scaler/infer", "/gradients", "/sessions"):
+    expected = dict.fromkeys(["/v2/models/scaler/infer", "/gradients", "/sessions"], words)
+    expected |= (
+        {"/infer?model=scaler": "does not take images"} if "image" in words else {"/infer": words}
+    )
+    for path, cause in expected.items():
         error = refused(server.post, path, OTHER_FORMATS[words])
-        assert (error.status, words in error.message) == (400, True), error.message
+        assert (error.status, cause in error.message) == (400, True), error.message
 
 
 def test_only_names_that_are_alike_are_suggested(serve, tmp_path):
