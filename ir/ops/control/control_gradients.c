@@ -233,10 +233,11 @@ static void sparse_loop_gradient(void *context)
             asked.positions[i] = ir_positions(b, &call->args[i]->type.shape);
     loop_gradient(&asked);
     for (int i = 0; i < call->arg_count; i++) {
+        if (!asked.positions[i])
+            continue;
         const Type *type = &call->args[i]->type;
-        if (asked.positions[i])
-            call->dx[i] = ir_cast(
-                b, ir_sum_by_position(b, call->dx[i], asked.places[i], &type->shape), type->dtype);
+        call->dx[i] = ir_cast(b, ir_sum_by_position(b, call->dx[i], asked.places[i], &type->shape),
+                              type->dtype);
     }
 }
 

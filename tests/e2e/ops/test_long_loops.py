@@ -277,15 +277,17 @@ def test_a_trip_costs_what_it_picks(engine, kind):
     assert gradient.sum() == pytest.approx(trips * 2 * total * slope)
 
 
+def gather_in_one_trip(g, x, i):
+    return loop(g, 1, lambda body, _: [gather(body, x, i)], like=[], stacked=1)
+
+
 NARROWED = {
     "picked": lambda g, x, i: gather(g, g.Cast(x, to=10), i),
     "transposed": lambda g, x, i: g.Gather(g.Transpose(g.Cast(x, to=10)), i, axis=1),
     "reshaped": lambda g, x, i: gather(g, g.Reshape(half := g.Cast(x, to=10), g.Shape(half)), i),
     "widened again": lambda g, x, i: gather(g, g.Cast(g.Cast(x, to=10), to=1), i),
     "in a branch": lambda g, x, i: gather_in_a_branch(g, g.Cast(x, to=10), g.Mul(i, 2)),
-    "in a loop": lambda g, x, i: loop(
-        g, 1, lambda b, _, half=g.Cast(x, to=10): [gather(b, half, i)], like=[], stacked=1
-    ),
+    "in a loop": lambda g, x, i: gather_in_one_trip(g, g.Cast(x, to=10), i),
 }
 
 
