@@ -22,3 +22,7 @@ bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole run
 
 bench-stopping: $(BUILD)/inferd $(VENV_READY) ## how soon each kernel stops after a deadline (ROWS=regex)
 	@$(TEST_ENV) $(PYTHON) -m bench.stopping --rows '$(value ROWS)'
+
+.PHONY: bench-tokenizers
+bench-tokenizers: $(BUILD)/tokenize $(MODEL_ENV_READY) ## encoding against Hugging Face's tokenizers, and long texts (DOCS=1)
+	@$(MODEL_PYTHON) -m bench.tokenizing $(if $(DOCS),--docs)

@@ -2,7 +2,7 @@
 #include "ir/support/clock.h"
 #include "text/encoder.h"
 
-enum { NONE = -1, MOST_MERGES = 1 << 24 };
+enum { NONE = -1, MOST_MERGES = 1 << 24, SHORTEST_STRETCH = 32 };
 
 /* An entry of a hash table. */
 typedef struct Merge {
@@ -22,12 +22,23 @@ static inline Merge *merge_entry(const Tokenizer *t, int32_t left, int32_t right
     }
 }
 
+static uint64_t *joint_word(const Tokenizer *t, String left, String right)
+{
+    return &t->joints[(uint8_t)left.bytes[left.length - 1] * 4 + (uint8_t)right.bytes[0] / 64];
+}
+
+static uint64_t joint_bit(String right)
+{
+    return (uint64_t)1 << (uint8_t)right.bytes[0] % 64;
+}
+
 void tokenizer_expect_merges(Arena *arena, Tokenizer *t, size_t count)
 {
     require(count <= MOST_MERGES, "there are over %d merges", MOST_MERGES);
     for (t->merge_bits = 1; (size_t)1 << t->merge_bits < 2 * count;)
         t->merge_bits++;
     t->merges = ARENA_NEW(arena, Merge, (size_t)1 << t->merge_bits);
+    t->joints = t->prefix.length ? NULL : ARENA_NEW(arena, uint64_t, 256 * 4);
     /* No file can be made to collide under a multiplier that it cannot know. */
     t->merge_multiplier = (uint64_t)clock_ns() * 0x9E3779B97F4A7C15 | 1;
 }
@@ -43,6 +54,12 @@ void tokenizer_add_merge(Tokenizer *t, int rank, String left, String right)
             "merges[%d]: '%.*s', '%.*s' or the two together are not in the vocabulary", rank,
             (int)MIN(left.length, 100), left.bytes, (int)MIN(right.length, 100), right.bytes);
     *merge_entry(t, merge.left, merge.right) = merge;
+    /* A normalized added token may have given an id another spelling. */
+    if (!left.length || !right.length || !is_same(tokenizer_piece(t, merge.left), left) ||
+        !is_same(tokenizer_piece(t, merge.right), right))
+        t->joints = NULL;
+    if (t->joints)
+        *joint_word(t, left, right) |= joint_bit(right);
 }
 
 typedef struct {
@@ -129,9 +146,25 @@ static inline uint64_t take_least(Word *w)
     return least;
 }
 
-static void merge_all(const Tokenizer *t, Word *w)
+/* Without a pre-tokenizer a whole text is one word. It is merged in stretches that no merge can
+ * join, which keeps the heap small. */
+static int32_t end_of_stretch(const Tokenizer *t, const Symbol *symbols, int32_t first,
+                              int32_t count)
 {
-    for (int32_t place = 0; place < w->count; place++) {
+    for (int32_t end = first + SHORTEST_STRETCH; t->joints && end < count; end++) {
+        stop_check(8);
+        String left = tokenizer_piece(t, symbols[end - 1].id);
+        String right = tokenizer_piece(t, symbols[end].id);
+        if (left.length && right.length && !(*joint_word(t, left, right) & joint_bit(right)))
+            return end;
+    }
+    return count;
+}
+
+static void merge_all(const Tokenizer *t, Word *w, int32_t first)
+{
+    w->symbols[first].previous = NONE;
+    for (int32_t place = first; place < w->count; place++) {
         stop_check(8);
         queue_merge(t, w, place);
     }
@@ -168,13 +201,17 @@ void bpe_encode(Encoder *e, const Aligned *word)
     split_into_symbols(e, &w, word->text);
     /* A merge takes one entry and adds two at most. */
     w.queue = room_for(&e->work, &e->queue, 2 * (size_t)w.count, sizeof *w.queue);
-    merge_all(t, &w);
 
     /* As in the library, places are sums of lengths, even where a symbol has vanished. */
     size_t at = 0;
-    for (int32_t place = 0; place < w.count; place = w.symbols[place].next) {
-        size_t start = MIN(at, length - 1);
-        at += w.symbols[place].length;
-        encoder_emit(e, w.symbols[place].id, word, start, MIN(at, length));
+    for (int32_t first = 0, count = w.count; first < count && !encoder_has_enough(e);
+         first = w.count) {
+        w.count = end_of_stretch(t, w.symbols, first, count);
+        merge_all(t, &w, first);
+        for (int32_t place = first; place < w.count; place = w.symbols[place].next) {
+            size_t start = MIN(at, length - 1);
+            at += w.symbols[place].length;
+            encoder_emit(e, w.symbols[place].id, word, start, MIN(at, length));
+        }
     }
 }

@@ -4,11 +4,6 @@
 
 enum { LIKELY_BYTES_PER_TOKEN = 8 };
 
-static bool has_enough(const Encoder *e)
-{
-    return e->found.count >= e->wanted;
-}
-
 static bool is_trimmed(int32_t point)
 {
     return point == point_of_byte(' ') || is_white_space(point);
@@ -98,7 +93,7 @@ static void pre_tokenize(Encoder *e, int first_step, Aligned text)
     if (split > first_step)
         text = steps_run(&e->work, &e->memories[first_step], steps->items + first_step,
                          split - first_step, text, e->aligns);
-    if (!text.text.length || has_enough(e))
+    if (!text.text.length || encoder_has_enough(e))
         return;
     if (split == steps->count) {
         encode_word(e, &text);
@@ -110,7 +105,7 @@ static void pre_tokenize(Encoder *e, int first_step, Aligned text)
         if (search.start > s.end)
             take_until(&s, search.start, step->inverts);
         take_until(&s, search.end, !step->inverts);
-        if (has_enough(e))
+        if (encoder_has_enough(e))
             return;
     }
     if (s.end < text.text.length)
@@ -130,7 +125,7 @@ static void cut_out_added(Encoder *e, const Trie *trie, const Aligned *whole,
 {
     String text = whole->text;
     size_t done = 0;
-    for (size_t at = 0; at < text.length && !has_enough(e);) {
+    for (size_t at = 0; at < text.length && !encoder_has_enough(e);) {
         if (!trie->after_root[(uint8_t)text.bytes[at]]) {
             at++;
             continue;
@@ -153,11 +148,11 @@ static void cut_out_added(Encoder *e, const Trie *trie, const Aligned *whole,
         work_spend(&e->work, end - at);
         if (done < start)
             encode_between(e, aligned_slice(whole, done, start));
-        if (start < end && !has_enough(e))
+        if (start < end && !encoder_has_enough(e))
             emit(e, token->id, whole, start, end, substring(text, start, end));
         done = end;
     }
-    if (done < text.length && !has_enough(e))
+    if (done < text.length && !encoder_has_enough(e))
         encode_between(e, aligned_slice(whole, done, text.length));
 }
 
@@ -195,7 +190,7 @@ FoundTokens encoder_run(Encoder *e, String text, int wanted)
         end = t->ends_words_at_spaces ? next_plain_space(text, end) : text.length;
         e->found.count = 0;
         cut_out_added(e, &t->added_raw, &(Aligned){{text.bytes, end}}, encode_raw);
-        if (end == text.length || has_enough(e))
+        if (end == text.length || encoder_has_enough(e))
             return e->found;
     }
 }

@@ -24,6 +24,11 @@ typedef struct {
 /* All the tokens, or at least the first `wanted`. */
 FoundTokens encoder_run(Encoder *encoder, String text, int wanted);
 
+static inline bool encoder_has_enough(const Encoder *encoder)
+{
+    return encoder->found.count >= encoder->wanted;
+}
+
 /* For the models: a token that covers these bytes of the word. */
 void encoder_emit(Encoder *encoder, int32_t id, const Aligned *word, size_t start, size_t end);
 int32_t encoder_unknown_id(const Encoder *encoder); /* raises if there is none */

@@ -95,9 +95,9 @@ struct Tokenizer {
     TextSteps normalizer, pre_tokenizer;
     Template single, pair;
     VEC(bool) trims; /* of offsets: whether each spares the space before the first word */
-    bool has_decoder;
     VEC(DecodeStep) decoder;
     VEC(AddedToken) added;
+    bool has_decoder;
 
     ModelKind model;
     String prefix, suffix; /* of each piece of a word but its first; of its last */
@@ -120,9 +120,10 @@ struct Tokenizer {
 
     int32_t unknown_id; /* or -1 */
     bool drops_unknown;
-    struct Merge *merges;
     int merge_bits;
+    struct Merge *merges;
     uint64_t merge_multiplier;
+    uint64_t *joints; /* a bit for each two bytes that some merge brings together, or NULL */
 };
 
 void charsmap_check(String table);

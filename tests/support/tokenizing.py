@@ -14,11 +14,14 @@ SAMPLES = [
     "The quick brown fox doesn't jump, and we'll see: it's 3.14159 o'clock! I'M sure they've left.",
     "unaffable tokenization of internationalization do not e-mail me@example.com $5 + €20 = 100%",
     "def f(x):\n\treturn {'a': x**2}  # <b>bold</b> https://example.com/a_b?c=1&d=22222",
-    "Héllo naïve façade Ångström straße İstanbul ıI ǅ ẞ Việt Nam e\u0301 a\u0323\u0307 q\u0307\u0323",
+    "Héllo naïve façade Ångström straße İstanbul ıI "
+    "ǅ ẞ Việt Nam e\u0301 a\u0323\u0307 q\u0307\u0323",
     "Быстрая лиса прыгает через ёжика Їжак ΟΔΟΣ ΣΟΦΌΣ άλφα ᾅ Հայերեն ქართული",
-    "你好，世界。 日本語のテキスト ｶﾞｷﾞ パン ハ\u309a 𠀋 豈 한국어 텍스트 \u1112\u1161\u11ab 가\u11a7",
+    "你好，世界。 日本語のテキスト ｶﾞｷﾞ パン ハ\u309a 𠀋 "
+    "豈 한국어 텍스트 \u1112\u1161\u11ab 가\u11a7",
     "مَرْحَبًا بالعالم ٣٤٥ ﷺ שָׁלוֹם עולם नमस्ते क्षत्रिय क़ १२३ বাংলা কো தமிழ் สวัสดีน้ำ བོད་ ሰላም",
-    "😀 👍🏽 👨‍👩‍👧‍👦 🇫🇷🇩🇪🇺 ❤️ 1️⃣ ©®™ ﬁ ① ½ x² Ⅻ ㍿ Ａｂｃ 𝐁𝐨𝐥𝐝 … — “so” ¿ « » ´ ¨ Ġ Ċ ▁ ▁▁ ## ##s </w> <0x41>",
+    "😀 👍🏽 👨‍👩‍👧‍👦 🇫🇷🇩🇪🇺 ❤️ 1️⃣ ©®™ ﬁ ① ½ x² Ⅻ ㍿ Ａｂｃ 𝐁𝐨𝐥𝐝 "
+    "… — “so” ¿ « » ´ ¨ Ġ Ċ ▁ ▁▁ ## ##s </w> <0x41>",
 ]
 WORDS = [word for sample in SAMPLES for word in sample.split(" ") if word]
 GAPS = (
