@@ -8,8 +8,7 @@
 /* For Route.body. */
 #define FLOW_FIELDS "flow_in?:integer timeout_ms?:number"
 
-/* Calls the handler within the session that the path names. `body` is NULL if the route has none.
- */
+/* Calls the handler within the path's session. `body` is NULL if the route has none. */
 typedef void (*SessionHandler)(Request *request, Visit *visit, const Value *body);
 void enter_named_session(Request *request, SessionHandler handler);
 

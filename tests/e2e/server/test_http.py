@@ -55,6 +55,8 @@ def test_routing(server):
 
 def exchange(server, line, *headers, body=b""):
     """The status, headers and raw body of the reply to a request that is sent as it is spelled."""
+    if not any(header.startswith("Host:") for header in headers):
+        headers = ("Host: localhost", *headers)
     lines = [f"{line} HTTP/1.1", *headers, f"Content-Length: {len(body)}", "", ""]
     with send(server, "\r\n".join(lines).encode() + body) as connection:
         reply = http.client.HTTPResponse(connection)
@@ -162,7 +164,10 @@ def test_pipelined_and_chunked_requests(server):
 )
 def test_ambiguous_framing_is_refused(server, headers):
     with send(server, HEAD + headers + b"\r\n\r\n") as connection:
-        assert read_reply(connection)[0] == 400
+        # libmicrohttpd 1.0 refuses most of these itself, not in JSON, and a coding with 501.
+        with http.client.HTTPResponse(connection) as reply:
+            reply.begin()
+            assert reply.status in ((400, 501) if b"gzip" in headers else (400,)) and reply.read()
         assert is_closed(connection)
 
 

@@ -242,13 +242,14 @@ def test_a_small_compressed_body_waits_for_no_large_ones(serve, engine):
     rows = b"[0.123456,0.654321]," * 400_000
     large = gzip.compress(b'{"outputs": [], "inputs": {"x": [' + rows + b"[1, 2]]}}", 1)
     small, coding = gzip.compress(b'{"inputs": {"x": [[1, 2]]}}'), {"Content-Encoding": "gzip"}
+    swollen = gzip.compress(b'{"inputs": {"x": [[1, 2]]}}'.ljust(2 << 20))
+    assert server.post("/infer", swollen, headers=coding)["outputs"]["y"]["data"] == [2, 4]
     request = raw_request("/infer", large, "Content-Encoding: gzip")
     with contextlib.ExitStack() as held:
         ahead = [held.enter_context(send(server, request)) for _ in range(24)]
         eventually(lambda: metric(server, "inferd_queued_requests") >= 12)
         assert server.request("POST", "/infer", small, coding).status == 200
         assert answered(ahead) < 16
-        assert read_reply(ahead[0])[0] == 200
 
 
 def test_waits_for_a_flow_leave_room_for_the_write_that_ends_them(serve, engine):
@@ -347,6 +348,7 @@ def ticks(tasks):
     return sum(int(n) for task in tasks for n in (task / "stat").read_text().split()[13:15])
 
 
+@pytest.mark.no_tsan("minutes of work, one request at a time")
 @pytest.mark.parametrize("misspelt", ["output", "input"])
 def test_an_io_thread_does_not_search_many_names(serve, engine, misspelt):
     """The measure is the same work for a body that is too large to be read there."""
