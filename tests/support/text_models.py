@@ -10,7 +10,8 @@ from support.models import Graph, randn
 from support.oracles import OnnxRuntime
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
-WORDS = "the a cat dog sat on mat good bad film was very query passage ada lives in paris".split()
+VOCABULARY = "the a cat dog sat on mat good bad film was very query passage ada lives in paris"
+WORDS = VOCABULARY.split()
 PIECES = [*SPECIAL, *WORDS, *string.ascii_lowercase[1:], *".,!?:"]
 PIECES += [f"##{letter}" for letter in string.ascii_lowercase]
 WIDTH, POSITIONS = 8, 32

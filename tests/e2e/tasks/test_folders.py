@@ -100,7 +100,8 @@ def test_a_bad_side_file_is_one_warning_and_tensors_are_served(serve, tmp_path, 
 
 
 def test_side_files_as_python_and_windows_write_them(serve, tmp_path):
-    config = '\ufeff{"limit": [-Infinity, NaN],\r\n"id2label": {"1": "NaN \\\\", "0": "\\"Infinity", "2": 5}}'
+    config = '\ufeff{"limit": [-Infinity, NaN],\r\n'
+    config += '"id2label": {"1": "NaN \\\\", "0": "\\"Infinity", "2": 5}}'
     server = serve(tm.classifier(tmp_path, files={"config.json": config}))
     [result] = server.post("/infer", {"text": "a cat"})["results"]
     assert {each["label"] for each in result["labels"]} == {"NaN \\", '"Infinity', "5"}
