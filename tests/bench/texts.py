@@ -20,7 +20,7 @@ from support import ROOT, Server
 
 TARGET, SENTENCES, WARMUP_ROUNDS = 1.2, 200, 2
 PAGE = ROOT / "docs" / "tasks.md"
-VOCABULARY = """the a of and to in that it was for on with as by at from but not they she he we ferry
+VOCABULARY = """the a of and to in that it was for on with as by at from but not they she we ferry
 harbour storm clock bread kitchen river mountain letter window garden morning evening winter train
 left reached repaired kept rises wrote opened walked carried remembered believed quickly almost
 never before after between warm perfect dreadful narrow ancient unremarkable thermodynamics, again.
