@@ -25,7 +25,10 @@ function askForKey(wasWrong) {
 async function call(path, options) {
   for (;;) {
     const key = sessionStorage.getItem(KEY);
-    const headers = key ? { Authorization: `Bearer ${asHeader(key)}` } : {};
+    const headers = {
+      ...options?.headers,
+      ...(key && { Authorization: `Bearer ${asHeader(key)}` }),
+    };
     const response = await fetch(path, { ...options, headers }).catch(() => {
       throw new Error("The daemon does not answer. Is it still running?");
     });
@@ -43,12 +46,27 @@ const asHeader = (text) => String.fromCharCode(...new TextEncoder().encode(text)
 export const get = (path, query = []) => call(`${path}?${new URLSearchParams(query)}`);
 
 export const post = (path, body) =>
-  call(path, { method: "POST", body: JSON.stringify({ ...body, encoding: "strict" }) });
+  call(path, { method: "POST", body: JSON.stringify({ encoding: "strict", ...body }) });
+
+export const postTable = (model, file) =>
+  call(`infer?${new URLSearchParams({ model, encoding: "strict" })}`, {
+    method: "POST",
+    headers: { "Content-Type": "text/csv" },
+    body: file,
+  });
+
+// For a promise's catch: what to do instead where the daemon has switched a feature off.
+export const ifForbidden = (instead) => (error) => {
+  if (error.cause !== 403) throw error;
+  return instead(error);
+};
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-// `data` is the body, or @FILE. The key is left to the shell, so the line is safe to pass on.
-export function curlLine(path, data) {
+// `options` are pairs of a flag and its value. The key is left to the shell, so the line is safe to
+// pass on.
+export function curlLine(path, ...options) {
   const key = sessionStorage.getItem(KEY) ? ' -H "Authorization: Bearer $KEY"' : "";
-  return `curl ${quoted(new URL(path, location.href).href)}${key} \\\n  -d ${quoted(data)}`;
+  const lines = options.map(([flag, value]) => ` \\\n  ${flag} ${quoted(value)}`);
+  return `curl ${quoted(new URL(path, location.href).href)}${key}${lines.join("")}`;
 }

@@ -1,8 +1,8 @@
 // The side panel about one card: its type, operators, origin, layers and values.
-import { post } from "./api.js";
 import { operandsOf } from "./cards.js";
 import { facts, html, link, problem, section, show } from "./dom.js";
 import { elementCount, numberText, percentText, timeText, typeText, valueText } from "./format.js";
+import { fetchValue } from "./runs.js";
 import { describeTensor, statisticsFacts } from "./tensor-view.js";
 
 const LARGEST_FETCHED_UNASKED = 1 << 21;
@@ -47,18 +47,17 @@ function describeLayers(layers, run) {
 // Any value of the model's own graph can be asked for by name, whether it was fused away or not.
 function describeValue(value, run) {
   const element = html("div", { class: "value" });
-  async function fetchValue() {
+  async function load() {
     show(element, muted("Computing…"));
     try {
-      const reply = await post("infer", { ...run.request, outputs: [value.name] });
-      show(element, describeTensor(reply.outputs[value.name]));
+      show(element, describeTensor(await fetchValue(run.request, value.name)));
     } catch (error) {
       show(element, problem(error));
     }
   }
   const isLarge = value.shape && elementCount(value.shape) > LARGEST_FETCHED_UNASKED;
-  if (isLarge) show(element, link("Fetch this large value", fetchValue));
-  else fetchValue();
+  if (isLarge) show(element, link("Fetch this large value", load));
+  else load();
   return element;
 }
 

@@ -25,7 +25,20 @@ export function show(element, ...children) {
 
 export const byId = (id) => document.getElementById(id);
 
-export const problem = (error) => html("p", { class: "problem", role: "alert" }, error.message);
+// A file that the daemon's message asks for is set apart, to be copied.
+export function problem({ message }) {
+  const [, words, file] = message.match(/^(.*inferd\.json.*? such as) (\{.*\})$/s) ?? [];
+  const parts = file ? [`${words} `, html("code", {}, file)] : message;
+  return html("p", { class: "problem", role: "alert" }, parts);
+}
+
+export const note = (text) => html("p", { class: "note" }, text);
+
+// Sets properties of the element's style, which the page's policy forbids as an attribute.
+export function styled(element, properties) {
+  for (const [name, value] of Object.entries(properties)) element.style.setProperty(name, value);
+  return element;
+}
 
 export const facts = (pairs) =>
   html(
@@ -49,8 +62,8 @@ export function choice(row, chosen) {
   return choose;
 }
 
-export function download(name, text) {
-  const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+export function download(name, content) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   html("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

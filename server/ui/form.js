@@ -1,46 +1,69 @@
-// The form that makes a request: generated inputs, JSON, or an image.
+// The form that makes a request: a text, a picture or a row; or tensors, generated or in JSON.
 import { byId, choice, html, problem, show, turns } from "./dom.js";
 import { elementCount } from "./format.js";
-import { pictureToTensor, readPicture, takesImage } from "./image.js";
+import { takesImage } from "./image.js";
 import { fetchExample, generate, parseInputs, parseShape, shapeParameter } from "./inputs.js";
+import { ItemFields } from "./item-fields.js";
 
 const LARGEST_EXAMPLE = 512;
+
+const isTable = ({ name, type }) => /\.[ct]sv$/i.test(name) || type === "text/csv";
+
+// Almost any model of a matrix takes rows, but they are offered first only if made for people.
+function usualMode({ accepts, columns, task }) {
+  if (accepts.includes("text")) return "text";
+  if (accepts.includes("images")) return "image";
+  return columns?.[0].name && (task || columns.length > 1) ? "row" : "generated";
+}
 
 export class Form {
   #model;
   #example;
   #mode;
   #turn = turns();
-  #picture = null;
+  #items = new ItemFields();
   #shapeFields = new Map();
   #edited = new Set(); // the ports whose shapes the user has typed
   #chooseMode = choice(byId("modes"), (mode) => {
     this.#mode = mode;
     for (const part of byId("try").querySelectorAll("[data-modes]")) {
-      part.hidden = !part.dataset.modes.includes(mode);
+      part.hidden = !part.dataset.modes.split(" ").includes(mode);
     }
   });
 
-  // `submitted` is called when the user wants a run.
+  // `submitted` is called when the user wants a run, with any CSV file to run on.
   constructor(submitted) {
     this.submitted = submitted;
     byId("try").addEventListener("submit", (event) => {
       event.preventDefault();
       submitted();
     });
-    byId("image-file").addEventListener("change", ({ target }) => {
-      this.#take(target.files[0]);
-      target.value = "";
+    byId("try").addEventListener("keydown", ({ key, ctrlKey, metaKey, target }) => {
+      if (key === "Enter" && (ctrlKey || metaKey) && target.matches("textarea")) submitted();
     });
+    byId("modes").addEventListener("click", ({ target }) => {
+      if (target.value === "image" && !this.#model.accepts.includes("images")) submitted();
+    });
+    for (const chooser of [byId("image-file"), byId("table-file")]) {
+      chooser.addEventListener("change", () => {
+        this.#take(chooser.files[0], chooser === byId("table-file"));
+        chooser.value = "";
+      });
+    }
     addEventListener("dragover", (event) => event.preventDefault());
     addEventListener("drop", (event) => {
-      event.preventDefault();
-      this.#take(event.dataTransfer.files[0]);
+      const [file] = event.dataTransfer.files;
+      if (file || !event.target.matches("input, textarea")) event.preventDefault();
+      this.#take(file);
     });
-  }
-
-  get #imagePort() {
-    return this.#model.inputs.find((port) => takesImage(port, this.#exampleOf(port).shape));
+    addEventListener("paste", (event) => {
+      const { files, types } = event.clipboardData;
+      // Office programs copy a picture along with their text.
+      const isTyping = types.includes("text/plain") && event.target.matches("input, textarea");
+      if (!files.length || isTyping) return;
+      event.preventDefault();
+      this.#take(Object.assign(files[0], { wasPasted: true }));
+    });
   }
 
   #exampleOf(port) {
@@ -74,21 +97,38 @@ export class Form {
       return `  ${JSON.stringify(port.name)}: ${JSON.stringify(tensor)}`;
     };
     byId("json").value = `{\n${model.inputs.map(line).join(",\n")}\n}`;
-    byId("image-mode").disabled = !this.#imagePort;
-    this.#chooseMode("generated");
+    this.#items.open(model);
+    const looksLikeImage = (port) => takesImage(port, this.#exampleOf(port).shape);
+    const isOffered = {
+      text: model.accepts.includes("text"),
+      image: model.accepts.includes("images") || model.inputs.some(looksLikeImage),
+      row: model.accepts.includes("rows"),
+    };
+    for (const button of byId("modes").children) button.hidden = isOffered[button.value] === false;
+    this.#chooseMode(usualMode(model));
     byId("try").hidden = false;
   }
 
-  async #take(file) {
+  async #take(file, asTable = false) {
     if (!file || !this.#model) return;
+    const { accepts } = this.#model;
     try {
+      if (asTable || isTable(file)) {
+        if (accepts.includes("rows")) this.#chooseMode("row");
+        this.submitted(file);
+        return;
+      }
       if (/\.json$/i.test(file.name)) {
         byId("json").value = await file.text();
         this.#chooseMode("json");
+      } else if (file.type === "text/plain" && accepts.includes("text")) {
+        byId("text").value = await file.text();
+        this.#chooseMode("text");
       } else {
-        if (!this.#imagePort) throw new Error("This model has no input that takes an image.");
-        this.#picture = await readPicture(file);
-        show(byId("image-name"), file.name);
+        if (byId("modes").querySelector("[value=image]").hidden) {
+          throw new Error("This model has no input that takes an image.");
+        }
+        this.#items.setPicture(file);
         this.#chooseMode("image");
       }
       this.submitted();
@@ -117,22 +157,19 @@ export class Form {
     }
   }
 
-  // Returns the inputs, and for an image its input's name and a canvas. Throws what is wrong.
+  // Returns the `fields` of a request, and for a picture its `file`. Throws what is wrong.
   async read() {
-    if (this.#mode === "json") return { inputs: parseInputs(byId("json").value, this.#model) };
+    if (this.#mode === "text") return this.#items.text();
+    if (this.#mode === "image") return this.#items.image();
+    if (this.#mode === "row") return this.#items.row();
+    if (this.#mode === "json") {
+      return { fields: { inputs: parseInputs(byId("json").value, this.#model) } };
+    }
     await this.#followEdits();
-    const imagePort = this.#mode === "image" && this.#imagePort;
-    if (imagePort && !this.#picture) throw new Error("Choose or drop an image first.");
-    let image;
-    const entries = this.#model.inputs.map((port) => {
-      const shape = this.#shapeOf(port);
-      if (port !== imagePort) {
-        return [port.name, generate(port, { ...this.#exampleOf(port), shape })];
-      }
-      const made = pictureToTensor(this.#picture, port, shape, byId("normalisation").value);
-      image = { name: port.name, canvas: made.canvas };
-      return [port.name, made.tensor];
-    });
-    return { inputs: Object.fromEntries(entries), image };
+    const entries = this.#model.inputs.map((port) => [
+      port.name,
+      generate(port, { ...this.#exampleOf(port), shape: this.#shapeOf(port) }),
+    ]);
+    return { fields: { inputs: Object.fromEntries(entries) } };
   }
 }

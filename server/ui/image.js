@@ -1,16 +1,9 @@
-// Turns a picture into a model's input.
+// Pictures: where they lie in a tensor, and their files.
 import { html } from "./dom.js";
 import { isFloat } from "./inputs.js";
+import { withTurn } from "./orientation.js";
 
-const same = (value) => [value, value, value];
-
-// `crop` is the share of the shorter side that is kept.
-const NORMALISATIONS = {
-  imagenet: { mean: [0.485, 0.456, 0.406], deviation: [0.229, 0.224, 0.225], crop: 0.875 },
-  unit: { mean: same(0), deviation: same(1), crop: 1 },
-  signed: { mean: same(0.5), deviation: same(0.5), crop: 1 },
-  bytes: { mean: same(0), deviation: same(1 / 255), crop: 1 },
-};
+const LONGEST_SIDE_DRAWN = 1600;
 
 // Where the pixels lie in a tensor of this shape, or null if it is no single image.
 export function imageLayout(shape) {
@@ -23,42 +16,35 @@ export function imageLayout(shape) {
 }
 
 export const takesImage = (port, shape) =>
-  (isFloat(port.datatype) || port.datatype === "UINT8") && imageLayout(shape) !== null;
+  (isFloat(port.datatype) || port.datatype === "UINT8") &&
+  shape.length === 4 &&
+  imageLayout([1, ...shape.slice(1)]) !== null;
 
-export const readPicture = (file) =>
-  createImageBitmap(file).catch(() => {
-    throw new Error(`'${file.name}' is not an image that this browser can read.`);
+export const base64Of = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(";base64,")[1] ?? "");
+    reader.onerror = () => reject(new Error(`'${file.name}' could not be read.`));
+    reader.readAsDataURL(file);
   });
 
-function cropped(picture, { width, height }, crop) {
-  const canvas = html("canvas", { width, height });
+// Returns the picture's own size, upright, and a canvas of it. It is only for showing: the daemon
+// makes the model's input from the file.
+export async function drawPicture(file) {
+  const { blob, turn } = await withTurn(file);
+  const bitmap = await createImageBitmap(blob).catch(() => {
+    throw new Error(`This browser cannot show '${file.name}'.`);
+  });
+  const [width, height] = turn[0] ? [bitmap.width, bitmap.height] : [bitmap.height, bitmap.width];
+  const scale = Math.min(1, LONGEST_SIDE_DRAWN / Math.max(width, height));
+  const size = { width: Math.ceil(width * scale), height: Math.ceil(height * scale) };
+  const canvas = html("canvas", { ...size, role: "img", "aria-label": file.name });
   const context = canvas.getContext("2d");
-  const scale = Math.max(width / picture.width, height / picture.height) / crop;
-  const [w, h] = [picture.width * scale, picture.height * scale];
-  context.fillStyle = "white";
-  context.fillRect(0, 0, width, height);
   context.imageSmoothingQuality = "high";
-  context.drawImage(picture, (width - w) / 2, (height - h) / 2, w, h);
-  return canvas;
-}
-
-// Returns the tensor, and a canvas of what the model sees.
-export function pictureToTensor(picture, port, shape, normalisation) {
-  const layout = imageLayout(shape);
-  if (!layout) throw new Error(`An image does not fit the shape of '${port.name}'.`);
-  const { mean, deviation, crop } =
-    NORMALISATIONS[isFloat(port.datatype) ? normalisation : "bytes"];
-  const { width, height, channels, pixelStep, channelStep } = layout;
-  const canvas = cropped(picture, layout, crop);
-  const rgba = canvas.getContext("2d").getImageData(0, 0, width, height).data;
-  const precision = isFloat(port.datatype) ? 1e4 : 1;
-  const data = new Array(width * height * channels);
-  for (let pixel = 0; pixel < width * height; pixel++) {
-    const [r, g, b] = rgba.subarray(4 * pixel);
-    (channels === 1 ? [0.299 * r + 0.587 * g + 0.114 * b] : [r, g, b]).forEach((level, c) => {
-      const value = (level / 255 - mean[c]) / deviation[c];
-      data[pixel * pixelStep + c * channelStep] = Math.round(value * precision) / precision;
-    });
-  }
-  return { tensor: { shape, data }, canvas };
+  context.translate(canvas.width / 2, canvas.height / 2);
+  context.scale(canvas.width / width, canvas.height / height);
+  context.transform(...turn, 0, 0);
+  context.drawImage(bitmap, -bitmap.width / 2, -bitmap.height / 2);
+  bitmap.close();
+  return { width, height, canvas };
 }

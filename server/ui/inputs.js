@@ -11,6 +11,8 @@ export async function fetchExample(model, shapes = []) {
   return { inputs: new Map(inputs.map((input) => [input.name, input])), labels };
 }
 
+export const isDynamic = ({ shape }) => shape !== undefined && !shape?.every(Number.isInteger);
+
 export const shapeParameter = (name, shape) => ["shape", `${name}:${shape.join("x")}`];
 
 export function parseShape(text, name) {

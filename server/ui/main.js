@@ -1,11 +1,12 @@
 // Starts the page, and ties the list of models, the form, the graphs and the tables together.
-import { get, post } from "./api.js";
+import { get } from "./api.js";
 import { byId, choice, download, html, link, problem, show, turns } from "./dom.js";
 import { Form } from "./form.js";
 import { countText, timeText, typeText } from "./format.js";
-import { fetchExample, shapeOf, shapeParameter } from "./inputs.js";
+import { fetchExample, isDynamic, shapeParameter } from "./inputs.js";
 import { layerTable, passTable } from "./reports.js";
-import { describeRun } from "./results.js";
+import { describeCulprit, describeRun } from "./results.js";
+import { runItems, runTable, runTensors } from "./runs.js";
 import { Workspace } from "./workspace.js";
 
 const workspace = new Workspace();
@@ -15,6 +16,7 @@ const runTurn = turns();
 const passesTurn = turns();
 let models = [];
 let model;
+let usualShapes;
 
 const chooseReport = choice(byId("reports"), (name) => {
   byId("layers").hidden = name !== "layers";
@@ -72,33 +74,27 @@ function showModel(chosen, example) {
     describePorts("Outputs", model.outputs),
   );
   show(byId("results"));
-  show(byId("summary"));
-  show(byId("layers"), html("p", { class: "muted" }, "Run the model to time its layers."));
+  showNoLayers("Run the model to time its layers.");
+  document.body.dataset.task = model.task ?? "";
   byId("run").disabled = false;
   chooseReport("");
   form.open(model, example);
-  const shapes = shapeParameters((port) => example.inputs.get(port.name).shape);
-  workspace.open(model, shapes);
-  loadPasses(shapes);
+  usualShapes = shapeParameters((port) => example.inputs.get(port.name).shape);
+  workspace.open(model, usualShapes);
+  loadPasses(usualShapes);
 }
 
 // For the dynamic inputs, as query parameters.
 function shapeParameters(shapeFor) {
-  return model.inputs.flatMap((port) => {
-    const { name, shape } = port;
-    const given = shape !== undefined && !shape?.every(Number.isInteger) && shapeFor(port);
-    return given?.length ? [shapeParameter(name, given)] : [];
+  return model.inputs.filter(isDynamic).flatMap((port) => {
+    const given = shapeFor(port);
+    return given?.length ? [shapeParameter(port.name, given)] : [];
   });
 }
 
-// Where looking inside is switched off, the model can still be tried.
-async function runLayerByLayer(request) {
-  try {
-    return await post("graph/debug", { ...request, trace: true });
-  } catch (error) {
-    if (error.cause !== 403) throw error;
-    return { ...(await post("infer", request)), first_non_finite: null };
-  }
+function showNoLayers(reason) {
+  show(byId("summary"));
+  show(byId("layers"), html("p", { class: "muted" }, reason));
 }
 
 function showLayers(run) {
@@ -114,26 +110,39 @@ function showLayers(run) {
     layerTable(run, (layer) => workspace.showLayer(layer)),
   );
   chooseReport("layers");
-  const shapes = shapeParameters((port) => shapeOf(run.request.inputs[port.name]));
+  const shapes = shapeParameters((port) => run.shapes.get(port.name));
   workspace.setRun(run, shapes);
   if (shapes.length) loadPasses(shapes);
 }
 
-async function runModel() {
+async function startRun(table) {
+  const chosen = model;
+  if (table) return runTable(chosen, table);
+  const { fields, file } = await form.read();
+  const request = { model: chosen.name, ...fields };
+  return fields.inputs ? runTensors(chosen, request) : runItems(chosen, request, file);
+}
+
+async function runModel(table) {
   const isLatest = runTurn();
   byId("run").disabled = true;
   try {
-    const { inputs, image } = await form.read();
+    const run = await startRun(table);
     if (!isLatest()) return;
-    const request = { model: model.name, inputs };
-    const reply = await runLayerByLayer(request);
+    const showValue = (name) => workspace.showValue(name);
+    show(byId("results"), describeRun(run));
+    showNoLayers("Timing the layers…");
+    const timing = await run.timing;
     if (!isLatest()) return;
-    const run = { ...reply, model, request, image };
-    show(
-      byId("results"),
-      describeRun(run, (name) => workspace.showValue(name)),
-    );
-    if (run.layers) showLayers(run);
+    if (timing.layers) {
+      if (timing.first_non_finite !== null) {
+        byId("results").prepend(describeCulprit(timing.first_non_finite, showValue));
+      }
+      showLayers({ ...timing, request: run.request });
+    } else {
+      showNoLayers(timing.reason);
+      workspace.setRun(null, usualShapes);
+    }
   } catch (error) {
     if (isLatest()) show(byId("results"), problem(error));
   }

@@ -1,126 +1,83 @@
-// What a run gave: the top classes with their saliency, the other outputs, and the curl line.
-import { curlLine } from "./api.js";
-import { download, html, link, problem, section, show, turns } from "./dom.js";
-import { percentText, typeText } from "./format.js";
-import { isFloat } from "./inputs.js";
-import { bar } from "./reports.js";
-import { drawSaliency } from "./saliency.js";
+// What a run gave: the results of its task or else its outputs, and the curl line.
+import {
+  describeBoxes,
+  describeEmbeddings,
+  describeEntities,
+  describeTable,
+  rowCount,
+} from "./answers.js";
+import { describeLabels, describeScores, isScores, pictures } from "./classes.js";
+import { describeRequest } from "./curl.js";
+import { html, link, note, show } from "./dom.js";
+import { countText, typeText } from "./format.js";
 import { describeTensor } from "./tensor-view.js";
 
-const TOP = 5;
-const LONGEST_INLINE_BODY = 4000;
-const classNames = new Map(); // by model, from a file that the user chose
+const output = (title, remark, ...children) =>
+  html(
+    "section",
+    { class: "output" },
+    html("h4", {}, title, html("span", { class: "muted" }, remark)),
+    children,
+  );
 
-const isScores = (tensor) =>
-  isFloat(tensor?.datatype) &&
-  tensor.data.length > 1 &&
-  tensor.shape.filter((dim) => dim !== 1).length === 1 &&
-  tensor.shape.at(-1) > 1 &&
-  tensor.data.every(Number.isFinite);
-
-// Scores that are not yet probabilities go through a softmax.
-function topClasses({ data }) {
-  const total = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
-  const ranked = [...data.keys()].sort((a, b) => data[b] - data[a]);
-  const areShares = data[ranked.at(-1)] >= 0 && Math.abs(total(data) - 1) < 1e-3;
-  const weights = areShares ? data : data.map((score) => Math.exp(score - data[ranked[0]]));
-  const sum = total(weights);
-  return ranked.slice(0, TOP).map((index) => ({ index, share: weights[index] / sum }));
-}
-
-function describeClasses(run, output, tensor) {
-  const { model } = run;
-  const input = run.image?.name ?? model.inputs.find((port) => isFloat(port.datatype))?.name;
-  const list = html("div", { class: "classes" });
-  const figure = html("div");
-  const turn = turns();
-  const top = topClasses(tensor);
-  let explained = null;
-
-  async function explain(index) {
-    const isLatest = turn();
-    explained = index;
-    render();
-    const drawn = await drawSaliency(run, input, output, index).catch(problem);
-    if (isLatest()) show(figure, drawn);
-  }
-
-  function render() {
-    const configured = Object.hasOwn(model.labels, output) ? model.labels[output] : null;
-    const names = classNames.get(model.name) ?? configured ?? tensor.labels ?? [];
-    const nameOf = (index) => String(names[index] ?? "") || `class ${index}`;
-    const row = ({ index, share }) =>
-      html(
-        "button",
-        {
-          disabled: input === undefined,
-          title: input !== undefined && "Show the saliency of this class",
-          "aria-pressed": String(index === explained),
-          onclick: () => explain(index),
-        },
-        html("span", {}, nameOf(index)),
-        bar(share),
-        html("span", { class: "numeric" }, percentText(share)),
-      );
-    show(list, top.map(row));
-  }
-
-  async function readNames({ target }) {
-    if (!target.files.length) return;
-    classNames.set(model.name, (await target.files[0].text()).split(/\r?\n/));
-    render();
-  }
-
-  if (run.image) explain(top[0].index);
-  else render();
-  const chooser = html("input", { type: "file", class: "unseen", onchange: readNames });
-  const title = "A text file with one name on each line";
+function describeOutputs(run) {
+  const outputs = Object.entries(run.outputs);
+  // Had the numbers for a text or a row been classes, the daemon would have said so.
+  const mayBeClasses = run.request.inputs || run.picture;
+  const scores = mayBeClasses && outputs.find(([, tensor]) => isScores(tensor))?.[1];
   return [
-    figure,
-    list,
-    html("label", { class: "link small", title }, "Name the classes…", chooser),
+    run.picture && !scores && html("section", {}, pictures([run.picture.canvas])),
+    outputs.map(([name, tensor]) =>
+      output(
+        name,
+        tensor?.data && typeText(tensor),
+        tensor === scores ? describeScores(run, name) : describeTensor(tensor, { brief: true }),
+      ),
+    ),
   ];
 }
 
-function describeRequest(request) {
-  const body = JSON.stringify(request);
-  const isInline = body.length <= LONGEST_INLINE_BODY;
-  const line = html("pre", { id: "curl" }, curlLine("infer", isInline ? body : "@request.json"));
-  const copy = () => {
-    getSelection().selectAllChildren(line);
-    navigator.clipboard?.writeText(line.textContent);
-  };
-  const save = !isInline && link("Save request.json", () => download("request.json", body));
-  return section(
-    "The same request",
-    line,
-    html("p", { class: "actions" }, link("Copy", copy), save),
+function truncationNotes(results) {
+  const which = (i) => (results.length === 1 ? "The text" : `The ${["first", "second"][i]} text`);
+  return results.map(
+    ({ truncated }, i) => truncated && note(`${which(i)} was too long, so its end was cut off.`),
   );
 }
 
-// `showValue` gets the name of a value to find in the graph.
-export function describeRun(run, showValue) {
-  const outputs = Object.entries(run.outputs);
-  const scores = outputs.find(([, tensor]) => isScores(tensor))?.[1];
-  const culprit = run.first_non_finite;
-  return [
-    culprit !== null &&
-      html(
-        "p",
-        { class: "problem" },
-        "The first NaN or infinity is in ",
-        link(culprit, () => showValue(culprit)),
-      ),
-    outputs.map(([name, tensor]) =>
-      html(
-        "section",
-        { class: "output" },
-        html("h4", {}, name, html("span", { class: "muted" }, tensor?.data && typeText(tensor))),
-        tensor === scores
-          ? describeClasses(run, name, tensor)
-          : describeTensor(tensor, { brief: true }),
-      ),
-    ),
-    describeRequest(run.request),
-  ];
+// `repeat` gets the options that the curl line needs to give what is shown.
+function describeResults(run, repeat) {
+  const { results, picture } = run;
+  const [{ labels, entities, boxes, embedding }] = results;
+  const notes = truncationNotes(results);
+  if (labels) return output("Labels", null, describeLabels(run, results[0]), notes);
+  if (entities) {
+    const marked = describeEntities(run.request.text, entities);
+    return output("Entities", `${entities.length} found`, marked, notes);
+  }
+  if (boxes) {
+    const drawn = describeBoxes(run, boxes, (threshold) => repeat({ threshold }));
+    return output("Boxes", `${picture.width}×${picture.height}`, drawn);
+  }
+  const title = results.length > 1 ? "Embeddings" : "Embedding";
+  const parts = [picture && pictures([picture.canvas]), describeEmbeddings(results), notes];
+  return output(title, countText(embedding.length, "dimension"), parts);
 }
+
+export function describeRun(run) {
+  const request = html("div");
+  const repeat = (options) => show(request, describeRequest(run, options));
+  repeat();
+  if (run.isTable) {
+    return [output(run.file.name, countText(rowCount(run), "row"), describeTable(run)), request];
+  }
+  return [run.results ? describeResults(run, repeat) : describeOutputs(run), request];
+}
+
+// `showValue` gets the name of a value to find in the graph.
+export const describeCulprit = (name, showValue) =>
+  html(
+    "p",
+    { class: "problem" },
+    "The first NaN or infinity is in ",
+    link(name, () => showValue(name)),
+  );

@@ -1,5 +1,5 @@
 // Shows which parts of an input a class's score is most sensitive to.
-import { post } from "./api.js";
+import { ifForbidden, post } from "./api.js";
 import { html } from "./dom.js";
 import { paintHeat } from "./heatmap.js";
 import { imageLayout } from "./image.js";
@@ -46,17 +46,41 @@ function levelsOf(data, { width, height, channels, pixelStep, channelStep }, rad
   return levels.map((level) => level / bright);
 }
 
+// The input that the daemon made of a picture, in greys from its darkest to its lightest.
+function paintGrey({ data }, { width, height, channels, pixelStep, channelStep }) {
+  const sums = new Float32Array(width * height).map((_, pixel) => {
+    let sum = 0;
+    for (let c = 0; c < channels; c++) sum += data[pixel * pixelStep + c * channelStep];
+    return sum;
+  });
+  const sorted = sums.toSorted();
+  const [darkest, range] = [sorted[0], sorted.at(-1) - sorted[0] || 1];
+  const image = new ImageData(width, height);
+  sums.forEach((sum, i) => {
+    image.data.fill((255 * (sum - darkest)) / range, 4 * i, 4 * i + 3);
+    image.data[4 * i + 3] = 255;
+  });
+  const canvas = html("canvas", { width, height });
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  return canvas;
+}
+
+// Returns a canvas. That of a picture covers what the model saw, which may be cropped or padded.
 export async function drawSaliency(run, input, output, index) {
-  const body = { ...run.request, outputs: [], seeds: { [output]: { index } }, wrt: [input] };
-  const gradient = (await post("gradients", body)).gradients[input];
+  const { shape, data } = run.outputs[output];
+  const seeds = { [output]: { shape, data: data.map((_, i) => Number(i === index)) } };
+  const ask = (outputs) => post("gradients", { ...run.request, outputs, seeds, wrt: [input] });
+  // With the graph switched off, an input cannot be named in `outputs`.
+  const reply = await (run.picture ? ask([input]).catch(ifForbidden(() => ask([]))) : ask([]));
+  const gradient = reply.gradients[input];
   const layout = imageLayout(gradient.shape) ?? gridLayout(gradient);
-  const radius = run.image ? Math.round(layout.width / 75) : 0;
+  const radius = run.picture ? Math.round(layout.width / 75) : 0;
   const heat = paintHeat(levelsOf(gradient.data, layout, radius), layout.width);
-  if (run.image) {
+  if (Object.hasOwn(reply.outputs, input)) {
     const context = heat.getContext("2d");
-    Object.assign(context, { globalAlpha: 0.3, filter: "grayscale(1)" });
-    context.drawImage(run.image.canvas, 0, 0);
+    context.globalAlpha = 0.3;
+    context.drawImage(paintGrey(reply.outputs[input], layout), 0, 0);
   }
-  heat.className = run.image ? "saliency" : "saliency coarse";
-  return html("div", { class: "pictures" }, run.image?.canvas, heat);
+  heat.className = run.picture ? "saliency" : "saliency coarse";
+  return heat;
 }

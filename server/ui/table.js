@@ -4,6 +4,7 @@ import { html, link, show } from "./dom.js";
 const ROWS_AT_A_TIME = 300;
 
 // A column has a `title`, a `value` of a row to sort by, and maybe a `cell` to show in its place.
+// `picked`, if given, gets a row that is clicked.
 export function sortableTable(columns, rows, picked) {
   const table = html("table");
   let sortedBy = columns[0];
@@ -34,6 +35,7 @@ export function sortableTable(columns, rows, picked) {
     const cells = columns.map(({ numeric, cell, value }) =>
       html("td", { class: numeric && "numeric" }, (cell ?? value)(row)),
     );
+    if (!picked) return html("tr", {}, cells);
     const onkeydown = (event) => event.key === "Enter" && picked(row);
     return html("tr", { tabindex: 0, onclick: () => picked(row), onkeydown }, cells);
   }

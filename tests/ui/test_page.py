@@ -3,8 +3,6 @@
 import json
 import re
 import shlex
-import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -13,20 +11,11 @@ from playwright.sync_api import expect
 
 from support import ROOT, Graph, Server, dynamic, randn
 from support.graphs import AWKWARD_NAMES, awkward_case, chain_case, loop_case
+from support.pictures import picture, saved
+from ui.actions import button, card, drop, find
+from ui.cases import colour_case
 
 DIGITS = ROOT / "examples" / "digits"
-
-
-def colour_case():
-    """Its three classes are red, green and blue, judged by the left half of the image."""
-    g = Graph()
-    x = g.input(randn(1, 3, 16, 16), "image", shape=["batch", 3, 16, 16])
-    weight = 5 * np.eye(3, dtype=np.float32).reshape(3, 3, 1, 1)
-    y = g.Conv(
-        x, g.const(weight, "kernel"), [0.0] * 3, strides=[1, 1], name="conv", outputs="mixed"
-    )
-    y = g.Slice(g.Relu(y, name="relu", outputs="rectified"), [0], [8], [3], name="left half")
-    return g.build(g.Flatten(g.GlobalAveragePool(y), outputs="scores"))
 
 
 def log_case():
@@ -69,44 +58,10 @@ def server(tmp_path_factory):
         yield running
 
 
-def plain_png(colour, size=32):
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = b"IHDR" + struct.pack(">IIBBBBB", size, size, 8, 2, 0, 0, 0)
-    pixels = b"IDAT" + zlib.compress((b"\0" + bytes(colour) * size) * size)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [header, pixels, b"IEND"]))
-
-
-def drop(page, name, content):
-    transfer = page.evaluate_handle(
-        """([name, bytes]) => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([new Uint8Array(bytes)], name));
-            return transfer;
-        }""",
-        [name, list(content)],
-    )
-    page.dispatch_event(".drop", "drop", {"dataTransfer": transfer})
-
-
-def card(page, pane, heading):
-    return page.locator(f"#{pane} .card").filter(has=page.get_by_text(heading, exact=True))
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def run_json(page, text):
     button(page, "JSON").click()
     page.fill("#json", text)
     page.click("#run")
-
-
-def find(page, text):
-    page.fill("#search", text)
-    page.press("#search", "Enter")
 
 
 def test_models_and_their_graphs(visit, server):
@@ -201,25 +156,6 @@ def test_generated_input_takes_the_shape_given(visit, server):
     page.click("#run")
     expect(page.locator(".output h4")).to_have_text("scoresFP32 4×3")
     expect(card(page, "imported", "Relu").locator(".shape-label")).to_have_text("4×3×16×16")
-
-
-def test_a_dropped_image_is_normalised_classified_and_explained(visit, server):
-    page = visit(server, "colour")
-    expect(page.locator("#run")).to_be_visible()
-    with page.expect_request("**/graph/debug") as sent:
-        drop(page, "green.png", plain_png((10, 250, 30)))
-    pixels = np.reshape(sent.value.post_data_json["inputs"]["image"]["data"], (3, -1))
-    want = (np.array([10, 250, 30]) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    assert np.abs(pixels - want[:, None]).max() < 1e-3
-    expect(page.locator(".classes button").first).to_contain_text("class 1")
-    left, right = page.locator(".saliency").evaluate(
-        "canvas => [2, 13].map(x => canvas.getContext('2d').getImageData(x, 8, 1, 1).data[0])"
-    )
-    assert left > right + 100
-
-    names = {"name": "names.txt", "mimeType": "text/plain", "buffer": b"red\r\ngreen\r\nblue\r\n"}
-    page.set_input_files("#results input", names)
-    expect(page.locator(".classes button").first).to_contain_text("green")
 
 
 def test_classes_have_the_labels_of_the_models_config(visit, serve, tmp_path):
@@ -321,7 +257,7 @@ def test_errors_are_in_words(visit, server):
     expect(problem).to_contain_text("This is not JSON")
     run_json(page, '{"y": [1, 2]}')
     expect(problem).to_contain_text("did you mean 'x'")
-    drop(page, "green.png", plain_png((0, 255, 0)))
+    drop(page, "green.png", saved(picture(8, 8)))
     expect(problem).to_contain_text("no input that takes an image")
     run_json(page, '{"x": [NaN, 1]}')
     expect(problem).to_have_text("The first NaN or infinity is in x")
