@@ -219,7 +219,7 @@ def test_a_file_that_is_no_picture_gets_the_daemons_words(visit, server):
         expect(page.locator("#results .problem")).to_contain_text(re.compile(f"images.*{words}"))
 
 
-def test_a_model_with_no_recipe_shows_the_file_to_write(visit, server, serve, tmp_path):
+def test_a_model_with_no_recipe_shows_the_file_to_write(serve, visit, server, tmp_path):
     page = visit(server, "bare")
     button(page, "Image").click()
     expect(page.locator("#results .problem")).to_contain_text("Put an inferd.json beside it")
@@ -227,6 +227,7 @@ def test_a_model_with_no_recipe_shows_the_file_to_write(visit, server, serve, tm
     page = visit(serve(save_folder(tmp_path / "mended", colour_case(), inferd=settings)))
     drop(page, "green.png", GREEN)
     expect(page.locator(".classes button").first).to_contain_text("class 1")
+    expect_saliency_on_the_left(page)
 
 
 @pytest.mark.parametrize("disabled", ["graph", "gradients", "graph,gradients"])
