@@ -1,10 +1,11 @@
 # Benchmarks of the engine, and of the daemon under load.
 
-.PHONY: bench bench-server bench-graph bench-stopping
+.PHONY: bench bench-texts bench-images bench-tokenizers bench-server bench-graph bench-stopping
 bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=regex, THREADS='1 2', QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
 ifeq ($(value MODELS),)
+	@$(MAKE) --no-print-directory bench-texts
 	@$(MAKE) --no-print-directory bench-images
 	@$(MAKE) --no-print-directory bench-server
 endif
@@ -13,7 +14,9 @@ bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopbac
 	@$(MODEL_PYTHON) -m load.run $(if $(PARTS),--parts $(PARTS)) $(if $(QUICK),--quick) \
 		$(if $(DOCS),--docs)
 
-.PHONY: bench-images
+bench-texts: $(BUILD)/inferd $(MODEL_ENV_READY) ## 200 sentences, against tokenizers and ONNX Runtime (DOCS=1)
+	@$(MODEL_PYTHON) -m bench.texts $(if $(DOCS),--docs)
+
 bench-images: $(BUILD)/inferd $(MODEL_ENV_READY) ## a 12-megapixel JPEG, against Pillow and ONNX Runtime (DOCS=1)
 	@$(MODEL_PYTHON) -m bench.images $(if $(DOCS),--docs)
 
@@ -23,6 +26,5 @@ bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole run
 bench-stopping: $(BUILD)/inferd $(VENV_READY) ## how soon each kernel stops after a deadline (ROWS=regex)
 	@$(TEST_ENV) $(PYTHON) -m bench.stopping --rows '$(value ROWS)'
 
-.PHONY: bench-tokenizers
 bench-tokenizers: $(BUILD)/tokenize $(MODEL_ENV_READY) ## encoding against Hugging Face's tokenizers, and long texts (DOCS=1)
 	@$(MODEL_PYTHON) -m bench.tokenizing $(if $(DOCS),--docs)

@@ -59,6 +59,7 @@ def through_python(tokenizer, run, batch, texts):
 def python_engines(folder):
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
+    tokenizer.no_truncation()
     for variant in ("", "fused"):
         [run] = rivals.ort(catalog.path("minilm"), variant, None, 1, 1)
         for batch in (1, 8, 32):

@@ -135,9 +135,11 @@ def test_yolo(serve, recipe):
     assert sum(map(len, expected.values())) >= 50
     for name, result in got.items():
         # For a free size, Ultralytics works the scale out again from the rounded shorter side, and
-        # takes this picture's 640 columns for 639. So its boxes are off by up to one of those.
-        tolerance = 3001 / 639 if (recipe, name) == ("yolo11n dynamic", "large.jpg") else 0.1
-        assert_same_boxes(result["boxes"], expected[name], 0.25, name, tolerance)
+        # takes this picture's 640 columns for 639. The same slip is put into our boxes.
+        if (recipe, name) == ("yolo11n dynamic", "large.jpg"):
+            for box in (found["box"] for found in result["boxes"]):
+                box[0::2] = [min(x * 640 / 639, 3001) for x in box[0::2]]
+        assert_same_boxes(result["boxes"], expected[name], 0.25, name, 0.1)
 
 
 def test_yolo_classifier(serve):
