@@ -30,9 +30,9 @@ String tokenizer_piece(const Tokenizer *t, int32_t id)
 static bool spares_plain_spaces(const TextStep *step)
 {
     if (step->kind == STEP_CHARSMAP) {
-        for (char c = ' '; c <= 'z'; c++)
+        for (int c = ' '; c <= 'z'; c++)
             if ((c == ' ' || is_ascii_letter(c)) &&
-                charsmap_find(step->text, (String){&c, 1}).bytes)
+                charsmap_find(step->text, (String){&(char){(char)c}, 1}).bytes)
                 return false;
     } else if (step->kind == STEP_REPLACE) {
         String literal = step->pattern.literal;

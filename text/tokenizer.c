@@ -81,7 +81,7 @@ static Tokens fill_template(Arena *arena, const Template *template, const FoundT
 Tokens tokenizer_encode(Arena *arena, const Tokenizer *t, String first, const String *second,
                         EncodeOptions options)
 {
-    String texts[2] = {first, second ? *second : (String){0}};
+    String texts[2] = {first, second ? *second : LITERAL("")};
     if (texts[0].length > LONGEST_INPUT || texts[1].length > LONGEST_INPUT)
         raise_error(ERR_TOO_LARGE, "a text may have at most %d bytes", LONGEST_INPUT);
     const Template *template = second ? &t->pair : &t->single;
