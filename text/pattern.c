@@ -87,7 +87,7 @@ static bool find(Work *work, Search *search, size_t from)
     case PATTERN_PUNCTUATION:
         return find_point(search, from, is_punctuation);
     case PATTERN_NUMERIC:
-        return find_point(search, from, is_numeric);
+        return find_point(search, from, is_digit);
     case PATTERN_SPACES:
         if (!find_literal(search, from, LITERAL("  ")))
             return false;

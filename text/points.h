@@ -2,9 +2,9 @@
 #pragma once
 
 #include <string.h>
-#include <utf8proc.h>
 
 #include "ir/support/string.h"
+#include "text/categories.h"
 
 static inline bool is_continuation(char byte)
 {
@@ -78,8 +78,8 @@ static inline bool is_within(int32_t value, int32_t first, int32_t last)
     return value >= first && value <= last;
 }
 
-#define IS_IN_CATEGORIES(point, first, last) \
-    is_within(utf8proc_category(point), UTF8PROC_CATEGORY_##first, UTF8PROC_CATEGORY_##last)
+#define IS_IN_CATEGORIES(category, first, last) \
+    is_within(category, UTF8PROC_CATEGORY_##first, UTF8PROC_CATEGORY_##last)
 
 static inline bool is_ascii_letter(int32_t point)
 {
@@ -88,19 +88,27 @@ static inline bool is_ascii_letter(int32_t point)
 
 static inline bool is_letter(int32_t point)
 {
-    return point < 0x80 ? is_ascii_letter(point) : IS_IN_CATEGORIES(point, LU, LO);
+    return point < 0x80 ? is_ascii_letter(point) : IS_IN_CATEGORIES(regex_category(point), LU, LO);
 }
 
 static inline bool is_numeric(int32_t point)
 {
-    return point < 0x80 ? is_within(point, '0', '9') : IS_IN_CATEGORIES(point, ND, NO);
+    return point < 0x80 ? is_within(point, '0', '9')
+                        : IS_IN_CATEGORIES(regex_category(point), ND, NO);
+}
+
+/* For Digits, which knows those of Unicode 17 too. */
+static inline bool is_digit(int32_t point)
+{
+    return is_numeric(point) || is_within(point, 0x11DE0, 0x11DE9) ||
+           is_within(point, 0x16FF4, 0x16FF6);
 }
 
 static inline bool is_white_space(int32_t point)
 {
     if (point < 0x80)
         return point == ' ' || is_within(point, '\t', '\r');
-    return point == 0x85 || (point <= 0x3000 && IS_IN_CATEGORIES(point, ZS, ZP));
+    return point == 0x85 || (point <= 0x3000 && IS_IN_CATEGORIES(utf8proc_category(point), ZS, ZP));
 }
 
 /* With ASCII's symbols. */
@@ -108,16 +116,16 @@ static inline bool is_punctuation(int32_t point)
 {
     if (point < 0x80)
         return is_within(point, '!', '~') && !is_ascii_letter(point) && !is_numeric(point);
-    return IS_IN_CATEGORIES(point, PC, PO);
+    return IS_IN_CATEGORIES(bert_category(point), PC, PO);
 }
 
 /* Unicode's \w. The ranges are the two joiners, and the circled and squared letters. */
 static inline bool is_word_point(int32_t point)
 {
-    return IS_IN_CATEGORIES(point, LU, NL) || IS_IN_CATEGORIES(point, PC, PC) ||
-           is_within(point, 0x200C, 0x200D) || is_within(point, 0x24B6, 0x24E9) ||
-           is_within(point, 0x1F130, 0x1F149) || is_within(point, 0x1F150, 0x1F169) ||
-           is_within(point, 0x1F170, 0x1F189);
+    return IS_IN_CATEGORIES(regex_category(point), LU, NL) ||
+           IS_IN_CATEGORIES(regex_category(point), PC, PC) || is_within(point, 0x200C, 0x200D) ||
+           is_within(point, 0x24B6, 0x24E9) || is_within(point, 0x1F130, 0x1F149) ||
+           is_within(point, 0x1F150, 0x1F169) || is_within(point, 0x1F170, 0x1F189);
 }
 
 /* ByteLevel spells a byte as itself if that is visible. The other 68 go in order from U+0100. */

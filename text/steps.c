@@ -8,7 +8,7 @@ static inline int32_t bert_cleaned(int32_t point)
         return point;
     if (point == '\t' || point == '\n' || point == '\r')
         return ' ';
-    if (point == 0xFFFD || IS_IN_CATEGORIES(point, CC, CO))
+    if (point == 0xFFFD || IS_IN_CATEGORIES(bert_category(point), CC, CO))
         return DROPPED;
     return is_white_space(point) ? ' ' : point;
 }
@@ -25,17 +25,17 @@ static inline int32_t nmt_cleaned(int32_t point)
 
 static inline int32_t lowered(int32_t point)
 {
-    return point >= 0x80 ? utf8proc_tolower(point) : is_ascii_letter(point) ? point | 0x20 : point;
+    return point >= 0x80 ? lower_case(point) : is_ascii_letter(point) ? point | 0x20 : point;
 }
 
 static inline int32_t unless_mark(int32_t point)
 {
-    return point >= 0x300 && IS_IN_CATEGORIES(point, MN, ME) ? DROPPED : point;
+    return point >= 0x300 && IS_IN_CATEGORIES(utf8proc_category(point), MN, ME) ? DROPPED : point;
 }
 
 static inline int32_t unless_nonspacing_mark(int32_t point)
 {
-    return point >= 0x300 && IS_IN_CATEGORIES(point, MN, MN) ? DROPPED : point;
+    return point >= 0x300 && IS_IN_CATEGORIES(bert_category(point), MN, MN) ? DROPPED : point;
 }
 
 __attribute__((always_inline)) static inline void map_points(Rewrite *r, int32_t (*map)(int32_t))

@@ -13,36 +13,20 @@ from support.tokenizing import (
     check_decoding,
     check_encoding,
     check_options,
-    differing,
     random_texts,
 )
-
-UNCASED = ["BertNormalizer-uncased", "Punctuation"]
-# Where the versions of Unicode can show.
-PROBES = {
-    **dict.fromkeys(["MiniLM", "mpnet", "e5"], UNCASED),
-    "bert-base-cased": ["BertNormalizer", "Punctuation"],
-    **dict.fromkeys(["XLM-R", "multilingual-MiniLM", "t5-small", "flan-t5"], ["Precompiled"]),
-    **dict.fromkeys(["gpt2", "roberta", "whisper"], ["ByteLevel"]),
-    "SmolLM2": ["ByteLevel", "Digits"],
-}
 
 
 @pytest.mark.parametrize("family", REPOSITORIES)
 def test_family(family):
-    """The texts hold any code point. One may differ only through those that are listed."""
     file = tokenizer_file(family)
     library = Tokenizer.from_file(str(file))
     added = [token.content for token in library.get_added_tokens_decoder().values()]
     texts = random_texts(13, 10_000, added[:10] + added[-10:], BLOCKS)
-    listed = unicode_sweep.listed()
-    unlisted = dict.fromkeys(point for probe in PROBES[family] for point in listed[probe])
     with Ours() as ours:
         assert ours.load(file.parent)[0] == library.get_vocab_size()
-        wrong = [text for text, *_ in differing(ours, library, texts)]
-        print(f"{family}: {len(wrong)} of {len(texts)} texts differ")
-        check_encoding(ours, library, [text.translate(unlisted) for text in wrong])
-        check_options(ours, library, [text.translate(unlisted) for text in texts[:500]])
+        check_encoding(ours, library, texts)
+        check_options(ours, library, texts[:500])
         check_decoding(ours, library, texts[:2000])
         # Unigram's paths through these tie, but for the last bit of a score.
         repeats = [c * count for c in string.printable for count in range(2, 24)]
