@@ -1,8 +1,15 @@
-/* JPEG through TurboJPEG. The library cannot be stopped, and has no limit on memory, so the markers
- * are walked first to learn what it is about to do. */
-#include <turbojpeg.h>
+/* JPEG through libjpeg-turbo. It allocates by itself, so the markers are walked first to learn how
+ * much that will be. */
+#include <setjmp.h>
+#include <stdio.h>
 
 #include "image/codec.h"
+
+/* These need FILE, and the second needs the first. */
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
 
 enum {
     MOST_SCANS = 64, /* each is a pass over the whole image; encoders write up to about 20 */
@@ -117,17 +124,6 @@ static void inspect_jpeg(ImageFile *file)
                           (holds_coefficients ? frame.coefficient_bytes : 0);
 }
 
-/* Cameras and editors write files that draw these, and no pixel is lost. */
-static bool is_harmless(const char *warning)
-{
-    static const char *const phrases[] = {"extraneous bytes", "Invalid SOS parameters",
-                                          "unknown JFIF revision", "Unknown Adobe color transform"};
-    for (size_t i = 0; i < COUNT_OF(phrases); i++)
-        if (strstr(warning, phrases[i]))
-            return true;
-    return false;
-}
-
 /* Inks are stored inverted, as Adobe's programs do. Like Pillow, this uses no colour profile. */
 static void inks_to_rgb(const Picture *picture)
 {
@@ -143,34 +139,76 @@ static void inks_to_rgb(const Picture *picture)
     }
 }
 
-static void destroy_decompressor(void *handle)
+typedef struct {
+    struct jpeg_decompress_struct state; /* first, so that the library's handle is its Decoder */
+    struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
+    jmp_buf way_out; /* the library's own way to end early */
+} Decoder;
+
+static _Noreturn void give_up(j_common_ptr handle)
 {
-    tjDestroy(handle);
+    longjmp(((Decoder *)handle)->way_out, 1);
 }
 
-/* NULL, or what went wrong. The library reports only its first warning. */
-static const char *decompress(Arena *scratch, const ImageFile *file, const Picture *into, int flags)
+/* Cameras and editors write files that draw these four, and no pixel is lost. */
+static void heed_warning(j_common_ptr handle, int level)
 {
-    tjhandle handle = tjInitDecompress();
-    if (!handle)
-        raise_error(ERR_NO_MEMORY, "out of memory: could not start the JPEG decoder");
-    arena_defer(scratch, destroy_decompressor, handle);
-    stop_check(STOP_PERIOD);
-    if (tjDecompress2(handle, file->bytes, file->length, into->bytes, into->extent.width, 0,
-                      into->extent.height, file->is_cmyk ? TJPF_CMYK : TJPF_RGB, flags) == 0)
-        return NULL;
-    return arena_printf(scratch, "%s", tjGetErrorStr2(handle));
+    int code = handle->err->msg_code;
+    if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_NOT_SEQUENTIAL &&
+        code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM)
+        give_up(handle);
+}
+
+/* Called for each row of pixels, and in each scan for each row of blocks. */
+static void heed_stop(j_common_ptr handle)
+{
+    if (stop_due((size_t)((Decoder *)handle)->state.image_width * BLOCK_SIDE))
+        give_up(handle);
+}
+
+static void destroy_decoder(void *decoder)
+{
+    jpeg_destroy(decoder);
+}
+
+static bool try_decompress(Decoder *decoder, const ImageFile *file, const Picture *into)
+{
+    struct jpeg_decompress_struct *state = &decoder->state;
+    if (setjmp(decoder->way_out))
+        return false;
+    jpeg_create_decompress(state);
+    state->progress = &decoder->progress;
+    jpeg_mem_src(state, file->bytes, file->length);
+    jpeg_read_header(state, TRUE);
+    if (!extent_equal((Extent){(int)state->image_width, (int)state->image_height}, into->extent))
+        ERREXIT(state, JERR_SOF_DUPLICATE);
+    state->out_color_space = file->is_cmyk ? JCS_CMYK : JCS_EXT_RGB;
+    jpeg_start_decompress(state);
+    size_t row_bytes = (size_t)state->output_width * (size_t)state->output_components;
+    while (state->output_scanline < state->output_height)
+        jpeg_read_scanlines(state, &(JSAMPROW){into->bytes + state->output_scanline * row_bytes},
+                            1);
+    jpeg_finish_decompress(state);
+    return true;
 }
 
 static void decode_jpeg(Arena *scratch, const ImageFile *file, const Picture *into)
 {
-    const char *fault = decompress(scratch, file, into, TJFLAG_STOPONWARNING);
-    if (fault && is_harmless(fault))
-        fault = decompress(scratch, file, into, 0);
-    if (fault && strstr(fault, "memory"))
-        raise_error(ERR_NO_MEMORY, "out of memory: the JPEG decoder says: %s", fault);
-    if (fault && !is_harmless(fault))
+    Decoder *decoder = ARENA_NEW(scratch, Decoder, 1);
+    decoder->state.err = jpeg_std_error(&decoder->errors);
+    decoder->errors.error_exit = give_up;
+    decoder->errors.emit_message = heed_warning;
+    decoder->progress.progress_monitor = heed_stop;
+    arena_defer(scratch, destroy_decoder, decoder);
+    if (!try_decompress(decoder, file, into)) {
+        stop_check_found();
+        if (decoder->errors.msg_code == JERR_OUT_OF_MEMORY)
+            raise_error(ERR_NO_MEMORY, "out of memory: the JPEG decoder has none");
+        char fault[JMSG_LENGTH_MAX];
+        decoder->errors.format_message((j_common_ptr)decoder, fault);
         image_damaged(file, fault);
+    }
     if (file->is_cmyk)
         inks_to_rgb(into);
 }

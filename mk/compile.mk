@@ -19,7 +19,7 @@ endif
 OPENBLAS ?= $(or $(wildcard /usr/lib/$(TARGET)/openblas-pthread/libopenblas.a),-l:libopenblas.a)
 # ir/ops/shared/blas_buffers.c stands in for its allocator.
 OPENBLAS_WRAPS := -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
-ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc -lturbojpeg -lspng -lwebp \
+ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc -ljpeg -lspng -lwebp \
 	$(OPENBLAS_WRAPS) $(OPENBLAS) -lm
 SERVER_LIBS := -lmicrohttpd -lgnutls -ljansson -lcsv -lz
 

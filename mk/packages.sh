@@ -14,13 +14,13 @@ build    gcc                      ${CC:-cc} --version
 build    libc6-dev                header stdio.h
 build    libcsv-dev               header csv.h
 build    libjansson-dev           header jansson.h
+build    libjpeg-dev              header jerror.h
 build    libmicrohttpd-dev        header microhttpd.h
 build    libgnutls28-dev          header gnutls/gnutls.h
 build    libopenblas-pthread-dev  library libopenblas.a
 build    libpcre2-dev             library libpcre2-8.so
 build    libprotobuf-c-dev        header protobuf-c/protobuf-c.h
 build    libspng-dev              header spng.h
-build    libturbojpeg0-dev        header turbojpeg.h
 build    libutf8proc-dev          header utf8proc.h
 build    libwebp-dev              header webp/decode.h
 build    protobuf-c-compiler      has protoc-c

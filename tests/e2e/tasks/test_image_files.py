@@ -167,7 +167,8 @@ def test_a_damaged_image_is_named(server):
 
     cut = JPEG[: len(JPEG) - 300] + b"\xff\xd9"
     lossless = FILES["webp lossless"]
-    for file in (cut, scrambled(FILES["png"]), lossless[:25] + b"\xff" * (len(lossless) - 25)):
+    blanked = lossless[:25] + b"\xff" * (len(lossless) - 25)
+    for file in (cut, with_stray_bytes(cut), scrambled(FILES["png"]), blanked):
         error = refusal(server, JPEG, JPEG, file)
         assert error.status == 400 and "images[2]" in error.message and "damaged" in error.message
 
@@ -230,6 +231,22 @@ def test_the_libraries_buffers_are_charged(serve, tmp_path):
 
 def test_a_deadline_stops_decoding(server):
     file = png(8000, 8000, [bytes(1000)] * 8000, depth=1, colour=0)
+    with pytest.raises(ApiError) as caught:
+        seen(server, file, model="bilinear", timeout_ms=20)
+    assert caught.value.status == 504
+
+
+def test_a_deadline_stops_a_jpeg_between_its_scans(server):
+    """Arithmetic coding needs no data to fill a scan. Only the last scan is damaged, so a decoder
+    that got that far would answer 400."""
+
+    def segment(code, data):
+        return struct.pack(">BBH", 0xFF, code, len(data) + 2) + data
+
+    file = b"\xff\xd8" + segment(0xDB, b"\0" + b"\1" * 64)
+    file += segment(0xCA, struct.pack(">BHHB", 8, 6000, 6000, 1) + b"\1\x11\0")
+    file += segment(0xDA, b"\1\1\0\0\0\0") + segment(0xDA, b"\1\1\0\1\x3f\0") * 62
+    file += segment(0xDA, b"\1\7\0\1\x3f\0") + b"\xff\xd9"
     with pytest.raises(ApiError) as caught:
         seen(server, file, model="bilinear", timeout_ms=20)
     assert caught.value.status == 504
