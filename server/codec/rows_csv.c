@@ -375,6 +375,10 @@ Items rows_from_csv(String text, const Task *task)
     const Columns *columns = table->columns = task_columns(task);
     CsvReader reader = {arena, table, {arena, text.bytes + text.length}, {text.bytes, 1}, ",|;\t"};
     require(text.length > 0, "the CSV is empty");
+    require(columns->goes_by_position || memchr(text.bytes, '\n', text.length) ||
+                memchr(text.bytes, '\r', text.length),
+            "the CSV has only one line, so it lacks a header or has no rows; with curl, use "
+            "--data-binary, as -d drops line ends");
     read_delimiter_line(&reader);
     if (!columns->has_names || !find_named_header(&reader))
         (columns->goes_by_position ? match_by_position : fail_headless)(&reader);

@@ -7,8 +7,8 @@ typedef struct FormPart {
     const char *name;
     const char *filename, *content_type; /* each may be NULL */
     String bytes;                        /* followed by a NUL */
-    struct FormPart *next;
+    const struct FormPart *next;
 } FormPart;
 
-/* Its parts, in order. Raises. */
-const FormPart *request_form(Request *request);
+/* Its parts, in order. The files of a multipart/mixed part come under that part's name. Raises. */
+const FormPart *form_parts(Arena *arena, const char *content_type, String body);

@@ -69,12 +69,29 @@ static void add_part(Upload *upload, json_t *options, const FormPart *part)
     }
 }
 
+static void refuse_slips_of_curl(String body, const char *type)
+{
+    static const char *const endings[] = {".jpg", ".jpeg", ".png", ".webp", ".csv", ".tsv"};
+    if (strcspn(body.bytes, "\r\n") < body.length)
+        return;
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        require(!ends_with(body.bytes, endings[i]) || *body.bytes == '@' || strchr(body.bytes, ','),
+                "the body is the name of a file; with curl, put @ before the path");
+    require((unsigned char)*body.bytes < 0x80 || !is_image(body, type),
+            "the image has lost its zero bytes and line ends; with curl, use --data-binary and "
+            "not -d");
+}
+
 const Upload *request_upload(Request *request)
 {
     String body = {request->body, request->body_length};
     const char *type = *body.bytes == '{' ? NULL : request_header(request, "Content-Type");
+    if (*body.bytes != '{')
+        refuse_slips_of_curl(body, type);
     bool is_form = starts_with(type, "multipart/form-data");
     if (*body.bytes == '{' || !(is_form || is_csv_type(type) || is_image(body, type))) {
+        if (request->query.count > 0)
+            request_json(request); /* if it is not JSON either, that is the cause */
         require(request->query.count == 0,
                 "the query has '%.200s', but a JSON body has its options inside it",
                 request->query.items[0].name);
@@ -88,7 +105,8 @@ const Upload *request_upload(Request *request)
         upload->csv = body;
     else if (!is_form)
         vec_push(json_arena(), &upload->images, (ImageItem){body});
-    for (const FormPart *part = is_form ? request_form(request) : NULL; part; part = part->next)
+    const FormPart *part = is_form ? form_parts(&request->job.arena, type, body) : NULL;
+    for (; part; part = part->next)
         add_part(upload, options, part);
     size_t length;
     char *text = document_write(options, 1, &length);
