@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "ir/support/stop.h"
 #include "server/codec/cells.h"
 #include "server/codec/cursor.h"
 
@@ -141,6 +142,7 @@ static void read_row(RowReader *reader, const Value *value)
 {
     const Columns *columns = reader->table->columns;
     char *row = table_add_row(reader->arena, reader->table, 0);
+    stop_check(16 * (int64_t)columns->all.count);
     if (value->kind == VALUE_OBJECT)
         read_object(reader, row, value);
     else if (value->kind == VALUE_LIST)

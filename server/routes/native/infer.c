@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "ir/support/stop.h"
 #include "server/routes/native/sessions.h"
 #include "server/routes/native/upload.h"
 #include "server/service/catalog.h"
@@ -56,13 +57,42 @@ static InferRequest *read_options(Request *request, const Value *body)
     return infer;
 }
 
+typedef struct {
+    const InferRequest *infer;
+    const Upload *upload; /* or NULL */
+} ItemSource;
+
+static void add_items(void *context)
+{
+    const ItemSource *source = context;
+    const InferRequest *infer = source->infer;
+    const Task *task = infer->call->inference->served->task;
+    Items items;
+    if (source->upload)
+        items = upload_items(source->upload, task);
+    else if (!items_from_json(infer->body, task, &items))
+        return;
+    infer_add_items(infer->call, items, item_options_from_json(infer->body));
+}
+
+/* A large table takes seconds to read, so that stops at the deadline, or when the client goes. */
+static void read_items(const InferRequest *infer, const Upload *upload)
+{
+    const Job *job = &infer->request->job;
+    Stop stop = {job->deadline_ns, &job->cancelled};
+    Stop *outer = stop_watch(&stop);
+    Error err;
+    bool done = attempt(add_items, &(ItemSource){infer, upload}, &err);
+    stop_watch(outer);
+    if (!done)
+        raise_again(&err);
+}
+
 InferRequest *infer_read(Request *request, const Value *body)
 {
     InferRequest *infer = read_options(request, body);
     InferCall *call = infer->call;
-    Items items;
-    if (items_from_json(body, call->inference->served->task, &items))
-        infer_add_items(call, items, item_options_from_json(body));
+    read_items(infer, NULL);
     Values inputs = value_members(field(body, "inputs"), "inputs");
     for (int i = 0; i < inputs.count; i++)
         read_input(call, body, &inputs.items[i]);
@@ -73,8 +103,7 @@ InferRequest *infer_read(Request *request, const Value *body)
 static InferRequest *read_upload(Request *request, const Upload *upload)
 {
     InferRequest *infer = read_options(request, upload->options);
-    infer_add_items(infer->call, upload_items(upload, infer->call->inference->served->task),
-                    item_options_from_json(upload->options));
+    read_items(infer, upload);
     return infer;
 }
 

@@ -292,3 +292,13 @@ def test_rows_that_do_not_fit_in_memory_together_run_in_parts(serve, tmp_path):
         server.infer({"x": np.zeros((1024, 1), np.float32)})
     reply = post_table(server, "m", list(range(1024)))
     assert reply["outputs"]["y"]["data"] == list(range(0, 4096, 4))
+
+
+def test_a_deadline_stops_the_reading(server):
+    """Only the last row is bad, so a reader that got that far would answer 400."""
+    table = b"1,2\n" * 500_000 + b"1,x\n"
+    rows = b'{"model": "matrix", "timeout_ms": 1, "rows": [' + b"[1,2]," * 500_000 + b"[1]]}"
+    for path, body in (("/infer?model=matrix&timeout_ms=1", table), ("/infer", rows)):
+        with pytest.raises(ApiError) as caught:
+            server.post(path, body, {"Content-Type": "text/csv"})
+        assert caught.value.status == 504
