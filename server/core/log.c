@@ -107,5 +107,13 @@ void log_last_words(const char *message)
         return;
     }
     char line[sizeof((Error *)0)->message + 16];
-    log_write(line, (size_t)snprintf(line, sizeof line, "inferd: %.2048s\n", message));
+    size_t length = (size_t)snprintf(line, sizeof line, "inferd: %.2048s\n", message);
+    /* It may quote a file. This allocates nothing, as memory may be what ran out. */
+    for (unsigned char *at = (unsigned char *)line; *at; at++) {
+        if (*at == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0)
+            at[0] = at[1] = '?';
+        else if ((*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7F)
+            *at = '?';
+    }
+    log_write(line, length);
 }

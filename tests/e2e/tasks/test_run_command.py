@@ -129,6 +129,7 @@ def test_what_is_printed_cannot_steer_a_terminal(tmp_path):
         (["--text", "a", "--top-k", 0], 2, "--top-k: expected a whole number from 1"),
         (["--text", "a", "--threshold", 2], 2, "--threshold: expected a number from 0 to 1"),
         (["a good film"], 1, "a text goes after --text"),
+        (["é\x1b[2J\x9b"], 1, "there is no file 'é?[2J??'"),
         (["--text", "a", "--prompt-name", "q"], 1, "no prompt named 'q'"),
         (["typo.json"], 1, "typo.json: the body: unknown key 'txt'"),
         (["cat.png"], 1, "does not take images"),
