@@ -104,7 +104,8 @@ static bool is_reversed(const Port *port)
 static bool recognises_classification(const Task *task)
 {
     const Port *port = score_output(task);
-    if (!port || !has_class_shape(port) || architecture_has(task, "LM"))
+    if (!port || !has_class_shape(port) || is_language_model(task) ||
+        port == float_output_named(task, POOLED_OUTPUTS))
         return false;
     if (port->labels || class_list(task, port))
         return !scores_pairs(port->value);
@@ -115,7 +116,7 @@ static bool recognises_classification(const Task *task)
            (task->spec.is_demanded[PART_HEAD] && task->labels.count > 0) ||
            (task->labels.count > 0 && task->labels.count == port_dim(port, 1)) ||
            (task->spec.image && port->type.shape.rank == 2 &&
-            !float_output_named(task, "image_embeds embedding embeddings pooler_output"));
+            !float_output_named(task, "pooler_output"));
 }
 
 static const void *bind_classification(Arena *arena, Task *task)

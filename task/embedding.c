@@ -7,7 +7,6 @@
 #include "task/ports.h"
 #include "task/texts.h"
 
-#define POOLED_OUTPUTS "sentence_embedding text_embeds image_embeds embedding embeddings"
 #define STATE_OUTPUTS "last_hidden_state token_embeddings"
 
 enum { ALONG_TOKENS = 1 << 1, ALONG_PIXELS = 1 << 2 | 1 << 3 };
@@ -16,6 +15,10 @@ static const double least_norm = 1e-12, hidden_score = -1e9;
 
 static bool recognises_embedding(const Task *task)
 {
+    /* Whisper's encoder, and a decoder that needs a cache, have such outputs too. */
+    if (task->spec.tokenizer && !task->spec.problems[ITEM_TEXT] && !task->spec.image &&
+        !task_accepts(task, ITEM_TEXT))
+        return false;
     if (float_output_named(task, POOLED_OUTPUTS " " STATE_OUTPUTS))
         return true;
     const Port *port = sole_float_output(task);
@@ -23,7 +26,7 @@ static bool recognises_embedding(const Task *task)
         return false;
     return task->spec.pooling || (task->spec.image && float_output_named(task, "pooler_output")) ||
            (task->spec.tokenizer && task_accepts(task, ITEM_TEXT) && port->type.shape.rank == 3 &&
-            !architecture_has(task, "LM"));
+            !is_language_model(task) && !architecture_has(task, "ForQuestionAnswering"));
 }
 
 /* [batch, tokens, 1] */

@@ -73,6 +73,12 @@ bool architecture_has(const Task *task, const char *part)
     return task->spec.architecture && strstr(task->spec.architecture, part);
 }
 
+bool is_language_model(const Task *task)
+{
+    return architecture_has(task, "MaskedLM") || architecture_has(task, "CausalLM") ||
+           architecture_has(task, "LMHead") || architecture_has(task, "ConditionalGeneration");
+}
+
 int64_t port_dim(const Port *port, int axis)
 {
     const Shape *shape = &port->type.shape;

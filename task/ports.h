@@ -3,6 +3,8 @@
 
 #include "task/task.h"
 
+#define POOLED_OUTPUTS "sentence_embedding text_embeds image_embeds embedding embeddings"
+
 typedef VEC(const Port *) Ports;
 
 /* The inputs that a request must give. */
@@ -18,6 +20,8 @@ const Port *sole_float_output(const Task *task);
 
 /* Whether the architecture's name holds that. */
 bool architecture_has(const Task *task, const char *part);
+/* Whether the architecture scores a vocabulary. XLM and LayoutLM are only families. */
+bool is_language_model(const Task *task);
 /* The size of an axis, counting from the end if it is negative; or UNKNOWN_DIM. */
 int64_t port_dim(const Port *port, int axis);
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 from onnx import helper
 
-from support import Server, StartupError, run_inferd
+from support import Graph, Server, StartupError, randn, run_inferd
 from support import text_models as tm
 from support.serving import add_model, eventually, refused, scaler
 
@@ -170,3 +170,36 @@ def test_metadata_is_shown_as_text(serve, tmp_path):
 def test_check_takes_a_folder(tmp_path):
     lines = run_inferd("check", tm.tagger(tmp_path)).stdout.splitlines()
     assert lines[-3:] == ["task   token-classification", "accepts text", "It can be served."]
+
+
+def sentence_head(g, states):
+    return g.ReduceMax(states, [1], keepdims=0, outputs="sentence_embedding")
+
+
+def unnamed_head(g, states):
+    return g.Neg(states, outputs="output")
+
+
+@pytest.mark.parametrize(
+    "architecture, head, task",
+    [
+        ("XLMRobertaForSequenceClassification", tm.scoring(1), "classification"),
+        ("XLMRobertaModel", unnamed_head, "embedding"),
+        ("BertForSequenceClassification", sentence_head, "embedding"),
+        ("MPNetForMaskedLM", None, "embedding"),
+        ("XLMRobertaForMaskedLM", unnamed_head, None),
+        ("GPT2LMHeadModel", tm.scoring(3), None),
+        ("LlamaForCausalLM", tm.scoring(3), None),
+        ("T5ForConditionalGeneration", unnamed_head, None),
+        ("BertForQuestionAnswering", unnamed_head, None),
+    ],
+)
+def test_the_task_of_an_architecture(serve, tmp_path, architecture, head, task):
+    folder = tm.text_folder(tmp_path, tm.encoder(head), architectures=[architecture])
+    assert described(serve(folder))[1] == task
+
+
+def test_an_encoder_of_speech_is_no_embedder(serve, tmp_path):
+    g = Graph()
+    case = g.build(g.Neg(g.input(randn(1, 4, 6), "input_features"), outputs="last_hidden_state"))
+    assert described(serve(tm.text_folder(tmp_path, case)))[1:] == (None, [])
