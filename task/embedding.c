@@ -106,6 +106,10 @@ static const void *bind_embedding(Arena *arena, Task *task)
             "an embedding comes from last_hidden_state, sentence_embedding or a sole float "
             "output, and it has %s",
             outputs_text(arena, task));
+    /* Only inferd.json sets it for such a graph, which has applied its Dense layers too. */
+    require(!spec->pooling || port != float_output_named(task, "sentence_embedding"),
+            "pooling needs the output last_hidden_state or token_embeddings, and it has %s",
+            outputs_text(arena, task));
     Builder b = model_builder(task->model);
     Expr *pooled = pool(&b, task, port);
     for (int i = 0; i < spec->dense.count; i++)

@@ -27,7 +27,8 @@ static const void *bind_entities(Arena *arena, Task *task)
     require(port && (port->type.shape.rank == 3 || port->type.shape.rank == UNKNOWN_RANK),
             "tokens are classified by logits of the shape [batch, tokens, classes], and it has %s",
             outputs_text(arena, task));
-    task_tokenizer(task);
+    if (!task->spec.problems[ITEM_TEXT])
+        task_tokenizer(task);
     require_label_count(task, port_dim(port, 2));
     task_read_from(arena, task, port->name);
     return port;

@@ -66,9 +66,10 @@ static void try_part(Binding *binding, int part, bool has_files)
     binding->part = part;
     if (attempt(bind_part, binding, &err))
         return;
-    if (task->spec.is_demanded[part])
+    bool blames_own_file = task->spec.is_demanded[part] && !task->spec.problems[part];
+    if (blames_own_file)
         fail_within(&err, "inferd.json");
-    if (task->spec.is_demanded[part] || err.kind == ERR_NO_MEMORY)
+    if (blames_own_file || err.kind == ERR_NO_MEMORY)
         raise_again(&err);
     task->problems[part] = arena_printf(binding->arena, "%s", err.message);
     Names given = {binding->warnings.items, binding->warnings.count};

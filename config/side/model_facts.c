@@ -52,6 +52,8 @@ static void read_config(const SideFiles *side, const json_t *config)
         side_keep(side, json_string_value(json_array_get(side_member(config, "architectures"), 0)));
     spec->is_multi_label =
         strcmp(side_string(config, "problem_type", ""), "multi_label_classification") == 0;
+    if (side_member(side->own, "labels"))
+        return;
     if (side_member(config, "id2label"))
         read_id2label(side, side_member(config, "id2label"));
     else if (side_member(config, "label_names")) /* timm's */

@@ -31,12 +31,14 @@ static void read_pooling(const SideFiles *side, const json_t *config)
         "pooling_mode_mean_tokens",         "pooling_mode_mean_sqrt_len_tokens",
         "pooling_mode_weightedmean_tokens", "pooling_mode_lasttoken"};
     TaskSpec *spec = side->spec;
+    spec->pools_without_prompt = !side_bool(config, "include_prompt", true);
+    if (side_member(side->own, "pooling"))
+        return;
     for (int mode = 0; mode < POOLING_COUNT; mode++)
         spec->pooling |= (unsigned)side_bool(config, keys[mode], false) << mode;
     if (side_member(config, "pooling_mode"))
         spec->pooling = named_modes(side_member(config, "pooling_mode"));
     require(spec->pooling, "it chooses no pooling mode");
-    spec->pools_without_prompt = !side_bool(config, "include_prompt", true);
 }
 
 /* "Dense" of "sentence_transformers.models.Dense". */
@@ -87,14 +89,16 @@ static void read_module_list(const SideFiles *side, const json_t *modules)
     require(json_is_array(modules), "expected a list of modules");
     TaskSpec *spec = side->spec;
     spec->norm = NORM_NONE;
+    bool is_pooled = false;
     for (size_t i = 0; i < json_array_size(modules); i++) {
         const json_t *module = json_array_get(modules, i);
         const char *type = class_name(side_string(module, "type", ""));
         const char *folder = side_string(module, "path", "");
-        if (strcmp(type, "Pooling") == 0 && !spec->pooling)
-            require(side_read(side, within(folder, "config.json"), read_pooling),
+        if (strcmp(type, "Pooling") == 0 && !is_pooled)
+            require(side_read(side, within(folder, "config.json"), read_pooling) ||
+                        side_member(side->own, "pooling"),
                     "the Pooling module needs %.200s/config.json", folder);
-        else if (strcmp(type, "Dense") == 0 && spec->pooling && spec->norm == NORM_NONE)
+        else if (strcmp(type, "Dense") == 0 && is_pooled && spec->norm == NORM_NONE)
             read_dense(side, folder);
         else if (strcmp(type, "Normalize") == 0)
             spec->norm = NORM_UNIT;
@@ -103,6 +107,7 @@ static void read_module_list(const SideFiles *side, const json_t *modules)
                     "module %zu is %.200s, which is not supported there; export the model with all "
                     "its modules, so that it has the output sentence_embedding",
                     i, type);
+        is_pooled |= strcmp(type, "Pooling") == 0;
     }
 }
 

@@ -203,3 +203,35 @@ def test_an_encoder_of_speech_is_no_embedder(serve, tmp_path):
     g = Graph()
     case = g.build(g.Neg(g.input(randn(1, 4, 6), "input_features"), outputs="last_hidden_state"))
     assert described(serve(tm.text_folder(tmp_path, case)))[1:] == (None, [])
+
+
+@pytest.mark.parametrize(
+    "head, own, files, cause",
+    [
+        (tm.scoring(3), {"task": "classification"}, {"config.json": "{"}, "config.json: line 1"),
+        (tm.tagging, {"task": "token-classification"}, {"tokenizer.json": "{"}, "tokenizer.json"),
+        (None, {"pooling": "cls"}, {"modules.json": {}}, "a list of modules"),
+    ],
+)
+def test_a_good_inferd_json_is_not_blamed_for_another_file(serve, tmp_path, head, own, files, cause):
+    case = tm.encoder(head)
+    server = serve(tm.text_folder(tmp_path, case, files | {"inferd.json": own}))
+    assert server.infer(case.inputs)
+    assert cause in refused(server.post, "/infer", {"text": "a cat"}).message
+
+
+def test_what_inferd_json_replaces_may_be_bad_or_missing(serve, tmp_path):
+    modules = [{"type": "Transformer"}, {"type": "Pooling", "path": "1_Pooling"}]
+    files = {
+        "inferd.json": {"pooling": "cls", "labels": []},
+        "modules.json": modules,
+        "config.json": {"id2label": ["a"]},
+    }
+    [result] = serve(tm.embedder(tmp_path, files)).post("/infer", {"text": "a cat"})["results"]
+    assert result["embedding"] == pytest.approx(tm.expected_output(tmp_path, "a cat")[0], abs=1e-5)
+
+
+def test_pooling_that_cannot_be_applied_is_not_passed_over(tmp_path):
+    files = {"inferd.json": {"pooling": "cls"}}
+    with pytest.raises(StartupError, match="inferd.json: pooling needs the output"):
+        Server(tm.text_folder(tmp_path, tm.encoder(sentence_head), files))
