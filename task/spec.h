@@ -50,7 +50,7 @@ typedef struct {
 
     const Tokenizer *tokenizer;
     int max_length;
-    int32_t pad_id;
+    int32_t pad_id, first_position;
     bool lowers_case, pools_without_prompt;
     VEC(Prompt) prompts;
     const char *default_prompt;

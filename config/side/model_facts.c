@@ -30,7 +30,7 @@ static void read_id2label(const SideFiles *side, const json_t *id2label)
 }
 
 /* RoBERTa's family numbers its positions from one past the padding token's id. */
-static int usable_positions(const json_t *config)
+static void read_positions(TaskSpec *spec, const json_t *config)
 {
     static const char *const offset_types[] = {"roberta",   "xlm-roberta", "xlm-roberta-xl",
                                                "camembert", "mpnet",       "longformer"};
@@ -39,14 +39,14 @@ static int usable_positions(const json_t *config)
     int positions = side_int(config, key, -1, 0);
     if (names_find((Names){offset_types, COUNT_OF(offset_types)},
                    side_string(config, "model_type", "")) >= 0)
-        positions -= MIN(side_int(config, "pad_token_id", 0, 1), positions) + 1;
-    return MAX(positions, 0);
+        spec->first_position = MIN(side_int(config, "pad_token_id", 0, 1), INT32_MAX - 1) + 1;
+    spec->max_length = MAX(MAX(positions, 0) - spec->first_position, 0);
 }
 
 static void read_config(const SideFiles *side, const json_t *config)
 {
     TaskSpec *spec = side->spec;
-    spec->max_length = usable_positions(config);
+    read_positions(spec, config);
     spec->pad_id = MAX(side_int(config, "pad_token_id", -1, 0), 0);
     spec->architecture =
         side_keep(side, json_string_value(json_array_get(side_member(config, "architectures"), 0)));

@@ -190,6 +190,19 @@ def test_the_longest_text(serve, tmp_path, files, config, limit):
     assert error.message == f"text[1] has 62 tokens, and the model takes {limit}"
 
 
+@pytest.mark.parametrize("family, first", [("bert", 0), ("xlm-roberta", 2)])
+def test_positions_start_where_the_family_s_do(serve, tmp_path, family, first):
+    g = Graph()
+    ids, positions = (
+        g.input(np.ones((2, 2), np.int64), name, ["batch", "tokens"])
+        for name in ("input_ids", "position_ids")
+    )
+    case = g.build(g.Add(g.Sub(ids, ids), positions, outputs="y"))
+    server = serve(tm.text_folder(tmp_path, case, model_type=family, pad_token_id=1))
+    given = decode(server.post("/infer", {"text": "a cat"})["outputs"]["y"])
+    assert given.tolist() == [list(range(first, first + 4))]
+
+
 def test_labels_come_best_first(serve, tmp_path):
     labels = [f"class {i}" for i in range(40)]
     server = serve(tm.classifier(tmp_path, labels))
