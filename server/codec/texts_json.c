@@ -2,10 +2,28 @@
 
 #include <strings.h>
 
+#include "server/codec/cursor.h"
+#include "task/run.h"
+
+/* Strings and lists are left as text, so that only --max-body limits their total size. */
+static Values read_items(const Value *list, const char *key)
+{
+    VEC(Value) items = {0};
+    for (Cursor cursor = {*list}; cursor_next(&cursor);) {
+        if (cursor.item.kind != VALUE_STRING && cursor.item.kind != VALUE_LIST)
+            return value_list(list, key);
+        if (cursor.count > MAX_TEXTS_OR_IMAGES)
+            raise_error(ERR_TOO_LARGE, "%s has more than %d items, which is the limit", key,
+                        MAX_TEXTS_OR_IMAGES);
+        vec_push(json_arena(), &items, cursor.item);
+    }
+    return (Values){items.items, items.count};
+}
+
 Values field_items(const Value *body, const char *key)
 {
     const Value *value = field_required(body, key, "the body");
-    Values items = value->kind == VALUE_LIST ? value_list(value, key) : (Values){value, 1};
+    Values items = value->kind == VALUE_LIST ? read_items(value, key) : (Values){value, 1};
     if (items.count == 0)
         raise_coded(ERR_INVALID, "empty", "'%s' is empty", key);
     return items;

@@ -355,3 +355,12 @@ def test_a_request_counts_once_and_its_items_each(serve, tmp_path):
     results(server, TEXTS)
     assert metric(server, "nv_inference_request_success", model="m") == 1
     assert metric(server, "nv_inference_count", model="m") == len(TEXTS)
+
+
+@pytest.mark.parametrize("path, key", [("/v1/embeddings", "input"), ("/embed", "inputs")])
+def test_many_short_texts_are_limited_only_by_their_number(serve, tmp_path, path, key):
+    server, text = serve(tm.embedder(tmp_path)), "cat".ljust(200)
+    reply = server.post(path, {key: [text] * 22000})
+    assert len(reply["data"] if key == "input" else reply) == 22000
+    error = refused(server.post, path, {key: ["a"] * 65537})
+    assert error.status == 413
