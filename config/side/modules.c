@@ -114,7 +114,7 @@ static void read_module_list(const SideFiles *side, const json_t *modules)
 void read_modules(const SideFiles *side)
 {
     if (dict_get(&side->module->values, POOLED) && !side_member(side->own, "pooling"))
-        side->spec->norm = side_path(side, "modules.json") ? NORM_NONE : NORM_OF_MODEL;
+        side->spec->norm = NORM_NONE;
     else if (!side_read(side, "modules.json", read_module_list))
         side_read(side, "1_Pooling/config.json", read_pooling);
 }

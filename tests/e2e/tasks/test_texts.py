@@ -149,9 +149,10 @@ def test_a_module_that_cannot_be_applied_is_never_skipped(serve, tmp_path, types
     assert "outputs" in server.post("/infer", {"text": "a", "outputs": ["last_hidden_state"]})
 
 
-def test_a_graph_that_pools_for_itself_is_left_to(serve, tmp_path):
+@pytest.mark.parametrize("files", [{}, {"modules.json": modules("Pooling", "Dense")}])
+def test_a_graph_that_pools_for_itself_is_left_to(serve, tmp_path, files):
     case = tm.encoder(lambda g, x: g.ReduceMax(x, [1], keepdims=0, outputs="sentence_embedding"))
-    server = serve(tm.text_folder(tmp_path, case, {"modules.json": modules("Pooling", "Dense")}))
+    server = serve(tm.text_folder(tmp_path, case, files))
     assert_near(embeddings(server, TEXTS), [tm.expected_output(tmp_path, t) for t in TEXTS])
 
 
