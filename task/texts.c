@@ -223,7 +223,8 @@ static int64_t token_input(Role role, const Tokens *tokens, int at, const TaskSp
     if (at >= tokens->count)
         return role == ROLE_IDS ? spec->pad_id : 0;
     const Token *token = &tokens->items[at];
-    return (int64_t[ROLE_COUNT]){token->id, 1, token->type_id, (int64_t)spec->first_position + at}[role];
+    return (int64_t[ROLE_COUNT]){token->id, 1, token->type_id,
+                                 (int64_t)spec->first_position + at}[role];
 }
 
 static void fill_strings(Arena *arena, const Feed *feed, const Port *port, ItemGroup *group)
@@ -259,8 +260,8 @@ static void fill_texts(Arena *arena, const Feed *feed, ItemGroup *group)
         int64_t *out = tensor.data;
         for (int row = 0; row < group->count; row++)
             for (int at = 0; at < longest; at++)
-                *out++ = token_input(role, feed_tokens(feed, group->places[row]), at,
-                                     &feed->task->spec);
+                *out++ =
+                    token_input(role, feed_tokens(feed, group->places[row]), at, &feed->task->spec);
         vec_push(arena, &group->inputs,
                  (NamedTensor){port->name, tensor_as(arena, &tensor, port->type.dtype)});
     }

@@ -213,7 +213,9 @@ def test_an_encoder_of_speech_is_no_embedder(serve, tmp_path):
         (None, {"pooling": "cls"}, {"modules.json": {}}, "a list of modules"),
     ],
 )
-def test_a_good_inferd_json_is_not_blamed_for_another_file(serve, tmp_path, head, own, files, cause):
+def test_a_good_inferd_json_is_not_blamed_for_another_file(
+    serve, tmp_path, head, own, files, cause
+):
     case = tm.encoder(head)
     server = serve(tm.text_folder(tmp_path, case, files | {"inferd.json": own}))
     assert server.infer(case.inputs)
