@@ -202,7 +202,7 @@ ItemsAnswer task_run(const Task *task, const Items *items, const ItemOptions *op
     for (int i = 0; r.head && i < task->values.count; i++)
         vec_push(run->arena, &fetched, task->values.items[i]);
     r.first_output = fetched.count;
-    for (int i = 0; i < outputs.count; i++)
+    for (int i = 0; outputs.items && i < outputs.count; i++)
         vec_push(run->arena, &fetched, outputs.items[i]);
     const Module *module = model_module(task->model);
     for (int i = 0; !r.head && !outputs.items && i < module->outputs.count; i++)
