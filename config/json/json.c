@@ -7,7 +7,7 @@
 
 static void *allocate(size_t bytes)
 {
-    return arena_zeroed(json_arena(), bytes, 1);
+    return arena_uncleared(json_arena(), bytes);
 }
 
 static void release(void *memory)
@@ -34,6 +34,12 @@ json_t *json_text_n(const char *bytes, size_t length)
 json_t *json_text(const char *text)
 {
     return text ? json_text_n(text, strlen(text)) : json_null();
+}
+
+void json_put(json_t *object, const char *key, json_t *value)
+{
+    bool is_clean = utf8_valid(key, strlen(key));
+    json_object_set_new_nocheck(object, is_clean ? key : json_string_value(json_text(key)), value);
 }
 
 json_t *json_number(double value)

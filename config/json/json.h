@@ -19,10 +19,7 @@ json_t *json_text_n(const char *bytes, size_t length);
 /* A real, or the string "NaN", "Infinity" or "-Infinity". */
 json_t *json_number(double value);
 
-static inline void json_put(json_t *object, const char *key, json_t *value)
-{
-    json_object_set_new(object, json_string_value(json_text(key)), value);
-}
+void json_put(json_t *object, const char *key, json_t *value);
 
 static inline void json_add(json_t *array, json_t *value)
 {

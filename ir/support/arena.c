@@ -112,9 +112,23 @@ void *arena_buffer(Arena *arena, size_t count, size_t size)
     return take_or_raise(arena, count, size, TENSOR_ALIGNMENT);
 }
 
+void *arena_uncleared(Arena *arena, size_t bytes)
+{
+    return take_or_raise(arena, bytes, 1, OBJECT_ALIGNMENT);
+}
+
 void *arena_zeroed(Arena *arena, size_t count, size_t size)
 {
     return bulk_clear(take_or_raise(arena, count, size, OBJECT_ALIGNMENT), count * size);
+}
+
+void arena_expect(Arena *arena, size_t bytes)
+{
+    Error err;
+    ArenaChunk *chunk = add_chunk(arena, bytes, &err);
+    if (!chunk)
+        raise_again(&err);
+    open_chunk(arena, chunk);
 }
 
 void *arena_copy(Arena *arena, const void *from, size_t count, size_t size)

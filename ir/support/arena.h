@@ -14,10 +14,14 @@ typedef struct Arena {
 /* These raise when memory or the budget runs out, or count * size overflows. */
 void *arena_zeroed(Arena *arena, size_t count, size_t size);
 void *arena_buffer(Arena *arena, size_t count, size_t size); /* tensor-aligned, not cleared */
+void *arena_uncleared(Arena *arena, size_t bytes);           /* as malloc aligns it */
 void *arena_copy(Arena *arena, const void *from, size_t count, size_t size);
 char *arena_string(Arena *arena, const char *text, size_t length); /* adds a NUL */
 char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
 #define ARENA_NEW(arena, type, count) ((type *)arena_zeroed(arena, (size_t)(count), sizeof(type)))
+
+/* Takes a first chunk of that size at once, where several small ones would be the usual need. */
+void arena_expect(Arena *arena, size_t bytes);
 
 /* As arena_buffer, for callers that must not raise. */
 void *arena_try_buffer(Arena *arena, size_t count, size_t size, Error *err);

@@ -8,7 +8,10 @@
 
 enum {
     /* The heap is looked at each time that so much has been taken. */
-    BYTES_BETWEEN_LOOKS = 2 << 20,
+    /* A look costs as much as a small request, so it is rarer where there is much room. */
+    FEWEST_BYTES_BETWEEN_LOOKS = 2 << 20,
+    MOST_BYTES_BETWEEN_LOOKS = 64 << 20,
+    LOOKS_TO_FILL_THE_ROOM = 32,
     TOLERATED_SLACK = 8 << 20,
     TOLERATED_UNCOUNTED = 24 << 20, /* the program, stacks and connections too */
     REST_PER_TRIM = 10,             /* times as long as it took */
@@ -148,7 +151,9 @@ size_t ledger_make_room(size_t coming_bytes)
     size_t room = excess(limit, ledger.used + excess(heap_slack(), TOLERATED_SLACK));
     if (spares_bytes() > room)
         spares_release(excess(spares_bytes(), room));
-    if (atomic_fetch_add(&taken_since_look, coming_bytes) + coming_bytes >= BYTES_BETWEEN_LOOKS) {
+    size_t due = MIN(MAX(room / LOOKS_TO_FILL_THE_ROOM, FEWEST_BYTES_BETWEEN_LOOKS),
+                     MOST_BYTES_BETWEEN_LOOKS);
+    if (atomic_fetch_add(&taken_since_look, coming_bytes) + coming_bytes >= due) {
         taken_since_look = 0;
         spares_age();
         look_at_heap(ledger_limit(), coming_bytes);

@@ -105,19 +105,14 @@ Names value_names(const Value *value, const char *what)
     return (Names){items, list.count};
 }
 
-static const Value *find_field(const Value *object, const char *key, size_t length)
+const Value *field(const Value *object, const char *key)
 {
     for (int i = 0; object && object->kind == VALUE_OBJECT && i < object->parts.count; i++) {
         const Value *member = &object->parts.items[i];
-        if (*member->key == *key && strncmp(member->key, key, length) == 0 && !member->key[length])
+        if (*member->key == *key && strcmp(member->key, key) == 0)
             return member->kind == VALUE_NULL ? NULL : member;
     }
     return NULL;
-}
-
-const Value *field(const Value *object, const char *key)
-{
-    return find_field(object, key, strlen(key));
 }
 
 const Value *field_required(const Value *object, const char *key, const char *what)
@@ -193,9 +188,12 @@ void fields_check(const Value *object, const char *specs, const char *what)
     Values members = value_members(object, what);
     for (int i = 0; i < members.count; i++)
         field_check_known(members.items[i].key, specs, what);
-    for (const char *at = specs; at && *at; at = skip_space(at + strcspn(at, " "))) {
-        size_t length = strcspn(at, "?: ");
-        require(at[length] == '?' || find_field(object, at, length), "%s: '%.*s' is missing", what,
-                (int)length, at);
+    for (const char *at = specs ? skip_space(specs) : ""; *at;
+         at = skip_space(strchrnul(at, ' '))) {
+        size_t length = 0;
+        while (at[length] > ' ' && at[length] != '?' && at[length] != ':')
+            length++;
+        require(at[length] == '?' || field(object, arena_string(json_arena(), at, length)),
+                "%s: '%.*s' is missing", what, (int)length, at);
     }
 }

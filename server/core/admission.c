@@ -1,6 +1,5 @@
 #include "server/core/admission.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -101,10 +100,14 @@ void admission_choose_id(char id[MAX_JOB_ID + 1], const char *proposed)
     size_t length = 0;
     while (proposed && proposed[length] > ' ' && proposed[length] < 0x7F)
         length++;
-    if (length > 0 && length <= MAX_JOB_ID && !proposed[length])
+    if (length > 0 && length <= MAX_JOB_ID && !proposed[length]) {
         memcpy(id, proposed, length + 1);
-    else
-        snprintf(id, MAX_JOB_ID + 1, "%016" PRIx64, (uint64_t)all.next_id++);
+        return;
+    }
+    uint64_t number = all.next_id++;
+    for (int shift = 60; shift >= 0; shift -= 4)
+        *id++ = "0123456789abcdef"[number >> shift & 15];
+    *id = '\0';
 }
 
 static void end_wait(void *unused)

@@ -16,6 +16,7 @@
 
 enum {
     SMALL_BODY = 16 << 10,
+    SMALL_REQUEST_BYTES = 16 << 10,
     LARGE_BODY = 1 << 20,
     DRAIN_ALLOWANCE = 64 << 20,
     CHUNK_BYTES = 16 << 10,
@@ -148,6 +149,7 @@ static void admit(void *context)
     Exchange *exchange = context;
     Request *request = &exchange->request;
     exchange->must_close = true;
+    arena_expect(&request->job.arena, SMALL_REQUEST_BYTES);
     exchange->body.expected = head_read(request);
     exchange->must_close = false;
     exchange->preflight = strcmp(request->method, "OPTIONS") == 0 &&

@@ -22,10 +22,16 @@ const char *request_parameter(const Request *request, const char *name)
     return NULL;
 }
 
+/* A request looks for a dozen headers, most of which it does not have. */
+static bool is_named(const NamedText *header, const char *name)
+{
+    return (*header->name | ' ') == (*name | ' ') && strcasecmp(header->name, name) == 0;
+}
+
 const char *request_header(const Request *request, const char *name)
 {
     for (int i = 0; i < request->header_count; i++)
-        if (strcasecmp(request->headers[i].name, name) == 0)
+        if (is_named(&request->headers[i], name))
             return request->headers[i].value;
     return NULL;
 }
@@ -36,7 +42,7 @@ const char *request_header_list(Request *request, const char *name)
     Text joined = {0};
     for (const NamedText *header = request->headers;
          header < request->headers + request->header_count; header++) {
-        if (strcasecmp(header->name, name) != 0)
+        if (!is_named(header, name))
             continue;
         if (first)
             text_printf(&joined, "%s, %s", joined.length ? "" : first, header->value);
