@@ -13,8 +13,8 @@
 
 enum {
     USUAL_MAX_LENGTH = 512,
-    /* Enough rows for a product to run at full speed. More would only need more plans. */
-    TOKENS_PER_THREAD = 192,
+    /* Enough rows for a product to run at full speed. More need more plans, and more cache. */
+    TOKENS_PER_THREAD = 96,
     STRINGS_PER_RUN = 1024,
 };
 

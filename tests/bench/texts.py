@@ -6,7 +6,6 @@ import functools
 import os
 import random
 import re
-import statistics
 import sys
 import time
 
@@ -76,15 +75,17 @@ def take_turns(engines, rounds):
             answers.append(embed(texts))
             own.append((time.perf_counter() - started) * 1e3)
             np.testing.assert_allclose(answers[-1], answers[0], atol=1e-4)
-    best = {}
+    times, best = np.array(times)[:, WARMUP_ROUNDS:], {}
     for (name, _), own in zip(engines, times):
-        best[name] = min(best.get(name, np.inf), statistics.median(own[WARMUP_ROUNDS:]))
+        # Within a round, since the sentences and the machine's pace change from one to the next.
+        result = np.median(own / times[0]), np.median(own)
+        best[name] = min(best.get(name, result), result)
     return best
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--docs", action="store_true", help="put the results in the page")
     options = parser.parse_args()
     folder = text_folders.minilm()
@@ -93,16 +94,16 @@ def main():
     with Server(f"minilm={folder}", "--threads", 1) as server:
         engines = [("inferd", functools.partial(through_inferd, server)), *python_engines(folder)]
         times = take_turns(engines, options.rounds)
-    ours = times.pop("inferd")
+    _, ours = times.pop("inferd")
     lines = ["| | ms | over inferd's |", "|---|--:|--:|", f"| inferd | {ours:,.0f} | |"]
-    lines += [f"| {name} | {ms:,.0f} | {ms / ours:.2f} |" for name, ms in times.items()]
+    lines += [f"| {name} | {ms:,.0f} | {ratio:.2f} |" for name, (ratio, ms) in times.items()]
     text = "\n".join([*lines, "", f"{describe_machine()['cpu']}."])
-    speedup = min(times.values()) / ours
+    speedup = min(times.values())[0]
     print(text, f"{speedup:.2f}x the best of them; the target is {TARGET}x", sep="\n")
     if options.docs:
         place = r"(?s)(?<=<!-- texts -->\n).*?(?=<!-- end -->)"
         PAGE.write_text(re.sub(place, f"\n{text}\n\n", PAGE.read_text(), count=1))
-    return speedup < TARGET
+    return bool(speedup < TARGET)
 
 
 if __name__ == "__main__":

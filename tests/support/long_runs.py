@@ -71,8 +71,11 @@ def byte_conv(g, image, weights, **attributes):
 
 
 def on_bytes(g, op, count):
+    """The operands differ, or a table would do for both."""
     code = F32(0.1), U8(0)
-    operands = [g.DequantizeLinear(full(g, 2 * HUGE, dtype=U8), *code) for _ in range(count)]
+    operands = [
+        g.DequantizeLinear(full(g, 2 * HUGE, dtype=U8, value=1 + i), *code) for i in range(count)
+    ]
     return g.QuantizeLinear(g.node(op, *operands), *code)
 
 
