@@ -162,8 +162,17 @@ static bool is_model_folder(Arena *arena, const Location *location)
     return inside.count == 0;
 }
 
+/* Without -q, "$(hf download ...)" has a line of success before the folder. */
+static const char *without_download_report(const char *text)
+{
+    static const char label[] = "\n  path: ";
+    const char *found = strstr(text, label);
+    return found && !exists(text) ? found + strlen(label) : text;
+}
+
 static void add_location(Arena *arena, const char *text)
 {
+    text = without_download_report(text);
     Location location = {.path = text};
     size_t name_length = strcspn(text, "=/");
     require(!strstr(text, "://"), "%s: models are read from local files only", text);

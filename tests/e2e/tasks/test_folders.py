@@ -39,7 +39,8 @@ def test_a_snapshot_is_named_after_its_repository(serve, tmp_path):
     (cache / "blobs").mkdir()
     for number, file in enumerate(sorted(snapshot.rglob("*.*"))):
         file.symlink_to(file.rename(cache / "blobs" / str(number)))
-    assert described(serve(snapshot)) == ("tiny-L6-v2", "embedding", ["text"])
+    for source in (snapshot, f"\x1b[32m✓ Downloaded\x1b[0m\n  path: {snapshot}"):
+        assert described(serve(source)) == ("tiny-L6-v2", "embedding", ["text"])
 
 
 def test_files_at_the_top_keep_their_names(serve, tmp_path):
