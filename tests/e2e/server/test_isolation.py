@@ -372,12 +372,14 @@ def test_an_io_thread_does_not_search_many_names(serve, engine, misspelt):
 
     text = json.dumps(body).encode()
     whole_search = cost(text.ljust(20000), [Path(f"/proc/{server.process.pid}")])
-    assert cost(text, threads_named(server, "inferd-io")) < whole_search / 3
+    assert cost(text, eventually(lambda: threads_named(server, "inferd-io"))) < whole_search / 3
 
 
 def test_connections_are_spread_over_the_io_threads(serve, engine):
     server = serve(engine.save(scaler()), "--io-threads", 3)
-    assert metric(server, "inferd_io_threads") == len(threads_named(server, "inferd-io")) == 3
+    assert metric(server, "inferd_io_threads") == 3
+    # The first may answer before it has its name, or the others have started.
+    eventually(lambda: len(threads_named(server, "inferd-io")) == 3)
     with contextlib.ExitStack() as held:
         for _ in range(8):
             connection = held.enter_context(send(server))
