@@ -48,6 +48,10 @@ typedef struct {
 const Forest *forest_from_links(Arena *arena, const Attrs *attrs);
 const Forest *forest_from_node_list(Arena *arena, const Attrs *attrs);
 
+/* The same trees for a back end to read, with no TEST_EQ or TEST_NEQ: each chain of those is one
+ * TEST_MEMBER, whose members are in no order. Equal subtrees are shared. Raises. */
+const Forest *forest_with_sets(Arena *arena, const Forest *forest);
+
 /* The back end's own form of a forest, or NULL if it has none. The first caller's `make` makes it,
  * in memory that lives as long as the forest, and every plan shares it. Raises. */
 typedef const void *MakeForestForm(Arena *arena, Arena *scratch, const Forest *forest);

@@ -18,14 +18,23 @@ size_t trees_scratch_bytes(const FlatForest *flat, size_t rows)
 static void make_keys(const FlatForest *flat, const float *row, uint32_t *keys)
 {
     keys[0] = 0;
-    for (size_t column = 1; column < flat->column_count; column++) {
+    for (size_t i = 0; i < flat->set_count; i++) {
+        const FlatSets *sets = &flat->sets[i];
+        float x = row[sets->feature];
+        const uint32_t *answers =
+            sets->answers +
+            flat_category(sets, isnan(x) ? UINT32_MAX : flat_key(x)) * sets->columns;
+        for (size_t k = 0; k < sets->columns; k++)
+            keys[(sets->first_column + k) * FLAT_WALKS] = answers[k];
+    }
+    for (size_t column = flat->first_ordered; column < flat->column_count; column++) {
         float x = row[flat->columns[column].feature];
         keys[column * FLAT_WALKS] = isnan(x) ? flat->columns[column].missing_key : flat_key(x);
     }
 }
 
 /* Takes each of `at` down to its leaf. Walk i reads row i * row_pitch of the group. */
-VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_pitch,
+VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_pitch, bool masks,
                      uint32_t at[FLAT_WALKS])
 {
     size_t node[FLAT_WALKS];
@@ -36,7 +45,8 @@ VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_pit
             EACH_WALK(i)
             {
                 const uint32_t *w = words + node[i];
-                node[i] = w[FLAT_CHILD] + (w[FLAT_KEY] < keys[w[FLAT_COLUMN] + i * row_pitch]);
+                uint32_t key = keys[w[FLAT_COLUMN] + i * row_pitch];
+                node[i] = w[FLAT_CHILD] + (w[FLAT_KEY] < (masks ? key & w[FLAT_MASK] : key));
             }
         unfinished = 0;
         EACH_WALK(i) unfinished |= words[node[i] + FLAT_COLUMN];
@@ -46,17 +56,16 @@ VEC_INLINE void walk(const uint32_t *words, const uint32_t *keys, size_t row_pit
 
 /* Functions of their own, or the compiler spills the walks to hoist sums out of the callers' loops.
  */
-static __attribute__((noinline)) void walk_rows(const uint32_t *words, const uint32_t *keys,
-                                                uint32_t at[FLAT_WALKS])
-{
-    walk(words, keys, 1, at);
-}
-
-static __attribute__((noinline)) void walk_trees(const uint32_t *words, const uint32_t *keys,
-                                                 uint32_t at[FLAT_WALKS])
-{
-    walk(words, keys, 0, at);
-}
+#define DEFINE_WALK(name, row_pitch, masks)                                                 \
+    static __attribute__((noinline)) void name(const uint32_t *words, const uint32_t *keys, \
+                                               uint32_t at[FLAT_WALKS])                     \
+    {                                                                                       \
+        walk(words, keys, row_pitch, masks, at);                                            \
+    }
+DEFINE_WALK(walk_rows, 1, false)
+DEFINE_WALK(walk_trees, 0, false)
+DEFINE_WALK(walk_masked_rows, 1, true)
+DEFINE_WALK(walk_masked_trees, 0, true)
 
 VEC_INLINE void add_votes(const FlatForest *flat, const uint32_t *leaves, size_t count,
                           double *totals, size_t totals_pitch)
@@ -84,7 +93,8 @@ static void sum_groups(FlatForest flat, const uint32_t *keys, size_t groups, dou
                 return;
             uint32_t at[FLAT_WALKS];
             EACH_WALK(i) at[i] = flat.roots[tree];
-            walk_rows(flat.words, keys + row * flat.column_count, at);
+            (flat.set_count ? walk_masked_rows : walk_rows)(flat.words,
+                                                            keys + row * flat.column_count, at);
             add_votes(&flat, at, FLAT_WALKS, totals + row * targets, targets);
         }
 }
@@ -99,7 +109,7 @@ static void sum_rows(FlatForest flat, const uint32_t *keys, size_t rows, double 
                 return;
             uint32_t at[FLAT_WALKS];
             EACH_WALK(i) at[i] = flat.roots[size_min(tree + i, trees - 1)];
-            walk_trees(flat.words, keys + row, at);
+            (flat.set_count ? walk_masked_trees : walk_trees)(flat.words, keys + row, at);
             add_votes(&flat, at, size_min(trees - tree, FLAT_WALKS),
                       totals + row * (size_t)forest->target_count, 0);
         }

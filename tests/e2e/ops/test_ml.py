@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import Graph, node_case, randn
+from support.plans import checked_kernels
 
 ML = "ai.onnx.ml"
 ORDERED = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT"]
@@ -38,6 +39,10 @@ def forest(prefix, targets, modes=ORDERED, trees=13, signed=True):
 
     for tree in range(trees):
         grow(tree, len(nodes), 0)
+    return listed(nodes, votes, prefix)
+
+
+def listed(nodes, votes, prefix):
     fields = "treeids nodeids featureids values modes truenodeids falsenodeids"
     names = [f"nodes_{name}" for name in [*fields.split(), "missing_value_tracks_true"]]
     names += [f"{prefix}_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
@@ -66,6 +71,52 @@ def test_tree_regressor(engine, count, modes, aggregate):
     trees = forest("target", [0, 1, 2], modes)
     options = {"n_targets": 3, "base_values": floats(3), "aggregate_function": aggregate}
     engine.check(ml_case("TreeEnsembleRegressor", rows(count), **options, **trees))
+
+
+def categorical_forest(rng, categories, trees=40):
+    """Sets as converters write them: a chain of tests, each with a copy of the same subtree."""
+    nodes, votes = [], []
+
+    def draw(depth):
+        if depth == 0:
+            return float(rng.integers(4))  # few weights, so that some subtrees are equal by chance
+        feature = int(rng.integers(len(categories)))
+        members = rng.choice(categories[feature], rng.integers(1, 4)).tolist()
+        mode = str(rng.choice(["BRANCH_EQ"] * 4 + ["BRANCH_NEQ", "BRANCH_LEQ"]))
+        return (
+            feature,
+            mode,
+            members,
+            rng.integers(2, size=3).tolist(),
+            draw(depth - 1),
+            draw(depth - 1),
+        )
+
+    def write(tree, first, drawn):
+        node = [tree, len(nodes) - first, 0, 0.0, "LEAF", 0, 0, 0]
+        nodes.append(node)
+        if isinstance(drawn, float):
+            votes.append([tree, node[1], 0, drawn])
+            return node[1]
+        feature, mode, (member, *others), (missing, *later), inside, outside = drawn
+        rest = (feature, mode, others, later, inside, outside) if others else outside
+        sides = [write(tree, first, side) for side in (inside, rest)]
+        node[2:] = feature, member, mode, *sides[:: -1 if mode == "BRANCH_NEQ" else 1], missing
+        return node[1]
+
+    for tree in range(trees):
+        write(tree, len(nodes), draw(3))
+    return listed(nodes, votes, "target")
+
+
+@pytest.mark.parametrize("count", [1, 203])
+def test_categories_take_the_quick_walk(engine, count):
+    rng = np.random.default_rng(count)
+    categories = [np.float32([-0.0, 0.5, -3, np.inf]), np.arange(9.0), np.arange(-20.0, 300)]
+    columns = [rng.choice([*known, 0, 0.25, 1e9, np.nan], count) for known in categories]
+    trees = categorical_forest(rng, categories)
+    case = ml_case("TreeEnsembleRegressor", np.float32(columns).T, n_targets=1, **trees)
+    assert checked_kernels(engine, case, atol=0, expected=engine.run(case, level=0)) == ["trees"]
 
 
 @pytest.mark.parametrize("post", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"])
