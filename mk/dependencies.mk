@@ -10,7 +10,7 @@ group_for = $(if $(filter $(2),$(GOALS)),+$(1))
 PACKAGE_GROUPS := build \
 	$(call group_for,run,run test-image) \
 	$(call group_for,python,venv test% conformance lint% format bench% soak fuzz) \
-	$(call group_for,test,test test-e2e test-unit test-released test-threads test-sessions-tsan \
+	$(call group_for,test,test test-e2e test-unit test-kernels test-released test-threads test-sessions-tsan \
 		lint lint-tidy $(BUILD)/unit/%) \
 	$(call group_for,lint,lint% format) \
 	$(call group_for,fuzz,fuzz) \

@@ -57,6 +57,7 @@ typedef struct {
 
     const struct ImageRecipe *image;
     Names features;
+    bool rounds_products; /* "precision": "fast" */
 
     /* Why a file that the part needs cannot be used. */
     const char *problems[PART_COUNT];

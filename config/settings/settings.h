@@ -37,6 +37,7 @@ typedef struct {
     double poll, drain_delay, drain_timeout;
 
     int64_t threads, io_threads, opt_level;
+    const char *precision;
     Names disable_pass, require_pass;
     bool verify_ir;
     int64_t plan_cache;

@@ -43,6 +43,8 @@ const Setting setting_table[] = {
             .max = MAX_IO_THREADS),
     SETTING("opt-level", opt_level, COUNT, FOR_ENGINE, "LEVEL", "3",
             "From 0, each operator on its reference, to 3", .max = MAX_OPT_LEVEL),
+    SETTING("precision", precision, TEXT, FOR_ENGINE, "MODE", "exact",
+            "Whether products may round to 16-bit integers", .choices = "exact, fast"),
     SETTING("disable-pass", disable_pass, LIST, FOR_ENGINE, "PASS", NULL, "Passes to leave out"),
     SETTING("require-pass", require_pass, LIST, FOR_ENGINE, "PASS", NULL,
             "Passes to run whatever the level"),

@@ -73,14 +73,14 @@ static bool holds_only_settings(const json_t *own)
 
 static void read_own_file(const SideFiles *side, const json_t *own)
 {
+    TaskSpec *spec = side->spec;
+    spec->rounds_products = side_choice(own, "precision", "exact fast", spec->rounds_products);
     if (holds_only_settings(own))
         return;
-    TaskSpec *spec = side->spec;
     int format = side_int(own, "format", 1, FORMAT);
     require(format == FORMAT, "format %d is newer than this inferd, which reads format %d", format,
             FORMAT);
     side_check_keys(own, OWN_KEYS);
-    side_choice(own, "precision", "exact fast", 0);
     spec->max_length = side_int(own, "max_length", 1, spec->max_length);
     if (side_member(own, "task")) {
         spec->kind =
@@ -137,12 +137,13 @@ static void load(void *context)
         *problem = side_keep(side, err.message);
     }
     side_read(side, "inferd.json", read_own_file);
+    model_round_products(loading->model, side->spec->rounds_products);
     loading->task = task_bind(side->arena, loading->model, side->spec);
 }
 
 const Task *task_load(Arena *arena, Model *model, Names folders, Names labels)
 {
-    TaskSpec spec = {.labels = labels};
+    TaskSpec spec = {.labels = labels, .rounds_products = model_rounds_products(model)};
     Loading loading = {{arena, folders, model_module(model), .spec = &spec}, .model = model};
     Arena scratch = {arena->budget};
     Arena *outer = ambient_arena_set(&scratch);

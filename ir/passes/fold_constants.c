@@ -1,8 +1,10 @@
 /* Evaluates what depends on no input. Only values that the rest of the graph uses become
  * Constants; those on the way there are freed as soon as they have been used. A large value
- * that another variant of the model has folded is shared, and not evaluated again. */
+ * that another variant of the model has folded is shared, and not evaluated again. One that only
+ * widens a weight of the file is not evaluated at all: it becomes a coded weight. */
 #include "ir/graph/evaluate.h"
 #include "ir/graph/recipe.h"
+#include "ir/passes/coded_weights.h"
 #include "ir/passes/pass.h"
 
 enum {
@@ -20,7 +22,7 @@ typedef struct {
     Arena *memory;
     const Tensor *results;
     Recipe recipe;  /* at load */
-    Weight *shared; /* if it was folded before */
+    Weight *shared; /* if it was folded before, or is coded */
 } Fold;
 
 typedef struct {
@@ -65,6 +67,8 @@ static bool can_fold(Folder *f, const Expr *e)
         read += e->args[i] ? bytes_of(e->args[i]) : 0;
     }
     size_t written = bytes_of(e);
+    if (f->at_load && coding_of_call(f->b, e, &(Coding){0}))
+        return true;
     if (f->at_load && written / LARGEST_GROWTH_AT_LOAD <= read && written <= INT32_MAX)
         return true;
     if (written > (f->at_load ? f->allowance : MIN(f->allowance, LARGEST_FOLD_IN_PLAN)))
@@ -103,6 +107,9 @@ static void mark_needed(Folder *f)
         Fold *fold = &f->folds[i];
         if (is_shared(f, e))
             fold->shared = weight_find_derived(f->b->weights, fold->recipe);
+        Coding coding;
+        if (is_shared(f, e) && !fold->shared && coding_of_call(f->b, e, &coding))
+            fold->shared = weight_add_coded(f->b->weights, fold->recipe, &e->type.shape, &coding);
         bool is_nested = e->kind == EXPR_FUNCTION && i + 1 < f->walk.order.count;
         if (is_nested || (fold->foldable && (!fold->needed || !reads_its_args(f, e))))
             continue;

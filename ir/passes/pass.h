@@ -24,7 +24,8 @@ typedef VEC(PassRecord) PassRecords;
 typedef struct {
     int level;
     Names disabled, required;
-    bool verify; /* check the IR after every pass */
+    bool verify;          /* check the IR after every pass */
+    bool rounds_products; /* the back end may: --precision fast */
 } PassOptions;
 
 typedef struct Target Target; /* the back end's, for its own passes */

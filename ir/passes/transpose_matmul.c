@@ -14,17 +14,23 @@ static bool swaps_last_axes(const Expr *e)
     return perm.items[perm.count - 1] == perm.count - 2;
 }
 
+/* What `e` is the transpose of, or NULL. A 16-bit weight has a Cast after its Transpose. */
+static Expr *untransposed(Builder *b, const Expr *e)
+{
+    if (is_call(e, OP(Cast)) && swaps_last_axes(e->args[0]) && is_constant(e->args[0]->args[0]))
+        return ir_cast(b, e->args[0]->args[0], e->type.dtype);
+    return swaps_last_axes(e) ? e->args[0] : NULL;
+}
+
 static Expr *absorb_transposes(Rewriter *r, Expr *e)
 {
     if (!is_call(e, OP(MatMul)))
         return e;
-    Expr *x = e->args[0], *y = e->args[1];
-    bool swaps_x = swaps_last_axes(x), swaps_y = swaps_last_axes(y);
-    if (!swaps_x && !swaps_y)
+    Expr *x = untransposed(r->b, e->args[0]), *y = untransposed(r->b, e->args[1]);
+    if (!x && !y)
         return e;
-    return ir_matmul(r->b, swaps_x ? x->args[0] : x,
-                     swaps_x != (attr_int(e->attrs, "transA", 0) != 0), swaps_y ? y->args[0] : y,
-                     swaps_y != (attr_int(e->attrs, "transB", 0) != 0));
+    return ir_matmul(r->b, x ? x : e->args[0], !x != !attr_int(e->attrs, "transA", 0),
+                     y ? y : e->args[1], !y != !attr_int(e->attrs, "transB", 0));
 }
 
 const Pass pass_transpose_matmul = {"transpose-matmul", 2, .rewrite = absorb_transposes};

@@ -42,7 +42,9 @@ struct Weight {
      * any thread. */
     pthread_mutex_t making;
     Recipe recipe;
-    int users; /* the stores that share a derived weight */
+    bool is_derived;
+    int users;            /* the stores that share it, if so */
+    const Coding *coding; /* or NULL */
 };
 
 typedef struct Use {
@@ -250,6 +252,16 @@ const Tensor *weight_if_small(const Weight *weight)
     return weight->droppable ? NULL : &weight->original;
 }
 
+DType weight_dtype(const Weight *weight)
+{
+    return weight->original.dtype;
+}
+
+const Coding *weight_coding(const Weight *weight)
+{
+    return weight->coding;
+}
+
 /* --- The original --- */
 
 /* The form that can stand in for it. */
@@ -265,7 +277,8 @@ static void let_original_go(void *context)
 {
     Weight *weight = context;
     lock(weight);
-    bool drops = --weight->holders == 0 && weight->droppable && reversible_form(weight);
+    bool drops =
+        --weight->holders == 0 && weight->droppable && (weight->coding || reversible_form(weight));
     void *block = weight->original.data;
     bool is_loan = weight->original_is_loan;
     if (drops) {
@@ -275,6 +288,29 @@ static void let_original_go(void *context)
     unlock(weight);
     if (drops)
         free_copy(weight, block, tensor_bytes(&weight->original), is_loan);
+}
+
+static bool try_hold_original(Weight *weight, const Arena *holder, Error *err);
+
+static bool try_decode(const Coding *coding, float *to, const Arena *holder, Error *err)
+{
+    const Tensor *tensors[CODING_PARTS] = {0};
+    bool held = true;
+    for (int i = 0; i < CODING_PARTS && held; i++) {
+        Weight *part = coding->parts[i];
+        if (!part)
+            continue;
+        pthread_mutex_lock(&part->making);
+        held = try_hold_original(part, holder, err);
+        pthread_mutex_unlock(&part->making);
+        tensors[i] = held ? &part->original : NULL;
+    }
+    if (held)
+        coding_decode(coding, tensors, to);
+    for (int i = 0; i < CODING_PARTS; i++)
+        if (tensors[i])
+            let_original_go(coding->parts[i]);
+    return held;
 }
 
 /* The caller holds `making`, and lets the original go later. */
@@ -296,9 +332,15 @@ static bool try_hold_original(Weight *weight, const Arena *holder, Error *err)
     if (!original.data)
         return false;
     Stop *stop = stop_watch(NULL); /* the copy outlives the run that asks for it */
-    form->packing.unpack(form->packing.params, form->data, &original);
+    if (form)
+        form->packing.unpack(form->packing.params, form->data, &original);
+    bool is_made = form || try_decode(weight->coding, original.data, holder, err);
     stop_watch(stop);
     weight->store->bytes += tensor_bytes(&original);
+    if (!is_made) {
+        free_copy(weight, original.data, tensor_bytes(&original), is_loan);
+        return false;
+    }
     lock(weight);
     weight->original.data = original.data;
     weight->original_is_loan = is_loan;
@@ -362,12 +404,26 @@ static bool is_same_packing(const Packing *a, const Packing *b)
            (!a->params_size || !memcmp(a->params, b->params, a->params_size));
 }
 
-static Form *hold_form(Weight *weight, const Packing *packing, bool borrows)
+static Form *find_form(const Weight *weight, const Packing *packing)
 {
-    lock(weight);
     Form *form = weight->forms;
     while (form && !is_same_packing(&form->packing, packing))
         form = form->next;
+    return form;
+}
+
+bool weight_has_form(const Weight *weight, const Packing *packing)
+{
+    lock(weight);
+    bool found = find_form(weight, packing) != NULL;
+    unlock(weight);
+    return found;
+}
+
+static Form *hold_form(Weight *weight, const Packing *packing, bool borrows)
+{
+    lock(weight);
+    Form *form = find_form(weight, packing);
     if (form && !borrows)
         end_loan(weight, &form->is_loan, packing->bytes);
     if (form && form->is_loan)
@@ -468,6 +524,11 @@ bool weight_is_shareable(const WeightStore *store, DType dtype, const Shape *sha
            (size_t)shape_count(shape) * dtype_size(dtype) > LARGEST_SMALL_WEIGHT;
 }
 
+bool weight_is_common(const WeightStore *store, const Weight *weight)
+{
+    return weight->store == store->common && !weight->is_derived;
+}
+
 /* Uses the weight of that recipe. If there is none, `fresh`, which may be NULL, becomes it. */
 static Weight *use_derived(WeightStore *store, Use *use, Recipe recipe, Weight *fresh)
 {
@@ -489,24 +550,30 @@ Weight *weight_find_derived(WeightStore *store, Recipe recipe)
     return use_derived(store, ARENA_NEW(store->owner, Use, 1), recipe, NULL);
 }
 
-Weight *weight_add_derived(WeightStore *store, Recipe recipe, const Tensor *value)
+/* From a value, or else from a coding. */
+static Weight *add_derived(WeightStore *store, Recipe recipe, Tensor original, const Coding *coding)
 {
     Arena *owner = store->owner;
     Use *use = ARENA_NEW(owner, Use, 1);
     Budget *budget = budget_is_within(owner->budget, &all_models) ? &all_models : &all_variants;
     Error err;
-    Tensor original = *value;
-    size_t bytes = tensor_bytes(value);
-    if (!(original.data = try_new_original(budget, bytes, owner, &err)))
+    const void *value = original.data;
+    size_t bytes = coding ? 0 : tensor_bytes(&original);
+    if (!coding && !(original.data = try_new_original(budget, bytes, owner, &err)))
         raise_again(&err);
-    Weight *fresh = mem_alloc(sizeof *fresh);
+    Weight *fresh = mem_alloc(sizeof *fresh + sizeof *coding);
     if (!fresh) {
         block_free(original.data, bytes);
         fail_for_memory(budget, bytes, &err);
         raise_again(&err);
     }
-    memcpy(original.data, value->data, bytes);
-    *fresh = (Weight){store->common, NULL, budget, original, .droppable = true, .recipe = recipe};
+    *fresh =
+        (Weight){store->common,     NULL, budget, original, .droppable = true, .recipe = recipe,
+                 .is_derived = true};
+    if (coding)
+        fresh->coding = memcpy(fresh + 1, coding, sizeof *coding);
+    else
+        memcpy(original.data, value, bytes);
     pthread_mutex_init(&fresh->making, NULL);
     store->common->bytes += bytes;
     Weight *weight = use_derived(store, use, recipe, fresh);
@@ -515,4 +582,15 @@ Weight *weight_add_derived(WeightStore *store, Recipe recipe, const Tensor *valu
         mem_free(fresh);
     }
     return weight;
+}
+
+Weight *weight_add_derived(WeightStore *store, Recipe recipe, const Tensor *value)
+{
+    return add_derived(store, recipe, *value, NULL);
+}
+
+Weight *weight_add_coded(WeightStore *store, Recipe recipe, const Shape *shape,
+                         const Coding *coding)
+{
+    return add_derived(store, recipe, (Tensor){DT_F32, *shape}, coding);
 }

@@ -1,7 +1,8 @@
 /* A Constant's numbers, and the other forms that kernels want them in.
  *
  * Each form is made once and shared by every plan. While a form exists that can be undone and
- * nobody holds the original, the original is dropped, and it is rebuilt when someone asks.
+ * nobody holds the original, the original is dropped, and it is rebuilt when someone asks. A coded
+ * weight can always be rebuilt from its parts, so it has no original until then.
  *
  * What a model's own plans need is charged with the weight, and lasts as long. A further copy for
  * a holder within all_variants is a loan: it is charged there, and goes with its last holder. */
@@ -9,7 +10,7 @@
 
 #include <pthread.h>
 
-#include "ir/value/tensor.h"
+#include "ir/value/coding.h"
 
 typedef struct Weight Weight;
 
@@ -40,6 +41,10 @@ Weight *weight_adopt(WeightStore *store, DType dtype, const Shape *shape, void *
 /* The original, if it is small enough never to be dropped; otherwise NULL. */
 const Tensor *weight_if_small(const Weight *weight);
 
+DType weight_dtype(const Weight *weight);
+const Coding *weight_coding(const Weight *weight); /* NULL unless it is coded */
+bool weight_has_form(const Weight *weight, const Packing *packing);
+
 /* The original, and a tensor-aligned form. Each is valid until `holder` is reset or freed. */
 const Tensor *weight_hold(Weight *weight, Arena *holder);
 const void *weight_packed(Weight *weight, const Packing *packing, Arena *holder);
@@ -56,7 +61,11 @@ Recipe weight_recipe(const Weight *weight); /* of one that is not small */
  * all stores that derive one by the same recipe have one copy of it and of its forms. */
 void weight_store_share(WeightStore *store, WeightStore *common);
 bool weight_is_shareable(const WeightStore *store, DType dtype, const Shape *shape);
+bool weight_is_common(const WeightStore *store, const Weight *weight); /* and not derived */
 
 /* For shareable weights, which last as long as `store`. The first is NULL if there is none. */
 Weight *weight_find_derived(WeightStore *store, Recipe recipe);
 Weight *weight_add_derived(WeightStore *store, Recipe recipe, const Tensor *value);
+/* Its parts must be common weights. */
+Weight *weight_add_coded(WeightStore *store, Recipe recipe, const Shape *shape,
+                         const Coding *coding);

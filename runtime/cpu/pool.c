@@ -12,6 +12,7 @@
 
 #include "ir/support/clock.h"
 #include "runtime/cpu/controls.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/sizes.h"
 
 enum {
@@ -21,7 +22,6 @@ enum {
     TASK_WORK = STOP_PERIOD / 16, /* on top of what a task counts itself */
     LONGEST_SHARE = 1 << 29,      /* in multiplications of vectors: about 0.1 s */
     MOST_SHARES = 1 << 14,
-    RANGE_FLOATS = 8192,
     LONGEST_RANGE_FLOATS = STOP_PERIOD,
     RANGES_PER_WORKER = 4,
 };
@@ -303,7 +303,7 @@ size_t pool_available(void)
 
 size_t pool_shares(double multiplies)
 {
-    if (caller.in_task || thread_count == 1)
+    if (caller.in_task || thread_count == 1 || !pays_to_share(multiplies))
         return 1;
     double shares = multiplies / LONGEST_SHARE;
     return size_max(pool_available(), shares < MOST_SHARES ? (size_t)shares : MOST_SHARES);
@@ -401,7 +401,7 @@ static void run_range(void *context, size_t index, size_t worker)
 void parallel_ranges(size_t count, size_t item_floats, RangeTask task, void *context)
 {
     item_floats = size_max(item_floats, 1);
-    size_t worthwhile = count / divide_up(RANGE_FLOATS, item_floats);
+    size_t worthwhile = count / divide_up(cpu.hand_off / 2, item_floats);
     if (worthwhile < 2) {
         if (count > 0 && !stop_due(count * item_floats))
             task(context, 0, count);

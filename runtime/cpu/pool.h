@@ -27,8 +27,8 @@ void pool_leave(void);
  * change the result. */
 size_t pool_available(void);
 
-/* The same hint for a loop of about this many multiplications of vectors. A long one is divided
- * as if for more workers, so that helpers can soon leave it or join it. */
+/* The same hint for a loop of about this many multiplications of vectors. A short one gets 1.
+ * A long one is divided as if for more workers, so that helpers can soon leave it or join it. */
 size_t pool_shares(double multiplies);
 
 typedef void (*ParallelTask)(void *context, size_t index, size_t worker);

@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "ir/ops/attention/fused_attention.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/kernels/product/gemm.h"
 #include "runtime/lower/lower.h"
 #include "runtime/lower/matrices.h"
 
-enum { TASKS_PER_WORKER = 3, MIN_TASK_ROWS = 48, PARALLEL_FLOPS = 1 << 17 };
+enum { TASKS_PER_WORKER = 3, MIN_TASK_ROWS = 48 };
 
 _Static_assert(FUSED_MAX_ARGS - FUSED_MASKS == ATTENTION_MAX_MASKS, "the kernel takes every mask");
 
@@ -102,7 +103,7 @@ static bool lower_attention(Lowering *l, const Group *group)
     s->blocks = divide_up(s->queries, s->height);
     double flops = 2.0 * (double)(s->heads * s->queries) * (double)head->keys *
                    (double)(head->depth + head->value_depth);
-    s->tasks_per_turn = flops < PARALLEL_FLOPS ? s->heads * s->blocks : 1;
+    s->tasks_per_turn = pays_to_share(flops / 8) ? 1 : s->heads * s->blocks;
 
     lower_step(l, "attention", run_attention, s, flops);
     s->args = ARENA_NEW(lower_arena(l), Heads, a.count);

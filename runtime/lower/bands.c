@@ -2,14 +2,12 @@
  * layers, each worker keeps only the lines that the later one still needs, so they stay in L2. */
 #include <string.h>
 
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/kernels/product/gemm.h"
 #include "runtime/lower/images.h"
 
-enum {
-    BAND_FLOATS_PER_LANE = 6000, /* between all layers; wider vectors come with more cache */
-    LEAST_PIXELS = 96,           /* in a band, as each one reads all the weights */
-};
+enum { LEAST_PIXELS = 96 }; /* in a band, as each one reads all the weights */
 enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH };
 
 typedef enum { LAYER_ELEMENTWISE, LAYER_CONV, LAYER_POOLING } LayerKind;
@@ -17,7 +15,7 @@ typedef enum { LAYER_ELEMENTWISE, LAYER_CONV, LAYER_POOLING } LayerKind;
 typedef struct {
     LayerKind kind;
     Conv conv;
-    const float *packed;
+    Panels weights;
     Pooling pooling;
     Tail *tail;
     Slide down;
@@ -80,7 +78,7 @@ static void run_layer(const Bands *bands, const BandLayer *layer, const Epilogue
         Conv conv = layer->conv;
         conv.batch = 1;
         conv.axes[bands->axis] = down;
-        conv_run(&conv, &(ConvRun){x, layer->packed, y, epilogue, out.row, scratch});
+        conv_run(&conv, &(ConvRun){x, layer->weights, y, epilogue, out.row, scratch});
         return;
     }
     if (layer->kind == LAYER_POOLING) {
@@ -191,14 +189,15 @@ static size_t lay_out(Bands *bands, size_t height)
 static void plan_bands(Bands *bands)
 {
     const BandLayer *last = &bands->layers[bands->count - 1];
-    size_t limit = BAND_FLOATS_PER_LANE * gemm_kernels()->lanes, kernel_bytes = 0;
+    size_t limit = l2_floats(1.0 / 3), kernel_bytes = 0;
     size_t height = size_min(divide_up(LEAST_PIXELS, last->line_pixels), last->down.output);
     for (size_t step = last->down.output; step > 0; step /= 2)
         while (height + step <= last->down.output && lay_out(bands, height + step) <= limit)
             height += step;
     for (int i = 0; i < bands->count; i++)
         if (bands->layers[i].kind == LAYER_CONV)
-            kernel_bytes = size_max(kernel_bytes, conv_scratch_bytes(&bands->layers[i].conv));
+            kernel_bytes = size_max(kernel_bytes, conv_scratch_bytes(&bands->layers[i].conv,
+                                                                     &bands->layers[i].weights));
     bands->height = height;
     bands->kernel_offset = lay_out(bands, height);
     bands->worker_floats = bands->kernel_offset + kernel_bytes / sizeof(float);
@@ -237,7 +236,7 @@ static bool compile_layer(Lowering *l, BandLayer *layer, const Group *group, int
         layer->kind = LAYER_CONV;
         layer->conv = conv_of_call(call, lower_opt_level(l));
         layer->down = layer->conv.axes[axis];
-        layer->packed = lower_conv_weights(l, call, &layer->conv);
+        layer->weights = lower_conv_weights(l, call, &layer->conv);
     } else if (channels_last_op(call->op)) {
         layer->kind = LAYER_POOLING;
         layer->pooling = pooling_of_call(call);

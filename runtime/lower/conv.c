@@ -2,14 +2,15 @@
 #include "runtime/kernels/conv/conv.h"
 
 #include "runtime/lower/images.h"
+#include "runtime/lower/panels.h"
 
 enum { MIXING_LEVEL = 3 };
 enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH, OPERAND_WEIGHTS, OPERAND_PACKED };
 
 typedef struct {
     Conv conv;
-    const float *packed; /* NULL if the weights come with each run */
-    const Tail *tail;    /* or NULL */
+    Panels weights;   /* without cells if they come with each run */
+    const Tail *tail; /* or NULL */
     const size_t *scratch_stride;
     const Upcoming *upcoming;
 } ConvParams;
@@ -19,17 +20,17 @@ static void conv_step(const void *params, void *const *operands)
     const ConvParams *p = params;
     BoundTail bound;
     ConvRun run = {.x = operands[OPERAND_X],
-                   .packed = p->packed,
+                   .weights = p->weights,
                    .y = operands[OPERAND_Y],
                    .epilogue = p->tail ? tail_bind(p->tail, operands, 0, &bound) : NULL,
                    .scratch = operands[OPERAND_SCRATCH],
                    .scratch_stride = *p->scratch_stride,
                    .upcoming = p->upcoming->data,
                    .upcoming_bytes = p->upcoming->bytes};
-    if (!run.packed) {
+    if (!run.weights.cells) {
         ConvFilter filter = conv_filter(&p->conv);
         conv_pack(&filter, operands[OPERAND_WEIGHTS], operands[OPERAND_PACKED]);
-        run.packed = operands[OPERAND_PACKED];
+        run.weights.cells = operands[OPERAND_PACKED];
     }
     conv_run(&p->conv, &run);
 }
@@ -44,12 +45,15 @@ static void unpack_weights(const void *params, const void *packed, Tensor *origi
     conv_unpack(params, packed, original->data);
 }
 
-const float *lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv)
+Panels lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv)
 {
+    if (conv_suits_panels(conv))
+        return lower_panels(l, call->args[1], conv_factor(conv),
+                            conv->batch * SLIDE_PRODUCT(conv->axes, output));
     ConvFilter filter = conv_filter(conv);
     Packing packing = {pack_weights, unpack_weights, &filter, sizeof filter,
                        conv_packed_count(&filter) * sizeof(float)};
-    return lower_packed(l, call->args[1], &packing);
+    return (Panels){lower_packed(l, call->args[1]->weight, &packing)};
 }
 
 Conv conv_of_call(const Expr *call, int level)
@@ -91,24 +95,26 @@ static bool lower_conv(Lowering *l, const Group *group)
             return false;
     }
     ConvParams *p = ARENA_NEW(lower_arena(l), ConvParams, 1);
-    *p = (ConvParams){conv_of_call(call, lower_opt_level(l)), NULL, is_last ? tail : NULL};
+    *p = (ConvParams){conv_of_call(call, lower_opt_level(l)), .tail = is_last ? tail : NULL};
     if (is_constant(weights))
-        p->packed = lower_conv_weights(l, call, &p->conv);
+        p->weights = lower_conv_weights(l, call, &p->conv);
     p->upcoming = lower_upcoming(l);
 
     Buffer *x = image_input(l, call, 0), *y = image_output(l, call);
-    lower_step(l, conv_method_name(p->conv.method), conv_step, p, conv_flops(&p->conv));
+    lower_step(l,
+               p->weights.format == FORMAT_ROUNDED ? "conv_fast" : conv_method_name(p->conv.method),
+               conv_step, p, conv_flops(&p->conv));
     step_reads(l, x);
     step_writes(l, y);
-    step_workspace(l, conv_scratch_bytes(&p->conv), &p->scratch_stride);
-    if (!p->packed) {
+    step_workspace(l, conv_scratch_bytes(&p->conv, &p->weights), &p->scratch_stride);
+    if (!p->weights.cells) {
         ConvFilter filter = conv_filter(&p->conv);
         step_reads(l, lower_input(l, weights));
         step_scratch(l, conv_packed_count(&filter) * sizeof(float));
     }
     if (p->tail)
         tail_attach(l, tail, y);
-    if (p->tail && conv_may_overwrite_residual(&p->conv))
+    if (p->tail && conv_may_overwrite_residual(&p->conv, &p->weights))
         tail_may_overwrite_residual(l, tail, y);
     image_finish(l, call, y, tail);
     return true;

@@ -13,7 +13,8 @@ extern const LoweringRule *const past_last_lowering[] __asm__("__stop_inferd_low
 
 struct Lowering {
     Builder *b;
-    int level;
+    const PassOptions *options;
+    Expr *function;
     Arena *scratch; /* until the schedule is done */
     Arena *peeked;  /* until the rule returns */
     Schedule *schedule;
@@ -41,7 +42,17 @@ Arena *lower_arena(Lowering *l)
 
 int lower_opt_level(const Lowering *l)
 {
-    return l->level;
+    return l->options->level;
+}
+
+bool lower_may_round(const Lowering *l)
+{
+    return l->options->rounds_products;
+}
+
+Expr *lower_whole_function(const Lowering *l)
+{
+    return l->function;
 }
 
 static size_t bytes_of(const Type *type)
@@ -89,9 +100,9 @@ Buffer *lower_result(Lowering *l, int index)
     return l->results[index];
 }
 
-const void *lower_packed(Lowering *l, const Expr *constant, const Packing *packing)
+const void *lower_packed(Lowering *l, Weight *weight, const Packing *packing)
 {
-    const void *packed = weight_packed(constant->weight, packing, l->b->arena);
+    const void *packed = weight_packed(weight, packing, l->b->arena);
     if (l->upcoming)
         *l->upcoming = (Upcoming){packed, packing->bytes};
     l->upcoming = NULL;
@@ -286,7 +297,7 @@ static bool is_steady(const Lowering *l, const Expr *call)
         return cost == COST_BY_SHAPES || largest <= FEW_ELEMENTS;
     for (const LoweringRule *const *rule = first_lowering; rule < past_last_lowering; rule++)
         if ((*rule)->op == call->op && (*rule)->is_steady)
-            return l->level > 0 && (*rule)->is_steady(call);
+            return l->options->level > 0 && (*rule)->is_steady(call);
     return false;
 }
 
@@ -295,7 +306,7 @@ static void lower_call(Lowering *l, Expr *call)
     l->schedule->time_varies |= !is_steady(l, call);
     int first_step = l->schedule->steps.count;
     begin_call(l, call);
-    if (has_elements(call) && !(l->level > 0 && lower_fast(l, call)))
+    if (has_elements(call) && !(l->options->level > 0 && lower_fast(l, call)))
         lower_reference(l, call);
     finish_call(l, first_step);
 }
@@ -380,7 +391,7 @@ static bool deliver_result(Lowering *l, const Expr *result, int base)
 
 Schedule *lower_function(Builder *b, const PassOptions *options, Expr *function)
 {
-    Lowering l = {b, options->level, arena_child(b->arena)};
+    Lowering l = {b, options, function, arena_child(b->arena)};
     l.peeked = arena_child(l.scratch);
     l.schedule = ARENA_NEW(b->arena, Schedule, 1);
     int param_count = function_param_count(function);

@@ -24,7 +24,7 @@ Buffer *image_output(Lowering *l, const Expr *call);
 void image_finish(Lowering *l, const Expr *call, Buffer *output, Tail *tail);
 
 Conv conv_of_call(const Expr *call, int level);
-const float *lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv); /* a Constant */
+Panels lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv); /* a Constant */
 Pooling pooling_of_call(const Expr *call);
 
 /* For a group that the bands pass made, whose tail has further window operators or feeds it. */

@@ -2,22 +2,17 @@
  * a batch, or a convolution's groups. A constant B is packed once, and any other in each run. */
 #include "ir/ops/quantized/integer_product.h"
 
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
-#include "runtime/kernels/product/int8_gemm.h"
+#include "runtime/kernels/conv/int8_depthwise.h"
 #include "runtime/lower/epilogue.h"
+#include "runtime/lower/images.h"
 #include "runtime/lower/move.h"
 #include "runtime/lower/quantized_operands.h"
 
-enum {
-    A_BLOCK_BYTES = 96 * 1024,
-    MAX_TASK_ROWS = 40 * INT8_MAX_ROWS,
-    TASKS_PER_WORKER = 4,
-    PARALLEL_MULTIPLIES = 1 << 20,
-};
-
 typedef struct {
     size_t parts;
-    Int8Factor factor;
+    Factor factor;
 } Factors;
 
 typedef struct {
@@ -25,7 +20,7 @@ typedef struct {
     Factors b;
     size_t m, a_stride, y_stride;
     size_t a_step, y_pitch, parameter_step; /* from part to part, in elements */
-    const Int8Windows *windows;
+    const Windows *windows;
     const int8_t *packed;             /* if B is constant */
     const int32_t *depthwise_weights; /* or NULL; the sum of each channel's follows them */
     Int8Target target;
@@ -36,8 +31,7 @@ typedef struct {
     bool varies[PRODUCT_ROLES]; /* from column to column */
     int slots[PRODUCT_ROLES], result, packing, tables, scratch;
 
-    size_t height, width, down, across, scratch_bytes;
-    bool is_parallel;
+    const size_t *scratch_stride;
 } ByteProduct;
 
 typedef struct {
@@ -54,22 +48,24 @@ static size_t part_bytes(const Factors *b)
 
 static void pack_part(const Factors *b, size_t part, const uint8_t *plain, int8_t *packed)
 {
-    int8_pack(packed + part * part_bytes(b), plain + part * b->factor.k * b->factor.n, &b->factor);
+    int8_pack(&b->factor, plain + part * b->factor.k * b->factor.n, packed + part * part_bytes(b));
 }
 
 static void pack_factors(const void *params, const Tensor *original, void *packed)
 {
     const Factors *b = params;
-    for (size_t part = 0; part < b->parts; part++)
+    for (size_t part = 0; part < b->parts; part++) {
         pack_part(b, part, original->data, packed);
+        int8_order_cells((int8_t *)packed + part * part_bytes(b), b->factor.k, b->factor.n);
+    }
 }
 
 static void unpack_factors(const void *params, const void *packed, Tensor *original)
 {
     const Factors *b = params;
     for (size_t part = 0; part < b->parts; part++)
-        int8_unpack((uint8_t *)original->data + part * b->factor.k * b->factor.n,
-                    (const int8_t *)packed + part * part_bytes(b), &b->factor);
+        panels_unpack(&b->factor, (const int8_t *)packed + part * part_bytes(b),
+                      (uint8_t *)original->data + part * b->factor.k * b->factor.n);
 }
 
 static void pack_task(void *context, size_t part, size_t worker)
@@ -88,7 +84,7 @@ typedef struct {
 
 static size_t table_length(const ByteProduct *p)
 {
-    return round_up(p->b.factor.n, int8_kernels()->lanes);
+    return round_up(p->b.factor.n, gemm_kernels()->lanes);
 }
 
 static Tables tables_of(const Work *work, size_t part)
@@ -114,7 +110,7 @@ static void fill_tables(Work *work, size_t part)
                               : int8_column_sums(work->packed + part * part_bytes(&p->b), k, n);
     const uint32_t a_zero =
         (uint32_t)(p->depthwise_weights ? a.zero_point : int8_seen_zero(p->multiplier, a));
-    const size_t flip = p->depthwise_weights ? 0 : p->b.factor.flip;
+    const size_t flip = p->depthwise_weights ? 0 : p->b.factor.offset;
     Tables t = tables_of(work, part);
     int32_t any_zero = 0;
     for (size_t j = 0; j < n; j++) {
@@ -129,34 +125,74 @@ static void fill_tables(Work *work, size_t part)
     work->has_b_zero |= any_zero != 0;
 }
 
-static void product_task(void *context, size_t task, size_t worker)
+static Int8Product part_of(const Work *work, size_t part)
+{
+    const ByteProduct *p = work->p;
+    size_t element = p->target == INT8_TO_BYTES ? 1 : sizeof(float);
+    Tables t = tables_of(work, part);
+    return (Int8Product){p->multiplier,
+                         code_at(&p->a_code, work->operands),
+                         {p->target, t.offset, work->has_b_zero ? t.b_zero : NULL, t.multiplier,
+                          code_at(&p->y_code, work->operands),
+                          (char *)work->operands[p->result] + part * p->y_pitch * element,
+                          p->y_stride, p->rounds_first}};
+}
+
+static Windows padded_with_zero(Windows windows, ByteCode code)
+{
+    windows.padding = (uint8_t)(code.zero_point ^ code.flip);
+    return windows;
+}
+
+/* Without its addresses. */
+static Gemm product_of(const ByteProduct *p, const Int8Product *int8)
+{
+    return (Gemm){p->m,
+                  p->b.factor.n,
+                  p->b.factor.k,
+                  .a_stride = p->a_stride,
+                  .b = {.format = FORMAT_BYTES, .int8 = int8},
+                  .c_stride = p->y_stride,
+                  .windows = p->windows};
+}
+
+static void multiply_part(void *context, size_t part, GemmTask *task)
 {
     const Work *work = context;
     const ByteProduct *p = work->p;
-    size_t part = task / p->across / p->down, n = p->b.factor.n;
-    size_t row = task / p->across % p->down * p->height, column = task % p->across * p->width;
-    size_t element = p->target == INT8_TO_BYTES ? 1 : sizeof(float);
-    Tables t = tables_of(work, part);
+    Int8Product int8 = part_of(work, part);
+    Windows windows = padded_with_zero(p->windows ? *p->windows : (Windows){0}, int8.a_code);
     BoundTail bound;
-    Int8Gemm g = {p->multiplier,
-                  p->b.factor.k,
-                  n,
-                  (const uint8_t *)work->operands[p->slots[PRODUCT_A]] + part * p->a_step,
-                  p->a_stride,
-                  p->windows,
-                  code_at(&p->a_code, work->operands),
-                  work->packed ? work->packed + part * part_bytes(&p->b) : NULL,
-                  {p->target, t.offset, work->has_b_zero ? t.b_zero : NULL, t.multiplier,
-                   code_at(&p->y_code, work->operands),
-                   (char *)work->operands[p->result] + part * p->y_pitch * element, p->y_stride,
-                   p->rounds_first},
-                  p->tail ? tail_bind(p->tail, work->operands, part, &bound) : NULL};
-    void *scratch = (char *)work->operands[p->scratch] + worker * p->scratch_bytes;
-    if (p->depthwise_weights)
-        int8_depthwise_row(&g, p->depthwise_weights, task, scratch);
+    Gemm g = product_of(p, &int8);
+    g.a = (const uint8_t *)work->operands[p->slots[PRODUCT_A]] + part * p->a_step;
+    g.b.cells = work->packed + part * part_bytes(&p->b);
+    g.windows = p->windows ? &windows : NULL;
+    g.epilogue = p->tail ? tail_bind(p->tail, work->operands, part, &bound) : NULL;
+    g.scratch = work->operands[p->scratch];
+    g.scratch_stride = *p->scratch_stride;
+    gemm_task(&g, task);
+}
+
+static void depthwise_task(void *context, size_t line, size_t worker)
+{
+    const Work *work = context;
+    const ByteProduct *p = work->p;
+    Int8Product int8 = part_of(work, 0);
+    Windows windows = padded_with_zero(*p->windows, int8.a_code);
+    int8_depthwise_line(&int8, &windows, work->operands[p->slots[PRODUCT_A]], p->depthwise_weights,
+                        line, (char *)work->operands[p->scratch] + worker * *p->scratch_stride);
+}
+
+static void run_depthwise(Work *work)
+{
+    const ByteProduct *p = work->p;
+    size_t lines = p->m / p->windows->x.output;
+    size_t vectors = table_length(p) / gemm_kernels()->lanes;
+    if (pays_to_share((double)(p->m * vectors) * (double)(p->b.factor.k + 8)))
+        parallel_for(lines, depthwise_task, work);
     else
-        int8_gemm_part(&g, row, size_min(p->height, p->m - row), column,
-                       size_min(p->width, n - column), scratch);
+        for (size_t line = 0; line < lines; line++)
+            depthwise_task(work, line, 0);
 }
 
 static void run_product(const void *params, void *const *operands)
@@ -169,44 +205,11 @@ static void run_product(const void *params, void *const *operands)
     }
     for (size_t part = 0; part < p->b.parts && !stop_due(p->b.factor.n); part++)
         fill_tables(&work, part);
-    size_t tasks = p->b.parts * p->down * p->across;
-    if (p->is_parallel)
-        parallel_for(tasks, product_task, &work);
-    for (size_t task = 0; task < tasks && !p->is_parallel && !stop_due(64); task++)
-        product_task(&work, task, 0);
-}
-
-/* Rows are cut first where A is the larger operand, since each cut of the columns prepares it
- * again. */
-static void divide_work(ByteProduct *p)
-{
-    size_t k = p->b.factor.k, n = p->b.factor.n, panel = int8_kernels()->panel,
-           tile = p->multiplier->rows;
-    p->is_parallel = pool_size() > 1 &&
-                     (double)(p->b.parts * size_max(p->m, 8)) * (double)n * (double)(k + 32) >=
-                         PARALLEL_MULTIPLIES;
-    if (p->depthwise_weights) {
-        p->height = p->windows->x.output;
-        p->down = p->m / p->height;
-        p->across = 1;
-        p->scratch_bytes = int8_depthwise_scratch(p->windows);
-        return;
-    }
-    size_t wanted = p->is_parallel ? divide_up(pool_size() * TASKS_PER_WORKER, p->b.parts) : 1;
-    size_t most =
-        size_min(size_max(A_BLOCK_BYTES / k / p->multiplier->growth, 10 * tile), MAX_TASK_ROWS);
-    size_t down = divide_up(p->m, most);
-    if (p->is_parallel && (p->m > n || n <= panel))
-        down = round_up(size_max(down, size_min(wanted, p->m / (4 * tile))), pool_size());
-    p->height = round_up(divide_up(p->m, down), tile);
-    p->down = divide_up(p->m, p->height);
-    size_t across =
-        p->m > n && p->down >= pool_size()
-            ? 1
-            : divide_up(p->windows ? size_min(wanted, pool_size() * p->down) : wanted, p->down);
-    p->width = round_up(divide_up(n, across), panel);
-    p->across = divide_up(n, p->width);
-    p->scratch_bytes = int8_gemm_scratch(p->multiplier, k, p->height);
+    Gemm like = product_of(p, &(Int8Product){p->multiplier});
+    if (p->depthwise_weights)
+        run_depthwise(&work);
+    else
+        gemm_batch(&like, p->b.parts, multiply_part, &work);
 }
 
 /* The kernels take one zero point and scale for A, and one of each for B or for each column. */
@@ -231,9 +234,10 @@ static bool suits_kernels(const Expr *call, int64_t columns)
 static ByteProduct *product_new(Lowering *l, const Expr *call, Factors b)
 {
     ByteProduct *p = ARENA_NEW(lower_arena(l), ByteProduct, 1);
-    p->multiplier = int8_multiplier();
     p->b = b;
-    p->b.factor.flip = sign_flip(product_arg(call, PRODUCT_B)) ^ INT8_SIGN;
+    p->b.factor.format = FORMAT_BYTES;
+    p->b.factor.source_bits = 8;
+    p->b.factor.offset = sign_flip(product_arg(call, PRODUCT_B)) ^ INT8_SIGN;
     p->target = call->type.dtype == DT_I32   ? INT8_TO_INT32
                 : call->type.dtype == DT_F32 ? INT8_TO_FLOAT
                                              : INT8_TO_BYTES;
@@ -249,8 +253,10 @@ static void add_step(Lowering *l, const Expr *call, ByteProduct *p, const char *
     size_t packed_bytes = p->b.parts * part_bytes(&p->b);
     if (is_constant(b) && !p->depthwise_weights)
         p->packed = lower_packed(
-            l, b, &(Packing){pack_factors, unpack_factors, &p->b, sizeof p->b, packed_bytes});
-    divide_work(p);
+            l, b->weight,
+            &(Packing){pack_factors, unpack_factors, &p->b, sizeof p->b, packed_bytes});
+    /* The first part speaks for all: the choice is only of speed. */
+    p->multiplier = int8_multiplier(p->packed, p->b.factor.k, p->b.factor.n);
     lower_step(l, kernel, run_product, p,
                2.0 * (double)shape_count(&call->type.shape) * (double)p->b.factor.k);
     p->slots[PRODUCT_A] = step_reads(l, a);
@@ -267,7 +273,10 @@ static void add_step(Lowering *l, const Expr *call, ByteProduct *p, const char *
     p->result = step_writes(l, y);
     p->packing = is_constant(b) ? step_reads(l, NULL) : step_scratch(l, packed_bytes);
     p->tables = step_scratch(l, p->b.parts * 3 * table_length(p) * sizeof(int32_t));
-    p->scratch = step_scratch(l, pool_size() * p->scratch_bytes);
+    Gemm like = product_of(p, &(Int8Product){p->multiplier});
+    p->scratch = step_workspace(
+        l, p->depthwise_weights ? int8_depthwise_scratch(p->windows) : gemm_scratch_bytes(&like),
+        &p->scratch_stride);
     if (p->tail)
         tail_attach(l, p->tail, y);
 }
@@ -310,20 +319,6 @@ DEFINE_LOWERING(MatMulInteger, .lower = lower_matmul);
 DEFINE_LOWERING(MatMulIntegerToFloat, .lower = lower_matmul, .can_fuse = suits_matmul);
 DEFINE_LOWERING(QLinearMatMul, .lower = lower_matmul);
 DEFINE_LOWERING(QGemm, .lower = lower_matmul);
-
-static Int8Axis axis_of(const Window *window, int axis)
-{
-    if (axis < 0)
-        return (Int8Axis){1, 1, 1, 1, 1, 0};
-    const WindowAxis *a = &window->axes[axis];
-    return (Int8Axis){(size_t)a->input,  (size_t)a->output,   (size_t)a->kernel,
-                      (size_t)a->stride, (size_t)a->dilation, (size_t)a->pad_begin};
-}
-
-static bool is_pointwise(const Int8Axis *axis)
-{
-    return axis->kernel == 1 && axis->stride == 1 && axis->pad == 0 && axis->output == axis->input;
-}
 
 static const int32_t *depthwise_weights(Lowering *l, const Expr *call, const ByteProduct *p)
 {
@@ -371,9 +366,10 @@ static bool lower_conv(Lowering *l, const Group *group)
                      is_constant(product_arg(call, PRODUCT_B)) && (!b_zero || is_constant(b_zero));
     size_t parts = depthwise ? 1 : groups, n = filters / parts;
     ByteProduct *p = product_new(l, call, (Factors){parts, {taps * run, n, run, taps, taps * run}});
-    Int8Windows windows = {axis_of(&window, window.rank - 2), axis_of(&window, window.rank - 1),
-                           channels, run};
-    if (depthwise || !is_pointwise(&windows.y) || !is_pointwise(&windows.x))
+    Slide slides[SLIDE_AXES];
+    window_slides(&window, slides);
+    Windows windows = {slides[SLIDE_HEIGHT], slides[SLIDE_WIDTH], channels, run};
+    if (depthwise || !slide_is_identity(&windows.y) || !slide_is_identity(&windows.x))
         p->windows = arena_copy(lower_arena(l), &windows, 1, sizeof windows);
     if (depthwise)
         p->depthwise_weights = depthwise_weights(l, call, p);

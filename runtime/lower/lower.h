@@ -38,6 +38,8 @@ typedef struct {
 
 Arena *lower_arena(Lowering *l); /* the plan's, for parameters and tables */
 int lower_opt_level(const Lowering *l);
+bool lower_may_round(const Lowering *l); /* the operands of products; see rounded.h */
+Expr *lower_whole_function(const Lowering *l);
 
 /* Memory whose address is known only in a run. Results and temporaries are tensor-aligned unless
  * they lie within another buffer; a model's inputs are aligned only to their element. */
@@ -49,8 +51,8 @@ Buffer *lower_input(Lowering *l, const Expr *arg);
 Buffer *lower_result(Lowering *l, int index); /* of the group */
 Buffer *lower_temporary(Lowering *l, size_t bytes);
 
-/* A Constant in a form that all plans share. */
-const void *lower_packed(Lowering *l, const Expr *constant, const Packing *packing);
+/* A weight in a form that all plans share. */
+const void *lower_packed(Lowering *l, Weight *weight, const Packing *packing);
 /* The packed weights that a later step will read, for prefetching. The plan's next lower_packed
  * fills this in; with none it stays empty. */
 typedef struct {

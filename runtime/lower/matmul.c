@@ -5,36 +5,23 @@
 #include "ir/ops/shared/blas.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
-#include "runtime/kernels/product/gemm.h"
 #include "runtime/lower/epilogue.h"
 #include "runtime/lower/matrices.h"
 #include "runtime/lower/move.h"
+#include "runtime/lower/panels.h"
 
-enum {
-    SLAB_FLOATS = 64 * 1024, /* of B, packed by a worker at one time */
-    SMALLEST_GEMV = 2048,    /* elements of its matrix */
-    TASKS_PER_WORKER = 4,
-    MIN_TASK_ROWS = 16 * GEMM_ROWS,
-    TURN_MULTIPLIES = 1 << 18,
-};
-
-/* B as it is stored: `count` dense matrices, each [K,N] or [N,K]. */
-typedef struct {
-    size_t count, k, n, k_stride, n_stride;
-} Factor;
+enum { SMALLEST_GEMV = 2048 }; /* elements of its matrix */
 
 typedef struct {
-    size_t matrices, m;
-    Factor factor;
+    size_t matrices;
+    Gemm each; /* but for its addresses, unless B is constant */
     Tiling batch;
     Matrices a, b;
-    const float *packed; /* NULL unless B is constant */
-    bool a_is_turned;    /* stored as [K,M] */
+    bool a_is_turned; /* stored as [K,M] */
     const Upcoming *upcoming;
     Tail *tail;
     int result, scratch;
-    /* A task is a rectangle of one matrix, and a worker takes a few at a turn. */
-    size_t height, width, down, across, tasks_per_turn;
+    const size_t *scratch_stride; /* NULL if there is no scratch */
 } FloatProduct;
 
 typedef struct {
@@ -44,71 +31,60 @@ typedef struct {
     Error *failure; /* the first, for the request's thread to raise */
 } Work;
 
-static void pack_factor(const void *params, const Tensor *original, void *packed)
+/* A batch of constant matrices. */
+typedef struct {
+    size_t count;
+    Factor factor;
+} Factors;
+
+static void pack_factors(const void *params, const Tensor *original, void *packed)
 {
-    const Factor *f = params;
-    for (size_t i = 0; i < f->count; i++)
-        gemm_pack((float *)packed + i * gemm_packed_count(f->k, f->n),
-                  (const float *)original->data + i * f->k * f->n, f->k_stride, f->n_stride, f->k,
-                  f->n);
+    const Factor *f = &((const Factors *)params)->factor;
+    for (size_t i = 0; i < ((const Factors *)params)->count; i++)
+        panels_pack(f, (const float *)original->data + i * f->k * f->n,
+                    (float *)packed + i * gemm_packed_count(f->k, f->n));
 }
 
-static void unpack_factor(const void *params, const void *packed, Tensor *original)
+static void unpack_factors(const void *params, const void *packed, Tensor *original)
 {
-    const Factor *f = params;
-    for (size_t i = 0; i < f->count; i++)
-        gemm_unpack((float *)original->data + i * f->k * f->n,
-                    (const float *)packed + i * gemm_packed_count(f->k, f->n), f->k_stride,
-                    f->n_stride, f->k, f->n);
+    const Factor *f = &((const Factors *)params)->factor;
+    for (size_t i = 0; i < ((const Factors *)params)->count; i++)
+        panels_unpack(f, (const float *)packed + i * gemm_packed_count(f->k, f->n),
+                      (float *)original->data + i * f->k * f->n);
 }
 
-/* One product of the batch. Its B is left out unless it is packed already. */
 static Gemm product_at(const FloatProduct *p, void *const *operands, size_t matrix,
                        BoundTail *bound)
 {
-    size_t k = p->factor.k, n = p->factor.n;
-    return (Gemm){p->m,
-                  n,
-                  k,
-                  matrix_at(&p->a, &p->batch, operands, matrix).data,
-                  k,
-                  p->packed ? p->packed + matrix_offset(&p->b, &p->batch, matrix) : NULL,
-                  (float *)operands[p->result] + matrix * p->m * n,
-                  n,
-                  tail_bind(p->tail, operands, matrix, bound)};
-}
-
-static void run_single(const void *params, void *const *operands)
-{
-    BoundTail bound;
-    const FloatProduct *p = params;
-    Gemm g = product_at(p, operands, 0, &bound);
-    g.upcoming = p->upcoming->data;
-    g.upcoming_bytes = p->upcoming->bytes;
-    gemm(&g);
-}
-
-static void run_task(const FloatProduct *p, void *const *operands, size_t task, size_t worker)
-{
-    const Factor *f = &p->factor;
-    size_t row = task % p->down * p->height, column = task / p->down % p->across * p->width;
-    size_t rows = size_min(p->height, p->m - row), columns = size_min(p->width, f->n - column);
-    size_t matrix = task / p->down / p->across;
-    BoundTail bound;
-    Gemm g = product_at(p, operands, matrix, &bound);
-    if (p->packed) {
-        gemm_part(&g, row, rows, column, columns);
-        return;
+    Gemm g = p->each;
+    g.a = matrix_at(&p->a, &p->batch, operands, matrix).data;
+    g.b.cells = g.b.cells ? (const float *)g.b.cells + matrix_offset(&p->b, &p->batch, matrix)
+                          : matrix_at(&p->b, &p->batch, operands, matrix).data;
+    g.c = (float *)operands[p->result] + matrix * g.m * g.n;
+    g.epilogue = tail_bind(p->tail, operands, matrix, bound);
+    if (p->scratch_stride) {
+        g.scratch = operands[p->scratch];
+        g.scratch_stride = *p->scratch_stride;
     }
-    float *slab = (float *)operands[p->scratch] + worker * gemm_packed_count(f->k, p->width);
-    const float *b = matrix_at(&p->b, &p->batch, operands, matrix).data;
-    gemm_pack(slab, b + column * f->n_stride, f->k_stride, f->n_stride, f->k, columns);
-    g.packed = slab;
-    g.cached = f->k * columns <= SLAB_FLOATS;
-    g.n = columns;
-    g.c += column;
-    g.epilogue_column = column;
-    gemm_part(&g, row, rows, 0, columns);
+    if (p->matrices == 1) {
+        g.upcoming = p->upcoming->data;
+        g.upcoming_bytes = p->upcoming->bytes;
+    }
+    return g;
+}
+
+static void multiply_matrix(void *context, size_t matrix, GemmTask *task)
+{
+    const Work *work = context;
+    BoundTail bound;
+    Gemm g = product_at(work->product, work->operands, matrix, &bound);
+    gemm_task(&g, task);
+}
+
+static void run_products(const void *params, void *const *operands)
+{
+    const FloatProduct *p = params;
+    gemm_batch(&p->each, p->matrices, multiply_matrix, &(Work){p, operands});
 }
 
 typedef struct {
@@ -126,9 +102,9 @@ static void multiply_vector(void *context)
     const FloatProduct *p = work->product;
     BoundTail bound;
     Gemm g = product_at(p, work->operands, matrix, &bound);
-    const float *b = matrix_at(&p->b, &p->batch, work->operands, matrix).data;
+    const float *b = g.b.cells;
     int64_t k = (int64_t)g.k, outputs = (int64_t)(g.m * g.n);
-    bool by_rows = g.n == 1 ? !p->a_is_turned : p->factor.k_stride == 1;
+    bool by_rows = g.n == 1 ? !p->a_is_turned : g.b.k_stride == 1;
     EACH_STRETCH(begin, end, g.m * g.n)
         memset(g.c + begin, 0, (end - begin) * sizeof(float));
     blas_add_product(outputs, k,
@@ -157,41 +133,6 @@ static void run_vectors(const void *params, void *const *operands)
         raise_again(&err);
 }
 
-static size_t task_count(const FloatProduct *p)
-{
-    return p->matrices * p->down * p->across;
-}
-
-static void product_turn(void *context, size_t turn, size_t worker)
-{
-    const Work *work = context;
-    const FloatProduct *p = work->product;
-    size_t end = size_min((turn + 1) * p->tasks_per_turn, task_count(p));
-    for (size_t task = turn * p->tasks_per_turn; task < end; task++)
-        run_task(p, work->operands, task, worker);
-}
-
-static void run_tasks(const void *params, void *const *operands)
-{
-    const FloatProduct *p = params;
-    parallel_for(divide_up(task_count(p), p->tasks_per_turn), product_turn, &(Work){p, operands});
-}
-
-/* Columns are cut before rows, since each cut of the rows packs B again. */
-static void divide_work(FloatProduct *p)
-{
-    size_t k = p->factor.k, n = p->factor.n, panel = gemm_kernels()->panel;
-    size_t wanted = pool_size() > 1 ? divide_up(pool_size() * TASKS_PER_WORKER, p->matrices) : 1;
-    size_t panels = size_max(size_min(SLAB_FLOATS / k, round_up(n, panel) / wanted) / panel, 1);
-    p->width = size_min(panels * panel, n);
-    p->across = divide_up(n, p->width);
-    p->height = even_block(
-        p->m, size_max(divide_up(p->m, divide_up(wanted, p->across)), MIN_TASK_ROWS), GEMM_ROWS);
-    p->down = divide_up(p->m, p->height);
-    size_t task_area = size_max(p->height * size_max(p->width, panel), 1);
-    p->tasks_per_turn = size_max(TURN_MULTIPLIES / task_area / k, 1);
-}
-
 /* The micro-kernel reads A by rows, so a transposed one is turned first. */
 static Buffer *transposed_rows(Lowering *l, const Expr *a, size_t m, size_t k)
 {
@@ -217,12 +158,22 @@ static Matrices batch_of(const FloatProduct *p, const Expr *operand, size_t matr
 }
 
 /* A constant that is one column would be packed with a whole vector's width of zeros. */
-static bool is_gemv(const FloatProduct *p, const Expr *b)
+static bool is_gemv(const Gemm *g, const Expr *b)
 {
-    if (p->factor.n > 1 && (p->m > 1 || is_constant(b)))
+    if (g->n > 1 && (g->m > 1 || is_constant(b)))
         return false;
-    size_t elements = p->m * p->factor.n * p->factor.k;
+    size_t elements = g->m * g->n * g->k;
     return elements >= SMALLEST_GEMV && elements <= INT_MAX;
+}
+
+static Panels constant_panels(Lowering *l, const Expr *b, Factors factors, size_t m)
+{
+    if (factors.count == 1)
+        return lower_panels(l, b, factors.factor, m);
+    const Factor f = factors.factor = factor_of_type(factors.factor, DT_F32);
+    Packing packing = {pack_factors, unpack_factors, &factors, sizeof factors,
+                       factors.count * panels_bytes(FORMAT_FLOAT32, f.k, f.n)};
+    return (Panels){lower_packed(l, b->weight, &packing)};
 }
 
 static bool is_float_product(const Expr *call)
@@ -243,48 +194,45 @@ static bool lower_matmul(Lowering *l, const Group *group)
     size_t m = (size_t)shape_span(shape, row_axis, column_axis),
            n = (size_t)shape_span(shape, column_axis, shape->rank);
     size_t k = (size_t)a_shape->dims[a_shape->rank - 1 - turns_a];
-    Factor factor = {(size_t)shape_count(&b->type.shape) / (k * n), k, n, turns_b ? 1 : n,
-                     turns_b ? k : 1};
-    if (factor.count == 1)
+    Factors factors = {(size_t)shape_count(&b->type.shape) / (k * n), matrix_factor(k, n, turns_b)};
+    if (factors.count == 1)
         row_axis = 0; /* The whole batch is rows of one product. */
 
     FloatProduct *p = ARENA_NEW(lower_arena(l), FloatProduct, 1);
     p->tail = tail_compile(l, group, row_axis, column_axis);
     if (!p->tail)
         return false;
-    p->factor = factor;
     p->matrices = (size_t)shape_span(shape, 0, row_axis);
-    p->m = (size_t)shape_span(shape, row_axis, column_axis);
     p->batch = (Tiling){*shape, row_axis, row_axis};
     p->batch.shape.rank = row_axis;
-    size_t packed_floats = gemm_packed_count(k, n);
+    Gemm *g = &p->each;
+    *g = (Gemm){(size_t)shape_span(shape, row_axis, column_axis), n, k, .a_stride = k,
+                .c_stride = n};
     /* The rows of a batch of turned matrices have no one stride. */
-    bool vector = is_gemv(p, b) && (!turns_a || p->m == m);
-    if (is_constant(b) && !vector)
-        p->packed = lower_packed(l, b,
-                                 &(Packing){pack_factor, unpack_factor, &factor, sizeof factor,
-                                            factor.count * packed_floats * sizeof(float)});
+    bool vector = is_gemv(g, b) && (!turns_a || g->m == m), is_packed = is_constant(b) && !vector;
+    g->b = is_packed ? constant_panels(l, b, factors, g->m)
+                     : (Panels){NULL, FORMAT_STRIDED, .k_stride = factors.factor.k_stride,
+                                .n_stride = factors.factor.n_stride};
+    g->cached = !is_packed;
     p->upcoming = lower_upcoming(l);
     p->a = batch_of(p, a, m * k);
-    p->b = batch_of(p, b, p->packed ? packed_floats : k * n);
-    divide_work(p);
+    p->b = batch_of(p, b, is_packed ? gemm_packed_count(k, n) : k * n);
 
     p->a_is_turned = turns_a && m > 1 && k > 1;
     Buffer *rows = p->a_is_turned && !vector ? transposed_rows(l, a, m, k) : lower_input(l, a);
     Buffer *result = lower_result(l, 0);
-    double flops = 2.0 * (double)shape_count(shape) * (double)k;
-    if (p->packed)
-        lower_step(l, "gemm", p->matrices == 1 ? run_single : run_tasks, p, flops);
-    else
-        lower_step(l, vector ? "openblas-gemv" : "gemm-dynamic", vector ? run_vectors : run_tasks,
-                   p, flops);
+    const char *kernel = vector                          ? "openblas-gemv"
+                         : !is_packed                    ? "gemm-dynamic"
+                         : g->b.format == FORMAT_ROUNDED ? "gemm-fast"
+                                                         : "gemm";
+    lower_step(l, kernel, vector ? run_vectors : run_products, p,
+               2.0 * (double)shape_count(shape) * (double)k);
     p->a.slot = step_reads(l, rows);
     p->result = step_writes(l, result);
-    if (!p->packed)
+    if (!is_packed)
         p->b.slot = step_reads(l, lower_input(l, b));
-    if (!p->packed && !vector)
-        p->scratch = step_scratch(l, size_min(pool_size(), task_count(p)) *
-                                         gemm_packed_count(k, p->width) * sizeof(float));
+    if (!vector && gemm_scratch_bytes(g))
+        p->scratch = step_workspace(l, gemm_scratch_bytes(g), &p->scratch_stride);
     tail_attach(l, p->tail, result);
     return true;
 }

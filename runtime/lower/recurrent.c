@@ -5,16 +5,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/kernels/product/gemm.h"
 #include "runtime/kernels/rows/cells.h"
 #include "runtime/lower/lower.h"
 
-enum {
-    PARALLEL_MULTIPLIES = 1 << 19,
-    TASK_MULTIPLIES = 1 << 29, /* after which a helper is free to go to another run */
-};
+enum { TASK_MULTIPLIES = 1 << 29 }; /* after which a helper is free to go to another run */
 
 /* W or R: for each direction a [width, depth] matrix, packed as two products, of the gates before
  * and after `cut`. A GRU that resets its state needs them apart. */
@@ -104,9 +102,15 @@ static void project_inputs(const Recurrence *p, void *const *operands, const flo
         memcpy(bias + early, given + early, (width - early) * sizeof(float));
         epilogue.bias = bias;
     }
-    gemm(&(Gemm){rows, width, input, operands[RNN_X], input,
-                 w + part_offset(&p->w.layout, direction, false),
-                 (float *)operands[p->sums] + direction * rows * width, width, &epilogue});
+    gemm(&(Gemm){rows,
+                 width,
+                 input,
+                 operands[RNN_X],
+                 input,
+                 {w + part_offset(&p->w.layout, direction, false)},
+                 (float *)operands[p->sums] + direction * rows * width,
+                 width,
+                 &epilogue});
 }
 
 /* Some items of one direction, in one step. */
@@ -167,12 +171,16 @@ static void advance(Band *band, bool second, void (*kernel)(const CellStep *step
     const Recurrence *p = band->work->p;
     const Layout *layout = &p->r.layout;
     size_t hidden = layout->depth;
-    gemm(&(Gemm){band->count, part_width(layout, second), hidden,
-                 item_scratch(band, second ? p->inner : p->states, band->first, hidden), hidden,
-                 band->work->r + part_offset(layout, (size_t)band->direction, second),
+    gemm(&(Gemm){band->count,
+                 part_width(layout, second),
+                 hidden,
+                 item_scratch(band, second ? p->inner : p->states, band->first, hidden),
+                 hidden,
+                 {band->work->r + part_offset(layout, (size_t)band->direction, second)},
                  item_scratch(band, p->recurrent, band->first, p->width) +
                      (second ? layout->cut : 0),
-                 p->width, .cached = true});
+                 p->width,
+                 .cached = true});
     band->kernel = kernel;
     band->ends_step = ends_step;
     parallel_for(1, apply_cell, band);
@@ -245,7 +253,7 @@ static void run_recurrence(const void *params, void *const *operands)
     for (size_t direction = 0; direction < directions; direction++)
         project_inputs(p, operands, w, direction);
 
-    bool shares = (double)outputs * (double)p->width >= PARALLEL_MULTIPLIES;
+    bool shares = pays_to_share((double)outputs * (double)p->width / 32);
     Work work = {p, operands, packed_weights(&p->r, operands, RNN_R)};
     for (; work.first_step < p->n.steps && !stop_due(1); work.first_step = work.end_step) {
         size_t bands = shares ? divide_up(pool_available(), directions) : 1;
@@ -292,7 +300,7 @@ static size_t packed_bytes(const Layout *layout)
 static Weights weights_of(Lowering *l, const Expr *arg, Layout layout)
 {
     Packing packing = {pack_weights, unpack_weights, &layout, sizeof layout, packed_bytes(&layout)};
-    return (Weights){layout, is_constant(arg) ? lower_packed(l, arg, &packing) : NULL};
+    return (Weights){layout, is_constant(arg) ? lower_packed(l, arg->weight, &packing) : NULL};
 }
 
 static void add_operands(Lowering *l, const Expr *call, Recurrence *p, double flops)

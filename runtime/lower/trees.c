@@ -5,14 +5,14 @@
 #include <math.h>
 
 #include "ir/value/convert.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/lower/flat_forest.h"
 #include "runtime/lower/lower.h"
 
 enum {
-    BLOCK_BYTES = 96 * 1024, /* of keys and totals: each tree is read once for a block */
-    MIN_TASK_WALKS = 2000,
+    WALK_OPERATIONS = 8,
     MOST_STEADY_BRANCHES = 100000,
 };
 
@@ -67,8 +67,9 @@ static size_t block_rows(const Scoring *s)
 {
     size_t row_bytes =
         work_bytes(s, FLAT_WALKS) / FLAT_WALKS + (size_t)s->forest->target_count * sizeof(double);
-    size_t most = s->flat ? size_max(BLOCK_BYTES / row_bytes, FLAT_WALKS) : FOREST_ROWS;
-    size_t worthwhile = s->rows * (size_t)s->forest->tree_count / MIN_TASK_WALKS;
+    /* Keys and totals stay in L2, and each tree is read once for a block. */
+    size_t most = s->flat ? size_max(cpu.l2_bytes / 6 / row_bytes, FLAT_WALKS) : FOREST_ROWS;
+    size_t worthwhile = s->rows * (size_t)s->forest->tree_count * WALK_OPERATIONS / cpu.hand_off;
     size_t workers = size_max(size_min(pool_size(), worthwhile), 1);
     size_t block = divide_up(s->rows, round_up(divide_up(s->rows, most), workers));
     return s->flat ? round_up(block, FLAT_WALKS) : block;

@@ -138,6 +138,16 @@ const char *model_add_value(Model *model, const char *name, Expr *value)
     return name;
 }
 
+void model_round_products(Model *model, bool rounds)
+{
+    model->options.passes.rounds_products = model->main->options.rounds_products = rounds;
+}
+
+bool model_rounds_products(const Model *model)
+{
+    return model->options.passes.rounds_products;
+}
+
 const Port *model_input(const Model *model, const char *name)
 {
     return dict_get(&model->inputs, name);

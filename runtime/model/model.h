@@ -34,6 +34,9 @@ const Module *model_module(const Model *model);
  * asks for it. The second returns the name. These raise. */
 Builder model_builder(Model *model);
 const char *model_add_value(Model *model, const char *name, Expr *value);
+/* In place of its options' choice, before anything is planned. */
+void model_round_products(Model *model, bool rounds);
+bool model_rounds_products(const Model *model);
 
 typedef struct {
     const char *name;
@@ -61,6 +64,7 @@ typedef struct {
     Names wrt;
     bool has_opt_level; /* in place of the model's */
     int opt_level;
+    bool is_exact; /* whatever the precision, as it is with any `wrt` */
 } Query;
 
 /* In the run's arena, in the query's order. Names, strings' bytes and containers' items may point

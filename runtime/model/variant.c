@@ -31,6 +31,7 @@ static CacheKey variant_key(const Cut *cut, Arena *arena)
 {
     VEC(int64_t) words = {0};
     vec_push(arena, &words, cut->level); /* a plan's key starts with an address */
+    vec_push(arena, &words, cut->is_exact);
     const ExprList *lists[] = {&cut->overridden, &cut->fetched, &cut->wrt};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         vec_push(arena, &words, lists[i]->count);
@@ -132,6 +133,7 @@ static void compile(CacheEntry *entry, void *context)
 
     variant->options = c->model->options.passes;
     variant->options.level = cut->level;
+    variant->options.rounds_products &= !cut->is_exact;
     PassContext passes = {b, variant->options};
     passes.records = c->entry->pinned ? &variant->load_passes : NULL;
     function = passes_run(&passes, PHASE_LOAD, function);

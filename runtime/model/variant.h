@@ -22,6 +22,7 @@ typedef struct {
     ExprList fetched;
     VEC(SeededValue) seeds; /* without arguments */
     ExprList wrt;
+    bool is_exact; /* though the model rounds its products */
 } Cut;
 
 /* What fills a parameter: the tensor fed for `value`, or else the argument of a seed. */

@@ -1,7 +1,9 @@
 /* `inferd bench`: latency, and where the time goes. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/side/load.h"
 #include "ir/support/clock.h"
 #include "ir/support/order.h"
 #include "runtime/cpu/dispatch.h"
@@ -12,6 +14,8 @@
 #include "server/commands/bench_inputs.h"
 #include "server/commands/command.h"
 #include "server/core/machine.h"
+#include "server/models/locations.h"
+#include "server/models/served.h"
 
 enum { LEAST_RUNS = 3, MAX_RUNS = 10000000 };
 
@@ -22,6 +26,7 @@ typedef struct {
     Queries queries;
 
     double first_run_us, min_us, p50_us, p99_us, mean_us, peak_gflops;
+    double error; /* against exact, if the precision is fast */
     int runs;
     Profile profile;
 } Bench;
@@ -77,6 +82,34 @@ static void measure_layers(Bench *bench)
                       settings.no_layers ? 0 : settings.seconds / 2);
     if (settings.no_layers)
         bench->profile.layers.count = 0;
+}
+
+static double relative_error(const Tensor *got, const Tensor *wanted)
+{
+    if (!shape_equal(&got->shape, &wanted->shape))
+        return INFINITY;
+    double errors = 0, squares = 0;
+    for (int64_t i = 0, count = tensor_count(wanted); i < count; i++) {
+        double x = tensor_double(got, i), exact = tensor_double(wanted, i);
+        if (x != exact && !(isnan(x) && isnan(exact)))
+            errors += isfinite(x - exact) ? (x - exact) * (x - exact) : INFINITY;
+        squares += isfinite(exact) ? exact * exact : 0;
+    }
+    return errors > 0 ? sqrt(errors / squares) : 0;
+}
+
+/* The largest relative L2 error of any float output, for the first query. */
+static void measure_error(Bench *bench)
+{
+    Query query = bench->queries.items[0];
+    Answer fast = model_run(&bench->run_arena, bench->model, &query, &(Run){0});
+    query.is_exact = true;
+    Answer exact = model_run(&bench->run_arena, bench->model, &query, &(Run){0});
+    for (int i = 0; i < exact.output_count; i++)
+        if (dtype_in(exact.outputs[i].tensor.dtype, FLOAT_TYPES))
+            bench->error = fmax(bench->error,
+                                relative_error(&fast.outputs[i].tensor, &exact.outputs[i].tensor));
+    arena_reset(&bench->run_arena);
 }
 
 static int slowest_first(const void *a, const void *b)
@@ -153,6 +186,8 @@ static void print_table(const Bench *bench)
     printf("compute  %.1f GFLOP/s, %.0f%% of the peak of %zu thread%s with %s\n", rate,
            100 * rate / (bench->peak_gflops * (double)pool_size()), pool_size(),
            pool_size() == 1 ? "" : "s", kernel_isa_name(kernel_isa));
+    if (model_rounds_products(bench->model))
+        printf("error    %.1e of the outputs' L2 norm, against --precision exact\n", bench->error);
 }
 
 static void print_json(const Bench *bench)
@@ -163,14 +198,15 @@ static void print_json(const Bench *bench)
         json_put(shapes, query->inputs[i].name,
                  shape_to_json(&query->inputs[i].tensor.shape, NULL));
     size_t length;
-    puts(document_write(json_pack("{s{sf sf sf sf} si sf si ss sf so so so}", "latency_us", "min",
-                                  bench->min_us, "p50", bench->p50_us, "p99", bench->p99_us, "mean",
-                                  bench->mean_us, "runs", bench->runs, "first_run_us",
-                                  bench->first_run_us, "threads", (int)pool_size(), "isa",
-                                  kernel_isa_name(kernel_isa), "peak_gflops", bench->peak_gflops,
-                                  "flops", json_number(bench->profile.flops), "shapes", shapes,
-                                  "layers", layers_to_json(&bench->profile)),
-                        0, &length));
+    puts(document_write(
+        json_pack("{s{sf sf sf sf} si sf si ss sf so so so so*}", "latency_us", "min",
+                  bench->min_us, "p50", bench->p50_us, "p99", bench->p99_us, "mean", bench->mean_us,
+                  "runs", bench->runs, "first_run_us", bench->first_run_us, "threads",
+                  (int)pool_size(), "isa", kernel_isa_name(kernel_isa), "peak_gflops",
+                  bench->peak_gflops, "flops", json_number(bench->profile.flops), "shapes", shapes,
+                  "layers", layers_to_json(&bench->profile), "error_against_exact",
+                  model_rounds_products(bench->model) ? json_number(bench->error) : NULL),
+        0, &length));
 }
 
 static void free_run_arena(void *bench)
@@ -182,7 +218,10 @@ static int run_bench(Arena *arena)
 {
     Bench *bench = ARENA_NEW(arena, Bench, 1);
     bench->arena = arena;
-    bench->model = command_load_model(arena);
+    command_start_engine(arena);
+    const char *path = model_file_of(arena, settings.operands.items[0]);
+    bench->model = model_load_held(arena, path);
+    model_load_task(arena, bench->model, side_folders(arena, path), NULL); /* for its precision */
     bench->budget = (Budget){"one run", machine_memory() / 2, ERR_TOO_LARGE};
     bench->run_arena.budget = &bench->budget;
     arena_defer(arena, free_run_arena, bench);
@@ -191,6 +230,8 @@ static int run_bench(Arena *arena)
     if (!model_try_warm(bench->model, &err))
         raise_again(&err);
     measure_latency(bench);
+    if (model_rounds_products(bench->model))
+        measure_error(bench);
     measure_layers(bench);
     bench->peak_gflops = kernel_peak_gflops();
     (settings.json ? print_json : print_table)(bench);

@@ -62,9 +62,9 @@ int64_t served_queue_limit(const ModelConfig *config)
 
 ModelOptions model_options(void)
 {
-    return (ModelOptions){
-        {(int)settings.opt_level, settings.disable_pass, settings.require_pass, settings.verify_ir},
-        (size_t)settings.plan_cache};
+    return (ModelOptions){{(int)settings.opt_level, settings.disable_pass, settings.require_pass,
+                           settings.verify_ir, strcmp(settings.precision, "fast") == 0},
+                          (size_t)settings.plan_cache};
 }
 
 void model_log_warning(const Model *model, const char *path)

@@ -50,7 +50,7 @@ static bool could_join(const Inference *inference)
     const ServedModel *served = inference->served;
     const Query *query = &inference->query;
     if (!served->config->dynamic_batching || inference->compute || query->seed_count > 0 ||
-        query->wrt.count > 0 || query->has_opt_level || query->feeds_any_value ||
+        query->wrt.count > 0 || query->has_opt_level || query->is_exact || query->feeds_any_value ||
         query->input_count == 0 || inference->timeline.rows < 1 ||
         inference->timeline.rows > served->config->max_batch_size)
         return false;

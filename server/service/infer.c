@@ -187,6 +187,7 @@ static void enter_session(void *context)
                       .record = call->record};
     if (call->record)
         feature_require(FEATURE_GRADIENTS, "recording a call");
+    call->inference->query.is_exact = call->record; /* as its gradient will be */
     bind_inputs(run);
     bind_stores(run);
     visit_enter(run->visit, run_on_slots, run);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
 
 enum { MAX_MAPPINGS = 256 };
@@ -59,6 +60,13 @@ void guarded_free_all(void)
 {
     for (; mapping_count > 0; mapping_count--)
         munmap(mappings[mapping_count - 1].start, mappings[mapping_count - 1].bytes);
+}
+
+void gemm_with_scratch(Gemm g)
+{
+    g.scratch_stride = gemm_scratch_bytes(&g);
+    g.scratch = guarded_bytes(pool_size() * g.scratch_stride);
+    gemm(&g);
 }
 
 double plain_epilogue(const Epilogue *e, double sum, size_t row, size_t column)

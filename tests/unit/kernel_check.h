@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "runtime/kernels/product/epilogue.h"
+#include "runtime/kernels/product/gemm.h"
 
 /* Runs the tests once for each instruction set that the CPU has. Returns the failures. */
 int run_for_each_isa(const struct CMUnitTest *tests, size_t count);
@@ -23,6 +23,9 @@ float random_float(void);
 void *guarded_bytes(size_t bytes);
 float *guarded_floats(size_t count); /* random */
 void guarded_free_all(void);
+
+/* On the pool, with guarded scratch memory of just the size that it asks for. */
+void gemm_with_scratch(Gemm g);
 
 /* A sum after all of an epilogue but its program. */
 double plain_epilogue(const Epilogue *e, double sum, size_t row, size_t column);

@@ -1,4 +1,4 @@
-/* Limits read from made-up cgroup file systems. */
+/* Limits and cache sizes read from made-up file systems. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "runtime/cpu/cgroup.h"
+#include "runtime/cpu/cpu.h"
 
 typedef struct {
     const char *path, *text; /* a folder if there is no text */
@@ -85,9 +86,38 @@ static void memory_limits_of_version_1(void **state)
                      5000);
 }
 
+static Cpu described;
+
+static size_t read_caches(const char *membership, const char *root)
+{
+    (void)membership;
+    described = (Cpu){1, 2};
+    cpu_read_caches(&described, root);
+    return described.l2_bytes;
+}
+
+#define CACHE(index, level, size)                          \
+    {"index" index}, {"index" index "/level", level "\n"}, \
+    {                                                      \
+        "index" index "/size", size "\n"                   \
+    }
+
+static void cache_sizes(void **state)
+{
+    (void)state;
+    assert_int_equal(LIMIT(read_caches, CACHE("0", "1", "48K"), CACHE("1", "1", "32K"),
+                           CACHE("2", "2", "1280K"), CACHE("3", "3", "55296K")),
+                     1280 << 10);
+    assert_int_equal(described.l1_bytes, 48 << 10);
+    assert_int_equal(LIMIT(read_caches, CACHE("0", "1", "1K"), CACHE("2", "2", "16384K")), 2 << 20);
+    assert_int_equal(described.l1_bytes, 16 << 10);
+    assert_int_equal(LIMIT(read_caches, {"index0"}, CACHE("2", "2", "0K")), 2);
+    assert_int_equal(described.l1_bytes, 1);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(cpu_quotas),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(cpu_quotas), cmocka_unit_test(cache_sizes),
                                        cmocka_unit_test(memory_limits_of_version_2),
                                        cmocka_unit_test(memory_limits_of_version_1)};
     return cmocka_run_group_tests(tests, NULL, NULL);

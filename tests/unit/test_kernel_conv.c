@@ -66,16 +66,38 @@ static double finished(const Epilogue *e, double sum, size_t row, size_t column)
 static float *convolved(const Conv *conv, ConvRun run, size_t count, size_t workers)
 {
     run.y = guarded_floats(count);
-    size_t bytes = conv_scratch_bytes(conv);
+    size_t bytes = conv_scratch_bytes(conv, &run.weights);
     run.scratch = guarded_floats(workers * bytes / sizeof(float));
     run.scratch_stride = workers > 1 ? bytes : 0;
     Epilogue in_place = *run.epilogue;
-    if (workers > 1 && in_place.residual && conv_may_overwrite_residual(conv)) {
+    if (workers > 1 && in_place.residual && conv_may_overwrite_residual(conv, &run.weights)) {
         in_place.residual = memcpy(run.y, in_place.residual, count * sizeof(float));
         run.epilogue = &in_place;
     }
     conv_run(conv, &run);
     return run.y;
+}
+
+/* Gathered windows give the bits of the direct method. */
+static void check_in_bfloat16(const Conv *conv, ConvRun run, const float *weights, size_t count)
+{
+    Factor f = conv_factor(conv);
+    uint16_t *halves = guarded_bytes(2 * f.k * f.n);
+    uint32_t *floats = memcpy(guarded_floats(f.k * f.n), weights, f.k * f.n * sizeof *weights);
+    for (size_t i = 0; i < f.k * f.n; i++) {
+        halves[i] = (uint16_t)(floats[i] >> 16);
+        floats[i] &= 0xFFFF0000;
+    }
+    const float *results[2];
+    for (size_t narrow = 0; narrow < 2; narrow++) {
+        f.format = narrow ? FORMAT_BFLOAT16 : FORMAT_FLOAT32;
+        f.source_bits = narrow ? 16 : 32;
+        void *cells = guarded_bytes(panels_bytes((Format)f.format, f.k, f.n));
+        panels_pack(&f, narrow ? (void *)halves : floats, cells);
+        run.weights = (Panels){cells, (Format)f.format};
+        results[narrow] = convolved(conv, run, count, random_below(2) ? pool_size() : 1);
+    }
+    assert_memory_equal(results[0], results[1], count * sizeof(float));
 }
 
 static void check(const Conv *conv)
@@ -104,10 +126,12 @@ static void check(const Conv *conv)
                   .program = random_below(3) ? NULL : &subtract,
                   .operands = &(Operand){extra, channels, 1}};
     e.offset = e.scale && random_below(2) ? guarded_floats(channels) : NULL;
-    ConvRun run = {x, packed, .epilogue = &e};
+    ConvRun run = {x, {packed}, .epilogue = &e};
     float *alone = convolved(conv, run, count, 1);
     float *shared = convolved(conv, run, count, pool_size());
     assert_memory_equal(alone, shared, count * sizeof(float));
+    if (conv_suits_panels(conv))
+        check_in_bfloat16(conv, run, weights, count);
 
     double *sums = guarded_bytes(channels * sizeof *sums);
     for (size_t row = 0; row < pixels; row++) {

@@ -48,7 +48,7 @@ static void check_product(size_t m, size_t n, size_t k)
     memcpy(alone, before, c_count * sizeof(float));
     Operand operand;
     Epilogue epilogue = random_epilogue(m, n, &operand);
-    Gemm g = {m, n, k, a, k + 3, packed, c, n + 2, &epilogue, .accumulate = random_below(2)};
+    Gemm g = {m, n, k, a, k + 3, {packed}, c, n + 2, &epilogue, .accumulate = random_below(2)};
     gemm(&g);
     g.c = alone;
     gemm_part(&g, 0, m, 0, n);
@@ -132,7 +132,7 @@ static void scale_and_bias_round_apart(void **state)
     (void)state;
     float a = 10, packed[16] = {1}, scale = 0.7F, bias = -7, c = 1;
     Epilogue epilogue = {&scale, &bias};
-    gemm(&(Gemm){1, 1, 1, &a, 1, packed, &c, 1, &epilogue});
+    gemm(&(Gemm){1, 1, 1, &a, 1, {packed}, &c, 1, &epilogue});
     epilogue_apply(&epilogue, &(Block){&a, 1, 0, 0, 1, 1});
     assert_true(c == 0 && a == 0);
 }
@@ -141,7 +141,7 @@ static void clamp_keeps_nan(void **state)
 {
     (void)state;
     float a = NAN, packed[16] = {1}, c = 0;
-    gemm(&(Gemm){1, 1, 1, &a, 1, packed, &c, 1, &(Epilogue){.clamps = true, .high = 6}});
+    gemm(&(Gemm){1, 1, 1, &a, 1, {packed}, &c, 1, &(Epilogue){.clamps = true, .high = 6}});
     assert_true(isnan(c));
 }
 

@@ -1,8 +1,10 @@
-/* The 8-bit kernels against their definitions, on odd sizes and with both ways to multiply. */
+/* The 8-bit kernels against their definitions, on odd sizes and with every way to multiply. */
 #include "tests/unit/kernel_check.h"
 
 #include <math.h>
 
+#include "runtime/cpu/cpu.h"
+#include "runtime/cpu/pool.h"
 #include "runtime/kernels/product/int8_gemm.h"
 
 /* Half are at an end of either range. */
@@ -22,17 +24,22 @@ static ByteCode random_code(void)
 
 static void check_product(const Int8Multiplier *multiplier, size_t m, size_t k, size_t n)
 {
-    const uint8_t *a = random_bytes(m * k), *b = random_bytes(k * n);
+    uint8_t *a = random_bytes(m * k), *b = random_bytes(k * n);
     bool turned = random_below(2), centred = random_below(2);
-    Int8Factor factor = {k, n, k, turned ? 1 : n, turned ? k : 1, random_code().flip};
+    Factor factor = {k, n, k, turned ? 1 : n, turned ? k : 1, FORMAT_BYTES, 8, random_code().flip};
+    /* Most rows of cells are then safe for pairing, many of them only just. */
+    for (size_t i = 0, narrows = random_below(2); narrows && i < k * n; i++)
+        if (random_below(200))
+            b[i] = (uint8_t)((random_below(2) ? 64 : random_below(129) - 64) - factor.offset);
     int8_t *packed = guarded_bytes(int8_packed_bytes(k, n));
     uint8_t *restored = guarded_bytes(k * n);
-    int8_pack(packed, b, &factor);
-    int8_unpack(restored, packed, &factor);
+    int8_pack(&factor, b, packed);
+    int8_order_cells(packed, k, n);
+    panels_unpack(&factor, packed, restored);
     assert_memory_equal(restored, b, k * n);
 
     ByteCode code = random_code(), y_code = random_code();
-    size_t table = round_up(n, int8_kernels()->lanes);
+    size_t table = round_up(n, gemm_kernels()->lanes);
     int32_t *offsets = guarded_bytes(table * 4), *zeros = guarded_bytes(table * 4);
     float *multipliers = guarded_floats(table);
     for (size_t j = 0; j < n; j++) {
@@ -43,20 +50,15 @@ static void check_product(const Int8Multiplier *multiplier, size_t m, size_t k, 
     }
     int32_t *sums = guarded_bytes(m * n * 4);
     uint8_t *bytes = guarded_bytes(m * n);
-    Int8Gemm g = {multiplier,
-                  k,
-                  n,
-                  a,
-                  k,
-                  NULL,
-                  code,
-                  packed,
-                  {INT8_TO_INT32, offsets, centred ? NULL : zeros, multipliers, y_code, sums, n}};
-    void *scratch = guarded_bytes(int8_gemm_scratch(multiplier, k, m));
-    int8_gemm_part(&g, 0, m, 0, n, scratch);
-    g.out.target = INT8_TO_BYTES;
-    g.out.data = bytes;
-    int8_gemm_part(&g, 0, m, 0, n, scratch);
+    Int8Product product = {
+        multiplier,
+        code,
+        {INT8_TO_INT32, offsets, centred ? NULL : zeros, multipliers, y_code, sums, n}};
+    Gemm g = {m, n, k, a, k, {packed, FORMAT_BYTES, .int8 = &product}};
+    gemm_with_scratch(g);
+    product.out.target = INT8_TO_BYTES;
+    product.out.data = bytes;
+    gemm_with_scratch(g);
 
     for (size_t at = 0; at < m * n; at++) {
         size_t i = at / n, j = at % n;
@@ -64,7 +66,7 @@ static void check_product(const Int8Multiplier *multiplier, size_t m, size_t k, 
         for (size_t d = 0; d < k; d++)
             sum +=
                 ((a[i * k + d] ^ code.flip) - code.zero_point) *
-                ((int8_t)(b[d * factor.k_stride + j * factor.n_stride] ^ factor.flip) - zeros[j]);
+                ((int8_t)(b[d * factor.k_stride + j * factor.n_stride] ^ factor.offset) - zeros[j]);
         assert_int_equal(sums[at], sum);
         double rounded = rint(sum * (double)multipliers[j] + y_code.zero_point);
         assert_int_equal(bytes[at] ^ y_code.flip, (int)fmin(fmax(rounded, 0), 255));
@@ -75,9 +77,30 @@ static void check_product(const Int8Multiplier *multiplier, size_t m, size_t k, 
 static void products_are_exact(void **state)
 {
     (void)state;
-    for (int trial = 0; trial < 120; trial++)
-        check_product(trial % 2 ? int8_multiplier() : &int8_kernels()->widening,
-                      1 + random_below(40), 1 + random_below(150), 1 + random_below(150));
+    const Int8Multiplier *ways[] = {int8_multiplier(NULL, 0, 0), &int8_kernels()->widening,
+                                    &int8_kernels()->pairing};
+    for (int trial = 0; trial < 150; trial++)
+        check_product(ways[trial % 3], 1 + random_below(40), 1 + random_below(150),
+                      1 + random_below(150));
+    check_product(ways[2], 300, 70, 20);
+}
+
+static void pairing_is_chosen_where_few_pairs_could_saturate(void **state)
+{
+    (void)state;
+    const Int8Kernels *kernels = int8_kernels();
+    const Cpu real = cpu;
+    cpu.has_dot[kernel_isa] = false;
+    for (int8_t weight = 64; weight <= 65; weight++) {
+        int8_t b[4] = {weight, 64}, *packed = guarded_bytes(int8_packed_bytes(4, 1));
+        int8_pack(&(Factor){4, 1, 4, 1, 4, FORMAT_BYTES, 8}, (uint8_t *)b, packed);
+        int8_order_cells(packed, 4, 1);
+        assert_ptr_equal(int8_multiplier(packed, 4, 1), weight == 64 && kernels->has_pairing
+                                                            ? &kernels->pairing
+                                                            : &kernels->widening);
+    }
+    cpu = real;
+    guarded_free_all();
 }
 
 static int quantized(float x, ByteCode code)
@@ -124,7 +147,11 @@ static void conversions_are_exact(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(products_are_exact),
-                                       cmocka_unit_test(conversions_are_exact)};
-    return RUN_FOR_EACH_ISA(tests);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(products_are_exact), cmocka_unit_test(conversions_are_exact),
+        cmocka_unit_test(pairing_is_chosen_where_few_pairs_could_saturate)};
+    pool_start(3);
+    int failures = RUN_FOR_EACH_ISA(tests);
+    pool_stop();
+    return failures;
 }

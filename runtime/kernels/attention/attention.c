@@ -6,12 +6,13 @@
 #include <string.h>
 
 #include "ir/support/stop.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/kernels/product/gemm.h"
 #include "runtime/kernels/rows/rows.h"
 
 enum { LINE_FLOATS = 16, MAX_PREFETCH_FLOATS = 1024 };
-enum { MAX_KEYS = 512, STRIP_FLOATS = 9216, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
+enum { MAX_KEYS = 512, MAX_STRIP_ROWS = 8 * GEMM_ROWS };
 
 typedef struct Scratch {
     size_t keys, strip_rows;
@@ -21,7 +22,7 @@ typedef struct Scratch {
 static Scratch lay_out_scratch(const Attention *head)
 {
     Scratch s = {.keys = even_block(head->keys, MAX_KEYS, head->keys > MAX_KEYS ? 64 : 16)};
-    s.strip_rows = size_min(round_up(STRIP_FLOATS / s.keys, GEMM_ROWS), MAX_STRIP_ROWS);
+    s.strip_rows = size_min(round_up(l1_floats(0.75) / s.keys, GEMM_ROWS), MAX_STRIP_ROWS);
     s.v = s.k + gemm_packed_count(head->depth, s.keys);
     s.scores = s.v + gemm_packed_count(s.keys, head->value_depth);
     s.end = s.scores + s.strip_rows * s.keys;
@@ -180,7 +181,7 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
                           head->depth,
                           (const float *)q.data + (row + r) * q.row_stride,
                           q.row_stride,
-                          scratch + s.k,
+                          {scratch + s.k},
                           scratch + s.scores,
                           s.keys,
                           head->mask_count ? &masking.epilogue : NULL,
@@ -191,7 +192,7 @@ void attention_rows(const Attention *head, size_t row, size_t rows, float *scrat
                         keys,
                         scratch + s.scores,
                         s.keys,
-                        scratch + s.v,
+                        {scratch + s.v},
                         head->out + (row + r) * head->out_stride,
                         head->out_stride,
                         .accumulate = key > 0,

@@ -5,11 +5,11 @@
 
 #include "runtime/cpu/controls.h"
 
-enum { PARALLEL_MULTIPLIES = 1 << 14, SETUP_WORK = 256 };
+enum { SETUP_WORK = 256 };
 
 size_t phase_workers(const Phase *p, double multiplies)
 {
-    return multiplies < PARALLEL_MULTIPLIES || !p->run.scratch_stride ? 1 : pool_shares(multiplies);
+    return p->run.scratch_stride ? pool_shares(multiplies) : 1;
 }
 
 void phase_for(size_t workers, size_t count, ParallelTask task, void *context)
@@ -77,6 +77,7 @@ static Phase whole_phase(const Conv *conv, const ConvRun *run)
                    conv->out_channels * merged,
                    {axes[0], axes[1], axes[2]},
                    *run,
+                   run->weights.cells,
                    SLIDE_PRODUCT(axes, output),
                    {axes[SLIDE_HEIGHT].output * width, width, 1},
                    .dense = true};
@@ -97,7 +98,7 @@ static Phase transposed_phase(const Conv *conv, const ConvRun *run, size_t index
     }
     p.run.y += first_pixel * conv->groups * conv->out_channels;
     if (SLIDE_PRODUCT(p.axes, taps) > 0)
-        p.run.packed += conv_tap_class(&filter, lowest).offset;
+        p.packed += conv_tap_class(&filter, lowest).offset;
     return p;
 }
 
@@ -168,8 +169,10 @@ double conv_flops(const Conv *conv)
     return 2.0 * (double)(conv->batch * pixels) * (double)weights;
 }
 
-bool conv_may_overwrite_residual(const Conv *conv)
+bool conv_may_overwrite_residual(const Conv *conv, const Panels *weights)
 {
+    if (conv_runs_as_product(conv, weights))
+        return gemm_writes_once(weights, conv_factor(conv).k);
     if (phase_count(conv) > 1)
         return false;
     Phase p = largest_phase(conv);
@@ -177,8 +180,10 @@ bool conv_may_overwrite_residual(const Conv *conv)
            (conv->method == CONV_DIRECT && direct_writes_once(&p));
 }
 
-size_t conv_scratch_bytes(const Conv *conv)
+size_t conv_scratch_bytes(const Conv *conv, const Panels *weights)
 {
+    if (conv_runs_as_product(conv, weights))
+        return size_max(product_scratch_bytes(conv, weights), 64);
     if (conv->method == CONV_DEPTHWISE)
         return 64;
     Phase p = conv->method == CONV_THIN ? whole_phase(conv, &(ConvRun){0}) : largest_phase(conv);
@@ -209,6 +214,10 @@ static void finish_pixels(void *context, size_t begin, size_t end)
 
 void conv_run(const Conv *conv, const ConvRun *run)
 {
+    if (conv_runs_as_product(conv, &run->weights)) {
+        product_run(conv, run);
+        return;
+    }
     Phase whole = whole_phase(conv, run);
     if (conv->method == CONV_THIN) {
         thin_run(&whole, conv->transposed);

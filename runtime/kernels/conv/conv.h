@@ -1,8 +1,9 @@
 /* Convolution and its transpose in float32, on images whose channels are last. */
 #pragma once
 
-#include "runtime/kernels/conv/slide.h"
 #include "runtime/kernels/product/epilogue.h"
+#include "runtime/kernels/product/panels.h"
+#include "runtime/kernels/product/slide.h"
 
 typedef enum ConvMethod {
     CONV_DIRECT,
@@ -46,8 +47,13 @@ size_t conv_packed_count(const ConvFilter *filter);
 void conv_pack(const ConvFilter *filter, const float *weights, float *packed);
 void conv_unpack(const ConvFilter *filter, const float *packed, float *weights);
 
+/* Whether its weights may instead be any Panels of the matrix that conv_factor describes. */
+bool conv_suits_panels(const Conv *conv);
+Factor conv_factor(const Conv *conv);
+
 typedef struct ConvRun {
-    const float *x, *packed;
+    const float *x;
+    Panels weights; /* float32 cells from conv_pack, unless it suits panels */
     float *y;
     const Epilogue *epilogue; /* or NULL */
     size_t epilogue_row;      /* of y's first pixel */
@@ -58,7 +64,7 @@ typedef struct ConvRun {
 } ConvRun;
 
 /* Whether y may be the epilogue's residual. */
-bool conv_may_overwrite_residual(const Conv *conv);
+bool conv_may_overwrite_residual(const Conv *conv, const Panels *weights);
 
-size_t conv_scratch_bytes(const Conv *conv); /* for each worker; never 0 */
+size_t conv_scratch_bytes(const Conv *conv, const Panels *weights); /* for each worker; never 0 */
 void conv_run(const Conv *conv, const ConvRun *run);

@@ -51,7 +51,7 @@ static void depthwise_task(void *context, size_t index, size_t worker)
             size_t line = input_line(p->axes, next.image, next.at[SLIDE_DEPTH], taps.input);
             area.lines[i] = (DepthwiseLine){
                 p->run.x + line * channels + channel, taps.count,
-                p->run.packed + taps.first * across->taps * p->in_channels * channels + channel};
+                p->packed + taps.first * across->taps * p->in_channels * channels + channel};
             pixel_advance(&next, p->axes, count);
         }
         depthwise_kernels()->run(&area);

@@ -1,8 +1,8 @@
 /* Convolution whose groups are narrower than a vector, so that lanes are input channels. */
 #pragma once
 
-#include "runtime/kernels/conv/slide.h"
 #include "runtime/kernels/product/epilogue.h"
+#include "runtime/kernels/product/slide.h"
 
 enum { DEPTHWISE_LINES = 8 };
 

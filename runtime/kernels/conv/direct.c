@@ -5,14 +5,14 @@
  * one tap. Lines that cross the edge of the image are then copied and padded. */
 #include <string.h>
 
-#include "runtime/cpu/controls.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/kernels/conv/phase.h"
 
 enum {
     FEW_CHANNELS = 32,
     BLOCK_TILES = 36,        /* that share a table, and each fetch of the weights */
     BLOCK_BYTES = 512 << 10, /* limits the table and the padded lines when windows are huge */
-    PANEL_FLOATS = 40 << 10, /* of the weights in use, which share L2 with those being fetched */
+    MOST_PIECE_FLOATS = 40 << 10,
     PROGRAM_TILES = 4,
     TASKS_PER_WORKER = 4,
 };
@@ -55,8 +55,8 @@ static Panel panel_at(const Phase *p, size_t index)
     size_t group = index / across, column = index % across * panel;
     size_t k = SLIDE_PRODUCT(p->axes, taps) * p->in_channels;
     return (Panel){
-        .weights = p->run.packed + group * gemm_packed_count(k, p->out_channels) + column * k,
-        .width = gemm_panel_width(p->out_channels, column),
+        .weights = p->packed + group * gemm_packed_count(k, p->out_channels) + column * k,
+        .width = panel_width(p->out_channels, column),
         .column = group * p->out_channels + column,
         .columns = size_min(panel, p->out_channels - column),
         .channel = group * p->in_channels,
@@ -76,17 +76,17 @@ static Direct direct_layout(const Phase *p)
     return d;
 }
 
-static bool is_product(const Phase *p)
+/* Of the weights in use, which share L2 with those being fetched. */
+static size_t piece_floats(void)
 {
-    return p->groups == 1 && p->dense && slide_is_identity(&p->axes[0]) &&
-           slide_is_identity(&p->axes[1]) && slide_is_identity(&p->axes[2]);
+    return size_min(l2_floats(0.3), MOST_PIECE_FLOATS);
 }
 
 /* No partial sums pass through the output. */
 bool direct_writes_once(const Phase *p)
 {
     size_t depth = SLIDE_PRODUCT(p->axes, taps) * p->in_channels;
-    return depth <= size_min(GEMM_SHALLOW, PANEL_FLOATS / gemm_kernels()->panel);
+    return depth <= size_min(GEMM_SHALLOW, piece_floats() / gemm_kernels()->panel);
 }
 
 /* Sizes only grow with the taps, so the largest phase's scratch memory serves the others. */
@@ -268,7 +268,7 @@ static void sweep(const Direct *d, const Tiles *tiles, const Panel *panel, GemmT
  * is due. */
 static bool multiply_panel(const Direct *d, const Tiles *tiles, const Panel *panel)
 {
-    size_t limit = PANEL_FLOATS / panel->width;
+    size_t limit = piece_floats() / panel->width;
     size_t depth = even_block(d->depth, limit, 1), taps = even_block(d->taps, limit / d->depth, 1);
     for (size_t tap = 0; tap == 0 || tap < d->taps; tap += taps) {
         for (size_t k = 0; k < d->depth; k += depth) {
@@ -314,35 +314,8 @@ static void direct_task(void *context, size_t index, size_t worker)
     }
 }
 
-static void run_product(const Phase *p)
-{
-    Gemm g = {.m = phase_pixels(p),
-              .n = p->out_channels,
-              .k = p->in_channels,
-              .a = p->run.x,
-              .a_stride = p->in_channels,
-              .packed = p->run.packed,
-              .c = p->run.y,
-              .c_stride = p->out_channels,
-              .epilogue = p->run.epilogue,
-              .epilogue_row = p->run.epilogue_row,
-              .upcoming = p->run.upcoming,
-              .upcoming_bytes = p->run.upcoming_bytes};
-    if (p->run.scratch_stride) {
-        gemm(&g);
-        return;
-    }
-    FloatMode saved = cpu_set_flush(true);
-    gemm_part(&g, 0, g.m, 0, g.n);
-    cpu_restore(saved);
-}
-
 void direct_run(const Phase *p)
 {
-    if (is_product(p)) {
-        run_product(p);
-        return;
-    }
     Direct d = direct_layout(p);
     size_scratch(&d);
     size_t pixels = phase_pixels(p), panels = panel_count(p);

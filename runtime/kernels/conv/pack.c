@@ -10,7 +10,7 @@
 #include "runtime/kernels/conv/phase.h"
 #include "runtime/kernels/conv/winograd.h"
 
-enum { CHUNK_ROWS = 64, WIDEST_PANEL = 64 };
+enum { CHUNK_ROWS = 64 };
 
 static size_t common_divisor(size_t a, size_t b)
 {
@@ -119,7 +119,7 @@ static size_t packed_index(const ConvFilter *f, size_t tap, const TapPlace *plac
         return place->offset + row * gemm_kernels()->lanes + member * f->out_channels + out;
     }
     size_t column = tap * f->out_channels + out, first = column & ~(gemm_kernels()->panel - 1);
-    size_t width = gemm_panel_width(tap_count(f->taps) * f->out_channels, first);
+    size_t width = panel_width(tap_count(f->taps) * f->out_channels, first);
     return first * channels + in * width + column - first;
 }
 
@@ -157,7 +157,7 @@ static void move_taps(const ConvFilter *f, const float *from, float *to, bool pa
     _Alignas(64) float chunk[CHUNK_ROWS * WIDEST_PANEL];
     size_t rows[CHUNK_ROWS], depth = f->in_channels;
     size_t columns = size_min(panel_columns(f), f->out_channels - column);
-    size_t width = round_up(columns, column_unit(f)), used = gemm_panel_width(columns, 0);
+    size_t width = round_up(columns, column_unit(f)), used = panel_width(columns, 0);
     size_t out_pitch = original_index(f, 0, 0, 1);
     size_t in_pitch = f->method == CONV_DIRECT ? width : taps * width;
     size_t tap_pitch = f->method == CONV_DIRECT ? depth * width : width;

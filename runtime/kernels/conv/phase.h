@@ -11,7 +11,8 @@
 typedef struct Phase {
     size_t batch, groups, in_channels, out_channels;
     Slide axes[SLIDE_AXES];
-    ConvRun run;                             /* with this phase's weights and first output */
+    ConvRun run;                             /* with this phase's first output */
+    const float *packed;                     /* its weights */
     size_t image_pitch, y_pitch[SLIDE_AXES]; /* between outputs, in pixels */
     bool dense;                              /* its outputs are adjacent */
 } Phase;
@@ -53,6 +54,11 @@ TapClass conv_tap_class(const ConvFilter *filter, const size_t lowest[SLIDE_AXES
 
 /* How many groups CONV_MERGED takes as one. */
 size_t merged_groups(size_t groups, size_t out_channels);
+
+bool conv_is_pointwise(const Conv *conv);
+bool conv_runs_as_product(const Conv *conv, const Panels *weights);
+size_t product_scratch_bytes(const Conv *conv, const Panels *weights);
+void product_run(const Conv *conv, const ConvRun *run);
 
 bool direct_writes_once(const Phase *p);
 size_t direct_scratch_bytes(const Phase *p);

@@ -3,9 +3,10 @@
 
 #include <string.h>
 
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 
-enum { PARALLEL_FLOATS = 1 << 15, TASKS_PER_WORKER = 4, SHARED_CHANNELS = 16 /* a cache line */ };
+enum { TASKS_PER_WORKER = 4, SHARED_CHANNELS = 16 /* a cache line */ };
 
 typedef struct PoolingJob {
     const Pooling *pooling;
@@ -24,7 +25,9 @@ static size_t worthwhile_workers(const Pooling *p, size_t workers)
     size_t floats = p->batch * SLIDE_PRODUCT(p->axes, input) * p->channels;
     double reads = (double)(output_pixels(p) * divide_up(p->channels, 4)) *
                    (double)SLIDE_PRODUCT(p->axes, taps);
-    return floats < PARALLEL_FLOATS || workers == 1 ? 1 : pool_shares(reads);
+    return !pays_to_share((double)floats / 2) || workers == 1
+               ? 1
+               : pool_shares(reads + (double)floats / 2);
 }
 
 /* Splits the channels as far as it takes to give every worker a task. */

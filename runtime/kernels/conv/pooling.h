@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/cpu/dispatch.h"
-#include "runtime/kernels/conv/slide.h"
+#include "runtime/kernels/product/slide.h"
 
 typedef enum PoolingKind {
     POOLING_MAX, /* the first of equals wins, and NaN wins only as the first of a window of them */

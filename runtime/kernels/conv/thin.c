@@ -3,9 +3,10 @@
  * products from every pixel that reaches it. A transposed convolution needs no phases for this. */
 #include <string.h>
 
+#include "runtime/cpu/cpu.h"
 #include "runtime/kernels/conv/phase.h"
 
-enum { AREA_FLOATS = 96 << 10, AREA_LINES = 24, AREA_WIDTH = 2048, RUN_PIXELS = 128, QUAD = 4 };
+enum { AREA_LINES = 24, AREA_WIDTH = 2048, RUN_PIXELS = 128, QUAD = 4 };
 
 typedef float Quad __attribute__((vector_size(QUAD * sizeof(float))));
 
@@ -33,6 +34,12 @@ bool thin_suits(const Conv *conv)
            slide_is_identity(&conv->axes[SLIDE_DEPTH]);
 }
 
+/* Of the products that a task holds. */
+static size_t area_floats(void)
+{
+    return l2_floats(0.5);
+}
+
 static size_t reach(const Slide *s)
 {
     return (s->taps - 1) * s->dilation;
@@ -49,7 +56,7 @@ static Thin thin_layout(const Phase *p, bool transposed)
     Thin t = {p, transposed, down->taps * across->taps * p->out_channels};
     t.height = even_block(down->output, AREA_LINES * down->stride, 1);
     t.lines = size_max(most_inputs(down, t.height), 1);
-    size_t inputs = size_min(size_max(AREA_FLOATS / t.lines / t.columns, 1), AREA_WIDTH);
+    size_t inputs = size_min(size_max(area_floats() / t.lines / t.columns, 1), AREA_WIDTH);
     t.width = even_block(across->output, inputs * across->stride, 1);
     t.line_pixels = most_inputs(across, t.width);
     t.down = divide_up(down->output, t.height);
@@ -77,7 +84,7 @@ size_t thin_scratch_bytes(const Phase *p)
     const Slide *down = &p->axes[SLIDE_HEIGHT], *across = &p->axes[SLIDE_WIDTH];
     size_t margin = most_inputs(down, AREA_LINES * down->stride) *
                     most_inputs(across, across->stride) * thin_layout(p, false).columns;
-    return round_up(AREA_FLOATS + margin + QUAD, 16) * sizeof(float);
+    return round_up(area_floats() + margin + QUAD, 16) * sizeof(float);
 }
 
 static ptrdiff_t divide_down(ptrdiff_t value, size_t unit)
@@ -164,7 +171,7 @@ static void thin_task(void *context, size_t index, size_t worker)
                   .k = p->in_channels,
                   .a = p->run.x + (pixel + columns.input) * p->in_channels,
                   .a_stride = p->in_channels,
-                  .packed = p->run.packed,
+                  .b = {p->packed},
                   .c = products + i * t->line_pixels * t->columns,
                   .c_stride = t->columns};
         gemm_part(&g, 0, g.m, 0, g.n);

@@ -5,11 +5,11 @@
 #include <assert.h>
 
 #include "runtime/cpu/controls.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/kernels/conv/phase.h"
 
 enum {
-    BLOCK_FLOATS_PER_LANE = 10000, /* of transformed inputs; wider vectors come with more cache */
-    MIN_TILES = 16,                /* in a block, as each block transforms all the weights */
+    MIN_TILES = 16, /* in a block, as each block transforms all the weights */
     MAX_TILES = 36,
     PROGRAM_PIXELS = 24,
     CACHE_LINE_FLOATS = 16,
@@ -43,8 +43,7 @@ static Winograd winograd_layout(const Phase *p, size_t size)
     w.strip = WINOGRAD_VECTORS * w.lanes;
     w.group_strips = divide_up(p->out_channels, w.strip);
     w.pack_pitch = side * side * channels * w.pack_tiles;
-    w.block_packs =
-        size_min(BLOCK_FLOATS_PER_LANE * w.lanes / w.pack_pitch, MAX_TILES / w.pack_tiles);
+    w.block_packs = size_min(l2_floats(0.55) / w.pack_pitch, MAX_TILES / w.pack_tiles);
     w.block_packs = size_min(size_max(w.block_packs, divide_up(MIN_TILES, w.pack_tiles)),
                              divide_up(w.tiles, w.pack_tiles));
     w.pack_products = side * side * w.pack_tiles * w.strip;
@@ -171,7 +170,7 @@ static void winograd_task(void *context, size_t index, size_t worker)
     for (size_t strip = part * strips / w->parts;
          strip < end && !stop_due(count * 16 * (p->in_channels + 16)); strip++) {
         size_t group = strip / w->group_strips, column = strip % w->group_strips * w->strip;
-        WinogradProduct product = {.weights = p->run.packed + strip * p->in_channels * 9 * w->strip,
+        WinogradProduct product = {.weights = p->packed + strip * p->in_channels * 9 * w->strip,
                                    .channels = p->in_channels,
                                    .inputs = inputs + group * (w->pack_pitch / p->groups),
                                    .pack_pitch = w->pack_pitch,

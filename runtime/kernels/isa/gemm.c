@@ -2,11 +2,8 @@
 #include "runtime/kernels/product/gemm.h"
 
 #include "runtime/kernels/isa/epilogue.h"
+#include "runtime/kernels/isa/tile.h"
 #include "runtime/kernels/rows/move.h"
-
-/* Six rows by this many vectors of sums fill three quarters of the registers. */
-#define VECTORS (VEC_REGISTERS / 8)
-#define PANEL ((size_t)VECTORS * VEC_LANES)
 
 /* Values of k in one turn of the inner loop. */
 #if defined(ISA_portable)
@@ -14,59 +11,6 @@
 #else
 #define UNROLLED_K 4
 #endif
-
-enum { PREFETCH_DEPTH = 64 };
-
-#define EACH_SUM(r, v)                   \
-    UNROLL                               \
-    for (size_t v = 0; v < vectors; v++) \
-        UNROLL                           \
-    for (size_t r = 0; r < rows; r++)
-
-/* Only a tile's last vector can be partial. */
-VEC_INLINE vf load_columns(const float *p, size_t v, size_t vectors, size_t last)
-{
-    return v + 1 < vectors ? vf_load(p + v * VEC_LANES) : vf_load_n(p + v * VEC_LANES, last);
-}
-
-VEC_INLINE void finish_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, size_t vectors,
-                            size_t last)
-{
-    const Epilogue *e = t->epilogue;
-    if (e->scale) {
-        if (e->offset) {
-            EACH_SUM(r, v)
-            sum[r][v] += load_columns(e->offset + t->out.column, v, vectors, last);
-        }
-        EACH_SUM(r, v)
-        sum[r][v] =
-            vf_rounded_product(sum[r][v], load_columns(e->scale + t->out.column, v, vectors, last));
-    }
-    if (e->bias) {
-        EACH_SUM(r, v)
-        sum[r][v] += load_columns(e->bias + t->out.column, v, vectors, last);
-    }
-    if (e->residual) {
-        const float *residual = e->residual + t->out.row * e->residual_stride + t->out.column;
-        EACH_SUM(r, v)
-        sum[r][v] += load_columns(residual + r * e->residual_stride, v, vectors, last);
-    }
-    if (e->clamps) {
-        EACH_SUM(r, v)
-        sum[r][v] = vf_clamp(sum[r][v], vf_set(e->low), vf_set(e->high));
-    }
-}
-
-VEC_INLINE vf add_product(vf sum, vf a, vf b)
-{
-#if defined(ISA_avx2) || defined(ISA_avx512)
-    /* Given the choice of forms, GCC moves the sums from register to register, and spills. */
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#else
-    return vf_fma(a, b, sum);
-#endif
-}
 
 VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GEMM_ROWS], size_t k,
                              const float *b, size_t rows, size_t vectors)
@@ -84,32 +28,6 @@ VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GE
     }
 }
 
-VEC_INLINE void prefetch_rows(const float *first, size_t stride, size_t rows, size_t vectors)
-{
-    for (size_t r = 0; r < rows; r++)
-        prefetch_span((uintptr_t)(first + r * stride), vectors * sizeof(vf));
-}
-
-/* The rows of the output and of what the epilogue reads are far apart in memory, where no hardware
- * prefetcher looks. */
-VEC_INLINE void prefetch_ends(const GemmTile *t, size_t rows, size_t vectors)
-{
-    const Epilogue *e = t->epilogue;
-    const Block *out = &t->out;
-    prefetch_rows(out->data, out->stride, rows, vectors);
-    if (e && e->residual)
-        prefetch_rows(e->residual + out->row * e->residual_stride + out->column, e->residual_stride,
-                      rows, vectors);
-    for (size_t i = 0; e && e->program && i < e->program->count; i++) {
-        const Instruction *instruction = &e->program->instructions[i];
-        const Operand *x =
-            instruction->opcode == OPCODE_LOAD ? &e->operands[instruction->in[0]] : NULL;
-        if (x && x->row_stride && x->column_stride == 1)
-            prefetch_rows((const float *)x->data + out->row * x->row_stride + out->column,
-                          x->row_stride, rows, vectors);
-    }
-}
-
 VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
 {
     size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
@@ -121,8 +39,7 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
         sum[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
     }
 
-    if (t->depth >= PREFETCH_DEPTH && t->prefetch_pitch)
-        prefetch_ends(t, rows, vectors);
+    prefetch_ends(t, rows, vectors);
 
     const float *b = t->b;
     uintptr_t prefetch = t->prefetch;
@@ -145,40 +62,10 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
         }
     }
 
-    if (t->epilogue)
-        finish_sums(t, sum, rows, vectors, last);
-    float *c = t->out.data;
-    const size_t c_stride = t->out.stride;
-    if (last == VEC_LANES) {
-        EACH_SUM(r, v)
-        vf_store(c + r * c_stride + v * VEC_LANES, sum[r][v]);
-    } else {
-        EACH_SUM(r, v)
-        vf_store_n(c + r * c_stride + v * VEC_LANES, sum[r][v], v + 1 < vectors ? VEC_LANES : last);
-    }
+    store_sums(t, sum, rows, vectors);
 }
 
-#define EACH_HEIGHT(X, vectors) \
-    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
-#if VECTORS == 4
-#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
-#else
-#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
-#endif
-#define DEFINE_TILE(rows, vectors)                         \
-    static void tile_##rows##x##vectors(const GemmTile *t) \
-    {                                                      \
-        tile_of(t, rows, vectors);                         \
-    }
-#define NAME_TILE(rows, vectors) tile_##rows##x##vectors,
-
-EACH_SHAPE(DEFINE_TILE)
-
-static void tile(const GemmTile *t)
-{
-    static void (*const shapes[])(const GemmTile *) = {EACH_SHAPE(NAME_TILE)};
-    shapes[(t->out.columns - 1) / VEC_LANES * GEMM_ROWS + t->out.rows - 1](t);
-}
+DEFINE_TILE(tile, tile_of)
 
 VEC_INLINE void wide_row_of(const GemmTile *t, size_t rows)
 {

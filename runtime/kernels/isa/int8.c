@@ -1,16 +1,9 @@
 #include "runtime/kernels/product/int8.h"
 
 #include "ir/support/stop.h"
-#include "runtime/kernels/isa/vec.h"
+#include "runtime/kernels/isa/integers.h"
+#include "runtime/kernels/isa/tile.h"
 
-#if defined(ISA_avx2)
-#include <cpuid.h>
-#elif defined(ISA_neon)
-#include <sys/auxv.h>
-#endif
-
-#define VECTORS (VEC_REGISTERS / 8)
-#define PANEL ((size_t)VECTORS * VEC_LANES)
 #define VEC_BYTES sizeof(vi)
 /* Widened operands take twice the registers. */
 #define WIDENING_ROWS (VEC_REGISTERS == 32 ? 5 : 4)
@@ -18,33 +11,6 @@
 typedef int16_t vs __attribute__((vector_size(VEC_BYTES)));
 typedef uint16_t vus __attribute__((vector_size(VEC_BYTES)));
 typedef uint8_t lane_bytes __attribute__((vector_size(VEC_LANES)));
-
-/* Adding it leaves a float's nearest integer, ties to even, in its low bits. */
-static const float ROUNDER = 0x1.8p23F;
-
-VEC_INLINE vu vu_load(const void *p)
-{
-    vu v;
-    memcpy(&v, p, sizeof v);
-    return v;
-}
-
-VEC_INLINE void vu_store(void *p, vu v)
-{
-    memcpy(p, &v, sizeof v);
-}
-
-VEC_INLINE vu vu_repeat(const uint8_t *four_bytes)
-{
-    uint32_t word;
-    memcpy(&word, four_bytes, sizeof word);
-    return word + (vu){0};
-}
-
-VEC_INLINE vf vf_of(vu v)
-{
-    return __builtin_convertvector((vi)v, vf);
-}
 
 /* One byte to a lane, for the first n lanes. */
 VEC_INLINE vu load_bytes(const uint8_t *p, size_t n)
@@ -89,127 +55,153 @@ VEC_INLINE void store_bytes(uint8_t *p, vu v, size_t n)
         memcpy(p, &bytes, n % VEC_LANES);
 }
 
-/* Multiplies int16s, and adds each two neighbours. */
-VEC_INLINE vu multiply_pairs(vu a, vu b)
+typedef enum { WAY_WIDENING, WAY_PAIRING, WAY_DOT } Way;
+
+/* Multiplies unsigned bytes by signed ones, adds each two neighbours with saturation, and then adds
+ * each two of those. */
+VEC_INLINE vu multiply_fours(vu a, vu b)
 {
+#if defined(ISA_avx512) || defined(ISA_avx2)
+    /* In memory, as a tile has no register left for them. */
+    static const vs ones = {
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
 #if defined(ISA_avx512)
-    return (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-#elif defined(ISA_avx2)
-    return (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-#elif defined(ISA_neon)
-    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-    return (vu)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1,
+        1
+#endif
+    };
+    vu pairs;
+    __asm__("vpmaddubsw %2, %1, %0\n\tvpmaddwd %3, %0, %0"
+            : "=v"(pairs)
+            : "v"(a), "v"(b), "m"(ones));
+    return pairs;
 #else
-    return (vu)(((vi)(a << 16) >> 16) * ((vi)(b << 16) >> 16) + ((vi)a >> 16) * ((vi)b >> 16));
+    vi total = {0};
+    EACH(pair, 2U)
+    {
+        vi sum = {0};
+        EACH(i, 2U)
+        sum += (vi)(a >> (16 * pair + 8 * i) & 255) * ((vi)(b << (24 - 16 * pair - 8 * i)) >> 24);
+        vi fits = (sum >= INT16_MIN) & (sum <= INT16_MAX);
+        total += (fits & sum) | (~fits & ((sum >> 31) ^ INT16_MAX));
+    }
+    return (vu)total;
 #endif
 }
 
-/* The dot-product instructions are extensions that this file is not compiled for. */
-#if defined(ISA_avx512)
-#define DOT_FOURS(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#define SETTLE(sum) __asm__("" : "+v"(sum))
-#elif defined(ISA_avx2)
-#define DOT_FOURS(sum, a, b) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
-#define SETTLE(sum) __asm__("" : "+x"(sum))
-#elif defined(ISA_neon)
-#define DOT_FOURS(sum, a, b) \
-    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
-#define SETTLE(sum) __asm__("" : "+w"(sum))
-#else
-#define DOT_FOURS(sum, a, b) (void)(a)
-#define SETTLE(sum) __asm__("" : "+m"(sum))
-#endif
-
-static bool has_dot(void)
+/* Adds the products of one cell of each row with a row of cells. */
+VEC_INLINE void add_cells(vu sum[][VECTORS], const uint8_t *const a[], size_t at, const vu *weights,
+                          size_t rows, size_t vectors, Way way)
 {
-#if defined(ISA_avx512)
-    return __builtin_cpu_supports("avx512vnni");
-#elif defined(ISA_avx2)
-    enum { AVX_VNNI = 1 << 4 };
-    unsigned features, unused;
-    return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & AVX_VNNI;
-#elif defined(ISA_neon)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#else
-    return false;
-#endif
-}
-
-#define EACH(i, count) \
-    UNROLL             \
-    for (size_t i = 0; i < (count); i++)
-
-/* A widened row holds bytes 0 and 2 of each four, and then bytes 1 and 3 of each. SETTLE keeps the
- * compiler from regrouping the additions, which would take registers that there are not. */
-VEC_INLINE void tile_of(const Int8Tile *t, size_t rows, size_t vectors, bool dot)
-{
-    vu sum[INT8_MAX_ROWS][VECTORS];
-    EACH(r, rows) EACH(v, vectors) sum[r][v] = (vu){0};
-    const size_t depth = t->depth, stride = t->a_stride, pitch = t->prefetch_pitch;
-    const size_t halves_apart = depth + t->other_depth;
-    const size_t halves = dot ? 1 : 2;
-    const int8_t *b = t->b;
-    uintptr_t prefetch = t->prefetch;
-    for (const uint8_t *a = t->a, *end = a + depth; a < end; a += 4, b += vectors * VEC_BYTES) {
-        // NOLINTBEGIN(performance-no-int-to-ptr): the address may lie outside any object
-        __builtin_prefetch((const void *)prefetch, 0, 2);
-        if (vectors * VEC_BYTES > 128)
-            __builtin_prefetch((const void *)(prefetch + 64), 0, 2);
-        // NOLINTEND(performance-no-int-to-ptr)
-        prefetch += pitch;
-        EACH(half, halves)
+    EACH(r, rows)
+    {
+        vu x = vu_repeat(a[r] + at);
+        EACH(v, vectors)
         {
-            vu weights[VECTORS];
-            EACH(v, vectors)
-            {
-                vu bytes = vu_load(b + v * VEC_BYTES);
-                weights[v] = dot ? bytes : (vu)((vs)(half ? (vus)bytes : (vus)bytes << 8) >> 8);
+            vu total = sum[r][v];
+            if (way == WAY_DOT) {
+                DOT_FOURS(total, x, weights[v]);
+            } else {
+                total += (way == WAY_PAIRING ? multiply_fours : multiply_pairs)(x, weights[v]);
+                SETTLE(total); /* regrouping would take registers that there are not */
             }
-            EACH(r, rows)
-            {
-                vu x = vu_repeat(a + r * stride + half * halves_apart);
-                EACH(v, vectors)
-                {
-                    vu total = sum[r][v];
-                    if (dot) {
-                        DOT_FOURS(total, x, weights[v]);
-                    } else {
-                        total += multiply_pairs(x, weights[v]);
-                        SETTLE(total);
-                    }
-                    sum[r][v] = total;
-                }
-            }
+            sum[r][v] = total;
         }
     }
-    int32_t *sums = t->sums;
-    EACH(r, rows) EACH(v, vectors) vu_store(sums + r * INT8_MAX_PANEL + v * VEC_LANES, sum[r][v]);
 }
 
-#define TILE_CASE(rows, vectors)                                         \
-    case (vectors)*8 + (rows):                                           \
-        if ((vectors) <= VECTORS && (dot || (rows) <= WIDENING_ROWS))    \
-            tile_of(t, rows, (vectors) <= VECTORS ? (vectors) : 1, dot); \
-        break;
-#define TILE_CASES(v) \
-    TILE_CASE(1, v) TILE_CASE(2, v) TILE_CASE(3, v) TILE_CASE(4, v) TILE_CASE(5, v) TILE_CASE(6, v)
-
-VEC_INLINE void any_tile(const Int8Tile *t, bool dot)
+/* A row of cells, whole or in halves. A widened row of A holds bytes 0 and 2 of each four, and then
+ * bytes 1 and 3 of each. Pairing cannot saturate if one weight of each pair is zero. */
+VEC_INLINE void add_step(vu sum[][VECTORS], const Int8Tile *t, const uint8_t *const a[], size_t at,
+                         size_t rows, size_t vectors, Way way, size_t halves)
 {
-    switch (t->width / VEC_LANES * 8 + t->rows) {
-        TILE_CASES(1) TILE_CASES(2) TILE_CASES(3) TILE_CASES(4) default : break;
+    EACH(half, halves)
+    {
+        vu weights[VECTORS];
+        EACH(v, vectors)
+        {
+            vus bytes = (vus)vu_load(t->b + (at * vectors + v * 4) * VEC_LANES);
+            weights[v] = halves == 1          ? (vu)bytes
+                         : way == WAY_PAIRING ? (vu)(half ? bytes >> 8 << 8 : bytes << 8 >> 8)
+                                              : (vu)((vs)(half ? bytes : bytes << 8) >> 8);
+        }
+        size_t apart = way == WAY_WIDENING ? half * (t->depth + t->other_depth) : 0;
+        add_cells(sum, a, at + apart, weights, rows, vectors, way);
     }
 }
 
-static void dot_tile(const Int8Tile *t)
+VEC_INLINE void prefetch_step(Int8Tile *t, size_t vectors)
 {
-    any_tile(t, true);
+    prefetch_span(t->prefetch, 1);
+    if (vectors * VEC_BYTES > 128)
+        prefetch_span(t->prefetch + t->prefetch_pitch / 2, 1);
+    t->prefetch += t->prefetch_pitch;
 }
 
-static void widening_tile(const Int8Tile *t)
+VEC_INLINE void tile_of(Int8Tile t, size_t rows, size_t vectors, Way way)
 {
-    any_tile(t, false);
+    vu sum[GEMM_ROWS][VECTORS];
+    const uint8_t *a[GEMM_ROWS];
+    EACH(r, rows) a[r] = t.a + r * t.a_stride;
+    EACH(r, rows) EACH(v, vectors) sum[r][v] = (vu){0};
+    if (way == WAY_PAIRING) {
+        const uint16_t *cell = t.order + 1, *unsafe = cell + *t.order, *end = cell + t.depth / 4;
+        for (; cell < unsafe; cell++, prefetch_step(&t, vectors))
+            add_step(sum, &t, a, 4 * (size_t)*cell, rows, vectors, way, 1);
+        for (; cell < end; cell++, prefetch_step(&t, vectors))
+            add_step(sum, &t, a, 4 * (size_t)*cell, rows, vectors, way, 2);
+    } else {
+        for (size_t at = 0; at < t.depth; at += 4, prefetch_step(&t, vectors))
+            add_step(sum, &t, a, at, rows, vectors, way, way == WAY_DOT ? 1 : 2);
+    }
+    EACH(r, rows) EACH(v, vectors) vu_store(t.sums + r * WIDEST_PANEL + v * VEC_LANES, sum[r][v]);
 }
+
+#define TILE_CASE(rows, vectors, way)                         \
+    case (vectors)*8 + (rows):                                \
+        if ((way) != WAY_WIDENING || (rows) <= WIDENING_ROWS) \
+            tile_of(*t, rows, vectors, way);                  \
+        break;
+#define DEFINE_WAY(name, way)                           \
+    static void name(const Int8Tile *t)                 \
+    {                                                   \
+        switch (t->width / VEC_LANES * 8 + t->rows) {   \
+            EACH_SHAPE(TILE_CASE, way) default : break; \
+        }                                               \
+    }
+
+DEFINE_WAY(widening_tile, WAY_WIDENING)
+DEFINE_WAY(pairing_tile, WAY_PAIRING)
+DEFINE_WAY(dot_tile, WAY_DOT)
 
 static int32_t prepare(uint8_t *to, const uint8_t *from, size_t depth, uint8_t flip, size_t growth,
                        bool sums)
@@ -246,29 +238,38 @@ static void copy_runs(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t 
 #if defined(ISA_avx512)
         vu_store(target + whole, (vu)_mm512_maskz_loadu_epi8((1ULL << rest) - 1, from_row + whole));
 #else
-        memcpy(target + whole, from_row + whole, rest);
+        if (whole)
+            vu_store(target + bytes - VEC_BYTES, vu_load(from_row + bytes - VEC_BYTES));
+        else
+            memcpy(target, from_row, rest);
 #endif
     }
 }
 
-static void pack_panel(int8_t *panel, int32_t *sums, const uint8_t *b, size_t k_stride, size_t k,
-                       size_t columns, uint8_t flip)
+static void pack_panel(int8_t *panel, const uint8_t *b, size_t k_stride, size_t k, size_t columns,
+                       uint8_t flip)
 {
     size_t width = round_up(columns, VEC_LANES);
     for (size_t j = 0; j < columns; j += VEC_LANES) {
         size_t n = size_min(columns - j, VEC_LANES);
-        vu total = {0};
         EACH_STRETCH(begin, end, k)
             for (size_t i = begin; i < end; i += 4) {
                 vu four = {0};
                 EACH(part, 4U)
-                if (i + part < k) {
-                    vu bytes = load_bytes(b + (i + part) * k_stride + j, n) ^ flip;
-                    four |= bytes << 8 * part;
-                    total += (vu)((vi)(bytes << 24) >> 24);
-                }
-                vu_store(panel + i * width + j * 4, four);
+                if (i + part < k)
+                    four |= (load_bytes(b + (i + part) * k_stride + j, n) ^ flip) << 8 * part;
+                vu_store(panel + i * width + j * 4, four & (vu)vi_first(n));
             }
+    }
+}
+
+static void sum_columns(int32_t *sums, const int8_t *panel, size_t cells, size_t width)
+{
+    for (size_t j = 0; j < width; j += VEC_LANES) {
+        vu total = {0};
+        EACH_STRETCH(begin, end, cells)
+            for (size_t i = begin; i < end; i++)
+                total += multiply_fours((vu){0} + 0x01010101, vu_load(panel + (i * width + j) * 4));
         vu_store(sums + j, total);
     }
 }
@@ -340,7 +341,7 @@ VEC_INLINE void finish_columns(const Int8Output *out, const Int8Sums *s, Int8Tar
     vu offsets = vu_load(out->offset + column);
     vf multipliers = vf_load(out->multiplier + column);
     for (size_t r = 0; r < s->rows; r++) {
-        vu sums = vu_load(s->sums + r * INT8_MAX_PANEL + j) + offsets;
+        vu sums = vu_load(s->sums + r * WIDEST_PANEL + j) + offsets;
         if (out->b_zero)
             sums -= vu_load(out->b_zero + column) * (uint32_t)s->row_sums[r];
         store_result(out, target, (s->row + r) * out->stride + column, sums, multipliers, n);
@@ -527,18 +528,20 @@ static void look_up(uint8_t *y, const uint8_t *x, size_t count, const uint8_t ta
 }
 
 const Int8Kernels ISA_NAME(int8_kernels) = {
-    .lanes = VEC_LANES,
-    .panel = PANEL,
     .widening = {WIDENING_ROWS, 2, false, widening_tile},
+    .pairing = {GEMM_ROWS, 1, false, pairing_tile},
 #if defined(ISA_neon)
-    .dot = {INT8_MAX_ROWS, 1, true, dot_tile},
+    .dot = {GEMM_ROWS, 1, true, dot_tile},
 #else
-    .dot = {INT8_MAX_ROWS, 1, false, dot_tile},
+    .dot = {GEMM_ROWS, 1, false, dot_tile},
 #endif
-    .has_dot = has_dot,
+#if defined(ISA_avx512) || defined(ISA_avx2)
+    .has_pairing = true,
+#endif
     .prepare = prepare,
     .copy_runs = copy_runs,
     .pack_panel = pack_panel,
+    .sum_columns = sum_columns,
     .finish = finish,
     .depthwise = depthwise,
     .range = range,

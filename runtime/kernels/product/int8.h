@@ -1,7 +1,5 @@
 /* Exact 8-bit arithmetic: the pieces of quantized products, and conversions to and from float32.
- *
- * Packed B is a run of panels, each [depth / 4][width][4] signed bytes, where depth is k rounded
- * up to 4 and only the last panel is narrower than `panel`. The sum of each column follows. */
+ */
 #pragma once
 
 #include "runtime/cpu/dispatch.h"
@@ -9,7 +7,7 @@
 
 #include <stdint.h>
 
-enum { INT8_MAX_ROWS = 6, INT8_MAX_PANEL = 64, INT8_SIGN = 0x80 };
+enum { INT8_SIGN = 0x80 };
 
 /* Bytes of either sign are handled as unsigned ones, after an exclusive or with `flip`. */
 typedef struct {
@@ -24,14 +22,16 @@ typedef struct {
     size_t a_stride, rows, depth;
     const int8_t *b;
     size_t width;
-    int32_t *sums; /* [rows][INT8_MAX_PANEL] */
+    int32_t *sums; /* [rows][WIDEST_PANEL] */
     uintptr_t prefetch;
     size_t prefetch_pitch; /* bytes fetched for each four of the depth */
     size_t other_depth;    /* that A was prepared with, beyond what this tile takes */
+    const uint16_t *order; /* for pairing */
 } Int8Tile;
 
-/* One way to multiply. The dot-product instructions take bytes as they are. Without them, bytes
- * are widened to 16 bits, since the usual 8-bit instruction saturates. */
+/* One way to multiply. The dot-product instructions take bytes as they are. So does pairing, the
+ * older 8-bit instruction of x86, but it saturates: where the weights allow that, it takes them in
+ * two halves. Widening makes 16 bits of each byte. */
 typedef struct {
     size_t rows;
     size_t growth; /* bytes in a prepared row for each one given */
@@ -74,19 +74,19 @@ typedef struct {
 } Int8Binary;
 
 typedef struct Int8Kernels {
-    size_t lanes, panel;
-    Int8Multiplier widening, dot;
-    bool (*has_dot)(void);
+    Int8Multiplier widening, pairing, dot;
+    bool has_pairing; /* as an instruction */
     /* Flips `depth` bytes, a multiple of 4, and widens them if `growth` is 2. Returns the sum of
      * the flipped bytes, taken as unsigned, if asked. */
     int32_t (*prepare)(uint8_t *to, const uint8_t *from, size_t depth, uint8_t flip, size_t growth,
                        bool sums);
-    /* Copies `count` runs of bytes. It may write up to INT8_MAX_PANEL bytes past each. */
+    /* Copies `count` runs of bytes. It may write up to WIDEST_PANEL bytes past each. */
     void (*copy_runs)(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
                       size_t bytes, size_t count);
-    /* Packs columns that are adjacent in memory into one panel, and adds up each. */
-    void (*pack_panel)(int8_t *panel, int32_t *sums, const uint8_t *b, size_t k_stride, size_t k,
-                       size_t columns, uint8_t flip);
+    /* Packs columns that are adjacent in memory into one panel. */
+    void (*pack_panel)(int8_t *panel, const uint8_t *b, size_t k_stride, size_t k, size_t columns,
+                       uint8_t flip);
+    void (*sum_columns)(int32_t *sums, const int8_t *panel, size_t cells, size_t width);
     void (*finish)(const Int8Output *out, const Int8Sums *sums);
     void (*depthwise)(const Int8Depthwise *d, const Int8Output *out);
 

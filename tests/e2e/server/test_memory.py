@@ -19,12 +19,18 @@ def spread(server, mebibytes, model="spreader"):
     assert_same(y, np.ones(mebibytes, np.float32), 1e-2, 0)
 
 
+def copied_product(g, x, width):
+    """By a batch of matrices, of which a gradient needs a packed copy of its own."""
+    halves = g.MatMul(x, randn(2, width, width // 2) / np.float32(width**0.5))
+    return g.Reshape(g.Transpose(halves, perm=[1, 0, 2]), [-1, width])
+
+
 def layers(tmp_path, count, width):
     """float32 products, saved beside a spreader."""
     g = Graph()
     y = g.input(randn(1, width), "x", ["rows", width])
     for _ in range(count):
-        y = g.MatMul(y, randn(width, width) / np.float32(width**0.5))
+        y = copied_product(g, y, width)
     case = g.build(g.Identity(y, outputs="y"))
     case.save(tmp_path / "layers.onnx")
     spreader().save(tmp_path / "spreader.onnx")
@@ -126,7 +132,7 @@ def test_a_request_that_cannot_fit_beside_its_own_variant_is_refused_for_good(se
     g = Graph()
     y = g.Expand(g.input(randn(1, 512), "x"), g.input(np.array([1, 512]), "shape"))
     for _ in range(4):
-        y = g.Tanh(g.MatMul(y, randn(512, 512)))
+        y = g.Tanh(copied_product(g, y, 512))
     case = g.build(g.ReduceSum(y, [0], outputs="y"), annotate=False)
     server, statuses = serve(case.save(tmp_path / "m.onnx"), "--max-memory", "10MiB"), []
     for rows in range(100, 1001, 150):

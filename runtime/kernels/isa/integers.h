@@ -1,0 +1,70 @@
+/* Multiplying vectors of small integers, into sums of 32 bits that wrap. */
+#pragma once
+
+#include "runtime/kernels/isa/vec.h"
+
+#define EACH(i, count) \
+    UNROLL             \
+    for (size_t i = 0; i < (count); i++)
+
+/* Adding it leaves a float's nearest integer, ties to even, in its low bits. */
+static const float ROUNDER = 0x1.8p23F;
+
+VEC_INLINE vu vu_load(const void *p)
+{
+    vu v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+VEC_INLINE void vu_store(void *p, vu v)
+{
+    memcpy(p, &v, sizeof v);
+}
+
+VEC_INLINE vu vu_repeat(const void *four_bytes)
+{
+    uint32_t word;
+    memcpy(&word, four_bytes, sizeof word);
+    return word + (vu){0};
+}
+
+VEC_INLINE vf vf_of(vu v)
+{
+    return __builtin_convertvector((vi)v, vf);
+}
+
+/* Multiplies int16s, and adds each two neighbours. */
+VEC_INLINE vu multiply_pairs(vu a, vu b)
+{
+#if defined(ISA_avx512)
+    return (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(ISA_avx2)
+    return (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(ISA_neon)
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (vu)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#else
+    return (vu)(((vi)(a << 16) >> 16) * ((vi)(b << 16) >> 16)) +
+           (vu)(((vi)a >> 16) * ((vi)b >> 16));
+#endif
+}
+
+/* The dot-product instructions are extensions that no file is compiled for. SETTLE keeps the
+ * compiler from regrouping or fusing what comes before it with what comes after. */
+#if defined(ISA_avx512)
+#define DOT_FOURS(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define DOT_PAIRS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define SETTLE(sum) __asm__("" : "+v"(sum))
+#elif defined(ISA_avx2)
+#define DOT_FOURS(sum, a, b) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#define DOT_PAIRS(sum, a, b) __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#define SETTLE(sum) __asm__("" : "+x"(sum))
+#elif defined(ISA_neon)
+#define DOT_FOURS(sum, a, b) \
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
+#define SETTLE(sum) __asm__("" : "+w"(sum))
+#else
+#define DOT_FOURS(sum, a, b) (void)(a)
+#define SETTLE(sum) __asm__("" : "+m"(sum))
+#endif

@@ -1,0 +1,164 @@
+/* Every format that expands to floats gives the very bits of float32, for any rows and caches. */
+#include <math.h>
+#include <string.h>
+
+#include "runtime/cpu/cpu.h"
+#include "runtime/cpu/pool.h"
+#include "tests/unit/kernel_check.h"
+
+static const float levels[16] = {-1,    -0.7F, -0.5F, -0.4F, -0.3F, -0.2F, -0.1F, 0,
+                                 0.08F, 0.16F, 0.25F, 0.34F, 0.44F, 0.56F, 0.72F, 1};
+
+static float from_half(uint32_t bits)
+{
+    int exponent = (int)(bits >> 10 & 31);
+    float size =
+        ldexpf((float)(bits & 1023) + (exponent ? 1024.F : 0), (exponent ? exponent : 1) - 25);
+    return bits >> 15 ? -size : size;
+}
+
+/* A random [k,n] matrix in a format: its cells, and its bare numbers by rows. */
+typedef struct {
+    Panels panels;
+    float *numbers;
+} Matrix;
+
+static float random_number(Format format, uint32_t *bits)
+{
+    float x = random_float();
+    memcpy(bits, &x, sizeof x);
+    if (format == FORMAT_BFLOAT16) {
+        *bits &= 0xFFFF0000;
+        memcpy(&x, bits, sizeof x);
+        *bits >>= 16;
+    } else if (format == FORMAT_FLOAT16) {
+        *bits = (uint32_t)(random_below(0x4000) | random_below(2) << 15); /* some are denormal */
+        x = from_half(*bits);
+    } else if (format != FORMAT_FLOAT32) {
+        *bits = (uint32_t)random_below((size_t)1 << formats[format].bits);
+        x = format == FORMAT_LEVELS ? levels[*bits] : (float)*bits;
+    }
+    return x;
+}
+
+static Matrix random_matrix(Format format, size_t k, size_t n)
+{
+    size_t bits = formats[format].bits;
+    bool by_columns = random_below(2),
+         is_dense = bits >= 8 || (k * n * bits % 8 == 0 && random_below(2));
+    Factor f = {k, n, k, by_columns ? 1 : n, by_columns ? k : 1, format, is_dense ? bits : 8};
+    f.offset = bits <= 8 && f.source_bits == 8 && random_below(2) ? (size_t)1 << (bits - 1) : 0;
+    f.is_swapped = f.source_bits == 4 && random_below(2);
+    size_t bytes = k * n * f.source_bits / 8;
+    uint8_t *source = guarded_bytes(bytes), *again = guarded_bytes(bytes);
+    Matrix m = {{.format = format}, guarded_floats(k * n)};
+    for (size_t at = 0; at < k * n; at++) {
+        uint32_t code;
+        m.numbers[at] = random_number(format, &code);
+        size_t place = ((at / n * f.k_stride + at % n * f.n_stride) ^ f.is_swapped) * f.source_bits;
+        code -= (uint32_t)f.offset;
+        if (f.source_bits < 8)
+            source[place / 8] |= (uint8_t)(code << place % 8);
+        else
+            memcpy(source + place / 8, &code, f.source_bits / 8);
+    }
+    void *cells = guarded_bytes(panels_bytes(format, k, n));
+    panels_pack(&f, source, cells);
+    panels_unpack(&f, cells, again);
+    assert_memory_equal(source, again, bytes);
+    m.panels.cells = cells;
+    return m;
+}
+
+static void add_scaling(Matrix *m, size_t k, size_t n, Scaling *s)
+{
+    Format format = m->panels.format;
+    *s = (Scaling){.block = 16 * (1 + random_below(random_below(2) ? 4 : k)), .levels = levels};
+    size_t blocks = divide_up(k, s->block);
+    Matrix scales = random_matrix((Format)random_below(FORMAT_CODES_8), blocks, n), zeros = {0};
+    if (format != FORMAT_LEVELS && random_below(3))
+        zeros = random_matrix(random_below(2) ? format : FORMAT_FLOAT16, blocks, n);
+    s->scales = scales.panels;
+    s->zero_points = zeros.panels;
+    s->zero_point = format == FORMAT_LEVELS ? 0 : 2;
+    m->panels.scaling = s;
+    for (size_t at = 0; at < k * n; at++) {
+        size_t block = at / n / s->block * n + at % n;
+        m->numbers[at] -= zeros.numbers ? zeros.numbers[block] : s->zero_point;
+        m->numbers[at] *= scales.numbers[block];
+    }
+}
+
+static void check_format(Format format, size_t m, size_t n, size_t k)
+{
+    bool is_turned = random_below(3) == 0;
+    size_t rows = is_turned ? n : k, columns = is_turned ? k : n;
+    Matrix b = random_matrix(format == FORMAT_STRIDED ? FORMAT_FLOAT32 : format, rows, columns);
+    Scaling scaling;
+    if (format >= FORMAT_CODES_8 && format <= FORMAT_LEVELS)
+        add_scaling(&b, rows, columns, &scaling);
+    size_t k_stride = is_turned ? 1 : n, n_stride = is_turned ? k : 1;
+    b.panels.is_turned = is_turned;
+    if (format == FORMAT_STRIDED)
+        b.panels = (Panels){b.numbers, format, .k_stride = k_stride, .n_stride = n_stride};
+    float *packed = guarded_floats(gemm_packed_count(k, n));
+    gemm_pack(packed, b.numbers, k_stride, n_stride, k, n);
+
+    Epilogue epilogue = {.bias = guarded_floats(n), guarded_floats(m * n), n};
+    float *wanted = guarded_floats(m * n), *got = guarded_floats(m * n);
+    memcpy(got, wanted, m * n * sizeof *got);
+    Gemm g = {m,      n, k,         guarded_floats(m * k),        k, {packed},
+              wanted, n, &epilogue, .accumulate = random_below(2)};
+    gemm(&g);
+    g.b = b.panels;
+    g.c = got;
+    gemm_with_scratch(g);
+    assert_memory_equal(got, wanted, m * n * sizeof *got);
+    guarded_free_all();
+}
+
+static void small_products(void **state)
+{
+    (void)state;
+    for (size_t trial = 0; trial < 320; trial++)
+        check_format((Format)(trial % (FORMAT_STRIDED + 1)),
+                     random_below(3) ? 1 + random_below(8) : 1,
+                     1 + random_below(3 * gemm_kernels()->panel), 1 + random_below(100));
+}
+
+static void blocks_for_any_caches(void **state)
+{
+    (void)state;
+    const Cpu real = cpu;
+    for (Format format = 0; format <= FORMAT_STRIDED; format++) {
+        cpu.l1_bytes = (size_t)16384 << random_below(4);
+        cpu.l2_bytes = (size_t)262144 << random_below(4);
+        check_format(format, 1, 300, 700);
+        check_format(format, 9, 70, 1100);
+        check_format(format, 130, 35, 530);
+    }
+    cpu = real;
+}
+
+static void float16_keeps_infinity_and_nan(void **state)
+{
+    (void)state;
+    uint16_t halves[] = {0x7C00, 0xFC00, 0x7E00, 0x7BFF, 0x0001}, cells[16];
+    float a = 1, c[5];
+    panels_pack(&(Factor){1, 5, 1, 5, 1, FORMAT_FLOAT16, 16}, halves, cells);
+    gemm_with_scratch((Gemm){1, 5, 1, &a, 1, {cells, FORMAT_FLOAT16}, c, 5});
+    assert_true(c[0] == INFINITY && c[1] == -INFINITY && isnan(c[2]));
+    assert_true(c[3] == 65504 && c[4] == 0x1p-24F);
+    guarded_free_all();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(small_products),
+                                       cmocka_unit_test(blocks_for_any_caches),
+                                       cmocka_unit_test(float16_keeps_infinity_and_nan)};
+    pool_start(3);
+    int failures = RUN_FOR_EACH_ISA(tests);
+    pool_stop();
+    return failures;
+}
