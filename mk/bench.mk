@@ -1,6 +1,6 @@
 # Benchmarks of the engine, and of the daemon under load.
 
-.PHONY: bench bench-texts bench-images bench-tokenizers bench-server bench-graph bench-stopping
+.PHONY: bench bench-texts bench-images bench-tokenizers bench-server bench-graph bench-stopping bench-weights
 bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=regex, THREADS='1 2', QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
@@ -25,6 +25,9 @@ bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole run
 
 bench-stopping: $(BUILD)/inferd $(VENV_READY) ## how soon each kernel stops after a deadline (ROWS=regex)
 	@$(TEST_ENV) $(PYTHON) -m bench.stopping --rows '$(value ROWS)'
+
+bench-weights: $(BUILD)/inferd $(MODEL_ENV_READY) ## resident memory for each format of weights
+	@$(MODEL_PYTHON) -m bench.weights
 
 bench-tokenizers: $(BUILD)/tokenize $(MODEL_ENV_READY) ## encoding against Hugging Face's tokenizers, and long texts (DOCS=1)
 	@$(MODEL_PYTHON) -m bench.tokenizing $(if $(DOCS),--docs)

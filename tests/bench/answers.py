@@ -7,6 +7,8 @@ from support import assert_same
 from support.oracles import OnnxRuntime
 
 FLOAT32 = 1e-3
+ROUNDED = {"fast": 5e-3, "bf16": 1e-1}
+FLOAT16 = 1e-2  # engines round to 16 bits in different places
 GRADIENT = 5e-2  # a last bit decides which ReLUs pass it on
 QUANTIZED = 0.25  # from the float original, since engines round activations differently
 
@@ -27,9 +29,10 @@ def check_outputs(outputs, workload, variant, feed):
     """Against ONNX Runtime with its graph rewrites off."""
     original = workload.model_for("float")
     expected = OnnxRuntime(catalog.for_rivals(catalog.path(original))).run(feed)
-    return _check(
-        outputs, expected, FLOAT32 if workload.model_for(variant) == original else QUANTIZED
-    )
+    if workload.model_for(variant) != original:
+        return _check(outputs, expected, QUANTIZED)
+    is_half = original.endswith(("_float16", "_o4"))
+    return _check(outputs, expected, ROUNDED.get(variant, FLOAT16 if is_half else FLOAT32))
 
 
 def check_gradient(gradients, expected):

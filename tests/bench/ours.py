@@ -14,9 +14,13 @@ from support.tensors import encode_all
 SEEDS = {"logits": {"index": "argmax"}}
 
 
-def _in_process(model, feeds, threads, seconds):
+def _flags(variant, threads):
+    return "--threads", threads, "--precision", "fast" if variant == "fast" else "exact"
+
+
+def _in_process(model, feeds, flags, seconds):
     length = ("--seconds", seconds) if len(feeds) == 1 else ("--runs", len(feeds) - WARMUP_RUNS)
-    options = ("--json", "--no-layers", "--threads", threads, "--warmup", WARMUP_RUNS, *length)
+    options = ("--json", "--no-layers", *flags, "--warmup", WARMUP_RUNS, *length)
     with tempfile.NamedTemporaryFile("w", suffix=".json") as bodies:
         json.dump([{"inputs": encode_all(feed)} for feed in feeds], bodies)
         bodies.flush()
@@ -26,14 +30,14 @@ def _in_process(model, feeds, threads, seconds):
 
 
 def outputs(variant, workload, feed, threads):
-    with Server(catalog.path(workload.model_for(variant)), "--threads", threads) as server:
+    with Server(catalog.path(workload.model_for(variant)), *_flags(variant, threads)) as server:
         answer = server.gradients(feed, SEEDS) if variant == "gradient" else server.infer(feed)
     return list(answer.values())
 
 
 def block(variant, workload, feeds, threads, seconds):
     if variant not in ("clients", "gradient"):
-        return _in_process(workload.model_for(variant), feeds, threads, seconds)
+        return _in_process(workload.model_for(variant), feeds, _flags(variant, threads), seconds)
     with Server(catalog.path(workload.model), "--threads", threads) as server:
 
         def post(request):

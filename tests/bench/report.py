@@ -1,16 +1,11 @@
 """Benchmark results: lines for the terminal, which have the targets, and the manual's page."""
 
-import re
 import shutil
 import statistics
 
-from bench.workloads import SECTIONS, WORKLOADS
+from bench.workloads import BFLOAT16, FAST, HEADLINE, SECTIONS, WORKLOADS
 from support import ROOT
 
-CHART = "performance.svg"
-HEADLINE = "Float32"
-PAGE = ROOT / "docs" / "performance.md"
-GENERATED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 RIVAL_TITLES = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "pytorch": "PyTorch"}
 
 
@@ -24,10 +19,14 @@ def _threads(count):
     return f"{count} thread{'' if int(count) == 1 else 's'}"
 
 
-def _verdict(workload, row):
-    if "speedup" not in row:
+def _verdict(speedup, target):
+    if speedup is None:
         return "failed"
-    return f"{row['speedup']:.2f}x" + (" (short)" if row["speedup"] < workload.target else "")
+    return f"{speedup:.2f}x" + (" (short)" if speedup < target else "")
+
+
+def _times(ratio):
+    return f"{ratio:.2f}x" if ratio < 2 else f"{ratio:.1f}x"
 
 
 def _share(row):
@@ -38,8 +37,12 @@ def progress_line(workload, threads, row):
     times = ", ".join(f"{engine} {_ms(ms)}" for engine, ms in row["ms"].items())
     peak = f"; {_share(row)} of {row['peak_gflops']:.0f} GFLOP/s" if _share(row) else ""
     errors = "".join(f"\n    {engine} failed: {why}" for engine, why in row["errors"].items())
-    head = f"{workload.key:21}{_threads(threads):10}{_verdict(workload, row):14}"
-    return f"{head}target {workload.target:.2f}x; {times} ms{peak}{errors}"
+    verdict = _verdict(row.get("speedup"), workload.target)
+    head = f"{workload.key:21}{_threads(threads):10}{verdict:14}target {workload.target:.2f}x; "
+    if workload.fast_target:
+        verdict = _verdict(row.get("fast_speedup"), workload.fast_target)
+        head += f"fast {verdict}, target {workload.fast_target:.2f}x; "
+    return f"{head}{times} ms{peak}{errors}"
 
 
 def startup_sentence(startup):
@@ -84,13 +87,27 @@ def _against_rivals(rows):
     for (workload, threads, row), found in zip(rows, times):
         ours, best = row["ms"].get(workload.ours), min(filter(None, found.values()), default=None)
         theirs = [_ms(found[name]) if name in found else "" for name in rivals]
-        speedup = f"{best / ours:.1f}x" if ours and best else ""
+        speedup = _times(best / ours) if ours and best else ""
         # The peak is that of float32.
         share = "" if workload.is_quantized else _share(row)
         lines.append([workload.title, threads, _ms(ours), *theirs, speedup, share])
     head = ["workload", "threads", "inferd", *map(RIVAL_TITLES.get, rivals), "speed-up", "of peak"]
     width = len(head) if any(line[-1] for line in lines) else -1
     return _table(head[:width], [line[:width] for line in lines])
+
+
+def _rounded(results):
+    """`--precision fast` against the rivals' float32, and OpenVINO's bfloat16 where there is one."""
+    rows = [(w, t, row) for w, t, row in _rows(results, HEADLINE) if "fast_speedup" in row]
+    engines = [FAST, *[BFLOAT16] * any(BFLOAT16 in row["ms"] for _, _, row in rows)]
+    head = ["workload", "threads", "speed-up", "inferd", "error", "OpenVINO, bfloat16", "error"]
+    lines = []
+    for workload, threads, row in rows:
+        lines.append([workload.title, threads, _times(row["fast_speedup"])])
+        for engine in engines:
+            error = row["distances"].get(engine)
+            lines[-1] += [_ms(row["ms"].get(engine)), f"{error:.0e}" if error else ""]
+    return lines and _table(head[: len(lines[0])], lines)
 
 
 def _against_itself(results):
@@ -111,26 +128,37 @@ def _speedups(results):
     return by_threads
 
 
+def _stem(results):
+    return "performance-" + results["machine"]["kind"].lower().replace("-", "")
+
+
 def markdown(results):
-    parts = ["Measured on {cpu}, with {versions}.".format(**results["machine"])]
+    parts = [
+        "# Performance with {kind}".format(**results["machine"]),
+        "Measured on {cpu}, with {versions}.".format(**results["machine"])
+        + " [Performance](performance.md) says how, and how to read the tables.",
+    ]
     parts += [
-        f"At {_threads(threads)}, the median of the {len(found)} float32 speed-ups is "
-        f"**{statistics.median(found.values()):.1f}x**. They range from "
-        f"{min(found.values()):.1f}x to {max(found.values()):.1f}x."
+        f"At {_threads(threads)}, the geometric mean of the {len(found)} float32 networks' speed-ups "
+        f"is **{statistics.geometric_mean(found.values()):.2f}x**, and their median "
+        f"{statistics.median(found.values()):.2f}x. They range from "
+        f"{min(found.values()):.2f}x to {max(found.values()):.2f}x."
         for threads, found in _speedups(results).items()
     ]
-    parts.append(f"![Speed-up over the faster rival]({CHART})")
+    parts.append(f"![Speed-up over the faster rival]({_stem(results)}.svg)")
     for section in SECTIONS:
         rows = [(w, t, row) for w, t, row in _rows(results, section) if _rival_times(w, row)]
         if rows:
-            parts += [f"### {section}", _against_rivals(rows)]
+            parts += [f"## {section}", _against_rivals(rows)]
             if any(row.get("quick") for _, _, row in rows):
                 parts.append("Measured with `QUICK=1`, so noisier than a full run.")
+        if section == HEADLINE and (table := _rounded(results)):
+            parts += ["## With `--precision fast`", table]
     if lines := _against_itself(results):
         head = ["workload", "threads", "ratio of times"]
-        parts += ["### inferd against itself", _table(head, lines)]
+        parts += ["## inferd against itself", _table(head, lines)]
     if "startup" in results:
-        parts += ["### Start-up", startup_sentence(results["startup"])]
+        parts += ["## Start-up", startup_sentence(results["startup"])]
     return "\n\n".join(parts) + "\n"
 
 
@@ -147,7 +175,7 @@ def draw_chart(results, path):
         height = 0.8 / len(series)
         places = [titles.index(title) - 0.4 + (i + 0.5) * height for title in found]
         bars = axes.barh(places, list(found.values()), height, label=_threads(threads))
-        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
+        axes.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8)
         axes.legend(frameon=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(titles)), titles)
@@ -159,9 +187,9 @@ def draw_chart(results, path):
 
 
 def write(results, folder, update_docs):
-    text = markdown(results)
-    (folder / "results.md").write_text(text)
-    draw_chart(results, folder / CHART)
+    page, chart = folder / "results.md", folder / f"{_stem(results)}.svg"
+    page.write_text(markdown(results))
+    draw_chart(results, chart)
     if update_docs:
-        PAGE.write_text(GENERATED.sub(lambda _: text, PAGE.read_text()))
-        shutil.copyfile(folder / CHART, PAGE.with_name(CHART))
+        shutil.copyfile(page, ROOT / "docs" / f"{chart.stem}.md")
+        shutil.copyfile(chart, ROOT / "docs" / chart.name)

@@ -50,7 +50,7 @@ def openvino(path, variant, fixed, threads, streams):
     if fixed:
         model.reshape({name: list(value.shape) for name, value in fixed.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": variant or "f32",
         "KV_CACHE_PRECISION": "f32",
         "PERFORMANCE_HINT": "LATENCY" if streams == 1 else "THROUGHPUT",
         "INFERENCE_NUM_THREADS": threads,

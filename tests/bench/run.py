@@ -19,7 +19,7 @@ import tempfile
 from pathlib import Path
 
 from bench import answers, ours, report
-from bench.workloads import WORKLOADS
+from bench.workloads import FAST, WORKLOADS
 from support import run_inferd
 
 ROUNDS, QUICK_ROUNDS, BLOCK_SECONDS = 10, 3, 0.25
@@ -61,7 +61,8 @@ class Rival:
 
 def take_turns(workload, feeds, threads, rounds, seconds):
     """The blocks of each engine, how far its outputs are off, and why any failed."""
-    blocks = {engine: [] for engine in (workload.ours, *workload.rivals, *workload.shown)}
+    engines = (workload.ours, *workload.rivals, *workload.shown, *workload.rounding_engines)
+    blocks = {engine: [] for engine in engines}
     distances, errors, rivals = {}, {}, {}
 
     def rival(engine):
@@ -121,6 +122,8 @@ def measure(workload, threads, rounds, seconds):
     theirs = [ms[engine] for engine in workload.rivals if engine in ms]
     if theirs and workload.ours in ms:
         row["speedup"] = min(theirs) / ms[workload.ours]
+    if theirs and FAST in ms:
+        row["fast_speedup"] = min(theirs) / ms[FAST]
     if len(feeds) == 1 and (flops := best.get(workload.ours, {}).get("flops")):
         peak = threads * max(result["peak_gflops"] for result in blocks[workload.ours])
         row["peak_gflops"], row["share_of_peak"] = peak, flops / ms[workload.ours] / 1e6 / peak
@@ -128,11 +131,13 @@ def measure(workload, threads, rounds, seconds):
 
 
 def describe_machine():
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    facts = Path("/proc/cpuinfo").read_text()
+    cpu = re.search(r"model name\s*: (.*)", facts)
     versions = [
         f"{p} {importlib.metadata.version(p)}" for p in ("onnxruntime", "openvino", "torch")
     ]
     return {
+        "kind": "AVX-512" if "avx512vl" in facts else "AVX2" if "avx2" in facts else "NEON",
         "cpu": f"{cpu[1] if cpu else os.uname().machine}, {len(CORES)} logical CPUs",
         "versions": ", ".join([run_inferd("--version").stdout.splitlines()[0], *versions]),
     }
@@ -144,7 +149,9 @@ def main():
     parser.add_argument("--rows", default="", help=f"a regular expression for: {' '.join(keys)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2][: len(CORES)])
     parser.add_argument("--quick", action="store_true", help="fewer turns for each engine")
-    parser.add_argument("--docs", action="store_true", help="update docs/performance.md")
+    parser.add_argument(
+        "--docs", action="store_true", help="update this kind of CPU's page in docs/"
+    )
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     args = parser.parse_args()
     rounds = QUICK_ROUNDS if args.quick else ROUNDS
@@ -166,12 +173,12 @@ def main():
         for threads in args.threads:
             row = measure(WORKLOADS[key], threads, rounds, BLOCK_SECONDS)
             results["rows"].setdefault(key, {})[str(threads)] = row
-            failed |= "speedup" not in row
+            failed |= "speedup" not in row or FAST in row["errors"]
             print(report.progress_line(WORKLOADS[key], threads, row), flush=True)
             file.write_text(json.dumps(results, indent=1))
     file.write_text(json.dumps(results, indent=1))
     report.write(results, args.out, args.docs)
-    print(f"Wrote results.json, results.md and {report.CHART} in {args.out}")
+    print(f"Wrote results.json, results.md and a chart in {args.out}")
     return "some rows could not be measured" if failed else None
 
 

@@ -15,11 +15,13 @@ RIVAL_SUFFIX = ".rivals.onnx"
 # Each model is made by the function of its name in recipes/FAMILY.py.
 FAMILIES = {
     "vision": """resnet18 resnet50 resnet50_torchvision mobilenetv2 efficientnet_b0 vit_b16 detr
-        ssdlite resnext50 densenet121 squeezenet shufflenet convnext_tiny dinov2_small small_cnn""",
+        ssdlite resnext50 densenet121 squeezenet shufflenet convnext_tiny dinov2_small small_cnn
+        regnet_y_400mf swin_t""",
     "text": """minilm minilm_int8 bert distilbert_sst2 distilgpt2 t5_encoder roformer
-        smollm2_float16 smollm2_float16_ports""",
+        minilm_float16 minilm_o4 smollm2 smollm2_float16 smollm2_float16_ports""",
     "audio": "piper whisper_tiny_encoder silero_vad lstm",
-    "classical": "text_pipeline random_forest xgboost_classifier lightgbm_classifier",
+    "classical": """text_pipeline random_forest xgboost_classifier lightgbm_classifier
+        lightgbm_categorical""",
     "tensorflow": "keras_crnn",
 }
 FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names.split()}

@@ -59,6 +59,22 @@ def lightgbm_classifier(path):
     return _boosted(path, booster, onnxmltools.convert_lightgbm)
 
 
+def lightgbm_categorical(path):
+    """Eight columns hold 5 to 200 categories, which the converter tests one by one."""
+    rng = np.random.default_rng(0)
+    counts = [5, 8, 12, 20, 30, 50, 100, 200]
+    x = rng.standard_normal((7000, FEATURES)).astype(np.float32)
+    y = x[:, -8:].sum(1)
+    for column, count in enumerate(counts):
+        x[:, column] = rng.integers(count, size=len(x))
+        y += rng.standard_normal(count)[x[:, column].astype(int)]
+    booster = lightgbm.LGBMRegressor(n_estimators=200, max_depth=4, n_jobs=1, verbose=-1)
+    booster.fit(x[:5000], y[:5000], categorical_feature=list(range(len(counts))))
+    types = [("input", FloatTensorType([None, FEATURES]))]
+    onnx.save(onnxmltools.convert_lightgbm(booster, initial_types=types), path)
+    return Sample([{"input": x[5000:]}, {"input": x[-1:]}])
+
+
 def text_pipeline(path):
     """A default export: string labels, and a ZipMap at the end."""
     rng = np.random.default_rng(0)

@@ -11,6 +11,8 @@ import onnx
 import torch
 import transformers
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.fusion_options import FusionOptions
+from onnxruntime.transformers.optimizer import optimize_model
 
 from models.catalog import Sample
 from models.recipes.hub import download
@@ -56,6 +58,23 @@ def minilm(path):
 def minilm_int8(path):
     download(MINILM, "onnx/model_quantized.onnx", path)
     return Sample(batches(MINILM, TYPED))
+
+
+def minilm_float16(path):
+    sample = minilm(path)
+    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
+    return sample
+
+
+def minilm_o4(path):
+    """As optimum's highest level: ONNX Runtime's fused operators, an approximate GELU, float16."""
+    sample, options = minilm(path), FusionOptions("bert")
+    options.enable_gelu_approximation = True
+    options.enable_embed_layer_norm = False
+    model = optimize_model(str(path), "bert", 12, 384, options, opt_level=1)
+    model.convert_float_to_float16(keep_io_types=True)
+    model.save_model_to_file(str(path))
+    return sample
 
 
 def bert(path):
@@ -139,11 +158,21 @@ def _export_with_optimum(repository, task):
         return onnx.load(Path(folder, "model.onnx"))
 
 
-def smollm2_float16(path, port_type=np.float32):
-    """optimum's export through ONNX Runtime's converter, which leaves no norm in float32."""
+def _tie_embeddings(graph):
+    """optimum writes the tied output layer as a transposed copy, unless accelerate is installed."""
+    weights = {weight.name: weight for weight in graph.initializer}
+    head = next(node for node in graph.node if "logits" in node.output)
+    if head.input[1] in weights:
+        graph.initializer.remove(weights[head.input[1]])
+        turn = onnx.helper.make_node("Transpose", ["model.embed_tokens.weight"], [head.input[1]])
+        graph.node.insert(0, turn)
+
+
+def smollm2(path, convert=lambda model: model, port_type=np.float32):
     repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = _export_with_optimum(repository, "text-generation-with-past")
-    onnx.save(convert_float_to_float16(model, keep_io_types=port_type is np.float32), path)
+    _tie_embeddings(model.graph)
+    onnx.save(convert(model), path)
     tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
     caches = [value.name for value in model.graph.input if value.name.startswith("past")]
 
@@ -157,5 +186,10 @@ def smollm2_float16(path, port_type=np.float32):
     return Sample([feed(tokenizer(text)["input_ids"]) for text in SENTENCES[::2]])
 
 
+def smollm2_float16(path):
+    """Through ONNX Runtime's converter, which leaves no norm in float32."""
+    return smollm2(path, lambda model: convert_float_to_float16(model, keep_io_types=True))
+
+
 def smollm2_float16_ports(path):
-    return smollm2_float16(path, np.float16)
+    return smollm2(path, convert_float_to_float16, np.float16)

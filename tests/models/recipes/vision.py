@@ -94,6 +94,15 @@ def shufflenet(path):
     return classifier(seeded("shufflenet_v2_x1_0"), path)
 
 
+def regnet_y_400mf(path):
+    return classifier(seeded("regnet_y_400mf"), path)
+
+
+def swin_t(path):
+    torch.manual_seed(0)
+    return export(torchvision.models.swin_t(), path, [{"input": photographs()[:1]}], ["logits"])
+
+
 def convnext_tiny(path):
     torch.manual_seed(0)
     return classifier(torchvision.models.convnext_tiny(layer_scale=0.5), path, dynamo=True)
