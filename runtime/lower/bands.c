@@ -189,7 +189,7 @@ static size_t lay_out(Bands *bands, size_t height)
 static void plan_bands(Bands *bands)
 {
     const BandLayer *last = &bands->layers[bands->count - 1];
-    size_t limit = l2_floats(1.0 / 3), kernel_bytes = 0;
+    size_t limit = l2_floats(0.4), kernel_bytes = 0;
     size_t height = size_min(divide_up(LEAST_PIXELS, last->line_pixels), last->down.output);
     for (size_t step = last->down.output; step > 0; step /= 2)
         while (height + step <= last->down.output && lay_out(bands, height + step) <= limit)

@@ -4,11 +4,11 @@
 #include "runtime/passes/bands.h"
 
 #include "ir/ops/nn/channels_last.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/passes/pipeline.h"
 
 enum {
-    LEAST_FLOATS = 100000,       /* of the image between two layers */
-    LEAST_SHARED_FLOATS = 20000, /* if threads share it, as bands also keep it on one core */
+    AMPLE_FLOATS = 100000, /* of the image between two layers, whatever the cache */
     REPEATED_SHARE = 3,          /* threads may compute one line in this many twice */
     LEAST_PIXELS = 128, /* of one image: fewer would not pay for fetching the weights each time */
     MOST_WEIGHTS = 1 << 17, /* of one layer: they are read for every band */
@@ -87,7 +87,9 @@ static bool pays(const Expr *image, const Expr *window_call, int64_t threads)
     Window window = window_in_any_layout(window_call);
     const WindowAxis *down = &window.axes[0];
     int64_t cuts = (threads - 1) / MAX(window.batch, 1);
-    return shape_count(&image->type.shape) >= (cuts > 0 ? LEAST_SHARED_FLOATS : LEAST_FLOATS) &&
+    /* A smaller image pays if threads share it, as bands also keep it on one core. */
+    size_t least = MIN(l2_floats(0.75), AMPLE_FLOATS) / (cuts > 0 ? 5 : 1);
+    return (size_t)shape_count(&image->type.shape) >= least &&
            window_output_size(&window) >= LEAST_PIXELS && down->output > 2 * cuts &&
            cuts * (window_extent(down) - down->stride) <= down->input / REPEATED_SHARE;
 }

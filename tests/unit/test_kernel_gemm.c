@@ -72,12 +72,13 @@ static void every_tile_shape(void **state)
             check_product(m, n, random_below(20));
 }
 
-static void lone_row_across_panels(void **state)
+static void few_rows_across_panels(void **state)
 {
     (void)state;
     size_t panel = gemm_kernels()->panel;
     for (size_t panels = 2; panels <= 2 * GEMM_ROWS + 1; panels++)
-        check_product(1, panels * panel + random_below(2) * random_below(panel), random_below(90));
+        for (size_t m = 1; m <= 3; m++)
+            check_product(m, panels * panel + random_below(2) * random_below(panel), random_below(90));
     check_product(1, 3001, 67);
 }
 
@@ -148,7 +149,7 @@ static void clamp_keeps_nan(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_tile_shape),          cmocka_unit_test(lone_row_across_panels),
+        cmocka_unit_test(every_tile_shape),          cmocka_unit_test(few_rows_across_panels),
         cmocka_unit_test(blocked_and_threaded),      cmocka_unit_test(rows_behind_pointers),
         cmocka_unit_test(epilogue_in_place),         cmocka_unit_test(clamp_keeps_nan),
         cmocka_unit_test(scale_and_bias_round_apart)};

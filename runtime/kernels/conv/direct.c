@@ -31,7 +31,6 @@ typedef struct Tiles {
     size_t count;
     Block out[BLOCK_TILES];
     const float **table;   /* [tile][tap][GEMM_ROWS] */
-    const float **shifted; /* one tile's part of it, moved on to other channels */
     const float *zeros;
     float *padded; /* free space for lines */
 } Tiles;
@@ -100,7 +99,7 @@ static void size_scratch(Direct *d)
     d->block_tiles = bytes / tile_bytes;
     d->zero_bytes = round_up(p->groups * d->depth * sizeof(float), 64);
     d->table_bytes = d->taps * GEMM_ROWS * sizeof(float *);
-    d->worker_bytes = round_up(bytes + taps * GEMM_ROWS * sizeof(float *), 64);
+    d->worker_bytes = round_up(bytes, 64);
 }
 
 size_t direct_scratch_bytes(const Phase *p)
@@ -232,7 +231,7 @@ static size_t take_tiles(const Direct *d, Tiles *tiles, Pixel *next, size_t left
 
 /* Runs `tile`, which has its weights, on every tile in hand. */
 static void sweep(const Direct *d, const Tiles *tiles, const Panel *panel, GemmTile *tile,
-                  size_t first_tap, size_t channel)
+                  size_t first_tap)
 {
     void (*run)(const GemmTile *) = gemm_kernels()->tile;
     size_t weights = tile->taps * tile->depth;
@@ -245,12 +244,6 @@ static void sweep(const Direct *d, const Tiles *tiles, const Panel *panel, GemmT
         tile->out.column = panel->column;
         tile->out.columns = panel->columns;
         tile->a = tiles->table + (t * d->taps + first_tap) * GEMM_ROWS;
-        if (channel > 0) {
-            for (size_t i = 0; i < tile->taps * GEMM_ROWS; i += GEMM_ROWS)
-                for (size_t r = 0; r < tile->out.rows; r++)
-                    tiles->shifted[i + r] = tile->a[i + r] + channel;
-            tile->a = tiles->shifted;
-        }
         run(tile);
         tile->prefetch += tile->prefetch_pitch * weights;
         if (!tile->epilogue || !tile->epilogue->program)
@@ -280,10 +273,11 @@ static bool multiply_panel(const Direct *d, const Tiles *tiles, const Panel *pan
                 .b_stride = panel->width,
                 .accumulate = tap + k > 0,
                 .epilogue = last ? d->p->run.epilogue : NULL,
+                .a_offset = panel->channel + k,
             };
             if (stop_due(tiles->count * GEMM_ROWS * (tile.taps * tile.depth + 16)))
                 return false;
-            sweep(d, tiles, panel, &tile, tap, panel->channel + k);
+            sweep(d, tiles, panel, &tile, tap);
         }
     }
     return true;
@@ -301,10 +295,9 @@ static void direct_task(void *context, size_t index, size_t worker)
     Tiles tiles;
     tiles.zeros = memset(scratch, 0, d->zero_bytes);
     scratch += d->zero_bytes;
-    tiles.shifted = (const float **)scratch;
-    tiles.table = (const float **)(scratch + d->table_bytes);
+    tiles.table = (const float **)scratch;
     for (Pixel next = output_pixel(p->axes, first); left > 0;) {
-        tiles.padded = (float *)(scratch + (d->block_tiles + 1) * d->table_bytes);
+        tiles.padded = (float *)(scratch + d->block_tiles * d->table_bytes);
         left -= take_tiles(d, &tiles, &next, left);
         for (size_t i = first_panel; i < end_panel; i++) {
             Panel panel = panel_at(p, i);

@@ -6,19 +6,28 @@
     for (size_t j = 0, n = size_min(VEC_LANES, (s).hidden); j < (s).hidden; \
          j += n, n = size_min(VEC_LANES, (s).hidden - j))
 
-VEC_INLINE vf squash(const Squash *function, vf x)
+VEC_INLINE void squash_all(const Squash *function, vf *x, size_t count)
 {
     if (function->kind == SQUASH_SIGMOID)
-        return vf_sigmoid(x);
-    if (function->kind == SQUASH_TANH)
-        return vf_tanh(x);
-    return vf_clamp(x * function->alpha + function->beta, vf_set(function->low),
-                    vf_set(function->high));
+        vf_sigmoid_all(x, count);
+    else if (function->kind == SQUASH_TANH)
+        EACH(i, count) x[i] = vf_tanh(x[i]);
+    else
+        EACH(i, count)
+        x[i] = vf_clamp(x[i] * function->alpha + function->beta, vf_set(function->low),
+                        vf_set(function->high));
+}
+
+VEC_INLINE void gate_all(const CellStep *s, const Squash *function, vf *sums, size_t count)
+{
+    EACH(i, count) sums[i] = vf_clamp(sums[i], vf_set(-s->clip), vf_set(s->clip));
+    squash_all(function, sums, count);
 }
 
 VEC_INLINE vf gate(const CellStep *s, const Squash *function, vf sum)
 {
-    return squash(function, vf_clamp(sum, vf_set(-s->clip), vf_set(s->clip)));
+    gate_all(s, function, &sum, 1);
+    return sum;
 }
 
 VEC_INLINE vf sum_of(const CellStep *s, size_t which, size_t j, size_t n)
@@ -56,12 +65,12 @@ static void gru(const CellStep *step)
     }
 }
 
-VEC_INLINE vf lstm_gate(const CellStep *s, size_t which, vf cell, size_t j, size_t n)
+VEC_INLINE vf lstm_sum(const CellStep *s, size_t which, vf cell, size_t j, size_t n)
 {
     vf sum = sum_of(s, which, j, n);
     if (s->peepholes)
         sum = vf_fma(vf_load_n(s->peepholes + which * s->hidden + j, n), cell, sum);
-    return gate(s, &s->f, sum);
+    return sum;
 }
 
 /* In two loops, since one would be a chain too long for the CPU to overlap its turns. */
@@ -71,14 +80,17 @@ static void lstm(const CellStep *step)
     EACH_VECTOR(s, j, n)
     {
         vf cell = vf_load_n(s.inner + j, n);
-        vf input = lstm_gate(&s, 0, cell, j, n);
-        vf forget = s.coupled ? 1 - input : lstm_gate(&s, 2, cell, j, n);
+        vf gates[] = {lstm_sum(&s, 0, cell, j, n), lstm_sum(&s, 2, cell, j, n)};
+        gate_all(&s, &s.f, gates, 2);
+        vf input = gates[0], forget = s.coupled ? 1 - input : gates[1];
         vf_store_n(s.inner + j, forget * cell + input * gate(&s, &s.g, sum_of(&s, 3, j, n)), n);
     }
     EACH_VECTOR(s, j, n)
     {
         vf cell = vf_load_n(s.inner + j, n);
-        vf_store_n(s.state + j, lstm_gate(&s, 1, cell, j, n) * squash(&s.h, cell), n);
+        vf output = gate(&s, &s.f, lstm_sum(&s, 1, cell, j, n));
+        squash_all(&s.h, &cell, 1);
+        vf_store_n(s.state + j, output * cell, n);
     }
 }
 

@@ -1,5 +1,5 @@
-/* Depthwise convolution, a few adjacent pixels at a time. For each vector of channels the
- * kernels go down the lines, so that what one line shares with the next is still in L1. */
+/* Depthwise convolution, a few adjacent pixels at a time. For each run of channels the kernels go
+ * down the lines, so that what one line shares with the next is still in L1. */
 #include "runtime/kernels/conv/depthwise.h"
 
 #include "ir/support/stop.h"
@@ -7,6 +7,7 @@
 
 #define MAX_PIXELS 8
 #define MAX_TAPS 7
+#define CHANNEL_RUN 64 /* whole cache lines, and enough for the hardware to fetch the next */
 #define MAX_SUMS (VEC_REGISTERS * 3 / 4)
 
 VEC_INLINE Block line_of(const DepthwiseArea *area, const Block *first_line, size_t line)
@@ -17,46 +18,54 @@ VEC_INLINE Block line_of(const DepthwiseArea *area, const Block *first_line, siz
     return out;
 }
 
+/* One vector of channels of one line. `inside` has a bit for each input that is not padding, and
+ * the first of those is at `x`. */
+VEC_INLINE void slide_line(vf *sum, const DepthwiseArea *area, const float *x, const float *w,
+                           size_t height, unsigned inside, size_t taps, size_t stride, size_t pixels)
+{
+    const size_t channels = area->channels, span = (pixels - 1) * stride + taps;
+    EACH_PIXEL(r)
+    sum[r] = vf_zero();
+    for (size_t j = 0; j < height; j++) {
+        const float *next = x + j * area->x_pitch;
+        vf weights[MAX_TAPS];
+        UNROLL
+        for (size_t t = 0; t < taps; t++, w += channels)
+            weights[t] = vf_load(w);
+        UNROLL
+        for (size_t i = 0; i < span; i++) {
+            if (__builtin_expect(!(inside >> i & 1), 0))
+                continue;
+            vf value = vf_load(next);
+            next += channels;
+            EACH_PIXEL(r)
+            if (i - r * stride < taps)
+                sum[r] = vf_fma(value, weights[i - r * stride], sum[r]);
+        }
+    }
+}
+
 /* For the usual windows: each input is loaded once for all the outputs that it reaches. */
 VEC_INLINE void slide_over(const DepthwiseArea *area, const Epilogue *epilogue, const Block *block,
                            ptrdiff_t start, size_t taps, size_t stride, size_t pixels)
 {
     const Block first_line = *block;
-    const size_t channels = area->channels, span = (pixels - 1) * stride + taps;
-    const size_t x_pitch = area->x_pitch;
     unsigned inside = 0;
-    for (size_t i = 0; i < span; i++)
+    for (size_t i = 0; i < (pixels - 1) * stride + taps; i++)
         inside |= (unsigned)((size_t)start + i < area->across.input) << i;
-    const size_t first = start > 0 && inside ? (size_t)start * channels : 0;
-    for (size_t next = 0; next < first_line.columns; next += VEC_LANES) {
-        size_t channel = size_min(next, first_line.columns - VEC_LANES); /* the last may overlap */
+    const size_t first = start > 0 && inside ? (size_t)start * area->channels : 0;
+    for (size_t run = 0; run < first_line.columns; run += CHANNEL_RUN)
         for (size_t index = 0; index < area->line_count; index++) {
             const DepthwiseLine line = area->lines[index];
-            const float *w = line.weights + channel;
-            vf sum[MAX_PIXELS];
-            EACH_PIXEL(r)
-            sum[r] = vf_zero();
-            for (size_t j = 0; j < line.height; j++) {
-                const float *x = line.x + first + j * x_pitch + channel;
-                vf weights[MAX_TAPS];
-                UNROLL
-                for (size_t t = 0; t < taps; t++, w += channels)
-                    weights[t] = vf_load(w);
-                UNROLL
-                for (size_t i = 0; i < span; i++) {
-                    if (__builtin_expect(!(inside >> i & 1), 0))
-                        continue;
-                    vf value = vf_load(x);
-                    x += channels;
-                    EACH_PIXEL(r)
-                    if (i - r * stride < taps)
-                        sum[r] = vf_fma(value, weights[i - r * stride], sum[r]);
-                }
+            const Block out = line_of(area, &first_line, index);
+            for (size_t next = run; next < size_min(run + CHANNEL_RUN, out.columns); next += VEC_LANES) {
+                size_t channel = size_min(next, out.columns - VEC_LANES); /* the last may overlap */
+                vf sum[MAX_PIXELS];
+                slide_line(sum, area, line.x + first + channel, line.weights + channel, line.height,
+                           inside, taps, stride, pixels);
+                epilogue_store_pixels(epilogue, &out, sum, pixels, channel, VEC_LANES);
             }
-            Block out = line_of(area, &first_line, index);
-            epilogue_store_pixels(epilogue, &out, sum, pixels, channel, VEC_LANES);
         }
-    }
 }
 
 /* Each lane of sums[j] is meant for the lane whose index differs by the bits of j. */

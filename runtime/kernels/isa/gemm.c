@@ -48,7 +48,7 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
         const float *a[GEMM_ROWS];
         UNROLL
         for (size_t r = 0; r < rows; r++)
-            a[r] = t->a[tap * GEMM_ROWS + r];
+            a[r] = t->a[tap * GEMM_ROWS + r] + t->a_offset;
         size_t k = 0;
         for (; k + UNROLLED_K <= depth; k += UNROLLED_K, prefetch += span) {
             prefetch_span(prefetch, span);
@@ -67,38 +67,40 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
 
 DEFINE_TILE(tile, tile_of)
 
-VEC_INLINE void wide_row_of(const GemmTile *t, size_t rows)
+/* Each row of sums is for one row of A and one panel. */
+VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels)
 {
-    const size_t vectors = VECTORS, depth = t->depth; /* each row of sums is for one panel */
+    const size_t depth = t->depth, stride = t->out.stride;
     vf sum[GEMM_ROWS][VECTORS];
-    EACH_SUM(r, v)
-    sum[r][v] = t->accumulate ? vf_load(t->out.data + r * PANEL + v * VEC_LANES) : vf_zero();
-    const float *a = t->a[0], *b = t->b;
+    const float *a[GEMM_ROWS], *b = t->b;
+    EACH(r, rows) a[r] = t->a[r];
+    EACH(p, panels) EACH(r, rows) EACH(v, (size_t)VECTORS)
+    sum[p * rows + r][v] =
+        t->accumulate ? vf_load(t->out.data + r * stride + p * PANEL + v * VEC_LANES) : vf_zero();
     for (size_t k = 0; k < depth; k++, b += PANEL) {
-        vf x = vf_set(a[k]);
-        UNROLL
-        for (size_t r = 0; r < rows; r++)
-            UNROLL
-        for (size_t v = 0; v < vectors; v++)
-            sum[r][v] = add_product(sum[r][v], x, vf_load(b + r * depth * PANEL + v * VEC_LANES));
+        vf x[GEMM_ROWS];
+        EACH(r, rows) x[r] = vf_set(a[r][k]);
+        EACH(p, panels) EACH(v, (size_t)VECTORS)
+        {
+            vf weights = vf_load(b + p * depth * PANEL + v * VEC_LANES);
+            EACH(r, rows) sum[p * rows + r][v] = add_product(sum[p * rows + r][v], x[r], weights);
+        }
     }
     GemmTile part = *t;
-    UNROLL
-    for (size_t r = 0; r < rows; r++, part.out.column += PANEL) {
-        if (part.epilogue)
-            finish_sums(&part, sum + r, 1, vectors, VEC_LANES);
-        UNROLL
-        for (size_t v = 0; v < vectors; v++)
-            vf_store(part.out.data + r * PANEL + v * VEC_LANES, sum[r][v]);
+    part.out.columns = PANEL;
+    EACH(p, panels)
+    {
+        store_sums(&part, sum + p * rows, rows, VECTORS);
+        part.out.data += PANEL;
+        part.out.column += PANEL;
     }
 }
 
-static void wide_row(const GemmTile *t)
+static void wide_tile(const GemmTile *t)
 {
-    UNROLL
-    for (size_t panels = 2; panels <= GEMM_ROWS; panels++)
-        if (t->out.columns == panels * PANEL)
-            wide_row_of(t, panels);
+    EACH(r, (size_t)GEMM_ROWS / 2) EACH(p, (size_t)GEMM_ROWS)
+    if (p > 0 && (r + 1) * (p + 1) <= GEMM_ROWS && t->out.rows == r + 1 && t->out.columns == (p + 1) * PANEL)
+        wide_tile_of(t, r + 1, p + 1);
 }
 
 static void finish(const Epilogue *epilogue, const Block *block)
@@ -154,5 +156,5 @@ static double burn(size_t rounds)
     return 2.0 * VEC_LANES * SUMS * (double)rounds;
 }
 
-const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,      tile, wide_row,
+const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,      tile, wide_tile,
                                             finish,    pack_panel, burn};

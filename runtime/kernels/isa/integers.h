@@ -3,10 +3,6 @@
 
 #include "runtime/kernels/isa/vec.h"
 
-#define EACH(i, count) \
-    UNROLL             \
-    for (size_t i = 0; i < (count); i++)
-
 /* Adding it leaves a float's nearest integer, ties to even, in its low bits. */
 static const float ROUNDER = 0x1.8p23F;
 
@@ -50,21 +46,16 @@ VEC_INLINE vu multiply_pairs(vu a, vu b)
 #endif
 }
 
-/* The dot-product instructions are extensions that no file is compiled for. SETTLE keeps the
- * compiler from regrouping or fusing what comes before it with what comes after. */
+/* The dot-product instructions are extensions that no file is compiled for. */
 #if defined(ISA_avx512)
 #define DOT_FOURS(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define DOT_PAIRS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#define SETTLE(sum) __asm__("" : "+v"(sum))
 #elif defined(ISA_avx2)
 #define DOT_FOURS(sum, a, b) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #define DOT_PAIRS(sum, a, b) __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
-#define SETTLE(sum) __asm__("" : "+x"(sum))
 #elif defined(ISA_neon)
 #define DOT_FOURS(sum, a, b) \
     __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
-#define SETTLE(sum) __asm__("" : "+w"(sum))
 #else
 #define DOT_FOURS(sum, a, b) (void)(a)
-#define SETTLE(sum) __asm__("" : "+m"(sum))
 #endif

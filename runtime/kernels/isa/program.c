@@ -28,10 +28,7 @@ typedef struct View {
     X(COS, vf_sin_or_cos(a, true))                                      \
     X(ERF, vf_erf(a))                                                   \
     X(TANH, vf_tanh(a))                                                 \
-    X(SIGMOID, vf_sigmoid(a))                                           \
     X(SOFTPLUS, vf_softplus(a))                                         \
-    X(SILU, vf_silu(a))                                                 \
-    X(GELU, vf_gelu(a))                                                 \
     X(GELU_TANH, vf_gelu_tanh(a))                                       \
     X(HARD_SWISH, vf_hard_swish(a))                                     \
     X(ADD, a + b)                                                       \
@@ -49,6 +46,9 @@ typedef struct View {
     X(MUL_ADD, vf_fma(a, b, c))                                         \
     X(CLAMP, vf_clamp(a, b, c))                                         \
     X(SELECT, vf_select(a != 0, b, c))
+
+/* Those of one operand that take several vectors abreast. */
+#define LONG_OPERATIONS(X) X(SIGMOID, vf_sigmoid_all) X(SILU, vf_silu_all) X(GELU, vf_gelu_all)
 
 typedef vf (*Formula)(vf a, vf b, vf c);
 
@@ -76,6 +76,44 @@ VEC_INLINE void apply(Formula formula, const Block *out, const View in[3])
                    rest);
 }
 
+typedef void (*LongFormula)(vf *x, size_t count);
+
+/* `count` vectors of n floats, each a step from the last. */
+VEC_INLINE void apply_along(LongFormula formula, float *y, size_t y_step, const float *x,
+                            size_t x_step, size_t count, size_t n)
+{
+    size_t done = 0;
+    for (; n == VEC_LANES && done + ABREAST <= count; done += ABREAST) {
+        vf v[ABREAST];
+        EACH(i, (size_t)ABREAST) v[i] = vf_load(x + (done + i) * x_step);
+        formula(v, ABREAST);
+        EACH(i, (size_t)ABREAST) vf_store(y + (done + i) * y_step, v[i]);
+    }
+    for (; done < count; done++) {
+        vf v = vf_load_n(x + done * x_step, n);
+        formula(&v, 1);
+        vf_store_n(y + done * y_step, v, n);
+    }
+}
+
+/* Along the rows as far as their vectors make whole groups, and then down the other columns. */
+VEC_INLINE void apply_abreast(LongFormula formula, Block out, View a)
+{
+    size_t across = out.columns / VEC_LANES;
+    across -= out.rows > 1 ? across % ABREAST : 0;
+    for (size_t r = 0; across && r < out.rows; r++)
+        apply_along(formula, out.data + r * out.stride, VEC_LANES, a.data + r * a.stride,
+                    VEC_LANES & a.column_mask, across, VEC_LANES);
+    for (size_t j = across * VEC_LANES; j < out.columns; j += VEC_LANES)
+        apply_along(formula, out.data + j, out.stride, a.data + (j & a.column_mask), a.stride,
+                    out.rows, size_min(VEC_LANES, out.columns - j));
+}
+
+#define DEFINE_LONG_OPERATION(NAME, function)                    \
+    static void apply_##NAME(const Block *out, const View in[3]) \
+    {                                                            \
+        apply_abreast(function, *out, in[0]);                    \
+    }
 #define DEFINE_OPERATION(NAME, formula)                          \
     VEC_INLINE vf formula_##NAME(vf a, vf b, vf c)               \
     {                                                            \
@@ -89,8 +127,9 @@ VEC_INLINE void apply(Formula formula, const Block *out, const View in[3])
 #define NAME_OPERATION(NAME, formula) [OPCODE_##NAME] = apply_##NAME,
 
 OPERATIONS(DEFINE_OPERATION)
+LONG_OPERATIONS(DEFINE_LONG_OPERATION)
 
-static void (*const operations[])(const Block *, const View[3]) = {OPERATIONS(NAME_OPERATION)};
+static void (*const operations[])(const Block *, const View[3]) = {OPERATIONS(NAME_OPERATION) LONG_OPERATIONS(NAME_OPERATION)};
 
 VEC_INLINE float element_at(const void *data, size_t index, bool is_bool)
 {

@@ -153,16 +153,48 @@ static void softmax_rows(float *y, const float *x, size_t rows, size_t length, b
     }
 }
 
+VEC_INLINE void add_terms(float *x, size_t stride, size_t rows, size_t n, const vf *peak, vf *total)
+{
+    vf terms[ABREAST];
+    EACH(r, rows) terms[r] = vf_load_n(x + r * stride, n) - peak[r];
+    vf_exp_term_all(terms, rows);
+    EACH(r, rows)
+    {
+        total[r] += n == VEC_LANES ? terms[r] : (vf)((vi)terms[r] & vi_first(n));
+        vf_store_n(x + r * stride, terms[r], n);
+    }
+}
+
+VEC_INLINE void exponentiate_rows(float *x, size_t stride, size_t rows, size_t length, float *peaks,
+                                  float *sums)
+{
+    const size_t rest = length % VEC_LANES, whole = length - rest;
+    vf peak[ABREAST], total[ABREAST] = {0};
+    EACH(r, rows) peak[r] = vf_set(peaks[r]);
+    for (size_t i = 0; i < whole; i += VEC_LANES)
+        EACH(r, rows) peak[r] = vf_max(vf_load(x + r * stride + i), peak[r]);
+    EACH(r, rows)
+    {
+        if (rest)
+            peak[r] = vf_max(vf_select(vi_first(rest), vf_load_n(x + r * stride + whole, rest), peak[r]), peak[r]);
+        peaks[r] = vf_largest(peak[r]);
+        peak[r] = vf_set(peaks[r] == -INFINITY ? 0 : peaks[r]);
+    }
+    for (size_t i = 0; i < whole; i += VEC_LANES)
+        add_terms(x + i, stride, rows, VEC_LANES, peak, total);
+    if (rest)
+        add_terms(x + whole, stride, rows, rest, peak, total);
+    EACH(r, rows) sums[r] = vf_sum(total[r]);
+}
+
 static void exponentiate(float *x, size_t stride, size_t rows, size_t length, float *peaks,
                          float *sums)
 {
-    /* Two loops, so that no row's exponentials wait for its peak. */
-    for (size_t r = 0; r < rows; r++) {
-        float peak = fold_row(FOLD_PEAK, x + r * stride, length, 0);
-        peaks[r] = peak > peaks[r] ? peak : peaks[r];
-    }
-    for (size_t r = 0; r < rows; r++, x += stride)
-        sums[r] = sum_exponentials(x, x, length, peaks[r] == -INFINITY ? 0 : peaks[r], true);
+    size_t r = 0;
+    for (; r + ABREAST <= rows; r += ABREAST)
+        exponentiate_rows(x + r * stride, stride, ABREAST, length, peaks + r, sums + r);
+    for (; r < rows; r++)
+        exponentiate_rows(x + r * stride, stride, 1, length, peaks + r, sums + r);
 }
 
 static void scale_row(float *x, size_t length, float factor)

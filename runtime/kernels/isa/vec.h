@@ -49,6 +49,19 @@
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 
+#define EACH(i, count) \
+    UNROLL             \
+    for (size_t i = 0; i < (count); i++)
+
+/* Keeps the compiler from fusing or regrouping what made a vector with what uses it. */
+#if defined(ISA_avx512) || defined(ISA_avx2)
+#define SETTLE(v) __asm__("" : "+v"(v))
+#elif defined(__aarch64__) && VEC_LANES == 4
+#define SETTLE(v) __asm__("" : "+w"(v))
+#else
+#define SETTLE(v) __asm__("" : "+m"(v))
+#endif
+
 typedef float vf __attribute__((vector_size(4 * VEC_LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * VEC_LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * VEC_LANES)));

@@ -110,35 +110,65 @@ VEC_INLINE vf vf_log(vf x)
     return vf_select(x <= 0, vf_select(x == 0, vf_set(-INFINITY), vf_set(NAN)), y);
 }
 
-/* For r within a half of zero. */
-VEC_INLINE vf vf_exp2_fraction(vf r)
+/* A function whose name ends in `_all` takes `count` vectors, a constant up to ABREAST, through each
+ * step together and in place. A CPU does not look far enough ahead to overlap such long chains. */
+enum { ABREAST = 4 };
+
+#define VF_POLYNOMIAL_ALL(x, count, ...)                  \
+    vf_horner_all(x, count, (const float[]){__VA_ARGS__}, \
+                  sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+
+/* Or the compiler puts each vector's steps together again. */
+VEC_INLINE vf vf_in_turn(vf x)
 {
-    return VF_POLYNOMIAL(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F,
-                         0.693147004F, 1);
+#if defined(ISA_avx512) || defined(ISA_avx2)
+    __asm__ volatile("" : "+v"(x));
+#endif
+    return x;
 }
 
+VEC_INLINE void vf_horner_all(vf *x, size_t count, const float *coefficients, size_t terms)
+{
+    vf y[ABREAST];
+    EACH(i, count) y[i] = vf_set(coefficients[0]);
+    UNROLL
+    for (size_t term = 1; term < terms; term++)
+        EACH(i, count) y[i] = vf_in_turn(vf_fma(y[i], x[i], vf_set(coefficients[term])));
+    EACH(i, count) x[i] = y[i];
+}
+
+/* Of 2^r, for r within a half of zero. */
+#define EXP2_TERMS 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1
+
 /* 1 + exp(-x), in base 2 with log2(e) in two parts, which is shorter than vf_exp_normal. */
-VEC_INLINE vf vf_sigmoid_divisor(vf x)
+VEC_INLINE void vf_sigmoid_divisor_all(vf *x, size_t count)
 {
 #if defined(ISA_portable)
-    return 1 + vf_exp_normal(-x); /* the other way needs a fused multiply-add */
+    EACH(i, count) x[i] = 1 + vf_exp_normal(-x[i]); /* the other way needs a fused multiply-add */
 #else
     const vf high = vf_set(-1.44269502F), low = vf_set(-1.92596303e-8F);
-    x = vf_clamp(x, vf_set(-89), vf_set(88));
-    vf rounded = vf_fma(x, high, vf_set(EXPONENT_ROUNDER));
-    vf r = vf_fma(x, low, vf_fma(x, high, EXPONENT_ROUNDER - rounded));
-    return 1 + vf_scale_by(vf_exp2_fraction(r), rounded);
+    vf rounded[ABREAST], r[ABREAST];
+    EACH(i, count) x[i] = vf_clamp(x[i], vf_set(-89), vf_set(88));
+    EACH(i, count) rounded[i] = vf_in_turn(vf_fma(x[i], high, vf_set(EXPONENT_ROUNDER)));
+    EACH(i, count) r[i] = vf_in_turn(vf_fma(x[i], high, EXPONENT_ROUNDER - rounded[i]));
+    EACH(i, count) r[i] = vf_in_turn(vf_fma(x[i], low, r[i]));
+    VF_POLYNOMIAL_ALL(r, count, EXP2_TERMS);
+    EACH(i, count) x[i] = 1 + vf_scale_by(r[i], rounded[i]);
 #endif
 }
 
-VEC_INLINE vf vf_sigmoid(vf x)
+VEC_INLINE void vf_sigmoid_all(vf *x, size_t count)
 {
-    return 1 / vf_sigmoid_divisor(x);
+    vf_sigmoid_divisor_all(x, count);
+    EACH(i, count) x[i] = 1 / x[i];
 }
 
-VEC_INLINE vf vf_silu(vf x)
+VEC_INLINE void vf_silu_all(vf *x, size_t count)
 {
-    return x / vf_sigmoid_divisor(x);
+    vf divisor[ABREAST];
+    EACH(i, count) divisor[i] = x[i];
+    vf_sigmoid_divisor_all(divisor, count);
+    EACH(i, count) x[i] /= divisor[i];
 }
 
 VEC_INLINE vf vf_softplus(vf x)
@@ -168,18 +198,23 @@ VEC_INLINE vf vf_tanh(vf x)
 #endif
 
 /* For x from EXP2_OF_ZERO, which gives 0, to 127. */
-VEC_INLINE vf vf_exp2_unchecked(vf x)
+VEC_INLINE void vf_exp2_all(vf *x, size_t count)
 {
+    vf whole[ABREAST];
 #if defined(ISA_avx512)
-    vf r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    EACH(i, count)
+    {
+        vf r = _mm512_reduce_ps(x[i], _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+        whole[i] = x[i] - r;
+        x[i] = r;
+    }
+    VF_POLYNOMIAL_ALL(x, count, EXP2_TERMS);
+    EACH(i, count) x[i] = _mm512_scalef_ps(x[i], whole[i]);
 #else
-    vf rounded = x + EXPONENT_ROUNDER, r = x - (rounded - EXPONENT_ROUNDER);
-#endif
-    vf fraction = vf_exp2_fraction(r);
-#if defined(ISA_avx512)
-    return _mm512_scalef_ps(fraction, x - r);
-#else
-    return vf_scale_by(fraction, rounded);
+    EACH(i, count) whole[i] = vf_in_turn(x[i] + EXPONENT_ROUNDER);
+    EACH(i, count) x[i] = vf_in_turn(x[i] - (whole[i] - EXPONENT_ROUNDER));
+    VF_POLYNOMIAL_ALL(x, count, EXP2_TERMS);
+    EACH(i, count) x[i] = vf_scale_by(x[i], whole[i]);
 #endif
 }
 
@@ -188,25 +223,35 @@ VEC_INLINE vf vf_erf(vf x)
     vf a = vf_min(vf_set(4), vf_abs(x));
     vf near = a * VF_POLYNOMIAL(a * a, 7.88912294e-05F, -0.000802084222F, 0.00518953567F,
                                 -0.0268544443F, 0.112836003F, -0.37612626F, 1.12837911F);
-    vf log2_erfc = VF_POLYNOMIAL(a, 0.000267726806F, -0.00424095755F, 0.0314584263F, -0.14865151F,
+    vf erfc = VF_POLYNOMIAL(a, 0.000267726806F, -0.00424095755F, 0.0314584263F, -0.14865151F,
                                  -0.920764983F, -1.62597513F, -0.000510308309F);
-    return vf_with_sign_of(vf_select(a >= 1, 1 - vf_exp2_unchecked(log2_erfc), near), x);
+    vf_exp2_all(&erfc, 1);
+    return vf_with_sign_of(vf_select(a >= 1, 1 - erfc, near), x);
 }
 
 /* e^x for x <= 0, as a term of a softmax: the error is within 2e-7 of 1, not of the result. */
+VEC_INLINE void vf_exp_term_all(vf *x, size_t count)
+{
+    EACH(i, count) x[i] = vf_max(vf_set(EXP2_OF_ZERO), x[i] * 1.44269504F);
+    vf_exp2_all(x, count);
+}
+
 VEC_INLINE vf vf_exp_term(vf x)
 {
-    return vf_exp2_unchecked(vf_max(vf_set(EXP2_OF_ZERO), x * 1.44269504F));
+    vf_exp_term_all(&x, 1);
+    return x;
 }
 
 /* x times the normal distribution function, which is within 2e-7. */
-VEC_INLINE vf vf_gelu(vf x)
+VEC_INLINE void vf_gelu_all(vf *x, size_t count)
 {
-    vf a = vf_min(vf_abs(x), vf_set(6));
-    vf tail = vf_exp2_unchecked(
-        VF_POLYNOMIAL(a, -1.19867843e-06F, 1.99415845e-05F, -9.55836804e-05F, -0.000348920585F,
-                      0.00732761761F, -0.0526675396F, -0.459156007F, -1.15111101F, -0.999999881F));
-    return x * vf_select(x > 0, 1 - tail, (vf)((vi)tail & (a < 6)));
+    vf tail[ABREAST];
+    EACH(i, count) tail[i] = vf_min(vf_abs(x[i]), vf_set(6));
+    VF_POLYNOMIAL_ALL(tail, count, -1.19867843e-06F, 1.99415845e-05F, -9.55836804e-05F,
+                      -0.000348920585F, 0.00732761761F, -0.0526675396F, -0.459156007F, -1.15111101F,
+                      -0.999999881F);
+    vf_exp2_all(tail, count);
+    EACH(i, count) x[i] *= vf_select(x[i] > 0, 1 - tail[i], (vf)((vi)tail[i] & (x[i] > -6)));
 }
 
 /* (1 + tanh u) / 2 is the sigmoid of 2u. */

@@ -112,83 +112,93 @@ uintptr_t weights_at(const Gemm *g, size_t column, size_t row)
 
 /* --- Panels and tiles --- */
 
-/* Runs `tile` down `count` rows. They are dealt evenly, since a short tile is a slow one, and the
- * tiles share out the prefetching. */
-static void sweep_panel(GemmTile *tile, const Rows *a, size_t count)
+/* Rows are dealt evenly, since a short tile is a slow one. */
+typedef struct Deal {
+    size_t tiles, height, taller;
+} Deal;
+
+static void sweep_panel(GemmTile *tile, const Rows *a, Deal deal, const float **pointers)
 {
-    const Gemm *g = tile->product;
-    const IntegerRules *integers = integer_rules(g);
+    const IntegerRules *integers = integer_rules(tile->product);
     bool leaves_sums = integers && integers->finish;
     bool has_more_to_do = leaves_sums || (tile->epilogue && tile->epilogue->program);
-    size_t tiles =
-        a->tile_rows == GEMM_ROWS ? divide_up(count, GEMM_ROWS) : divide_up(count, a->tile_rows);
-    size_t height = count / tiles, taller = count % tiles;
-    const float *pointers[GEMM_ROWS];
-    tile->a = pointers;
-    tile->prefetch_pitch = divide_up(tile->prefetch_pitch, tiles);
-    Block *out = &tile->out, pending = *out;
-    for (size_t t = 0, done = 0; t < tiles; t++) {
-        out->rows = height + (t < taller);
+    Block *out = &tile->out;
+    for (size_t t = 0, done = 0, pending = 0; t < deal.tiles; t++) {
+        out->rows = deal.height + (t < deal.taller);
         for (size_t r = 0; r < out->rows; r++, done++)
             pointers[r] = (const float *)(a->data + done * a->stride);
         a->tile(tile);
         tile->prefetch += tile->prefetch_pitch * tile->depth;
         out->data += out->rows * out->stride;
         out->row += out->rows;
-        pending.rows += out->rows;
-        if (!has_more_to_do || (pending.rows < FINISH_ROWS && t + 1 < tiles))
+        pending += out->rows;
+        if (!has_more_to_do || (pending < FINISH_ROWS && t + 1 < deal.tiles))
             continue;
+        Block block = {out->data - pending * out->stride,
+                       out->stride,
+                       out->row - pending,
+                       out->column,
+                       pending,
+                       out->columns};
         if (leaves_sums) {
-            integers->finish(g, &pending, a->sums ? a->sums + done - pending.rows : NULL);
-            out->data = pending.data;
+            integers->finish(tile->product, &block, a->sums ? a->sums + done - pending : NULL);
+            out->data = block.data;
         } else {
-            epilogue_run_program(tile->epilogue, &pending);
+            epilogue_run_program(tile->epilogue, &block);
         }
-        pending = (Block){out->data, out->stride, out->row, out->column, 0, out->columns};
+        pending = 0;
     }
-    tile->a = NULL;
 }
 
-/* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. Each panel
- * prefetches the next, and the last prefetches `then`. False if a stop is due. */
+/* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. The tiles of each
+ * panel share out the prefetching of the next, and the last prefetches `then`. False if a stop is
+ * due. */
 static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size_t depth,
                            uintptr_t then, float *slab)
 {
     const Panels *b = &g->b;
     const IntegerRules *integers = integer_rules(g);
-    size_t panel = gemm_kernels()->panel, end = area.column + area.columns;
-    size_t steps = integers ? cells_down(b->format, g->k + b->padding) : depth;
-    size_t step_bits = integers ? 32 : formats[b->format].bits;
-    bool expands = is_expanded(b);
+    const size_t panel = gemm_kernels()->panel, end = area.column + area.columns;
+    const size_t down = cells_down(b->format, g->k + b->padding);
+    const size_t panel_bytes = b->is_turned ? 0 : down * panel * cell_bytes(b->format);
+    const size_t step_bytes = panel * (integers ? 32 : formats[b->format].bits) / 8;
+    const bool expands = is_expanded(b), leaves_sums = integers && integers->finish;
+    Deal deal = {divide_up(area.rows, a.tile_rows)};
+    deal.height = area.rows / deal.tiles;
+    deal.taller = area.rows % deal.tiles;
+    const float *pointers[GEMM_ROWS];
     a.data += first * sizeof(float);
-    for (size_t j = area.column; j < end; j += panel) {
-        if (stop_due(area.rows * (steps + 16)))
+    GemmTile tile = {
+        .a = pointers,
+        .taps = 1,
+        .depth = integers ? down : depth,
+        .b_stride = panel,
+        .out.stride = leaves_sums ? WIDEST_PANEL : g->c_stride,
+        .accumulate = first > 0 || g->accumulate,
+        .epilogue = first + depth == g->k ? g->epilogue : NULL,
+        .prefetch_pitch = g->cached ? 0 : b->is_turned ? 1 : divide_up(step_bytes, deal.tiles),
+        .product = g,
+    };
+    uintptr_t piece = weights_at(g, area.column, first);
+    for (size_t j = area.column; j < end; j += panel, piece += panel_bytes) {
+        if (stop_due(area.rows * (tile.depth + 16)))
             return false;
-        size_t width = panel_width(g->n, j);
-        GemmTile tile = {
-            .taps = 1,
-            .depth = steps,
-            .b = expands ? slab : (const float *)panel_cells(b, g->k, j) + first * width,
-            .b_stride = width,
-            .out = {slab, WIDEST_PANEL, g->epilogue_row + area.row, g->epilogue_column + j, 0,
-                    size_min(panel, end - j)},
-            .accumulate = first > 0 || g->accumulate,
-            .epilogue = first + depth == g->k ? g->epilogue : NULL,
-            .prefetch = j + panel < end ? weights_at(g, j + panel, first) : then,
-            .prefetch_pitch = g->cached      ? 0
-                              : b->is_turned ? 1
-                                             : width * step_bits / 8,
-            .product = g,
-        };
-        if (!integers || !integers->finish) {
-            tile.out.data = g->c + area.row * g->c_stride + j;
-            tile.out.stride = g->c_stride;
-        }
-        if (expands)
+        if (g->n - j < panel)
+            tile.b_stride = panel_width(g->n, j);
+        tile.prefetch = j + panel < end ? piece + panel_bytes : then;
+        if (expands) {
             panels_expand(b, g->k, g->n, j, first, depth, slab);
-        else if (area.rows <= a.tile_rows) /* a lone tile streams, so it looks a little way ahead */
-            tile.prefetch = (uintptr_t)tile.b + STREAM_LEAD_BYTES;
-        sweep_panel(&tile, &a, area.rows);
+            tile.b = slab;
+        } else {
+            tile.b = (const float *)b->cells + j * down + first * tile.b_stride;
+            if (deal.tiles == 1) /* a lone tile streams, so it looks only a little way ahead */
+                tile.prefetch = (uintptr_t)tile.b + STREAM_LEAD_BYTES;
+        }
+        tile.out.data = leaves_sums ? slab : g->c + area.row * g->c_stride + j;
+        tile.out.row = g->epilogue_row + area.row;
+        tile.out.column = g->epilogue_column + j;
+        tile.out.columns = size_min(panel, end - j);
+        sweep_panel(&tile, &a, deal, pointers);
     }
     return true;
 }
@@ -204,33 +214,37 @@ static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t th
     return true;
 }
 
-/* One row goes through several panels at once: that gives it enough sums to keep in flight, and a
+static bool goes_wide(const Gemm *g, size_t rows)
+{
+    size_t most_rows = g->b.format == FORMAT_FLOAT32 ? GEMM_ROWS / 2 : 1;
+    return rows <= most_rows && g->b.format < FORMAT_STRIDED && !g->b.is_turned && !g->windows &&
+           g->k <= MAX_STREAMED_DEPTH;
+}
+
+/* A few rows go through several panels at once: that gives them enough sums to keep in flight, and a
  * core reads memory faster in several streams than in one. Returns the columns that are left. */
-static Block multiply_lone_row(const Gemm *g, Block area)
+static Block multiply_few_rows(const Gemm *g, Block area)
 {
     const GemmKernels *kernels = gemm_kernels();
-    const float *a = (const float *)g->a + area.row * g->a_stride;
+    const float *a[GEMM_ROWS];
+    for (size_t r = 0; r < area.rows; r++)
+        a[r] = (const float *)g->a + (area.row + r) * g->a_stride;
     bool is_narrow = g->b.format != FORMAT_FLOAT32;
-    while (area.columns >= 2 * kernels->panel && !stop_due(GEMM_ROWS * (g->k + 16))) {
-        size_t panels =
-            is_narrow ? NARROW_ROW_PANELS : even_block(area.columns / kernels->panel, GEMM_ROWS, 1);
-        GemmTile tile = {
-            .a = &a,
-            .taps = 1,
-            .depth = g->k,
-            .b = panel_cells(&g->b, g->k, area.column),
-            .out = {g->c + area.row * g->c_stride + area.column, g->c_stride,
-                    g->epilogue_row + area.row, g->epilogue_column + area.column, 1,
-                    panels * kernels->panel},
-            .accumulate = g->accumulate,
-            .epilogue = g->epilogue,
-        };
+    size_t most = is_narrow ? NARROW_ROW_PANELS : GEMM_ROWS / area.rows;
+    GemmTile tile = {a, 1, g->k, .accumulate = g->accumulate, .epilogue = g->epilogue};
+    for (size_t left = area.columns / kernels->panel, panels;
+         left >= 2 && !stop_due(GEMM_ROWS * (g->k + 16)); left -= panels) {
+        panels = left == most + 1 && most > 2 ? most - 1 : size_min(left, most); /* leaves no lone one */
+        tile.b = panel_cells(&g->b, g->k, area.column);
+        tile.out = (Block){g->c + area.row * g->c_stride + area.column, g->c_stride,
+                           g->epilogue_row + area.row, g->epilogue_column + area.column, area.rows,
+                           panels * kernels->panel};
         if (is_narrow) {
             if (!g->accumulate)
                 memset(tile.out.data, 0, tile.out.columns * sizeof(float));
-            narrow_kernels()->add_row(&g->b, g->k, area.column, a, tile.out.data);
+            narrow_kernels()->add_row(&g->b, g->k, area.column, a[0], tile.out.data);
         } else {
-            kernels->wide_row(&tile);
+            kernels->wide_tile(&tile);
         }
         if (g->epilogue)
             (is_narrow ? epilogue_apply : epilogue_run_program)(g->epilogue, &tile.out);
@@ -282,9 +296,8 @@ static bool multiply_runs(const Gemm *g, const Worker *w, Block area, uintptr_t 
 
 void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *w)
 {
-    if (area.rows == 1 && g->b.format < FORMAT_STRIDED && !g->b.is_turned && !g->windows &&
-        g->k <= MAX_STREAMED_DEPTH)
-        area = multiply_lone_row(g, area);
+    if (goes_wide(g, area.rows))
+        area = multiply_few_rows(g, area);
     size_t height = rows_in_block(g, area.rows);
     for (size_t end = area.row + area.rows; area.row < end && area.columns; area.row += height) {
         area.rows = size_min(height, end - area.row);

@@ -71,14 +71,16 @@ typedef struct GemmTile {
      * into L2. Any address will do; a pitch of 0 fetches nothing. */
     uintptr_t prefetch;
     size_t prefetch_pitch;
+    size_t a_offset;     /* floats that are added to each pointer in `a` */
     const Gemm *product; /* for the integer formats */
 } GemmTile;
 
 typedef struct GemmKernels {
     size_t lanes, panel;
     void (*tile)(const GemmTile *tile);
-    /* One row and one tap, across 2 to GEMM_ROWS whole panels of that depth. Prefetches nothing. */
-    void (*wide_row)(const GemmTile *tile);
+    /* One tap across two or more whole panels of that depth, as long as the rows times the panels
+     * are at most GEMM_ROWS. Prefetches nothing. */
+    void (*wide_tile)(const GemmTile *tile);
     void (*finish)(const Epilogue *epilogue, const Block *block);
     void (*pack_panel)(float *panel, const float *b, size_t k_stride, size_t n_stride, size_t k,
                        size_t columns);
