@@ -121,6 +121,11 @@ const Expr *gradient_forward(const Expr *call)
     return gradient ? gradient->forward : NULL;
 }
 
+bool gradient_wants(const Expr *gradient, int arg)
+{
+    return ((const Gradient *)gradient->op->data)->wanted[arg];
+}
+
 /* The place of an omitted last argument is taken by a result. */
 static unsigned given_shape_args(const Expr *call)
 {

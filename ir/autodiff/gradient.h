@@ -13,6 +13,7 @@ void vjp_through(const Backward *call, void (*expand)(const Expansion *call)); /
 
 /* The Call that this one is the Gradient of, or NULL. */
 const Expr *gradient_forward(const Expr *call);
+bool gradient_wants(const Expr *gradient, int arg); /* of that Call */
 
 Expr *ir_zeros_like(Builder *b, Expr *like);
 Expr *ir_seed(Builder *b, const SeededValue *seed);

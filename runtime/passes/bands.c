@@ -9,7 +9,7 @@
 
 enum {
     AMPLE_FLOATS = 100000, /* of the image between two layers, whatever the cache */
-    REPEATED_SHARE = 3,          /* threads may compute one line in this many twice */
+    REPEATED_SHARE = 3,    /* threads may compute one line in this many twice */
     LEAST_PIXELS = 128, /* of one image: fewer would not pay for fetching the weights each time */
     MOST_WEIGHTS = 1 << 17, /* of one layer: they are read for every band */
     MOST_WINDOWS = MAX_BAND_LAYERS - 1,

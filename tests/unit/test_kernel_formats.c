@@ -1,9 +1,11 @@
-/* Every format that expands to floats gives the very bits of float32, for any rows and caches. */
+/* Every format that expands to floats gives the very bits of float32, for any caches. Only a few
+ * rows on codes are summed in another way. */
 #include <math.h>
 #include <string.h>
 
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/kernels/product/narrow.h"
 #include "tests/unit/kernel_check.h"
 
 static const float levels[16] = {-1,    -0.7F, -0.5F, -0.4F, -0.3F, -0.2F, -0.1F, 0,
@@ -95,7 +97,8 @@ static void check_format(Format format, size_t m, size_t n, size_t k)
     size_t rows = is_turned ? n : k, columns = is_turned ? k : n;
     Matrix b = random_matrix(format == FORMAT_STRIDED ? FORMAT_FLOAT32 : format, rows, columns);
     Scaling scaling;
-    if (format >= FORMAT_CODES_8 && format <= FORMAT_LEVELS)
+    bool is_coded = format >= FORMAT_CODES_8 && format <= FORMAT_LEVELS;
+    if (is_coded)
         add_scaling(&b, rows, columns, &scaling);
     size_t k_stride = is_turned ? 1 : n, n_stride = is_turned ? k : 1;
     b.panels.is_turned = is_turned;
@@ -113,7 +116,13 @@ static void check_format(Format format, size_t m, size_t n, size_t k)
     g.b = b.panels;
     g.c = got;
     gemm_with_scratch(g);
-    assert_memory_equal(got, wanted, m * n * sizeof *got);
+    if (m > CODED_ROWS || !is_coded)
+        assert_memory_equal(got, wanted, m * n * sizeof *got);
+    double largest = 1;
+    for (size_t i = 0; i < k * n; i++)
+        largest = fmax(largest, fabsf(b.numbers[i]));
+    for (size_t i = 0; i < m * n; i++)
+        assert_true(fabsf(got[i] - wanted[i]) <= 1e-7 * (double)(k + 8) * largest);
     guarded_free_all();
 }
 
@@ -136,6 +145,8 @@ static void blocks_for_any_caches(void **state)
         check_format(format, 1, 300, 700);
         check_format(format, 9, 70, 1100);
         check_format(format, 130, 35, 530);
+        cpu.l2_bytes = 262144;
+        check_format(format, 90, 140, 530);
     }
     cpu = real;
 }

@@ -78,7 +78,8 @@ static void few_rows_across_panels(void **state)
     size_t panel = gemm_kernels()->panel;
     for (size_t panels = 2; panels <= 2 * GEMM_ROWS + 1; panels++)
         for (size_t m = 1; m <= 3; m++)
-            check_product(m, panels * panel + random_below(2) * random_below(panel), random_below(90));
+            check_product(m, panels * panel + random_below(2) * random_below(panel),
+                          random_below(90));
     check_product(1, 3001, 67);
 }
 

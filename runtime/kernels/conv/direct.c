@@ -30,7 +30,7 @@ typedef struct Direct {
 typedef struct Tiles {
     size_t count;
     Block out[BLOCK_TILES];
-    const float **table;   /* [tile][tap][GEMM_ROWS] */
+    const float **table; /* [tile][tap][GEMM_ROWS] */
     const float *zeros;
     float *padded; /* free space for lines */
 } Tiles;

@@ -14,8 +14,8 @@ VEC_INLINE void squash_all(const Squash *function, vf *x, size_t count)
         EACH(i, count) x[i] = vf_tanh(x[i]);
     else
         EACH(i, count)
-        x[i] = vf_clamp(x[i] * function->alpha + function->beta, vf_set(function->low),
-                        vf_set(function->high));
+    x[i] = vf_clamp(x[i] * function->alpha + function->beta, vf_set(function->low),
+                    vf_set(function->high));
 }
 
 VEC_INLINE void gate_all(const CellStep *s, const Squash *function, vf *sums, size_t count)

@@ -21,7 +21,8 @@ VEC_INLINE Block line_of(const DepthwiseArea *area, const Block *first_line, siz
 /* One vector of channels of one line. `inside` has a bit for each input that is not padding, and
  * the first of those is at `x`. */
 VEC_INLINE void slide_line(vf *sum, const DepthwiseArea *area, const float *x, const float *w,
-                           size_t height, unsigned inside, size_t taps, size_t stride, size_t pixels)
+                           size_t height, unsigned inside, size_t taps, size_t stride,
+                           size_t pixels)
 {
     const size_t channels = area->channels, span = (pixels - 1) * stride + taps;
     EACH_PIXEL(r)
@@ -58,7 +59,8 @@ VEC_INLINE void slide_over(const DepthwiseArea *area, const Epilogue *epilogue, 
         for (size_t index = 0; index < area->line_count; index++) {
             const DepthwiseLine line = area->lines[index];
             const Block out = line_of(area, &first_line, index);
-            for (size_t next = run; next < size_min(run + CHANNEL_RUN, out.columns); next += VEC_LANES) {
+            for (size_t next = run; next < size_min(run + CHANNEL_RUN, out.columns);
+                 next += VEC_LANES) {
                 size_t channel = size_min(next, out.columns - VEC_LANES); /* the last may overlap */
                 vf sum[MAX_PIXELS];
                 slide_line(sum, area, line.x + first + channel, line.weights + channel, line.height,

@@ -2,6 +2,7 @@
 #include "runtime/kernels/product/gemm.h"
 
 #include "runtime/kernels/isa/epilogue.h"
+#include "runtime/kernels/isa/floats.h"
 #include "runtime/kernels/isa/tile.h"
 #include "runtime/kernels/rows/move.h"
 
@@ -13,12 +14,12 @@
 #endif
 
 VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GEMM_ROWS], size_t k,
-                             const float *b, size_t rows, size_t vectors)
+                             const char *b, size_t rows, size_t vectors, Format format)
 {
     vf weights[VECTORS];
     UNROLL
     for (size_t v = 0; v < vectors; v++)
-        weights[v] = vf_load(b + v * VEC_LANES);
+        weights[v] = load_floats(format, b, v * VEC_LANES);
     UNROLL
     for (size_t r = 0; r < rows; r++) {
         vf x = vf_set(a[r][k]);
@@ -28,7 +29,7 @@ VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GE
     }
 }
 
-VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
+VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format format)
 {
     size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
     vf sum[GEMM_ROWS][VECTORS];
@@ -41,9 +42,10 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
 
     prefetch_ends(t, rows, vectors);
 
-    const float *b = t->b;
+    const char *b = t->b;
     uintptr_t prefetch = t->prefetch;
-    const size_t depth = t->depth, b_stride = t->b_stride, span = t->prefetch_pitch * UNROLLED_K;
+    const size_t depth = t->depth, b_stride = t->b_stride * (format == FORMAT_FLOAT32 ? 4 : 2),
+                 span = t->prefetch_pitch * UNROLLED_K;
     for (size_t tap = 0; tap < t->taps; tap++) {
         const float *a[GEMM_ROWS];
         UNROLL
@@ -54,35 +56,46 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors)
             prefetch_span(prefetch, span);
             UNROLL
             for (size_t i = 0; i < UNROLLED_K; i++, b += b_stride)
-                add_products(sum, a, k + i, b, rows, vectors);
+                add_products(sum, a, k + i, b, rows, vectors, format);
         }
         for (; k < depth; k++, b += b_stride, prefetch += span / UNROLLED_K) {
             prefetch_span(prefetch, span / UNROLLED_K);
-            add_products(sum, a, k, b, rows, vectors);
+            add_products(sum, a, k, b, rows, vectors, format);
         }
     }
 
     store_sums(t, sum, rows, vectors);
 }
 
-DEFINE_TILE(tile, tile_of)
+#define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32)
+DEFINE_TILE(tile, FLOAT32_TILE_OF)
+
+#define HALF_TILE_IF(height, vectors, known)                          \
+    if (t->out.rows == (height) && t->product->b.format == (known)) { \
+        tile_of(t, height, vectors, known);                           \
+        return;                                                       \
+    }
+
+static void half_tile(const GemmTile *t){EACH_HEIGHT(HALF_TILE_IF, VECTORS, FORMAT_FLOAT16)
+                                             EACH_HEIGHT(HALF_TILE_IF, VECTORS, FORMAT_BFLOAT16)}
 
 /* Each row of sums is for one row of A and one panel. */
-VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels)
+VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels, Format format)
 {
     const size_t depth = t->depth, stride = t->out.stride;
     vf sum[GEMM_ROWS][VECTORS];
-    const float *a[GEMM_ROWS], *b = t->b;
+    const float *a[GEMM_ROWS];
+    const char *b = t->b;
     EACH(r, rows) a[r] = t->a[r];
-    EACH(p, panels) EACH(r, rows) EACH(v, (size_t)VECTORS)
-    sum[p * rows + r][v] =
+    EACH(p, panels)
+    EACH(r, rows) EACH(v, (size_t)VECTORS) sum[p * rows + r][v] =
         t->accumulate ? vf_load(t->out.data + r * stride + p * PANEL + v * VEC_LANES) : vf_zero();
-    for (size_t k = 0; k < depth; k++, b += PANEL) {
+    for (size_t k = 0; k < depth; k++, b += PANEL * (format == FORMAT_FLOAT32 ? 4 : 2)) {
         vf x[GEMM_ROWS];
         EACH(r, rows) x[r] = vf_set(a[r][k]);
         EACH(p, panels) EACH(v, (size_t)VECTORS)
         {
-            vf weights = vf_load(b + p * depth * PANEL + v * VEC_LANES);
+            vf weights = load_floats(format, b, p * depth * PANEL + v * VEC_LANES);
             EACH(r, rows) sum[p * rows + r][v] = add_product(sum[p * rows + r][v], x[r], weights);
         }
     }
@@ -96,11 +109,26 @@ VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels)
     }
 }
 
+#define EACH_WIDE_SHAPE(X) X(1, 2) X(1, 3) X(1, 4) X(1, 5) X(1, 6) X(2, 2) X(2, 3) X(3, 2)
+#define WIDE_TILE_IF(height, panels)                                   \
+    if (t->out.rows == (height) && t->out.columns == (panels)*PANEL) { \
+        wide_tile_of(t, height, panels, format);                       \
+        return;                                                        \
+    }
+
+VEC_INLINE void wide_tile_in(const GemmTile *t, Format format)
+{
+    EACH_WIDE_SHAPE(WIDE_TILE_IF)
+}
+
 static void wide_tile(const GemmTile *t)
 {
-    EACH(r, (size_t)GEMM_ROWS / 2) EACH(p, (size_t)GEMM_ROWS)
-    if (p > 0 && (r + 1) * (p + 1) <= GEMM_ROWS && t->out.rows == r + 1 && t->out.columns == (p + 1) * PANEL)
-        wide_tile_of(t, r + 1, p + 1);
+    if (t->product->b.format == FORMAT_FLOAT32)
+        wide_tile_in(t, FORMAT_FLOAT32);
+    else if (t->product->b.format == FORMAT_FLOAT16)
+        wide_tile_in(t, FORMAT_FLOAT16);
+    else
+        wide_tile_in(t, FORMAT_BFLOAT16);
 }
 
 static void finish(const Epilogue *epilogue, const Block *block)
@@ -156,5 +184,5 @@ static double burn(size_t rounds)
     return 2.0 * VEC_LANES * SUMS * (double)rounds;
 }
 
-const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,      tile, wide_tile,
-                                            finish,    pack_panel, burn};
+const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,  tile,       half_tile,
+                                            wide_tile, finish, pack_panel, burn};

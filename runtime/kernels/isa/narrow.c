@@ -1,37 +1,7 @@
 #include "runtime/kernels/product/narrow.h"
 
-#include "runtime/kernels/isa/integers.h"
+#include "runtime/kernels/isa/floats.h"
 #include "runtime/kernels/isa/tile.h"
-
-typedef uint16_t halves __attribute__((vector_size(2 * VEC_LANES)));
-
-VEC_INLINE vu load_halves(const char *p)
-{
-#if defined(ISA_avx512)
-    return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)p));
-#elif defined(ISA_avx2)
-    return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)p));
-#else
-    halves numbers;
-    memcpy(&numbers, p, sizeof numbers);
-    return __builtin_convertvector(numbers, vu);
-#endif
-}
-
-VEC_INLINE vf load_float16(const char *p)
-{
-#if defined(ISA_avx512)
-    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)p));
-#elif defined(ISA_avx2)
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)p));
-#elif defined(ISA_neon)
-    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const void *)p)));
-#else
-    vu bits = load_halves(p), size = bits & 0x7FFF, rebias = (vu){0} + (112U << 23);
-    vf normal = (vf)((size << 13) + rebias + (rebias & (vu)(size >= 0x7C00)));
-    return (vf)((vu)vf_select(size < 0x400, vf_of(size) * 0x1p-24F, normal) | (bits ^ size) << 16);
-#endif
-}
 
 VEC_INLINE vf level_of(vu codes, const float *levels)
 {
@@ -79,12 +49,8 @@ VEC_INLINE size_t rows_in_cell(Format format)
 VEC_INLINE vf numbers_in(const char *panel, size_t cell, size_t row, Format format,
                          const float *levels)
 {
-    if (format == FORMAT_FLOAT32)
-        return (vf)vu_load(panel + 4 * cell);
-    if (format == FORMAT_FLOAT16)
-        return load_float16(panel + 2 * cell);
-    if (format == FORMAT_BFLOAT16)
-        return (vf)(load_halves(panel + 2 * cell) << 16);
+    if (!is_coded(format))
+        return load_floats(format, panel, cell);
     vu codes = vu_load(panel + 4 * cell) >> (unsigned)row * bits_of(format);
     return format == FORMAT_LEVELS ? level_of(codes, levels) : code_of(codes, bits_of(format));
 }
@@ -113,6 +79,8 @@ typedef struct Decoding {
 
 VEC_INLINE vf row_of(const char *panel, Format format, size_t width, size_t row, size_t j)
 {
+    if (format == FORMAT_FLOAT32)
+        return load_floats(format, panel, row * width + j);
     size_t shift = formats[format].shift;
     return numbers_in(panel, (row >> shift) * width + j, row & ((1U << shift) - 1), format, NULL);
 }
@@ -160,71 +128,135 @@ VEC_INLINE void expand_as(Format format, const Panels *b, size_t k, size_t colum
     }
 }
 
-enum { ROW_SUMS = NARROW_ROW_PANELS * VECTORS, LEAD_BYTES = 2048 };
-
-/* `count` rows of the cells that start at row `row`. */
-VEC_INLINE void add_cells(vf *sum, const Panel *panels, const Decoding *d, const float *a,
-                          size_t row, size_t count, Format format, const float *levels)
-{
-    const size_t cell = row / rows_in_cell(format) * PANEL, size = is_coded(format) ? 4 : 2;
-    EACH(p, (size_t)NARROW_ROW_PANELS)
-    prefetch_span((uintptr_t)panels[p].cells + cell * size + LEAD_BYTES, PANEL * size);
-    EACH(i, count)
-    {
-        vf x = vf_set(a[row + i]);
-        EACH(s, (size_t)ROW_SUMS)
-        sum[s] = add_product(sum[s], x,
-                             weights_in(panels[s / VECTORS].cells, cell + s % VECTORS * VEC_LANES,
-                                        i, format, levels, &d[s]));
-    }
-}
-
-VEC_INLINE void add_row_as(Format format, const Panels *b, size_t k, size_t column, const float *a,
-                           float *sums)
-{
-    const size_t each = rows_in_cell(format), block = is_coded(format) ? b->scaling->block : k;
-    const float *levels = is_coded(format) ? b->scaling->levels : NULL;
-    Panel panels[NARROW_ROW_PANELS];
-    EACH(p, (size_t)NARROW_ROW_PANELS) panels[p] = panel_at(b, k, column + p * PANEL, format);
-    vf sum[ROW_SUMS];
-    Decoding d[ROW_SUMS];
-    EACH(s, (size_t)ROW_SUMS) sum[s] = vf_load(sums + s * VEC_LANES);
-    for (size_t index = 0, row = 0; row < k; index++) {
-        size_t end = size_min(row + block, k);
-        if (is_coded(format)) {
-            EACH(s, (size_t)ROW_SUMS)
-            d[s] =
-                decoding_of(b->scaling, panels[s / VECTORS], PANEL, index, s % VECTORS * VEC_LANES);
-        }
-        for (; row + each <= end; row += each)
-            add_cells(sum, panels, d, a, row, each, format, levels);
-        for (size_t i = 0; row < end; row++, i++) {
-            EACH(s, (size_t)ROW_SUMS)
-            sum[s] = add_product(sum[s], vf_set(a[row]),
-                                 weights_in(panels[s / VECTORS].cells,
-                                            row / each * PANEL + s % VECTORS * VEC_LANES, i, format,
-                                            levels, &d[s]));
-        }
-    }
-    EACH(s, (size_t)ROW_SUMS) vf_store(sums + s * VEC_LANES, sum[s]);
-}
-
-/* Calls `function` with the format as a constant first argument. */
-#define WITH_FORMAT(format, function, ...)                               \
-    UNROLL                                                               \
-    for (Format known = FORMAT_FLOAT16; known <= FORMAT_LEVELS; known++) \
-        if ((format) == known)                                           \
-    function(known, __VA_ARGS__)
+#define EACH_CODING(X, ...)        \
+    X(FORMAT_CODES_8, __VA_ARGS__) \
+    X(FORMAT_CODES_4, __VA_ARGS__) X(FORMAT_CODES_2, __VA_ARGS__) X(FORMAT_LEVELS, __VA_ARGS__)
+#define EXPAND_IF(known, ...) \
+    if (b->format == (known)) \
+        expand_as(known, __VA_ARGS__);
 
 static void expand(const Panels *b, size_t k, size_t column, size_t width, size_t first,
-                   size_t rows, float *to)
+                   size_t rows,
+                   float *to){EXPAND_IF(FORMAT_FLOAT16, b, k, column, width, first, rows, to)
+                                  EXPAND_IF(FORMAT_BFLOAT16, b, k, column, width, first, rows, to)
+                                      EACH_CODING(EXPAND_IF, b, k, column, width, first, rows, to)}
+
+/* Codes in neighbouring places of a cell are summed apart. That hides the sums' latency, and a
+ * code need only be masked where it lies, as each sum can be scaled down afterwards. */
+VEC_INLINE size_t ways_of(size_t rows)
 {
-    WITH_FORMAT(b->format, expand_as, b, k, column, width, first, rows, to);
+    return rows <= CODED_ROWS / 2 ? 2 : 1;
 }
 
-static void add_row(const Panels *b, size_t k, size_t column, const float *a, float *sums)
+VEC_INLINE void add_codes(vf sum[][VECTORS], const float *const *a, size_t at, const char *cells,
+                          size_t rows, size_t vectors, Format format, const float *levels)
 {
-    WITH_FORMAT(b->format, add_row_as, b, k, column, a, sums);
+    const unsigned bits = bits_of(format);
+    const size_t ways = ways_of(rows), each = rows_in_cell(format);
+    EACH(i, each)
+    {
+        const size_t way = i % ways;
+        EACH(v, vectors)
+        {
+            vu cell = vu_load(cells + v * sizeof(vu));
+            vf code = format == FORMAT_LEVELS
+                          ? level_of(cell >> i * bits, levels)
+                          : vf_of(cell >> (i - way) * bits & ((1U << bits) - 1) << way * bits);
+            EACH(r, rows)
+            sum[r * ways + way][v] =
+                add_product(sum[r * ways + way][v], vf_set(a[r][at + i]), code);
+        }
+    }
 }
 
-const NarrowKernels ISA_NAME(narrow_kernels) = {expand, add_row};
+/* `vectors` vectors of columns from j, into `total`. */
+VEC_INLINE void multiply_codes(vf total[][VECTORS], const GemmTile *t, const float *block_sums,
+                               size_t column, size_t j, size_t rows, size_t vectors, Format format)
+{
+    enum { LEAD_BYTES = 2048 };
+    const Scaling scaling = *t->product->b.scaling, *s = &scaling;
+    const Panel panel = panel_at(&t->product->b, t->depth, column, format);
+    const size_t each = rows_in_cell(format), ways = ways_of(rows), width = t->b_stride;
+    const float *a[CODED_ROWS];
+    EACH(r, rows) a[r] = t->a[r];
+    const char *cells = panel.cells + 4 * j;
+    for (size_t block = 0, at = 0; at < t->depth; block++) {
+        const size_t end = size_min(at + s->block, t->depth);
+        vf sum[CODED_ROWS][VECTORS];
+        EACH(i, rows * ways) EACH(v, vectors) sum[i][v] = vf_zero();
+        for (; at + each <= end; at += each, cells += 4 * width) {
+            prefetch_span((uintptr_t)cells + LEAD_BYTES, vectors * sizeof(vu));
+            add_codes(sum, a, at, cells, rows, vectors, format, s->levels);
+        }
+        if (__builtin_expect(at < end, 0)) {
+            float padded[CODED_ROWS][16] = {0};
+            const float *last[CODED_ROWS];
+            EACH(r, rows) last[r] = memcpy(padded[r], a[r] + at, (end - at) * sizeof(float));
+            add_codes(sum, last, 0, cells, rows, vectors, format, s->levels);
+        }
+        at = end;
+        EACH(v, vectors)
+        {
+            Decoding d = decoding_of(s, panel, width, block, j + v * VEC_LANES);
+            EACH(r, rows)
+            {
+                vf centred = -d.zero_point * block_sums[block * CODED_ROWS + r];
+                EACH(way, ways)
+                {
+                    float unit =
+                        format == FORMAT_LEVELS ? 1 : 1.F / (float)(1U << way * bits_of(format));
+                    centred = vf_fma(sum[r * ways + way][v], vf_set(unit), centred);
+                }
+                total[r][j / VEC_LANES + v] = vf_fma(centred, d.scale, total[r][j / VEC_LANES + v]);
+            }
+        }
+    }
+}
+
+#define DEFINE_PANEL(format, rows)                                                  \
+    static void multiply_##format##_##rows(vf total[][VECTORS], const GemmTile *t,  \
+                                           const float *block_sums, size_t column)  \
+    {                                                                               \
+        if (t->b_stride == PANEL)                                                   \
+            multiply_codes(total, t, block_sums, column, 0, rows, VECTORS, format); \
+        else                                                                        \
+            for (size_t j = 0; j < t->b_stride; j += VEC_LANES)                     \
+                multiply_codes(total, t, block_sums, column, j, rows, 1, format);   \
+    }
+#define NAME_PANEL(format, rows) [format][(rows)-1] = multiply_##format##_##rows,
+#define EACH_PANEL(X) EACH_CODING(X, 1) EACH_CODING(X, 2) EACH_CODING(X, 3) EACH_CODING(X, 4)
+
+EACH_PANEL(DEFINE_PANEL)
+
+static void (*const multiply_panel[][CODED_ROWS])(vf[][VECTORS], const GemmTile *, const float *,
+                                                  size_t) = {EACH_PANEL(NAME_PANEL)};
+
+static bool coded_tile(const GemmTile *t, const float *block_sums, size_t column)
+{
+    const Block *out = &t->out;
+    vf total[CODED_ROWS][VECTORS] = {0}, check = vf_zero();
+    multiply_panel[t->product->b.format][out->rows - 1](total, t, block_sums, column);
+    EACH(r, (size_t)CODED_ROWS) EACH(v, (size_t)VECTORS) check += total[r][v] * 0;
+    if (vf_sum(check) != 0)
+        return false;
+    for (size_t r = 0; r < out->rows; r++)
+        for (size_t j = 0; j < out->columns; j += VEC_LANES) {
+            float *c = out->data + r * out->stride + j;
+            size_t n = size_min(VEC_LANES, out->columns - j);
+            vf_store_n(c, total[r][j / VEC_LANES] + (t->accumulate ? vf_load_n(c, n) : vf_zero()),
+                       n);
+        }
+    return true;
+}
+
+static void sum_blocks(float *sums, const float *a, size_t k, size_t block)
+{
+    for (size_t at = 0; at < k; sums += CODED_ROWS) {
+        vf sum = vf_zero();
+        for (size_t end = size_min(at + block, k), n; at < end; at += n)
+            sum += vf_load_n(a + at, n = size_min(VEC_LANES, end - at));
+        *sums = vf_sum(sum);
+    }
+}
+
+const NarrowKernels ISA_NAME(narrow_kernels) = {expand, sum_blocks, coded_tile};

@@ -129,7 +129,8 @@ VEC_INLINE void apply_abreast(LongFormula formula, Block out, View a)
 OPERATIONS(DEFINE_OPERATION)
 LONG_OPERATIONS(DEFINE_LONG_OPERATION)
 
-static void (*const operations[])(const Block *, const View[3]) = {OPERATIONS(NAME_OPERATION) LONG_OPERATIONS(NAME_OPERATION)};
+static void (*const operations[])(const Block *, const View[3]) = {
+    OPERATIONS(NAME_OPERATION) LONG_OPERATIONS(NAME_OPERATION)};
 
 VEC_INLINE float element_at(const void *data, size_t index, bool is_bool)
 {

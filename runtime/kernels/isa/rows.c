@@ -176,7 +176,9 @@ VEC_INLINE void exponentiate_rows(float *x, size_t stride, size_t rows, size_t l
     EACH(r, rows)
     {
         if (rest)
-            peak[r] = vf_max(vf_select(vi_first(rest), vf_load_n(x + r * stride + whole, rest), peak[r]), peak[r]);
+            peak[r] =
+                vf_max(vf_select(vi_first(rest), vf_load_n(x + r * stride + whole, rest), peak[r]),
+                       peak[r]);
         peaks[r] = vf_largest(peak[r]);
         peak[r] = vf_set(peaks[r] == -INFINITY ? 0 : peaks[r]);
     }

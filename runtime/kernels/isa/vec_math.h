@@ -110,8 +110,9 @@ VEC_INLINE vf vf_log(vf x)
     return vf_select(x <= 0, vf_select(x == 0, vf_set(-INFINITY), vf_set(NAN)), y);
 }
 
-/* A function whose name ends in `_all` takes `count` vectors, a constant up to ABREAST, through each
- * step together and in place. A CPU does not look far enough ahead to overlap such long chains. */
+/* A function whose name ends in `_all` takes `count` vectors, a constant up to ABREAST, through
+ * each step together and in place. A CPU does not look far enough ahead to overlap such long
+ * chains. */
 enum { ABREAST = 4 };
 
 #define VF_POLYNOMIAL_ALL(x, count, ...)                  \
@@ -224,7 +225,7 @@ VEC_INLINE vf vf_erf(vf x)
     vf near = a * VF_POLYNOMIAL(a * a, 7.88912294e-05F, -0.000802084222F, 0.00518953567F,
                                 -0.0268544443F, 0.112836003F, -0.37612626F, 1.12837911F);
     vf erfc = VF_POLYNOMIAL(a, 0.000267726806F, -0.00424095755F, 0.0314584263F, -0.14865151F,
-                                 -0.920764983F, -1.62597513F, -0.000510308309F);
+                            -0.920764983F, -1.62597513F, -0.000510308309F);
     vf_exp2_all(&erfc, 1);
     return vf_with_sign_of(vf_select(a >= 1, 1 - erfc, near), x);
 }

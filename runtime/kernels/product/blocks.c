@@ -2,8 +2,6 @@
  * tiles. A block of A, the panel in use and the panel being prefetched share L2. */
 #include "runtime/kernels/product/blocks.h"
 
-#include <string.h>
-
 #include "ir/support/stop.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/kernels/product/narrow.h"
@@ -36,6 +34,11 @@ bool gemm_writes_once(const Panels *b, size_t k)
                                        : !is_expanded(b) && k <= GEMM_SHALLOW;
 }
 
+static bool has_plain_floats(const Panels *b)
+{
+    return b->format <= FORMAT_BFLOAT16 && !b->is_turned;
+}
+
 /* --- Blocks, and the scratch memory that they take --- */
 
 static size_t a_element(const Gemm *g)
@@ -61,39 +64,59 @@ static size_t copied_rows(const Gemm *g)
     return round_up(size_min(size_min(rows, MOST_COPIED_ROWS), g->m), GEMM_ROWS);
 }
 
-/* It holds an expanded piece of a panel, or the sums that wait for `finish`. */
-static size_t slab_bytes(void)
+/* Whether so many rows share strips of B that are expanded once for them all, into half of L2. That
+ * pays where expanding means gathering. */
+static bool shares_strips(const Gemm *g, size_t rows)
 {
-    return (SLAB_DEPTH + EXPANSION_MARGIN) * gemm_kernels()->panel * sizeof(float);
+    return (g->b.format == FORMAT_STRIDED || g->b.is_turned) && !g->windows &&
+           rows * size_min(g->k, SLAB_DEPTH) > 2 * l2_floats(A_SHARE);
+}
+
+static size_t strip_panels(void)
+{
+    return size_max(l2_floats(0.5) / SLAB_DEPTH / gemm_kernels()->panel, 1);
+}
+
+/* It holds what has been expanded of B, or the sums that wait for `finish`. */
+static size_t slab_bytes(size_t panels)
+{
+    return (panels * SLAB_DEPTH + EXPANSION_MARGIN) * gemm_kernels()->panel * sizeof(float);
 }
 
 size_t gemm_scratch_bytes(const Gemm *g)
 {
     size_t row_bytes = gathered_row_bytes(g) + prepared_row_bytes(g);
-    if (!row_bytes)
-        return is_expanded(&g->b) ? slab_bytes() : 0;
-    return slab_bytes() + round_up(copied_rows(g) * row_bytes, 64);
+    if (row_bytes)
+        return slab_bytes(1) + round_up(copied_rows(g) * row_bytes, 64);
+    return is_expanded(&g->b) ? slab_bytes(shares_strips(g, g->m) ? strip_panels() : 1) : 0;
+}
+
+/* For a few tiles, converting 16-bit floats in each costs less than a slab does. */
+static bool converts_in_tiles(const Gemm *g, size_t rows)
+{
+    return has_plain_floats(&g->b) && g->b.format != FORMAT_FLOAT32 && rows <= FINISH_ROWS;
 }
 
 static size_t depth_in_block(const Gemm *g, size_t rows)
 {
     size_t panel = gemm_kernels()->panel;
-    if (integer_rules(g))
-        return g->k;
+    if (g->k <= WIDEST_PANEL || integer_rules(g))
+        return size_max(g->k, 1);
     /* A shallow slab stays in L1, and a deep one makes fewer passes over the result. */
     if (is_expanded(&g->b)) {
-        size_t limit = rows > FINISH_ROWS ? SLAB_DEPTH : l1_floats(0.5) / panel;
-        return even_block(g->k, size_min(limit, SLAB_DEPTH), size_max(panel, 16));
+        bool is_deep = rows > FINISH_ROWS || converts_in_tiles(g, rows);
+        size_t limit = is_deep ? SLAB_DEPTH : size_min(l1_floats(0.5) / panel, SLAB_DEPTH);
+        return even_block(g->k, limit, size_max(panel, 16));
     }
     /* A single tile uses each weight once, so blocks would keep nothing in cache for it. */
     if (rows <= GEMM_ROWS || g->k <= GEMM_SHALLOW)
-        return size_min(size_max(g->k, 1), MAX_STREAMED_DEPTH);
+        return size_min(g->k, MAX_STREAMED_DEPTH);
     return even_block(g->k, size_min(MAX_DEPTH, l2_floats(PANEL_SHARE) / panel), 16);
 }
 
 size_t rows_in_block(const Gemm *g, size_t rows)
 {
-    if (rows <= FINISH_ROWS)
+    if (rows <= FINISH_ROWS || shares_strips(g, rows))
         return rows;
     size_t limit = g->windows || integer_rules(g) ? copied_rows(g)
                                                   : l2_floats(A_SHARE) / depth_in_block(g, rows);
@@ -162,7 +185,8 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
     const size_t down = cells_down(b->format, g->k + b->padding);
     const size_t panel_bytes = b->is_turned ? 0 : down * panel * cell_bytes(b->format);
     const size_t step_bytes = panel * (integers ? 32 : formats[b->format].bits) / 8;
-    const bool expands = is_expanded(b), leaves_sums = integers && integers->finish;
+    const bool converts = converts_in_tiles(g, area.rows), expands = is_expanded(b);
+    const bool leaves_sums = integers && integers->finish;
     Deal deal = {divide_up(area.rows, a.tile_rows)};
     deal.height = area.rows / deal.tiles;
     deal.taller = area.rows % deal.tiles;
@@ -176,7 +200,9 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
         .out.stride = leaves_sums ? WIDEST_PANEL : g->c_stride,
         .accumulate = first > 0 || g->accumulate,
         .epilogue = first + depth == g->k ? g->epilogue : NULL,
-        .prefetch_pitch = g->cached ? 0 : b->is_turned ? 1 : divide_up(step_bytes, deal.tiles),
+        .prefetch_pitch = g->cached      ? 0
+                          : b->is_turned ? 1
+                                         : divide_up(step_bytes, deal.tiles),
         .product = g,
     };
     uintptr_t piece = weights_at(g, area.column, first);
@@ -186,7 +212,11 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
         if (g->n - j < panel)
             tile.b_stride = panel_width(g->n, j);
         tile.prefetch = j + panel < end ? piece + panel_bytes : then;
-        if (expands) {
+        if (converts)
+            a.tile = tile.b_stride == panel ? gemm_kernels()->half_tile : gemm_kernels()->tile;
+        if (converts && tile.b_stride == panel) {
+            tile.b = (const uint16_t *)b->cells + j * down + first * panel;
+        } else if (expands) {
             panels_expand(b, g->k, g->n, j, first, depth, slab);
             tile.b = slab;
         } else {
@@ -214,44 +244,103 @@ static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t th
     return true;
 }
 
-static bool goes_wide(const Gemm *g, size_t rows)
+/* --- Very few rows, and very many --- */
+
+static Block part_of_c(const Gemm *g, Block area, size_t columns)
 {
-    size_t most_rows = g->b.format == FORMAT_FLOAT32 ? GEMM_ROWS / 2 : 1;
-    return rows <= most_rows && g->b.format < FORMAT_STRIDED && !g->b.is_turned && !g->windows &&
-           g->k <= MAX_STREAMED_DEPTH;
+    return (Block){g->c + area.row * g->c_stride + area.column,
+                   g->c_stride,
+                   g->epilogue_row + area.row,
+                   g->epilogue_column + area.column,
+                   area.rows,
+                   columns};
 }
 
-/* A few rows go through several panels at once: that gives them enough sums to keep in flight, and a
- * core reads memory faster in several streams than in one. Returns the columns that are left. */
-static Block multiply_few_rows(const Gemm *g, Block area)
+static void point_at_rows(const Gemm *g, Block area, const float **a)
+{
+    for (size_t r = 0; r < area.rows; r++)
+        a[r] = (const float *)g->a + (area.row + r) * g->a_stride;
+}
+
+/* A few rows go through several panels at once: that gives them enough sums to keep in flight, and
+ * a core reads memory faster in several streams than in one. Returns the columns that are left. */
+static Block multiply_wide(const Gemm *g, Block area)
 {
     const GemmKernels *kernels = gemm_kernels();
     const float *a[GEMM_ROWS];
-    for (size_t r = 0; r < area.rows; r++)
-        a[r] = (const float *)g->a + (area.row + r) * g->a_stride;
-    bool is_narrow = g->b.format != FORMAT_FLOAT32;
-    size_t most = is_narrow ? NARROW_ROW_PANELS : GEMM_ROWS / area.rows;
-    GemmTile tile = {a, 1, g->k, .accumulate = g->accumulate, .epilogue = g->epilogue};
+    point_at_rows(g, area, a);
+    size_t most = GEMM_ROWS / area.rows;
+    GemmTile tile = {a,           1, g->k, .accumulate = g->accumulate, .epilogue = g->epilogue,
+                     .product = g};
     for (size_t left = area.columns / kernels->panel, panels;
          left >= 2 && !stop_due(GEMM_ROWS * (g->k + 16)); left -= panels) {
-        panels = left == most + 1 && most > 2 ? most - 1 : size_min(left, most); /* leaves no lone one */
+        panels =
+            left == most + 1 && most > 2 ? most - 1 : size_min(left, most); /* so none is left */
         tile.b = panel_cells(&g->b, g->k, area.column);
-        tile.out = (Block){g->c + area.row * g->c_stride + area.column, g->c_stride,
-                           g->epilogue_row + area.row, g->epilogue_column + area.column, area.rows,
-                           panels * kernels->panel};
-        if (is_narrow) {
-            if (!g->accumulate)
-                memset(tile.out.data, 0, tile.out.columns * sizeof(float));
-            narrow_kernels()->add_row(&g->b, g->k, area.column, a[0], tile.out.data);
-        } else {
-            kernels->wide_tile(&tile);
-        }
+        tile.out = part_of_c(g, area, panels * kernels->panel);
+        kernels->wide_tile(&tile);
         if (g->epilogue)
-            (is_narrow ? epilogue_apply : epilogue_run_program)(g->epilogue, &tile.out);
+            epilogue_run_program(g->epilogue, &tile.out);
         area.column += tile.out.columns;
         area.columns -= tile.out.columns;
     }
     return area;
+}
+
+/* It rounds in its own way, so the choice must not depend on how the work is divided. */
+static bool takes_bare_codes(const Gemm *g)
+{
+    return g->m <= CODED_ROWS && g->b.format >= FORMAT_CODES_8 && g->b.format <= FORMAT_LEVELS &&
+           !g->b.is_turned && !g->windows && g->k <= MAX_STREAMED_DEPTH &&
+           divide_up(g->k, g->b.scaling->block) * CODED_ROWS <= SLAB_DEPTH * gemm_kernels()->panel;
+}
+
+static void multiply_bare_codes(const Gemm *g, Block area, float *slab)
+{
+    const NarrowKernels *kernels = narrow_kernels();
+    const float *a[CODED_ROWS];
+    point_at_rows(g, area, a);
+    GemmTile tile = {a, 1, g->k, .accumulate = g->accumulate, .product = g};
+    bool has_sums = false;
+    for (size_t end = area.column + area.columns; area.column < end && !stop_due(area.rows * g->k);
+         area.column += area.columns) {
+        for (size_t r = 0; r < area.rows && !has_sums; r++)
+            kernels->sum_blocks(slab + r, a[r], g->k, g->b.scaling->block);
+        area.columns = size_min(gemm_kernels()->panel, end - area.column);
+        tile.b_stride = panel_width(g->n, area.column);
+        tile.out = part_of_c(g, area, area.columns);
+        has_sums = kernels->coded_tile(&tile, slab, area.column);
+        if (!has_sums)
+            multiply_rows(g,
+                          &(Rows){(const char *)a[0], g->a_stride * sizeof(float),
+                                  gemm_kernels()->tile, GEMM_ROWS},
+                          area, 0, slab);
+        else if (g->epilogue)
+            epilogue_apply(g->epilogue, &tile.out);
+    }
+}
+
+static void multiply_by_strips(const Gemm *g, Block area, float *slab)
+{
+    size_t panel = gemm_kernels()->panel, most = depth_in_block(g, area.rows);
+    size_t width = even_block(area.columns, strip_panels() * panel, panel);
+    for (size_t column = area.column, end = column + area.columns; column < end; column += width)
+        for (size_t first = 0; first < g->k && !stop_due(most * width); first += most) {
+            Gemm strip = *g;
+            strip.k = size_min(most, g->k - first);
+            strip.n = size_min(width, end - column);
+            for (size_t j = 0; j < strip.n; j += panel)
+                panels_expand(&g->b, g->k, g->n, column + j, first, strip.k, slab + j * strip.k);
+            strip.a = (const float *)g->a + first;
+            strip.b = (Panels){slab};
+            strip.c += column;
+            strip.epilogue = first + strip.k == g->k ? g->epilogue : NULL;
+            strip.epilogue_column += column;
+            strip.accumulate |= first > 0;
+            strip.cached = false;
+            strip.upcoming = NULL;
+            gemm_part(&strip, area.row, area.rows, 0, strip.n);
+        }
 }
 
 /* --- Rows --- */
@@ -264,16 +353,16 @@ static void take_rows(const Gemm *g, size_t row, size_t count, Worker *w)
     w->rows = count;
     w->given = (Rows){g->a, g->a_stride * a_element(g), gemm_kernels()->tile, GEMM_ROWS};
     if (g->windows) {
-        w->given.data = w->scratch + slab_bytes();
+        w->given.data = w->scratch + slab_bytes(1);
         w->given.stride = gathered_row_bytes(g);
-        gather_windows(g->windows, g->a, row, count, w->scratch + slab_bytes(), w->given.stride);
+        gather_windows(g->windows, g->a, row, count, w->scratch + slab_bytes(1), w->given.stride);
     } else {
         w->given.data += row * w->given.stride;
     }
     w->prepared = w->given;
     if (integer_rules(g))
         w->prepared = integer_rules(g)->prepare(
-            g, w->given, count, w->scratch + slab_bytes() + count * gathered_row_bytes(g));
+            g, w->given, count, w->scratch + slab_bytes(1) + count * gathered_row_bytes(g));
 }
 
 /* Sends each run of rows to the weights that can take it. */
@@ -296,8 +385,14 @@ static bool multiply_runs(const Gemm *g, const Worker *w, Block area, uintptr_t 
 
 void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *w)
 {
-    if (goes_wide(g, area.rows))
-        area = multiply_few_rows(g, area);
+    if (takes_bare_codes(g) || shares_strips(g, area.rows)) {
+        (takes_bare_codes(g) ? multiply_bare_codes : multiply_by_strips)(g, area,
+                                                                         (float *)w->scratch);
+        return;
+    }
+    if (area.rows <= GEMM_ROWS / 2 && has_plain_floats(&g->b) && !g->windows &&
+        g->k <= MAX_STREAMED_DEPTH)
+        area = multiply_wide(g, area);
     size_t height = rows_in_block(g, area.rows);
     for (size_t end = area.row + area.rows; area.row < end && area.columns; area.row += height) {
         area.rows = size_min(height, end - area.row);

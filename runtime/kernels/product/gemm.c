@@ -37,6 +37,16 @@ struct GemmTask {
     size_t index, worker;
 };
 
+/* The last task of a worker's share looks ahead to its share of the next product. */
+static uintptr_t weights_after(const Gemm *g, const Grid *grid, size_t index)
+{
+    size_t share = index * grid->workers / grid->tasks;
+    if (!g->upcoming || (index + 1) * grid->workers / grid->tasks == share)
+        return weights_at(g, (index + 1) % grid->across * grid->width, 0);
+    return (uintptr_t)g->upcoming +
+           (grid->across > 1 ? g->upcoming_bytes / grid->workers * share : 0);
+}
+
 void gemm_task(const Gemm *g, GemmTask *task)
 {
     const Grid *grid = task->grid;
@@ -46,19 +56,13 @@ void gemm_task(const Gemm *g, GemmTask *task)
                   .column = column,
                   .rows = size_min(grid->height, g->m - row),
                   .columns = size_min(grid->width, g->n - column)};
-    uintptr_t then = weights_at(g, (index + 1) % grid->across * grid->width, 0);
-    /* The last task of a worker's share looks ahead to its share of the next product. */
-    size_t share = index * grid->workers / grid->tasks;
-    if (g->upcoming && (index + 1) * grid->workers / grid->tasks != share)
-        then = (uintptr_t)g->upcoming +
-               (grid->across > 1 ? g->upcoming_bytes / grid->workers * share : 0);
     Seat *seat = &task->grid->seats[task->worker];
     if (seat->part != part)
         seat->worker.row = seat->worker.rows = 0;
     seat->part = part;
     seat->worker.scratch =
         g->scratch ? (char *)g->scratch + task->worker * g->scratch_stride : NULL;
-    multiply_area(g, area, then, &seat->worker);
+    multiply_area(g, area, g->cached ? 0 : weights_after(g, grid, index), &seat->worker);
 }
 
 static void take_turn(void *context, size_t turn, size_t worker)
@@ -81,8 +85,7 @@ static void cut_part(Grid *grid, const Gemm *g, size_t tasks, size_t workers)
         grid->width = size_max(g->n / across / panel, 1) * panel;
         if (g->m == 1) {
             across = round_up(divide_up(g->n, GEMM_ROWS * panel), workers);
-            grid->width = round_up(size_max(grid->width, divide_up(g->n, across)),
-                                   g->n >= 2 * workers * panel ? 2 * panel : panel);
+            grid->width = size_max(grid->width, round_up(divide_up(g->n, across), panel));
         }
         grid->across = divide_up(g->n, grid->width);
     }

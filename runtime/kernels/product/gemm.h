@@ -1,5 +1,5 @@
 /* C[m,n] = epilogue(A[m,k] * B[k,n]): the one driver of every matrix product, whatever the format
- * of B. Each output is one sum in the order of k, however the work is divided. */
+ * of B. No output's bits depend on how the work is divided. */
 #pragma once
 
 #include "runtime/kernels/product/epilogue.h"
@@ -72,12 +72,13 @@ typedef struct GemmTile {
     uintptr_t prefetch;
     size_t prefetch_pitch;
     size_t a_offset;     /* floats that are added to each pointer in `a` */
-    const Gemm *product; /* for the integer formats */
+    const Gemm *product; /* for all but the plain float32 tile */
 } GemmTile;
 
 typedef struct GemmKernels {
     size_t lanes, panel;
     void (*tile)(const GemmTile *tile);
+    void (*half_tile)(const GemmTile *tile); /* on a whole panel of 16-bit floats */
     /* One tap across two or more whole panels of that depth, as long as the rows times the panels
      * are at most GEMM_ROWS. Prefetches nothing. */
     void (*wide_tile)(const GemmTile *tile);

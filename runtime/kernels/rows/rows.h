@@ -40,8 +40,9 @@ typedef struct RowKernels {
     /* Along the rows of at most `lanes` adjacent columns. */
     void (*softmax_columns)(float *y, const float *x, size_t length, size_t stride, size_t columns,
                             bool logarithm);
-    /* One short part of a softmax whose rows come in parts. Raises each peak to cover its row, replaces
-     * x with exp(x - peak), or zeros while the peak is -infinity, and gives each row's sum. */
+    /* One short part of a softmax whose rows come in parts. Raises each peak to cover its row,
+     * replaces x with exp(x - peak), or zeros while the peak is -infinity, and gives each row's
+     * sum. */
     void (*exponentiate)(float *x, size_t stride, size_t rows, size_t length, float *peaks,
                          float *sums);
     void (*scale_row)(float *x, size_t length, float factor);
