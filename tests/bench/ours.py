@@ -20,7 +20,7 @@ def _flags(variant, threads):
 
 def _in_process(model, feeds, flags, seconds):
     length = ("--seconds", seconds) if len(feeds) == 1 else ("--runs", len(feeds) - WARMUP_RUNS)
-    options = ("--json", "--no-layers", *flags, "--warmup", WARMUP_RUNS, *length)
+    options = ("--json", "--no-layers", *flags, "--warmup", len(feeds[:WARMUP_RUNS]), *length)
     with tempfile.NamedTemporaryFile("w", suffix=".json") as bodies:
         json.dump([{"inputs": encode_all(feed)} for feed in feeds], bodies)
         bodies.flush()

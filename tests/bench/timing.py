@@ -27,8 +27,8 @@ def _summary(times):
 
 
 def latency(run, feeds, seconds):
-    for i in range(WARMUP_RUNS):
-        run(feeds[i % len(feeds)])
+    for feed in feeds[:WARMUP_RUNS]:
+        run(feed)
     if len(feeds) == 1:
         return _summary(_repeat(run, feeds[0], seconds))
     return _summary([_microseconds(run, feed) for feed in feeds[WARMUP_RUNS:]])
