@@ -53,7 +53,8 @@ static const char introduction[] =
     "| variable | meaning |\n"
     "|---|---|\n"
     "| `INFERD_ISA` | `portable`, `avx2`, `avx512` or `neon`, in place of the CPU's best |\n"
-    "| `INFERD_INT8_DOT` | `0` does without the CPU's 8-bit dot product; results are the same |\n";
+    "| `INFERD_INT8_DOT` | `0` does without the CPU's integer dot products; results are the same "
+    "|\n";
 
 void settings_print_markdown(FILE *out)
 {

@@ -191,7 +191,7 @@ static void run_depthwise(Work *work)
     if (pays_to_share((double)(p->m * vectors) * (double)(p->b.factor.k + 8)))
         parallel_for(lines, depthwise_task, work);
     else
-        for (size_t line = 0; line < lines; line++)
+        for (size_t line = 0; line < lines && !stop_due(64); line++)
             depthwise_task(work, line, 0);
 }
 

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from e2e.compiler.test_random_graphs import KERNELS
+from e2e.compiler.test_random_graphs import KERNELS, LARGE_KERNELS
 from support import Server
 from support.long_runs import KERNEL_RUNS, REFERENCE_RUNS
 from support.tensors import encode_all
@@ -70,7 +70,7 @@ def main():
     parser.add_argument("--rows", default="", help="a regular expression")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     options = parser.parse_args()
-    assert {run.kernel for run in KERNEL_RUNS} == set(KERNELS.split())
+    assert {run.kernel for run in KERNEL_RUNS} == {*KERNELS.split(), *LARGE_KERNELS.split()}
 
     print(f"{'ms after the deadline, at threads':50}", *(f"{n:7}" for n in options.threads))
     results = []

@@ -48,9 +48,10 @@ def test_the_readme_lists_every_page():
     assert [p for p in PAGES if p.startswith("docs/") and f"({p})" not in read("README.md")] == []
 
 
-def test_the_readme_has_the_measured_speed_up():
-    measured = re.search(r"At 1 thread, the median .*? \*\*(.+?)x\*\*", read("docs/performance.md"))
-    assert f"typically {measured[1]} times as fast" in " ".join(read("README.md").split())
+@pytest.mark.parametrize("page", [page for page in PAGES if "/performance-" in page])
+def test_the_readme_has_the_measured_speed_up(page):
+    measured = re.search(r"At 1 thread, the geometric mean .*? \*\*(.+?)x\*\*", read(page))
+    assert f"[{measured[1]} times]({page})" in " ".join(read("README.md").split())
 
 
 def test_every_option_is_described():

@@ -9,7 +9,8 @@ from support.oracles import OnnxRuntime, relative_error
 
 AT_EVERY_LEVEL = ("resnet50", "minilm", "bert")
 FLOAT16_MODELS = ("smollm2_float16", "smollm2_float16_ports")
-FLOAT_MODELS = [name for name in catalog.FAMILY_OF if name not in ("minilm_int8", *FLOAT16_MODELS)]
+NARROW_MINILMS = ("minilm_int8", "minilm_float16", "minilm_o4")
+FLOAT_MODELS = [name for name in catalog.FAMILY_OF if name not in NARROW_MINILMS + FLOAT16_MODELS]
 RUNS = [
     (name, level)
     for name in FLOAT_MODELS
@@ -60,6 +61,15 @@ def test_quantized_minilm_is_as_close_to_its_original_as_onnxruntime_gets(serve)
     for feed, theirs, exact in zip(quantized.feeds, quantized.expected, original.expected):
         ours, theirs, exact = (o["last_hidden_state"] for o in (server.infer(feed), theirs, exact))
         assert cosine(ours, exact) >= cosine(theirs, exact) - 0.002
+
+
+@pytest.mark.parametrize("name", ["minilm_float16", "minilm_o4"])
+def test_minilm_in_float16_is_as_close_to_its_original_as_onnxruntime_gets(serve, name):
+    server, narrow = serve(catalog.path(name)), catalog.sample(name)
+    for feed, *answers in zip(narrow.feeds, narrow.expected, catalog.sample("minilm").expected):
+        real = feed["attention_mask"] == 1
+        ours, theirs, exact = (o["last_hidden_state"][real] for o in (server.infer(feed), *answers))
+        assert np.linalg.norm(ours - exact) <= 1.1 * np.linalg.norm(theirs - exact)
 
 
 def greedy_steps(engine, feed, steps):

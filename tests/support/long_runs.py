@@ -27,7 +27,8 @@ class LongRun:
 
     @property
     def flags(self):
-        return "--opt-level", self.level, "--disable-pass", "sink-expand,eliminate-common"
+        passes = "--opt-level", self.level, "--disable-pass", "sink-expand,eliminate-common"
+        return *passes, "--precision", "fast" if self.kernel.endswith("fast") else "exact"
 
     def case(self):
         g = Graph()
@@ -83,6 +84,15 @@ def nbits(g, m, k, n):
     weights = ones(n, k // 128, 64, dtype=U8), ones(n * k // 128)
     sizes = {"K": k, "N": n, "bits": 4, "block_size": 128}
     return g.MatMulNBits(full(g, m, k), *weights, domain=MICROSOFT, **sizes)
+
+
+def narrow_product(g, m, k, n):
+    return g.MatMul(full(g, m, k), g.Cast(ones(k, n, dtype=np.float16), to=1))
+
+
+def lookup(g, count, width):
+    table = g.DequantizeLinear(ones(256, width, dtype=U8), F32(2))
+    return g.Gather(table, full(g, count, dtype=np.int64))
 
 
 def recurrent(g, op, steps, batch, hidden, dtype=F32):
@@ -187,6 +197,7 @@ KERNEL_RUNS = [
     run("conv_direct", "square", conv, (1, 64, 1024, 1024), (64, 64, 31, 31)),
     run("conv_direct", "one row", conv, (1, 1, 2**22), (16, 1, 2**17), strides=[2]),
     run("conv_direct", "one channel", conv, (1, 1, 2**23), (1, 1, 2**21), strides=[2], **ENDLESS),
+    run("conv_fast", "square", conv, (1, 64, 1024, 1024), (256, 64, 15, 15), strides=[2, 2]),
     run("conv_merged", "square", conv, (1, 12, 1500, 1500), (8, 3, 99, 99), group=4),
     run("conv_thin", "square", conv, (1, 64, 1024, 1024), (1, 64, 15, 15)),
     run(
@@ -201,11 +212,15 @@ KERNEL_RUNS = [
     run("copy", "one row", copied),
     run("dequantize", "one row", on_full, "DequantizeLinear", [2 * HUGE], F32(2), dtype=U8),
     run("elementwise", "huge angles", on_full, "Sin", [HUGE], value=1e30),
+    run("gather-packed", "many rows", lookup, 2**20, 256),
+    run("gemm", "float16", narrow_product, 2**14, 2**12, 2**12),
     run("gemm", "square", on_full, "MatMul", [2**14, 2**12], ones(2**12, 2**12)),
     run("gemm", "one panel", on_full, "MatMul", [1024, 2**18], ones(2**18, 8), repeats=8),
     run("gemm-dynamic", "square", product, (2**13, 2**13), (2**13, 2**14)),
     run("gemm-dynamic", "one long sum", product, (2, 2**25), (2**25, 2)),
     run("gemm-dynamic", "outer product", product, (2**14, 1), (1, 2**15)),
+    run("gemm-fast", "square", on_full, "MatMul", [2**14, 2**12], ones(2**12, 2**12)),
+    run("gemm-fast", "deep", on_full, "MatMul", [2**12, 2**16], ones(2**16, 256)),
     run("int8-binary", "one row", on_bytes, "Add", 2),
     run("int8-conv", "square", byte_conv, (1, 64, 1024, 1024), (64, 64, 31, 31)),
     run("int8-conv", "one channel", byte_conv, (1, 1, 2**23), (1, 1, 2**21), **ENDLESS),

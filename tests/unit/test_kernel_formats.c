@@ -146,7 +146,7 @@ static void blocks_for_any_caches(void **state)
         check_format(format, 9, 70, 1100);
         check_format(format, 130, 35, 530);
         cpu.l2_bytes = 262144;
-        check_format(format, 90, 140, 530);
+        check_format(format, 100, 140, 530);
     }
     cpu = real;
 }

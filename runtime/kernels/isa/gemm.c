@@ -88,7 +88,8 @@ VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels, Form
     const char *b = t->b;
     EACH(r, rows) a[r] = t->a[r];
     EACH(p, panels)
-    EACH(r, rows) EACH(v, (size_t)VECTORS) sum[p * rows + r][v] =
+    EACH(r, rows)
+    EACH(v, (size_t)VECTORS) sum[p * rows + r][v] =
         t->accumulate ? vf_load(t->out.data + r * stride + p * PANEL + v * VEC_LANES) : vf_zero();
     for (size_t k = 0; k < depth; k++, b += PANEL * (format == FORMAT_FLOAT32 ? 4 : 2)) {
         vf x[GEMM_ROWS];

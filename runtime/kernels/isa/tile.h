@@ -105,11 +105,11 @@ VEC_INLINE void prefetch_ends(const GemmTile *t, size_t rows, size_t vectors)
     }
 }
 
-#define EACH_HEIGHT(X, vectors, ...)                                                 \
-    X(1, vectors, __VA_ARGS__)                                                       \
-    X(2, vectors, __VA_ARGS__)                                                       \
-    X(3, vectors, __VA_ARGS__) X(4, vectors, __VA_ARGS__) X(5, vectors, __VA_ARGS__) \
-        X(6, vectors, __VA_ARGS__)
+#define EACH_HEIGHT(X, vectors, ...) \
+    X(1, vectors, __VA_ARGS__)       \
+    X(2, vectors, __VA_ARGS__)       \
+    X(3, vectors, __VA_ARGS__)       \
+    X(4, vectors, __VA_ARGS__) X(5, vectors, __VA_ARGS__) X(6, vectors, __VA_ARGS__)
 #if VECTORS == 4
 #define EACH_SHAPE(X, ...)         \
     EACH_HEIGHT(X, 1, __VA_ARGS__) \

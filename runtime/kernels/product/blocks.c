@@ -4,19 +4,16 @@
 
 #include "ir/support/stop.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/kernels/product/narrow.h"
 
 enum {
     MAX_DEPTH = 1024,
-    MAX_STREAMED_DEPTH = 1 << 16, /* of a block that need not stay in cache */
-    SLAB_DEPTH = 512,             /* of a panel's piece that is expanded to floats */
     STREAM_LEAD_BYTES = 4096,
     C_BLOCK_FLOATS = 1 << 22, /* its first panel may have to fault in all of these */
     LEAST_COPIED_ROWS = 10 * GEMM_ROWS,
     MOST_COPIED_ROWS = 40 * GEMM_ROWS,
 };
 
-static const double A_SHARE = 1.0 / 3, PANEL_SHARE = 0.15; /* of L2 */
+static const double A_SHARE = 0.375, PANEL_SHARE = 0.15; /* of L2 */
 
 static const IntegerRules *integer_rules(const Gemm *g)
 {
@@ -32,11 +29,6 @@ bool gemm_writes_once(const Panels *b, size_t k)
 {
     return b->format == FORMAT_ROUNDED ? gemm_writes_once(b->exact, k)
                                        : !is_expanded(b) && k <= GEMM_SHALLOW;
-}
-
-static bool has_plain_floats(const Panels *b)
-{
-    return b->format <= FORMAT_BFLOAT16 && !b->is_turned;
 }
 
 /* --- Blocks, and the scratch memory that they take --- */
@@ -94,7 +86,8 @@ size_t gemm_scratch_bytes(const Gemm *g)
 /* For a few tiles, converting 16-bit floats in each costs less than a slab does. */
 static bool converts_in_tiles(const Gemm *g, size_t rows)
 {
-    return has_plain_floats(&g->b) && g->b.format != FORMAT_FLOAT32 && rows <= FINISH_ROWS;
+    return (g->b.format == FORMAT_FLOAT16 || g->b.format == FORMAT_BFLOAT16) && !g->b.is_turned &&
+           rows <= FINISH_ROWS;
 }
 
 static size_t depth_in_block(const Gemm *g, size_t rows)
@@ -233,7 +226,7 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
     return true;
 }
 
-static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t then, float *slab)
+bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t then, float *slab)
 {
     size_t depth = depth_in_block(g, area.rows);
     for (size_t first = 0; first == 0 || first < g->k; first += depth) {
@@ -242,82 +235,6 @@ static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t th
             return false;
     }
     return true;
-}
-
-/* --- Very few rows, and very many --- */
-
-static Block part_of_c(const Gemm *g, Block area, size_t columns)
-{
-    return (Block){g->c + area.row * g->c_stride + area.column,
-                   g->c_stride,
-                   g->epilogue_row + area.row,
-                   g->epilogue_column + area.column,
-                   area.rows,
-                   columns};
-}
-
-static void point_at_rows(const Gemm *g, Block area, const float **a)
-{
-    for (size_t r = 0; r < area.rows; r++)
-        a[r] = (const float *)g->a + (area.row + r) * g->a_stride;
-}
-
-/* A few rows go through several panels at once: that gives them enough sums to keep in flight, and
- * a core reads memory faster in several streams than in one. Returns the columns that are left. */
-static Block multiply_wide(const Gemm *g, Block area)
-{
-    const GemmKernels *kernels = gemm_kernels();
-    const float *a[GEMM_ROWS];
-    point_at_rows(g, area, a);
-    size_t most = GEMM_ROWS / area.rows;
-    GemmTile tile = {a,           1, g->k, .accumulate = g->accumulate, .epilogue = g->epilogue,
-                     .product = g};
-    for (size_t left = area.columns / kernels->panel, panels;
-         left >= 2 && !stop_due(GEMM_ROWS * (g->k + 16)); left -= panels) {
-        panels =
-            left == most + 1 && most > 2 ? most - 1 : size_min(left, most); /* so none is left */
-        tile.b = panel_cells(&g->b, g->k, area.column);
-        tile.out = part_of_c(g, area, panels * kernels->panel);
-        kernels->wide_tile(&tile);
-        if (g->epilogue)
-            epilogue_run_program(g->epilogue, &tile.out);
-        area.column += tile.out.columns;
-        area.columns -= tile.out.columns;
-    }
-    return area;
-}
-
-/* It rounds in its own way, so the choice must not depend on how the work is divided. */
-static bool takes_bare_codes(const Gemm *g)
-{
-    return g->m <= CODED_ROWS && g->b.format >= FORMAT_CODES_8 && g->b.format <= FORMAT_LEVELS &&
-           !g->b.is_turned && !g->windows && g->k <= MAX_STREAMED_DEPTH &&
-           divide_up(g->k, g->b.scaling->block) * CODED_ROWS <= SLAB_DEPTH * gemm_kernels()->panel;
-}
-
-static void multiply_bare_codes(const Gemm *g, Block area, float *slab)
-{
-    const NarrowKernels *kernels = narrow_kernels();
-    const float *a[CODED_ROWS];
-    point_at_rows(g, area, a);
-    GemmTile tile = {a, 1, g->k, .accumulate = g->accumulate, .product = g};
-    bool has_sums = false;
-    for (size_t end = area.column + area.columns; area.column < end && !stop_due(area.rows * g->k);
-         area.column += area.columns) {
-        for (size_t r = 0; r < area.rows && !has_sums; r++)
-            kernels->sum_blocks(slab + r, a[r], g->k, g->b.scaling->block);
-        area.columns = size_min(gemm_kernels()->panel, end - area.column);
-        tile.b_stride = panel_width(g->n, area.column);
-        tile.out = part_of_c(g, area, area.columns);
-        has_sums = kernels->coded_tile(&tile, slab, area.column);
-        if (!has_sums)
-            multiply_rows(g,
-                          &(Rows){(const char *)a[0], g->a_stride * sizeof(float),
-                                  gemm_kernels()->tile, GEMM_ROWS},
-                          area, 0, slab);
-        else if (g->epilogue)
-            epilogue_apply(g->epilogue, &tile.out);
-    }
 }
 
 static void multiply_by_strips(const Gemm *g, Block area, float *slab)
@@ -385,14 +302,12 @@ static bool multiply_runs(const Gemm *g, const Worker *w, Block area, uintptr_t 
 
 void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *w)
 {
-    if (takes_bare_codes(g) || shares_strips(g, area.rows)) {
-        (takes_bare_codes(g) ? multiply_bare_codes : multiply_by_strips)(g, area,
-                                                                         (float *)w->scratch);
+    if (shares_strips(g, area.rows)) {
+        multiply_by_strips(g, area, (float *)w->scratch);
         return;
     }
-    if (area.rows <= GEMM_ROWS / 2 && has_plain_floats(&g->b) && !g->windows &&
-        g->k <= MAX_STREAMED_DEPTH)
-        area = multiply_wide(g, area);
+    if (area.rows < GEMM_ROWS)
+        area = multiply_few_rows(g, area, (float *)w->scratch);
     size_t height = rows_in_block(g, area.rows);
     for (size_t end = area.row + area.rows; area.row < end && area.columns; area.row += height) {
         area.rows = size_min(height, end - area.row);

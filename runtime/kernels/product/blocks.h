@@ -3,7 +3,11 @@
 
 #include "runtime/kernels/product/gemm.h"
 
-enum { FINISH_ROWS = 4 * GEMM_ROWS }; /* about so many leave a panel together */
+enum {
+    FINISH_ROWS = 4 * GEMM_ROWS,  /* about so many leave a panel together */
+    MAX_STREAMED_DEPTH = 1 << 16, /* of a block that need not stay in cache */
+    SLAB_DEPTH = 512,             /* of a panel's piece that is expanded to floats */
+};
 
 /* Some rows of A, and the tile that takes them. */
 typedef struct Rows {
@@ -47,3 +51,9 @@ uintptr_t weights_at(const Gemm *g, size_t column, size_t row);
 
 /* The last panel prefetches `then`. */
 void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *worker);
+
+/* The same for one block of rows, which `a` starts with. False if a stop is due. */
+bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t then, float *slab);
+
+/* Takes what columns it has a quicker way for, and returns the rest. */
+Block multiply_few_rows(const Gemm *g, Block area, float *slab);

@@ -24,6 +24,7 @@ typedef struct Gemm {
     size_t epilogue_row, epilogue_column;
     bool accumulate;        /* add the product to C; not for the integer formats */
     bool cached;            /* B is in L2 already, so nothing is prefetched */
+    bool is_part;           /* its rows are some of a larger product's, whose bits they must have */
     const Windows *windows; /* if A is an image, whose windows are the rows */
     /* gemm_scratch_bytes() for each worker, `scratch_stride` apart and 64-byte aligned. */
     void *scratch;

@@ -20,6 +20,8 @@ KERNELS = """attention cast conv_bands conv_depthwise conv_direct conv_merged co
     int8-conv int8-depthwise int8-gemm int8-table move nbits-gemm normalize openblas-gemv pooling
     pooling_gradient quantize quantize-dynamic recurrent reduce softmax transpose trees
     trees-general"""
+# These need larger weights than random graphs have, so they have tests of their own.
+LARGE_KERNELS = "conv_fast gather-packed gemm-fast"
 NOT_KERNELS = {"reference", "dynamic", "planned at run time"}
 _reached = {}
 
