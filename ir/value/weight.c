@@ -572,7 +572,7 @@ static Weight *add_derived(WeightStore *store, Recipe recipe, Tensor original, c
                  .is_derived = true};
     if (coding)
         fresh->coding = memcpy(fresh + 1, coding, sizeof *coding);
-    else
+    if (value)
         memcpy(original.data, value, bytes);
     pthread_mutex_init(&fresh->making, NULL);
     store->common->bytes += bytes;

@@ -97,7 +97,7 @@ def _against_rivals(rows):
 
 
 def _rounded(results):
-    """`--precision fast` against the rivals' float32, and OpenVINO's bfloat16 where there is one."""
+    """`--precision fast` against the rivals' float32, and OpenVINO's bfloat16 if it has one."""
     rows = [(w, t, row) for w, t, row in _rows(results, HEADLINE) if "fast_speedup" in row]
     engines = [FAST, *[BFLOAT16] * any(BFLOAT16 in row["ms"] for _, _, row in rows)]
     head = ["workload", "threads", "speed-up", "inferd", "error", "OpenVINO, bfloat16", "error"]
@@ -139,8 +139,8 @@ def markdown(results):
         + " [Performance](performance.md) says how, and how to read the tables.",
     ]
     parts += [
-        f"At {_threads(threads)}, the geometric mean of the {len(found)} float32 networks' speed-ups "
-        f"is **{statistics.geometric_mean(found.values()):.2f}x**, and their median "
+        f"At {_threads(threads)}, the geometric mean of the {len(found)} float32 networks' "
+        f"speed-ups is **{statistics.geometric_mean(found.values()):.2f}x**, and their median "
         f"{statistics.median(found.values()):.2f}x. They range from "
         f"{min(found.values()):.2f}x to {max(found.values()):.2f}x."
         for threads, found in _speedups(results).items()

@@ -28,9 +28,8 @@ def report(title, path, feed, seeds, **gradient):
             request()
             resident, held = server.status("VmRSS") * 1024, metric(server, "inferd_weight_bytes")
             fits = resident <= target * size + ALLOWANCE
-            cells.append(
-                f"{resident / 1e6:5.0f} MB{'' if fits else ' (over)':7} weights {held / size:.2f}x  "
-            )
+            verdict = "" if fits else " (over)"
+            cells.append(f"{resident / 1e6:5.0f} MB{verdict:7} weights {held / size:.2f}x  ")
             met &= fits
     print(f"{title:22}{size / 1e6:6.0f} MB  {''.join(cells)}", flush=True)
     return met

@@ -70,14 +70,18 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
 #define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32)
 DEFINE_TILE(tile, FLOAT32_TILE_OF)
 
-#define HALF_TILE_IF(height, vectors, known)                          \
-    if (t->out.rows == (height) && t->product->b.format == (known)) { \
-        tile_of(t, height, vectors, known);                           \
-        return;                                                       \
-    }
+#define FLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT16)
+#define BFLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_BFLOAT16)
+EACH_HEIGHT(DEFINE_SHAPE, VECTORS, float16, FLOAT16_TILE_OF)
+EACH_HEIGHT(DEFINE_SHAPE, VECTORS, bfloat16, BFLOAT16_TILE_OF)
 
-static void half_tile(const GemmTile *t){EACH_HEIGHT(HALF_TILE_IF, VECTORS, FORMAT_FLOAT16)
-                                             EACH_HEIGHT(HALF_TILE_IF, VECTORS, FORMAT_BFLOAT16)}
+static void half_tile(const GemmTile *t)
+{
+    static void (*const heights[][GEMM_ROWS])(const GemmTile *) = {
+        [FORMAT_FLOAT16] = {EACH_HEIGHT(NAME_SHAPE, VECTORS, float16)},
+        [FORMAT_BFLOAT16] = {EACH_HEIGHT(NAME_SHAPE, VECTORS, bfloat16)}};
+    heights[t->product->b.format][t->out.rows - 1](t);
+}
 
 /* Each row of sums is for one row of A and one panel. */
 VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels, Format format)
@@ -89,7 +93,8 @@ VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels, Form
     EACH(r, rows) a[r] = t->a[r];
     EACH(p, panels)
     EACH(r, rows)
-    EACH(v, (size_t)VECTORS) sum[p * rows + r][v] =
+    EACH(v, (size_t)VECTORS)
+    sum[p * rows + r][v] =
         t->accumulate ? vf_load(t->out.data + r * stride + p * PANEL + v * VEC_LANES) : vf_zero();
     for (size_t k = 0; k < depth; k++, b += PANEL * (format == FORMAT_FLOAT32 ? 4 : 2)) {
         vf x[GEMM_ROWS];
@@ -110,16 +115,20 @@ VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels, Form
     }
 }
 
-#define EACH_WIDE_SHAPE(X) X(1, 2) X(1, 3) X(1, 4) X(1, 5) X(1, 6) X(2, 2) X(2, 3) X(3, 2)
-#define WIDE_TILE_IF(height, panels)                                   \
-    if (t->out.rows == (height) && t->out.columns == (panels)*PANEL) { \
-        wide_tile_of(t, height, panels, format);                       \
-        return;                                                        \
-    }
+#define WIDE_TILE_IF(height, panels)                                 \
+    if (t->out.rows == (height) && t->out.columns == (panels)*PANEL) \
+    wide_tile_of(t, height, panels, format)
 
 VEC_INLINE void wide_tile_in(const GemmTile *t, Format format)
 {
-    EACH_WIDE_SHAPE(WIDE_TILE_IF)
+    WIDE_TILE_IF(1, 2);
+    WIDE_TILE_IF(1, 3);
+    WIDE_TILE_IF(1, 4);
+    WIDE_TILE_IF(1, 5);
+    WIDE_TILE_IF(1, 6);
+    WIDE_TILE_IF(2, 2);
+    WIDE_TILE_IF(2, 3);
+    WIDE_TILE_IF(3, 2);
 }
 
 static void wide_tile(const GemmTile *t)

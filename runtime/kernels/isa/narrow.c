@@ -35,24 +35,9 @@ VEC_INLINE unsigned bits_of(Format format)
     return format == FORMAT_CODES_8 ? 8 : format == FORMAT_CODES_2 ? 2 : 4;
 }
 
-VEC_INLINE bool is_coded(Format format)
-{
-    return format >= FORMAT_CODES_8;
-}
-
 VEC_INLINE size_t rows_in_cell(Format format)
 {
-    return is_coded(format) ? 32 / bits_of(format) : 1;
-}
-
-/* The bare numbers of row `row` in the vector of cells that is number `cell` of a panel. */
-VEC_INLINE vf numbers_in(const char *panel, size_t cell, size_t row, Format format,
-                         const float *levels)
-{
-    if (!is_coded(format))
-        return load_floats(format, panel, cell);
-    vu codes = vu_load(panel + 4 * cell) >> (unsigned)row * bits_of(format);
-    return format == FORMAT_LEVELS ? level_of(codes, levels) : code_of(codes, bits_of(format));
+    return 32 / bits_of(format);
 }
 
 /* One panel, with those of its scales and zero points. */
@@ -60,11 +45,9 @@ typedef struct Panel {
     const char *cells, *scales, *zero_points;
 } Panel;
 
-VEC_INLINE Panel panel_at(const Panels *b, size_t k, size_t column, Format format)
+VEC_INLINE Panel panel_at(const Panels *b, size_t k, size_t column)
 {
     Panel panel = {panel_cells(b, k, column)};
-    if (!is_coded(format))
-        return panel;
     const Scaling *s = b->scaling;
     size_t blocks = divide_up(k, s->block);
     panel.scales = panel_cells(&s->scales, blocks, column);
@@ -77,12 +60,14 @@ typedef struct Decoding {
     vf scale, zero_point;
 } Decoding;
 
+/* Of scales or zero points. */
 VEC_INLINE vf row_of(const char *panel, Format format, size_t width, size_t row, size_t j)
 {
-    if (format == FORMAT_FLOAT32)
+    if (format <= FORMAT_BFLOAT16)
         return load_floats(format, panel, row * width + j);
-    size_t shift = formats[format].shift;
-    return numbers_in(panel, (row >> shift) * width + j, row & ((1U << shift) - 1), format, NULL);
+    unsigned shift = formats[format].shift, bits = formats[format].bits;
+    vu cell = vu_load(panel + 4 * ((row >> shift) * width + j));
+    return code_of(cell >> (unsigned)(row * bits % 32), bits);
 }
 
 VEC_INLINE Decoding decoding_of(const Scaling *s, Panel panel, size_t width, size_t block, size_t j)
@@ -93,53 +78,56 @@ VEC_INLINE Decoding decoding_of(const Scaling *s, Panel panel, size_t width, siz
                           : vf_set(s->zero_point)};
 }
 
-VEC_INLINE vf weights_in(const char *panel, size_t cell, size_t row, Format format,
-                         const float *levels, const Decoding *d)
+VEC_INLINE void expand_codes(Format format, const Panels *b, size_t k, size_t column, size_t width,
+                             size_t first, size_t rows, float *to)
 {
-    vf numbers = numbers_in(panel, cell, row, format, levels);
-    if (!is_coded(format))
-        return numbers;
-    return vf_rounded_product(format == FORMAT_LEVELS ? numbers : numbers - d->zero_point,
-                              d->scale);
-}
-
-VEC_INLINE void expand_as(Format format, const Panels *b, size_t k, size_t column, size_t width,
-                          size_t first, size_t rows, float *to)
-{
-    const Panel panel = panel_at(b, k, column, format);
-    const size_t each = rows_in_cell(format), block = is_coded(format) ? b->scaling->block : k;
-    const float *levels = is_coded(format) ? b->scaling->levels : NULL;
-    if (!is_coded(format)) {
-        for (size_t i = 0; i < rows * width; i += VEC_LANES)
-            vf_store(to + i, numbers_in(panel.cells, first * width + i, 0, format, NULL));
-        return;
-    }
-    for (size_t index = first / block, begin = first, end; begin < first + rows; begin = end) {
-        end = size_min(++index * block, first + rows);
+    const Scaling s = *b->scaling;
+    const Panel panel = panel_at(b, k, column);
+    const size_t each = rows_in_cell(format);
+    for (size_t block = first / s.block, begin = first; begin < first + rows; block++) {
+        size_t end = size_min((block + 1) * s.block, first + rows);
         for (size_t j = 0; j < width; j += VEC_LANES) {
-            Decoding d = decoding_of(b->scaling, panel, width, index - 1, j);
+            Decoding d = decoding_of(&s, panel, width, block, j);
             for (size_t row = begin; row < end; row += each) {
                 vu cell = vu_load(panel.cells + 4 * (row / each * width + j));
                 EACH(i, each)
-                vf_store(to + (row - first + i) * width + j,
-                         weights_in((const char *)&cell, 0, i, format, levels, &d));
+                {
+                    vu codes = cell >> i * bits_of(format);
+                    vf number = format == FORMAT_LEVELS
+                                    ? level_of(codes, s.levels)
+                                    : code_of(codes, bits_of(format)) - d.zero_point;
+                    vf_store(to + (row - first + i) * width + j, number * d.scale);
+                }
             }
         }
+        begin = end;
     }
 }
 
-#define EACH_CODING(X, ...)        \
-    X(FORMAT_CODES_8, __VA_ARGS__) \
-    X(FORMAT_CODES_4, __VA_ARGS__) X(FORMAT_CODES_2, __VA_ARGS__) X(FORMAT_LEVELS, __VA_ARGS__)
-#define EXPAND_IF(known, ...) \
-    if (b->format == (known)) \
-        expand_as(known, __VA_ARGS__);
+VEC_INLINE void expand_halves(Format format, const char *from, size_t count, float *to)
+{
+    for (size_t i = 0; i < count; i += VEC_LANES)
+        vf_store(to + i, load_floats(format, from, i));
+}
 
 static void expand(const Panels *b, size_t k, size_t column, size_t width, size_t first,
-                   size_t rows,
-                   float *to){EXPAND_IF(FORMAT_FLOAT16, b, k, column, width, first, rows, to)
-                                  EXPAND_IF(FORMAT_BFLOAT16, b, k, column, width, first, rows, to)
-                                      EACH_CODING(EXPAND_IF, b, k, column, width, first, rows, to)}
+                   size_t rows, float *to)
+{
+    if (b->format == FORMAT_FLOAT16)
+        expand_halves(FORMAT_FLOAT16, panel_cells(b, k, column) + 2 * first * width, rows * width,
+                      to);
+    else if (b->format == FORMAT_BFLOAT16)
+        expand_halves(FORMAT_BFLOAT16, panel_cells(b, k, column) + 2 * first * width, rows * width,
+                      to);
+    else if (b->format == FORMAT_CODES_8)
+        expand_codes(FORMAT_CODES_8, b, k, column, width, first, rows, to);
+    else if (b->format == FORMAT_CODES_4)
+        expand_codes(FORMAT_CODES_4, b, k, column, width, first, rows, to);
+    else if (b->format == FORMAT_CODES_2)
+        expand_codes(FORMAT_CODES_2, b, k, column, width, first, rows, to);
+    else
+        expand_codes(FORMAT_LEVELS, b, k, column, width, first, rows, to);
+}
 
 /* Codes in neighbouring places of a cell are summed apart. That hides the sums' latency, and a
  * code need only be masked where it lies, as each sum can be scaled down afterwards. */
@@ -175,7 +163,7 @@ VEC_INLINE void multiply_codes(vf total[][VECTORS], const GemmTile *t, const flo
 {
     enum { LEAD_BYTES = 2048 };
     const Scaling scaling = *t->product->b.scaling, *s = &scaling;
-    const Panel panel = panel_at(&t->product->b, t->depth, column, format);
+    const Panel panel = panel_at(&t->product->b, t->depth, column);
     const size_t each = rows_in_cell(format), ways = ways_of(rows), width = t->b_stride;
     const float *a[CODED_ROWS];
     EACH(r, rows) a[r] = t->a[r];
@@ -224,7 +212,10 @@ VEC_INLINE void multiply_codes(vf total[][VECTORS], const GemmTile *t, const flo
                 multiply_codes(total, t, block_sums, column, j, rows, 1, format);   \
     }
 #define NAME_PANEL(format, rows) [format][(rows)-1] = multiply_##format##_##rows,
-#define EACH_PANEL(X) EACH_CODING(X, 1) EACH_CODING(X, 2) EACH_CODING(X, 3) EACH_CODING(X, 4)
+#define EACH_ROWS(X, format) X(format, 1) X(format, 2) X(format, 3) X(format, 4)
+#define EACH_PANEL(X)            \
+    EACH_ROWS(X, FORMAT_CODES_8) \
+    EACH_ROWS(X, FORMAT_CODES_4) EACH_ROWS(X, FORMAT_CODES_2) EACH_ROWS(X, FORMAT_LEVELS)
 
 EACH_PANEL(DEFINE_PANEL)
 

@@ -5,7 +5,11 @@
 #include "runtime/kernels/product/gemm.h"
 
 /* Six rows by this many vectors of sums fill three quarters of the registers. */
-#define VECTORS (VEC_REGISTERS / 8)
+#if VEC_REGISTERS == 32
+#define VECTORS 4
+#else
+#define VECTORS 2
+#endif
 #define PANEL ((size_t)VECTORS * VEC_LANES)
 
 enum { PREFETCH_DEPTH = 64 };

@@ -51,7 +51,8 @@ static size_t prepared_row_bytes(const Gemm *g)
 /* The most rows in a block that is gathered or prepared. */
 static size_t copied_rows(const Gemm *g)
 {
-    size_t bytes = integer_rules(g) ? prepared_row_bytes(g) : gathered_row_bytes(g);
+    size_t bytes =
+        integer_rules(g) ? prepared_row_bytes(g) : spread_row_bytes(g->k * sizeof(float));
     size_t rows = size_max(l2_floats(A_SHARE) * sizeof(float) / bytes, LEAST_COPIED_ROWS);
     return round_up(size_min(size_min(rows, MOST_COPIED_ROWS), g->m), GEMM_ROWS);
 }
@@ -70,17 +71,19 @@ static size_t strip_panels(void)
 }
 
 /* It holds what has been expanded of B, or the sums that wait for `finish`. */
-static size_t slab_bytes(size_t panels)
+static size_t slab_bytes(const Gemm *g, size_t panels)
 {
-    return (panels * SLAB_DEPTH + EXPANSION_MARGIN) * gemm_kernels()->panel * sizeof(float);
+    size_t rows = panels * round_up(size_min(g->k, SLAB_DEPTH), WIDEST_PANEL) + EXPANSION_MARGIN;
+    size_t sums = (size_t)(FINISH_ROWS + GEMM_ROWS) * WIDEST_PANEL;
+    return size_max(rows * gemm_kernels()->panel, sums) * sizeof(float);
 }
 
 size_t gemm_scratch_bytes(const Gemm *g)
 {
     size_t row_bytes = gathered_row_bytes(g) + prepared_row_bytes(g);
     if (row_bytes)
-        return slab_bytes(1) + round_up(copied_rows(g) * row_bytes, 64);
-    return is_expanded(&g->b) ? slab_bytes(shares_strips(g, g->m) ? strip_panels() : 1) : 0;
+        return slab_bytes(g, 1) + round_up(copied_rows(g) * row_bytes, 64);
+    return is_expanded(&g->b) ? slab_bytes(g, shares_strips(g, g->m) ? strip_panels() : 1) : 0;
 }
 
 /* For a few tiles, converting 16-bit floats in each costs less than a slab does. */
@@ -270,16 +273,17 @@ static void take_rows(const Gemm *g, size_t row, size_t count, Worker *w)
     w->rows = count;
     w->given = (Rows){g->a, g->a_stride * a_element(g), gemm_kernels()->tile, GEMM_ROWS};
     if (g->windows) {
-        w->given.data = w->scratch + slab_bytes(1);
+        w->given.data = w->scratch + slab_bytes(g, 1);
         w->given.stride = gathered_row_bytes(g);
-        gather_windows(g->windows, g->a, row, count, w->scratch + slab_bytes(1), w->given.stride);
+        gather_windows(g->windows, g->a, row, count, w->scratch + slab_bytes(g, 1),
+                       w->given.stride);
     } else {
         w->given.data += row * w->given.stride;
     }
     w->prepared = w->given;
     if (integer_rules(g))
         w->prepared = integer_rules(g)->prepare(
-            g, w->given, count, w->scratch + slab_bytes(1) + count * gathered_row_bytes(g));
+            g, w->given, count, w->scratch + slab_bytes(g, 1) + count * gathered_row_bytes(g));
 }
 
 /* Sends each run of rows to the weights that can take it. */
