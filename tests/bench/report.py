@@ -1,11 +1,14 @@
 """Benchmark results: lines for the terminal, which have the targets, and the manual's page."""
 
+import re
 import shutil
 import statistics
 
 from bench.workloads import BFLOAT16, FAST, HEADLINE, SECTIONS, WORKLOADS
 from support import ROOT
 
+# The part of a written page that another benchmark replaces.
+GENERATED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 RIVAL_TITLES = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "pytorch": "PyTorch"}
 
 
@@ -38,7 +41,7 @@ def progress_line(workload, threads, row):
     peak = f"; {_share(row)} of {row['peak_gflops']:.0f} GFLOP/s" if _share(row) else ""
     errors = "".join(f"\n    {engine} failed: {why}" for engine, why in row["errors"].items())
     verdict = _verdict(row.get("speedup"), workload.target)
-    head = f"{workload.key:21}{_threads(threads):10}{verdict:14}target {workload.target:.2f}x; "
+    head = f"{workload.key:23}{_threads(threads):10}{verdict:14}target {workload.target:.2f}x; "
     if workload.fast_target:
         verdict = _verdict(row.get("fast_speedup"), workload.fast_target)
         head += f"fast {verdict}, target {workload.fast_target:.2f}x; "
