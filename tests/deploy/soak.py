@@ -26,6 +26,9 @@ from support.tensors import encode
 CLIENTS, SAMPLES = 4, 1200
 WIDTH, HEADS = 32, 4
 ALLOWED_GROWTH = 1.05
+# Until it expires, a session holds the model version that it recorded on, with its plans. That
+# memory follows the machine's speed, so it has to be small beside the allowed growth.
+SESSION_TTL_S = 2
 WEIGHT = randn(WIDTH, WIDTH) / 6
 EXAMPLE = ROOT / "examples" / "digits"
 HEAVY_CLIENTS, LIMIT = 6, 128 * MIB
@@ -104,7 +107,7 @@ class Traffic:
     def session(self):
         """Steps through a recurrence and back. Half of the sessions are left to expire."""
         server, steps = self._server, self._size(6)
-        session = server.post("/sessions", {"ttl_s": 10})["session"]
+        session = server.post("/sessions", {"ttl_s": SESSION_TTL_S})["session"]
         path, states = f"/sessions/{session}", [self._normal(1, WIDTH)]
         server.post(f"{path}/arrays", {"name": "h", "size": steps + 1})
         server.post(f"{path}/arrays/h/write", {"index": 0, "value": states[0]})
