@@ -8,12 +8,8 @@
 #include "runtime/lower/epilogue.h"
 #include "runtime/lower/images.h"
 #include "runtime/lower/move.h"
+#include "runtime/lower/panels.h"
 #include "runtime/lower/quantized_operands.h"
-
-typedef struct {
-    size_t parts;
-    Factor factor;
-} Factors;
 
 typedef struct {
     const Int8Multiplier *multiplier;

@@ -31,28 +31,6 @@ typedef struct {
     Error *failure; /* the first, for the request's thread to raise */
 } Work;
 
-/* A batch of constant matrices. */
-typedef struct {
-    size_t count;
-    Factor factor;
-} Factors;
-
-static void pack_factors(const void *params, const Tensor *original, void *packed)
-{
-    const Factor *f = &((const Factors *)params)->factor;
-    for (size_t i = 0; i < ((const Factors *)params)->count; i++)
-        panels_pack(f, (const float *)original->data + i * f->k * f->n,
-                    (float *)packed + i * gemm_packed_count(f->k, f->n));
-}
-
-static void unpack_factors(const void *params, const void *packed, Tensor *original)
-{
-    const Factor *f = &((const Factors *)params)->factor;
-    for (size_t i = 0; i < ((const Factors *)params)->count; i++)
-        panels_unpack(f, (const float *)packed + i * gemm_packed_count(f->k, f->n),
-                      (float *)original->data + i * f->k * f->n);
-}
-
 static Gemm product_at(const FloatProduct *p, void *const *operands, size_t matrix,
                        BoundTail *bound)
 {
@@ -168,12 +146,10 @@ static bool is_gemv(const Gemm *g, const Expr *b)
 
 static Panels constant_panels(Lowering *l, const Expr *b, Factors factors, size_t m)
 {
-    if (factors.count == 1)
+    if (factors.parts == 1)
         return lower_panels(l, b, factors.factor, m);
-    const Factor f = factors.factor = factor_of_type(factors.factor, DT_F32);
-    Packing packing = {pack_factors, unpack_factors, &factors, sizeof factors,
-                       factors.count * panels_bytes(FORMAT_FLOAT32, f.k, f.n)};
-    return (Panels){lower_packed(l, b->weight, &packing)};
+    factors.factor = factor_of_type(factors.factor, DT_F32);
+    return lower_factors(l, b->weight, factors);
 }
 
 static bool is_float_product(const Expr *call)
@@ -195,7 +171,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
            n = (size_t)shape_span(shape, column_axis, shape->rank);
     size_t k = (size_t)a_shape->dims[a_shape->rank - 1 - turns_a];
     Factors factors = {(size_t)shape_count(&b->type.shape) / (k * n), matrix_factor(k, n, turns_b)};
-    if (factors.count == 1)
+    if (factors.parts == 1)
         row_axis = 0; /* The whole batch is rows of one product. */
 
     FloatProduct *p = ARENA_NEW(lower_arena(l), FloatProduct, 1);

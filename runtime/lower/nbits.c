@@ -41,7 +41,7 @@ static Panels lower_rows(Lowering *l, const Expr *constant, const NBitsLayout *l
     Factor factor = factor_of_type(matrix_factor(length, n, true), dtype);
     if (is_packed)
         factor.source_bits = (size_t)layout->bits;
-    Panels panels = lower_factor(l, weight, factor);
+    Panels panels = lower_factors(l, weight, (Factors){1, factor});
     panels.padding = length - (size_t)used;
     return panels;
 }

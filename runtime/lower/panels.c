@@ -4,25 +4,41 @@
 
 enum { LEAST_TURNED = 1 << 15 }; /* numbers; a second copy of fewer costs less than turning them */
 
+static size_t source_bytes(const Factor *f)
+{
+    return f->k * f->n * f->source_bits / 8;
+}
+
+static size_t packed_bytes(const Factor *f)
+{
+    return panels_bytes((Format)f->format, f->k, f->n);
+}
+
 static void pack(const void *params, const Tensor *original, void *packed)
 {
-    panels_pack(params, original->data, packed);
+    const Factors *b = params;
+    for (size_t part = 0; part < b->parts; part++)
+        panels_pack(&b->factor, (const char *)original->data + part * source_bytes(&b->factor),
+                    (char *)packed + part * packed_bytes(&b->factor));
 }
 
 static void unpack(const void *params, const void *packed, Tensor *original)
 {
-    panels_unpack(params, packed, original->data);
+    const Factors *b = params;
+    for (size_t part = 0; part < b->parts; part++)
+        panels_unpack(&b->factor, (const char *)packed + part * packed_bytes(&b->factor),
+                      (char *)original->data + part * source_bytes(&b->factor));
 }
 
-static Packing packing_of(const Factor *f)
+static Packing packing_of(const Factors *b)
 {
-    return (Packing){pack, unpack, f, sizeof *f, panels_bytes((Format)f->format, f->k, f->n)};
+    return (Packing){pack, unpack, b, sizeof *b, b->parts * packed_bytes(&b->factor)};
 }
 
-Panels lower_factor(Lowering *l, Weight *weight, Factor factor)
+Panels lower_factors(Lowering *l, Weight *weight, Factors factors)
 {
-    Packing packing = packing_of(&factor);
-    return (Panels){lower_packed(l, weight, &packing), (Format)factor.format};
+    Packing packing = packing_of(&factors);
+    return (Panels){lower_packed(l, weight, &packing), (Format)factors.factor.format};
 }
 
 Factor factor_of_type(Factor f, DType dtype)
@@ -101,7 +117,8 @@ static bool store(Storage *s, Weight *weight, const Coding *coding, Factor f, bo
 
 static bool exists(const Storage *s)
 {
-    Packing packing = packing_of(&s->factor);
+    Factors factors = {1, s->factor};
+    Packing packing = packing_of(&factors);
     return weight_has_form(s->weight, &packing);
 }
 
@@ -136,14 +153,15 @@ bool is_packed_already(const Expr *constant, Factor layout)
 static Panels lower_part(Lowering *l, const Storage *s, CodingPart part)
 {
     Weight *weight = s->coding->parts[part];
-    return weight ? lower_factor(l, weight, factor_of_type(s->scales, weight_dtype(weight)))
-                  : (Panels){0};
+    if (!weight)
+        return (Panels){0};
+    return lower_factors(l, weight, (Factors){1, factor_of_type(s->scales, weight_dtype(weight))});
 }
 
 Panels lower_exact_panels(Lowering *l, const Expr *constant, Factor layout)
 {
     Storage s = storage_of(constant, layout);
-    Panels b = lower_factor(l, s.weight, s.factor);
+    Panels b = lower_factors(l, s.weight, (Factors){1, s.factor});
     b.is_turned = s.is_turned;
     if (s.coding) {
         Scaling scaling = {lower_part(l, &s, CODING_SCALES), lower_part(l, &s, CODING_ZERO_POINTS),

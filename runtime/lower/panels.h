@@ -21,8 +21,14 @@ Panels lower_panels(Lowering *l, const Expr *constant, Factor layout, size_t m);
 bool stays_narrow(const Expr *constant, Factor layout);
 bool is_packed_already(const Expr *constant, Factor layout);
 
-/* A weight just as it is, with the sizes, strides and format of `factor`. */
-Panels lower_factor(Lowering *l, Weight *weight, Factor factor);
+/* Matrices that are alike, one after another: those of a batch, or a convolution's groups. */
+typedef struct {
+    size_t parts;
+    Factor factor;
+} Factors;
+
+/* A weight just as it is, with those sizes, strides and format. */
+Panels lower_factors(Lowering *l, Weight *weight, Factors factors);
 
 /* The weight that holds a Constant's numbers in the file: its own, unless they were only cast. */
 Weight *stored_weight(const Expr *constant);
