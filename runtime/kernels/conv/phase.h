@@ -55,7 +55,6 @@ TapClass conv_tap_class(const ConvFilter *filter, const size_t lowest[SLIDE_AXES
 /* How many groups CONV_MERGED takes as one. */
 size_t merged_groups(size_t groups, size_t out_channels);
 
-bool conv_is_pointwise(const Conv *conv);
 bool conv_runs_as_product(const Conv *conv, const Panels *weights);
 size_t product_scratch_bytes(const Conv *conv, const Panels *weights);
 void product_run(const Conv *conv, const ConvRun *run);

@@ -3,7 +3,7 @@
 #include "runtime/cpu/controls.h"
 #include "runtime/kernels/conv/phase.h"
 
-bool conv_is_pointwise(const Conv *conv)
+static bool is_pointwise(const Conv *conv)
 {
     return conv->groups == 1 && slide_is_identity(&conv->axes[SLIDE_DEPTH]) &&
            slide_is_identity(&conv->axes[SLIDE_HEIGHT]) &&
@@ -13,8 +13,8 @@ bool conv_is_pointwise(const Conv *conv)
 bool conv_suits_panels(const Conv *conv)
 {
     return conv->method == CONV_DIRECT &&
-           (conv_is_pointwise(conv) || (conv->groups == 1 && !conv->transposed &&
-                                        slide_is_identity(&conv->axes[SLIDE_DEPTH])));
+           (is_pointwise(conv) || (conv->groups == 1 && !conv->transposed &&
+                                   slide_is_identity(&conv->axes[SLIDE_DEPTH])));
 }
 
 Factor conv_factor(const Conv *conv)
@@ -27,7 +27,7 @@ Factor conv_factor(const Conv *conv)
 bool conv_runs_as_product(const Conv *conv, const Panels *weights)
 {
     return conv->method == CONV_DIRECT &&
-           (conv_is_pointwise(conv) || weights->format != FORMAT_FLOAT32 || weights->is_turned);
+           (is_pointwise(conv) || weights->format != FORMAT_FLOAT32 || weights->is_turned);
 }
 
 static Gemm product_of(const Conv *conv, const ConvRun *run, Windows *windows)
@@ -45,7 +45,7 @@ static Gemm product_of(const Conv *conv, const ConvRun *run, Windows *windows)
                   .epilogue = run->epilogue,
                   .epilogue_row = run->epilogue_row,
                   .is_part = !run->scratch_stride,
-                  .windows = conv_is_pointwise(conv) ? NULL : windows,
+                  .windows = is_pointwise(conv) ? NULL : windows,
                   .scratch = run->scratch,
                   .scratch_stride = run->scratch_stride,
                   .upcoming = run->upcoming,

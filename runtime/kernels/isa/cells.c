@@ -8,14 +8,17 @@
 
 VEC_INLINE void squash_all(const Squash *function, vf *x, size_t count)
 {
-    if (function->kind == SQUASH_SIGMOID)
+    if (function->kind == SQUASH_SIGMOID) {
         vf_sigmoid_all(x, count);
-    else if (function->kind == SQUASH_TANH)
+    } else if (function->kind == SQUASH_TANH) {
         EACH(i, count) x[i] = vf_tanh(x[i]);
-    else
+    } else {
         EACH(i, count)
-    x[i] = vf_clamp(x[i] * function->alpha + function->beta, vf_set(function->low),
-                    vf_set(function->high));
+        {
+            x[i] = vf_clamp(x[i] * function->alpha + function->beta, vf_set(function->low),
+                            vf_set(function->high));
+        }
+    }
 }
 
 VEC_INLINE void gate_all(const CellStep *s, const Squash *function, vf *sums, size_t count)

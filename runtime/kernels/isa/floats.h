@@ -4,8 +4,6 @@
 #include "runtime/kernels/isa/integers.h"
 #include "runtime/kernels/product/panels.h"
 
-typedef uint16_t halves __attribute__((vector_size(2 * VEC_LANES)));
-
 VEC_INLINE vu load_halves(const char *p)
 {
 #if defined(ISA_avx512)
@@ -13,7 +11,7 @@ VEC_INLINE vu load_halves(const char *p)
 #elif defined(ISA_avx2)
     return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)p));
 #else
-    halves numbers;
+    lane_halves numbers;
     memcpy(&numbers, p, sizeof numbers);
     return __builtin_convertvector(numbers, vu);
 #endif

@@ -63,42 +63,12 @@ VEC_INLINE vu multiply_fours(vu a, vu b)
 {
 #if defined(ISA_avx512) || defined(ISA_avx2)
     /* In memory, as a tile has no register left for them. */
-    static const vs ones = {
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
+#define SIXTEEN_ONES 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1
 #if defined(ISA_avx512)
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1,
-        1
+    static const vs ones = {SIXTEEN_ONES, SIXTEEN_ONES};
+#else
+    static const vs ones = {SIXTEEN_ONES};
 #endif
-    };
     vu pairs;
     __asm__("vpmaddubsw %2, %1, %0\n\tvpmaddwd %3, %0, %0"
             : "=v"(pairs)

@@ -3,6 +3,8 @@
 
 #include "runtime/kernels/isa/vec.h"
 
+typedef uint16_t lane_halves __attribute__((vector_size(2 * VEC_LANES)));
+
 /* Adding it leaves a float's nearest integer, ties to even, in its low bits. */
 static const float ROUNDER = 0x1.8p23F;
 

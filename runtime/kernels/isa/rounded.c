@@ -103,11 +103,10 @@ VEC_INLINE void store_rounded(char *to, vf first, vf second)
     __m256i mixed = _mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second));
     vu_store(to, (vu)_mm256_permute4x64_epi64(mixed, 0xD8));
 #else
-    typedef uint16_t halves __attribute__((vector_size(2 * VEC_LANES)));
-    halves both[2] = {__builtin_convertvector((vu)(first + ROUNDER), halves),
-                      __builtin_convertvector((vu)(second + ROUNDER), halves)};
-    memcpy(to, &both[0], sizeof(halves));
-    memcpy(to + sizeof(halves), &both[1], sizeof(halves));
+    lane_halves both[2] = {__builtin_convertvector((vu)(first + ROUNDER), lane_halves),
+                           __builtin_convertvector((vu)(second + ROUNDER), lane_halves)};
+    memcpy(to, &both[0], sizeof(lane_halves));
+    memcpy(to + sizeof(lane_halves), &both[1], sizeof(lane_halves));
 #endif
 }
 
