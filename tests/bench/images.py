@@ -12,6 +12,7 @@ import numpy as np
 import PIL
 from PIL import Image, ImageOps
 
+from bench.report import GENERATED
 from models import image_folders, photographs
 from support import ROOT, Server
 from support.oracles import import_onnxruntime
@@ -19,7 +20,6 @@ from support.oracles import import_onnxruntime
 TARGET = 1.3
 ROUNDS = 25
 PAGE = ROOT / "docs" / "images.md"
-GENERATED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 SHORTER, SIDE = 256, 224
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 CASES = {

@@ -19,9 +19,11 @@ static uint64_t seed = 1;
 int run_for_each_isa(const struct CMUnitTest *tests, size_t count)
 {
     int failures = 0;
+    pool_start(3);
     for (KernelIsa isa = 0; isa < KERNEL_ISA_COUNT; isa++)
         if (kernel_isa_select(isa))
             failures += _cmocka_run_group_tests(kernel_isa_name(isa), tests, count, NULL, NULL);
+    pool_stop();
     return failures;
 }
 

@@ -10,7 +10,8 @@
 
 #include "runtime/kernels/product/gemm.h"
 
-/* Runs the tests once for each instruction set that the CPU has. Returns the failures. */
+/* Runs the tests once for each instruction set that the CPU has, with a pool of three threads.
+ * Returns the failures. */
 int run_for_each_isa(const struct CMUnitTest *tests, size_t count);
 #define RUN_FOR_EACH_ISA(tests) run_for_each_isa(tests, sizeof(tests) / sizeof((tests)[0]))
 

@@ -353,8 +353,5 @@ int main(void)
         cmocka_unit_test(winograd_is_chosen_by_cost),
         cmocka_unit_test(pooling_and_its_gradient),
     };
-    pool_start(3);
-    int failures = RUN_FOR_EACH_ISA(tests);
-    pool_stop();
-    return failures;
+    return RUN_FOR_EACH_ISA(tests);
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "runtime/cpu/cpu.h"
-#include "runtime/cpu/pool.h"
 #include "runtime/kernels/product/narrow.h"
 #include "tests/unit/kernel_check.h"
 
@@ -168,8 +167,5 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_products),
                                        cmocka_unit_test(blocks_for_any_caches),
                                        cmocka_unit_test(float16_keeps_infinity_and_nan)};
-    pool_start(3);
-    int failures = RUN_FOR_EACH_ISA(tests);
-    pool_stop();
-    return failures;
+    return RUN_FOR_EACH_ISA(tests);
 }

@@ -1,7 +1,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/cpu/pool.h"
 #include "runtime/kernels/product/gemm.h"
 #include "tests/unit/kernel_check.h"
 
@@ -154,8 +153,5 @@ int main(void)
         cmocka_unit_test(blocked_and_threaded),      cmocka_unit_test(rows_behind_pointers),
         cmocka_unit_test(epilogue_in_place),         cmocka_unit_test(clamp_keeps_nan),
         cmocka_unit_test(scale_and_bias_round_apart)};
-    pool_start(3);
-    int failures = RUN_FOR_EACH_ISA(tests);
-    pool_stop();
-    return failures;
+    return RUN_FOR_EACH_ISA(tests);
 }

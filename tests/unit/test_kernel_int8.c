@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "runtime/cpu/cpu.h"
-#include "runtime/cpu/pool.h"
 #include "runtime/kernels/product/int8_gemm.h"
 
 /* Half are at an end of either range. */
@@ -150,8 +149,5 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_exact), cmocka_unit_test(conversions_are_exact),
         cmocka_unit_test(pairing_is_chosen_where_few_pairs_could_saturate)};
-    pool_start(3);
-    int failures = RUN_FOR_EACH_ISA(tests);
-    pool_stop();
-    return failures;
+    return RUN_FOR_EACH_ISA(tests);
 }

@@ -1,7 +1,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/cpu/pool.h"
 #include "runtime/kernels/rows/move.h"
 #include "tests/unit/kernel_check.h"
 
@@ -110,8 +109,5 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_moves), cmocka_unit_test(nothing_to_move),
         cmocka_unit_test(few_rows_interleave), cmocka_unit_test(every_finite_float16)};
-    pool_start(3);
-    int failures = RUN_FOR_EACH_ISA(tests);
-    pool_stop();
-    return failures;
+    return RUN_FOR_EACH_ISA(tests);
 }

@@ -146,8 +146,5 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(no_data_overflows),
                                        cmocka_unit_test(the_error_is_that_of_16_bits),
                                        cmocka_unit_test(weights_that_cannot_be_scaled_stay_exact)};
-    pool_start(3);
-    int failures = RUN_FOR_EACH_ISA(tests);
-    pool_stop();
-    return failures;
+    return RUN_FOR_EACH_ISA(tests);
 }

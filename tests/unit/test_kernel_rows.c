@@ -1,6 +1,5 @@
 #include <math.h>
 
-#include "runtime/cpu/pool.h"
 #include "runtime/kernels/rows/rows.h"
 #include "tests/unit/kernel_check.h"
 
@@ -149,8 +148,5 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(reductions), cmocka_unit_test(softmaxes),
                                        cmocka_unit_test(normalizations),
                                        cmocka_unit_test(flat_rows)};
-    pool_start(3);
-    int failures = RUN_FOR_EACH_ISA(tests);
-    pool_stop();
-    return failures;
+    return RUN_FOR_EACH_ISA(tests);
 }

@@ -8,6 +8,7 @@ import pytest
 
 from support import Graph, Server, StartupError, assert_same, randn, run_inferd
 from support.oracles import relative_error
+from support.plans import planned_kernels
 
 FAST = ("--precision", "fast")
 WIDTH = 600
@@ -23,20 +24,15 @@ def layers(dtype=np.float32, spoil=None):
     return g.build(g.Cast(g.MatMul(hidden, randn(200, 70, dtype=dtype)), to=1, outputs="y"))
 
 
-def kernels(server, case):
-    shapes = [f"{name}:{'x'.join(map(str, x.shape))}" for name, x in case.inputs.items()]
-    return [step["kernel"] for step in server.get("/graph/plan", shape=shapes)["steps"]]
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_products_are_close_to_exact_and_the_same_on_any_threads(engine, dtype):
     case = layers(dtype)
     with engine.serve(case) as server:
         exact = server.infer(case.inputs)["y"]
-        assert "gemm-fast" not in kernels(server, case)
+        assert "gemm-fast" not in planned_kernels(server, case)
     with engine.serve(case, *FAST, "--threads", 1) as server:
         fast = server.infer(case.inputs)["y"]
-        assert kernels(server, case).count("gemm-fast") == 2
+        assert planned_kernels(server, case).count("gemm-fast") == 2
         assert_same(server.infer({"x": case.inputs["x"][3:4]})["y"], fast[3:4], 0, 0)
     assert 1e-5 < relative_error(fast, exact) < 1e-3
     assert_same(engine.run(case, args=(*FAST, "--threads", 3))[0], fast, 0, 0)
@@ -51,7 +47,7 @@ def test_convolutions_with_a_residual(engine, taps, stride):
     case = g.build(g.Relu(g.Add(*both)))
     with engine.serve(case, *FAST) as server:
         (fast,) = server.infer(case.inputs).values()
-        assert kernels(server, case).count("conv_fast") == 2
+        assert planned_kernels(server, case).count("conv_fast") == 2
     assert 1e-5 < relative_error(fast, engine.run(case)[0]) < 1e-3
 
 
@@ -71,7 +67,7 @@ def test_rows_that_cannot_be_rounded_give_what_float32_gives(engine):
 def test_a_weight_that_is_not_finite_keeps_its_layer_exact(engine):
     case = layers(spoil=np.inf)
     with engine.serve(case, *FAST) as server:
-        assert kernels(server, case) == ["gemm", "gemm-fast"]
+        assert planned_kernels(server, case) == ["gemm", "gemm-fast"]
 
 
 def test_gradients_and_recorded_calls_are_exact(engine):
@@ -92,7 +88,7 @@ def test_a_models_own_key_comes_before_the_flag(engine, key, flag, others):
     path = engine.save(case)
     path.with_name("inferd.json").write_text(json.dumps({"precision": key} | others))
     with Server(path, "--precision", flag) as server:
-        assert ("gemm-fast" in kernels(server, case)) == (key == "fast")
+        assert ("gemm-fast" in planned_kernels(server, case)) == (key == "fast")
     report = run_inferd("bench", path, "--precision", flag, "--runs", 1, "--no-layers", "--json")
     assert ("error_against_exact" in json.loads(report.stdout)) == (key == "fast")
 

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from support import ApiError, Graph, assert_same, randn, run_onnxruntime
+from support.plans import planned_kernels
 from support.serving import metric
 from support.weight_formats import PRODUCTS, TENSORS, WITHOUT_GRADIENT, dequantized
 
@@ -22,10 +23,6 @@ def assert_held_once(server, case):
 
 def assert_near(got, wanted):
     assert_same(got, np.float32(wanted), 0, 1e-5 * np.abs(wanted).max())
-
-
-def kernels(server, **query):
-    return [step["kernel"] for step in server.get("/graph/plan", **query)["steps"]]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -67,7 +64,7 @@ def test_tied_embeddings_are_held_once(engine, name):
         looked_up, logits = server.infer(case.inputs).values()
         assert_same(looked_up, numbers[ids], 0, 0)
         assert_near(logits, np.float64(numbers[ids]) @ numbers.T)
-        assert kernels(server) == ["gather-packed", "gemm"]
+        assert planned_kernels(server, case) == ["gather-packed", "gemm"]
         seed = randn(*logits.shape)
         gradient = server.gradients(case.inputs, {case.output_names[1]: seed}, wrt=[rows])[rows]
         assert_near(gradient, np.float64(seed) @ numbers)

@@ -9,7 +9,7 @@ import pytest
 
 from support import Const, Graph, assert_same, node_case, randn
 from support.oracles import run_onnxruntime, run_reference
-from support.plans import checked_kernels
+from support.plans import checked_kernels, planned_kernels
 
 MS = "com.microsoft"
 U8, I8 = np.uint8, np.int8
@@ -291,9 +291,7 @@ def test_qdq_sum_whose_depth_the_request_gives(engine, depth, in_integers):
     case = g.build(g.QuantizeLinear(g.MatMul(a, b), 650.25 * depth, U8(0)))
     with engine.serve(case) as server:
         assert_same(*server.infer(case.inputs).values(), np.full((2, 2), 100, U8))
-        shapes = [f"{name}:{x.shape[0]}x{x.shape[1]}" for name, x in case.inputs.items()]
-        steps = server.get("/graph/plan", shape=shapes)["steps"]
-    assert any(step["kernel"] == "int8-gemm" for step in steps) == in_integers
+        assert ("int8-gemm" in planned_kernels(server, case)) == in_integers
 
 
 def test_onnxruntime_operators(engine):
