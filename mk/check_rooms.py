@@ -9,7 +9,7 @@ from pathlib import Path
 
 # A room includes only itself and the rooms before it.
 ORDER = """
-    ir/support text image
+    ir/support text text/template image
     ir/value ir/graph ir/autodiff
     ir/ops/shared ir/ops/shape ir/ops/math ir/ops/nn ir/ops/quantized ir/ops/text ir/ops/ml
     ir/ops/control ir/ops/attention
@@ -20,7 +20,7 @@ ORDER = """
     runtime/kernels/isa runtime/kernels/trees
     runtime/passes runtime/lower runtime/plan runtime/model runtime/inspect runtime/session
 
-    task
+    generate task
 
     config/json config/settings config/model config/side
 

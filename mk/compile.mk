@@ -36,7 +36,7 @@ ISA_SOURCES := $(call sources_in,runtime/kernels/isa)
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(ISA_SOURCES)))
 
 PROTO_HEADER := $(BUILD)/gen/onnx.pb-c.h
-ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime text image))
+ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime generate text image))
 ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) $(BUILD)/obj/onnx.pb-c.o
 SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,task config server)))
 

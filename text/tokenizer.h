@@ -25,6 +25,8 @@ typedef struct {
     /* With the inserted tokens, or 0 for no limit. What lies past it need not be looked at. */
     int max_length;
     bool cuts_left;
+    /* For each byte of the first text, or NULL. No special token is found where one is set. */
+    const bool *is_plain;
 } EncodeOptions;
 
 /* The texts are valid UTF-8. `second` makes a pair, or is NULL. */
@@ -32,6 +34,9 @@ Tokens tokenizer_encode(Arena *arena, const Tokenizer *tokenizer, String first,
                         const String *second, EncodeOptions options);
 String tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, const int32_t *ids, int count,
                         bool skips_special);
+
+/* What the token adds in the middle of a text. It may be a part of a character. */
+String tokenizer_bytes(Arena *arena, const Tokenizer *tokenizer, int32_t id);
 
 int32_t tokenizer_size(const Tokenizer *tokenizer);             /* one past the highest id */
 int32_t tokenizer_id(const Tokenizer *tokenizer, String piece); /* or -1 */

@@ -1,0 +1,25 @@
+/* Tokens to text as they come. The pieces are whole characters, end before the first stop string,
+ * and together are what decoding all the tokens at once would give. Everything here raises. */
+#pragma once
+
+#include "text/tokenizer.h"
+
+typedef struct ReplyText ReplyText;
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    /* What the reply goes on from, which decides its first space. None for a chat's message. */
+    const int32_t *prompt;
+    int prompt_length;
+    const String *stops; /* none is empty */
+    int stop_count;
+} ReplySpec;
+
+/* What the spec points to lasts as long as the arena. */
+ReplyText *reply_text_new(Arena *arena, const ReplySpec *spec);
+
+/* Both return the text that has become certain, which lasts until the next call. */
+String reply_text_add(ReplyText *reply, int32_t id);
+String reply_text_finish(ReplyText *reply);
+
+bool reply_text_has_stopped(const ReplyText *reply); /* at a stop string: add no more */
