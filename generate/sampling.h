@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     float temperature; /* 0 takes the likeliest */
-    int top_k;         /* 0 for all */
+    int top_k;         /* 0 for all. It and top_p keep every equal of the last token they keep. */
     float top_p, min_p;
     float presence_penalty, frequency_penalty, repetition_penalty;
     uint64_t seed;
@@ -26,7 +26,8 @@ typedef struct {
 
 #define PLAIN_SAMPLING ((Sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1})
 
-/* The values are the model's own log-probabilities, if those were wanted. */
+/* The values are the model's own log-probabilities, if those were wanted. The likeliest come
+ * best first, and leave out what is impossible. */
 typedef struct {
     TokenScore token, likeliest[MOST_LIKELIEST];
     int likeliest_count;

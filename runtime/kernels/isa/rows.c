@@ -199,6 +199,24 @@ static void exponentiate(float *x, size_t stride, size_t rows, size_t length, fl
         exponentiate_rows(x + r * stride, stride, 1, length, peaks + r, sums + r);
 }
 
+static float softmax_mass(const float *x, size_t length, float least, float peak, float factor)
+{
+    vf total = vf_zero();
+    size_t i = 0;
+    for (; i + (size_t)ABREAST * VEC_LANES <= length; i += (size_t)ABREAST * VEC_LANES) {
+        vf terms[ABREAST];
+        EACH(v, ABREAST) terms[v] = (vf_load(x + i + v * VEC_LANES) - peak) * factor;
+        vf_exp_term_all(terms, ABREAST);
+        EACH(v, ABREAST) total += (vf)((vi)terms[v] & (vf_load(x + i + v * VEC_LANES) >= least));
+    }
+    for (; i < length; i += VEC_LANES) {
+        size_t n = size_min(VEC_LANES, length - i);
+        vf part = vf_load_n(x + i, n);
+        total += (vf)((vi)vf_exp_term((part - peak) * factor) & (part >= least) & vi_first(n));
+    }
+    return vf_sum(total);
+}
+
 static void scale_row(float *x, size_t length, float factor)
 {
     rescale(x, x, length, 0, factor, 0);
@@ -408,6 +426,6 @@ static void reduce_columns(float *y, const float *x, size_t length, size_t strid
         vf_store_n(y + j, totals[j / VEC_LANES], size_min(VEC_LANES, columns - j));
 }
 
-const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_rows,  softmax_columns,
-                                          exponentiate, scale_row,     normalize_rows,
-                                          reduce_rows,  reduce_columns};
+const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,      softmax_rows, softmax_columns,
+                                          exponentiate,   softmax_mass, scale_row,
+                                          normalize_rows, reduce_rows,  reduce_columns};

@@ -45,6 +45,9 @@ typedef struct RowKernels {
      * sum. */
     void (*exponentiate)(float *x, size_t stride, size_t rows, size_t length, float *peaks,
                          float *sums);
+    /* The sum of exp((x - peak) * factor) over each x >= least of a short row. The peak is finite
+     * and covers the row, and the factor is finite and above 0. */
+    float (*softmax_mass)(const float *x, size_t length, float least, float peak, float factor);
     void (*scale_row)(float *x, size_t length, float factor);
     void (*normalize_rows)(float *y, const float *x, const Normalization *norm, size_t begin,
                            size_t end);
