@@ -1,5 +1,5 @@
-/* Tokens to text as they come. The pieces are whole characters, end before the first stop string,
- * and together are what decoding all the tokens at once would give. Everything here raises. */
+/* Tokens to text as they come. The pieces are whole characters, and together are the text of
+ * text/decode.h, up to the stop string that is the first to be complete. Everything here raises. */
 #pragma once
 
 #include "text/tokenizer.h"
@@ -11,7 +11,7 @@ typedef struct {
     /* What the reply goes on from, which decides its first space. None for a chat's message. */
     const int32_t *prompt;
     int prompt_length;
-    const String *stops; /* none is empty */
+    const String *stops; /* valid UTF-8, and none is empty */
     int stop_count;
 } ReplySpec;
 

@@ -74,6 +74,7 @@ typedef struct {
     int32_t count;
     uint64_t *queue; /* a heap of ranks over places, of which some are stale */
     size_t queued;
+    bool is_plain; /* in any part: then no merge makes a special token */
 } Word;
 
 static inline void add_symbol(Word *w, int32_t id, size_t length)
@@ -82,9 +83,10 @@ static inline void add_symbol(Word *w, int32_t id, size_t length)
     w->count++;
 }
 
-static void split_into_symbols(Encoder *e, Word *w, String text)
+static void split_into_symbols(Encoder *e, Word *w, const Aligned *word)
 {
     const Tokenizer *t = e->tokenizer;
+    String text = word->text;
     const Trie *trie = &t->vocabulary;
     size_t unknown_bytes = 0;
     for (size_t at = 0, next; at < text.length; at = next) {
@@ -93,6 +95,8 @@ static void split_into_symbols(Encoder *e, Word *w, String text)
                           next == text.length ? t->suffix : (String){0}};
         uint32_t node = trie_walk(trie, at ? t->after_prefix : TRIE_ROOT, parts[1]);
         int32_t id = trie->nodes[trie_walk(trie, node, parts[2])].value;
+        if (encoder_forbids(e, id, word, at, next))
+            id = -1;
         work_spend(&e->work, 4 + parts[0].length + parts[2].length);
         if (id < 0 && can_spell_in_bytes(t, parts[0]) && can_spell_in_bytes(t, parts[1]) &&
             can_spell_in_bytes(t, parts[2])) {
@@ -121,7 +125,7 @@ static inline void queue_merge(const Tokenizer *t, Word *w, int32_t place)
     if (symbol->next == w->count)
         return;
     const Merge *merge = merge_entry(t, symbol->id, w->symbols[symbol->next].id);
-    if (!merge->rank)
+    if (!merge->rank || (w->is_plain && is_special_id(t, merge->id)))
         return;
     symbol->rank = merge->rank;
     symbol->merged_id = merge->id;
@@ -197,8 +201,9 @@ void bpe_encode(Encoder *e, const Aligned *word)
     if (most > INT32_MAX)
         work_refuse();
     work_spend(&e->work, most);
-    Word w = {room_for(&e->work, &e->symbols, most, sizeof(Symbol))};
-    split_into_symbols(e, &w, word->text);
+    Word w = {room_for(&e->work, &e->symbols, most, sizeof(Symbol)),
+              .is_plain = encoder_sees_plain(e, word, 0, length)};
+    split_into_symbols(e, &w, word);
     /* A merge takes one entry and adds two at most. */
     w.queue = room_for(&e->work, &e->queue, 2 * (size_t)w.count, sizeof *w.queue);
 

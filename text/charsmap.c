@@ -93,6 +93,14 @@ static void put_mapped(Mapping *m, size_t start, size_t end, String mapped)
     rewrite_drop(r, points);
 }
 
+/* A span that starts at 0 still does, since Metaspace's prefix depends on that. */
+static void catch_up(Rewrite *r, size_t first_written, size_t start, size_t end)
+{
+    Span span = {aligned_span(&r->from, start).start, aligned_span(&r->from, end - 1).end};
+    for (size_t i = first_written; i < r->written; i++)
+        r->to->spans[i] = (Span){r->to->spans[i].start ? span.start : 0, span.end};
+}
+
 void rewrite_by_charsmap(Rewrite *r, String table)
 {
     String text = r->from.text;
@@ -109,8 +117,11 @@ void rewrite_by_charsmap(Rewrite *r, String table)
             next = end;
         else
             mapped = charsmap_find(table, substring(text, at, next));
+        size_t written = r->written;
         if (mapped.bytes || m.lags)
             put_mapped(&m, at, next, mapped.bytes ? mapped : substring(text, at, next));
+        if (m.lags && r->work->needs_true_spans)
+            catch_up(r, written, at, next);
     }
     if (m.lags)
         r->read = text.length;

@@ -37,11 +37,22 @@ int32_t encoder_unknown_id(const Encoder *e)
     return e->tokenizer->unknown_id;
 }
 
+bool encoder_sees_plain(Encoder *e, const Aligned *text, size_t start, size_t end)
+{
+    if (!e->is_plain)
+        return false;
+    size_t first = aligned_span(text, start).start, last = aligned_span(text, end - 1).end;
+    work_spend(&e->work, last > first ? last - first : 0);
+    return last > first && memchr(e->is_plain + first, true, last - first);
+}
+
 static void encode_word(Encoder *e, const Aligned *word)
 {
     const Tokenizer *t = e->tokenizer;
     bool tries_whole = t->model == MODEL_WORD_LEVEL || t->ignores_merges;
     int32_t id = tries_whole ? trie_find(&t->vocabulary, word->text) : -1;
+    if (encoder_forbids(e, id, word, 0, word->text.length))
+        id = -1;
     if (id >= 0 || t->model == MODEL_WORD_LEVEL)
         encoder_emit(e, id < 0 ? encoder_unknown_id(e) : id, word, 0, word->text.length);
     else if (t->model == MODEL_WORD_PIECE)
@@ -119,6 +130,29 @@ static bool stands_alone(String text, size_t start, size_t end)
            (end == text.length || !is_word_point(point_at(text.bytes, end)));
 }
 
+/* What a normalizer puts before a token's content is no part of it: it may be a plain space. */
+static bool forbids_added(Encoder *e, const AddedToken *token, const Aligned *whole, size_t start,
+                          size_t end)
+{
+    size_t length = token->content.length;
+    if (length && end - start > length &&
+        is_same(substring(whole->text, end - length, end), token->content))
+        start = end - length;
+    return encoder_forbids(e, token->id, whole, start, end);
+}
+
+static TrieMatch longest_added(Encoder *e, const Trie *trie, const Aligned *whole, size_t start)
+{
+    for (size_t end = whole->text.length;; end--) {
+        TrieMatch match = trie_longest(trie, TRIE_ROOT, substring(whole->text, start, end));
+        work_spend(&e->work, match.bytes_read);
+        end = start + match.length;
+        if (match.value < 0 ||
+            !forbids_added(e, &e->tokenizer->added.items[match.value], whole, start, end))
+            return match;
+    }
+}
+
 /* Emits the added tokens of a trie, and hands on what lies between them. */
 static void cut_out_added(Encoder *e, const Trie *trie, const Aligned *whole,
                           void (*encode_between)(Encoder *, Aligned))
@@ -130,8 +164,7 @@ static void cut_out_added(Encoder *e, const Trie *trie, const Aligned *whole,
             at++;
             continue;
         }
-        TrieMatch match = trie_longest(trie, TRIE_ROOT, substring(text, at, text.length));
-        work_spend(&e->work, match.bytes_read);
+        TrieMatch match = longest_added(e, trie, whole, at);
         size_t start = at, end = at + match.length;
         at = MAX(end, at + 1);
         const AddedToken *token = match.value < 0 ? NULL : &e->tokenizer->added.items[match.value];
@@ -181,10 +214,11 @@ static size_t next_plain_space(String text, size_t at)
 
 /* Normalizing is not lazy. So where the tokens of a text's start are the start of its tokens, this
  * tries a start that is likely to have enough, and then longer ones. */
-FoundTokens encoder_run(Encoder *e, String text, int wanted)
+FoundTokens encoder_run(Encoder *e, String text, const bool *is_plain, int wanted)
 {
     const Tokenizer *t = e->tokenizer;
     e->found = (FoundTokens){0};
+    e->is_plain = is_plain;
     e->wanted = wanted;
     for (size_t end = (size_t)wanted * LIKELY_BYTES_PER_TOKEN;; end *= 4) {
         end = t->ends_words_at_spaces ? next_plain_space(text, end) : text.length;

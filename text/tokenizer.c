@@ -12,12 +12,13 @@ static int worth_finding(int room, bool cuts_left)
 }
 
 /* When both texts are too long, the longer gets the odd token. So read on until one ends. */
-static void find_the_longer(Encoder *e, const String texts[2], FoundTokens found[2], int wanted)
+static void find_the_longer(Encoder *e, const String texts[2], const bool *is_plain,
+                            FoundTokens found[2], int wanted)
 {
     while (wanted < INT_MAX && found[0].count >= wanted && found[1].count >= wanted) {
         wanted = wanted > INT_MAX / 4 ? INT_MAX : 4 * wanted;
         for (int i = 0; i < 2; i++)
-            found[i] = encoder_run(e, texts[i], wanted);
+            found[i] = encoder_run(e, texts[i], i ? NULL : is_plain, wanted);
     }
 }
 
@@ -91,15 +92,16 @@ Tokens tokenizer_encode(Arena *arena, const Tokenizer *t, String first, const St
 
     Arena *scratch = arena_child(arena);
     Encoder e = {t, work_for(scratch, texts[0].length + texts[1].length),
-                 .aligns = options.wants_offsets || t->needs_spans,
+                 .aligns = options.wants_offsets || options.is_plain || t->needs_spans,
                  .trims = options.wants_offsets && t->trims.count,
                  .memories = ARENA_NEW(scratch, StepMemory, t->pre_tokenizer.count + 1)};
+    e.work.needs_true_spans = options.is_plain;
     int wanted = worth_finding(room, options.cuts_left);
     FoundTokens found[2];
     for (int i = 0; i < 2; i++)
-        found[i] = encoder_run(&e, texts[i], wanted);
+        found[i] = encoder_run(&e, texts[i], i ? NULL : options.is_plain, wanted);
     if (room % 2)
-        find_the_longer(&e, texts, found, wanted);
+        find_the_longer(&e, texts, options.is_plain, found, wanted);
     bool was_cut = truncate_longest_first(found, room, options.cuts_left);
     for (int trim = 0; e.trims && trim < t->trims.count; trim++)
         for (int i = 0; i < 2; i++)

@@ -35,7 +35,8 @@ Tokens tokenizer_encode(Arena *arena, const Tokenizer *tokenizer, String first,
 String tokenizer_decode(Arena *arena, const Tokenizer *tokenizer, const int32_t *ids, int count,
                         bool skips_special);
 
-/* What the token adds in the middle of a text. It may be a part of a character. */
+/* What the token adds in the middle of a text. It may be a part of a character. A special token
+ * gives its name, and an id that has no token nothing. */
 String tokenizer_bytes(Arena *arena, const Tokenizer *tokenizer, int32_t id);
 
 int32_t tokenizer_size(const Tokenizer *tokenizer);             /* one past the highest id */

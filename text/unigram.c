@@ -13,9 +13,10 @@ static inline bool improves(const Path *path, double score)
     return !path->length || score > path->score;
 }
 
-static void find_paths(Encoder *e, String text, Path *paths)
+static void find_paths(Encoder *e, const Aligned *word, Path *paths)
 {
     const Tokenizer *t = e->tokenizer;
+    String text = word->text;
     for (size_t start = 0, next; start < text.length; start = next) {
         next = start + point_size(text.bytes[start]);
         bool has_point = false;
@@ -23,7 +24,7 @@ static void find_paths(Encoder *e, String text, Path *paths)
         for (uint32_t node = TRIE_ROOT; node && end < text.length;) {
             node = trie_step(&t->vocabulary, node, text.bytes[end++]);
             int32_t id = t->vocabulary.nodes[node].value;
-            if (id < 0)
+            if (id < 0 || encoder_forbids(e, id, word, start, end))
                 continue;
             double score = t->scores[id] + paths[start].score;
             if (improves(&paths[end], score))
@@ -42,6 +43,8 @@ static void emit_unknown(Encoder *e, const Aligned *word, size_t start, size_t e
     const Tokenizer *t = e->tokenizer;
     String text = substring(word->text, start, end);
     int32_t id = trie_find(&t->vocabulary, text);
+    if (encoder_forbids(e, id, word, start, end))
+        id = -1;
     if (id >= 0 || !can_spell_in_bytes(t, text)) {
         encoder_emit(e, id < 0 ? t->unknown_id : id, word, start, end);
         return;
@@ -55,7 +58,7 @@ void unigram_encode(Encoder *e, const Aligned *word)
     size_t length = word->text.length;
     Path *paths = room_for(&e->work, &e->symbols, length + 1, sizeof *paths);
     memset(paths, 0, (length + 1) * sizeof *paths);
-    find_paths(e, word->text, paths);
+    find_paths(e, word, paths);
 
     /* Moves each piece of the best path from its end to its start. */
     Path piece = paths[length];

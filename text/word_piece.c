@@ -1,5 +1,18 @@
 #include "text/encoder.h"
 
+static TrieMatch longest_piece(Encoder *e, const Aligned *word, size_t start)
+{
+    const Tokenizer *t = e->tokenizer;
+    for (size_t end = word->text.length;; end--) {
+        TrieMatch match = trie_longest(&t->vocabulary, start ? t->after_prefix : TRIE_ROOT,
+                                       substring(word->text, start, end));
+        work_spend(&e->work, match.bytes_read);
+        end = start + match.length;
+        if (!encoder_forbids(e, match.value, word, start, end))
+            return match;
+    }
+}
+
 /* The longest piece first. If that leads nowhere, the whole word is unknown. */
 void word_piece_encode(Encoder *e, const Aligned *word)
 {
@@ -9,9 +22,7 @@ void word_piece_encode(Encoder *e, const Aligned *word)
     int count_before = e->found.count;
     bool is_known = text.length <= longest || point_count(text) <= longest;
     while (is_known && at < text.length) {
-        TrieMatch match = trie_longest(&t->vocabulary, at ? t->after_prefix : TRIE_ROOT,
-                                       substring(text, at, text.length));
-        work_spend(&e->work, match.bytes_read);
+        TrieMatch match = longest_piece(e, word, at);
         is_known = match.value >= 0;
         if (is_known)
             encoder_emit(e, match.value, word, at, at + match.length);

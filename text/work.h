@@ -10,11 +10,19 @@ typedef struct {
     Arena *arena;
     int64_t allowance;
     struct Matcher *matcher; /* PCRE2's state, made on first use */
+    bool needs_true_spans;   /* even where the library's lag behind */
 } Work;
+
+static inline void work_allow(Work *work, size_t input_bytes)
+{
+    work->allowance += 1024 * (int64_t)input_bytes;
+}
 
 static inline Work work_for(Arena *arena, size_t input_bytes)
 {
-    return (Work){arena, (1 << 20) + 1024 * (int64_t)input_bytes};
+    Work work = {arena, 1 << 20};
+    work_allow(&work, input_bytes);
+    return work;
 }
 
 _Noreturn static inline void work_refuse(void)

@@ -129,6 +129,22 @@ class Ours:
     def decode(self, lists, skip=False):
         return self.call(decode=lists, skip=skip)["results"]
 
+    def stream(self, lists, stops=(), prompt_length=0):
+        """For each: what each token gave and then what the end did, and whether it stopped."""
+        results = self.call(decode=lists, stops=stops, prompt_length=prompt_length)["results"]
+        return [(result[:-1], bool(result[-1])) for result in results]
+
+    def encode_parts(self, lists):
+        """The ids of texts that are given as (part, whether it is plain)."""
+        items = [
+            [
+                "".join(part for part, _ in parts),
+                "".join("01"[is_plain] * len(part.encode()) for part, is_plain in parts),
+            ]
+            for parts in lists
+        ]
+        return self.encode(items, plain=True, special=False, offsets=False, only_ids=True)
+
 
 def byte_offsets(text):
     return [0, *itertools.accumulate(len(c.encode()) for c in text)]

@@ -2,7 +2,10 @@
  *
  *   {"load": folder}                                                     its size and bytes
  *   {"encode": [text or pair...], "special", "offsets", "max_length", "left", "only_ids"}
+ *   {"encode": [[text, mask]...], "plain": true}                         a 0 or a 1 for each byte
  *   {"decode": [[id...]...], "skip"}                                     a text for each
+ *   {"decode": [[id...]...], "bytes": true}                              each token's, in hex
+ *   {"decode": [[id...]...], "stops": [text...], "prompt_length"}        pieces; whether it stopped
  *
  * With "quiet" the results are left out. With "starve", each allocation first fails in turn. */
 #include <stdio.h>
@@ -11,6 +14,7 @@
 
 #include "config/side/readers.h"
 #include "config/side/tokenizer_parts.h"
+#include "generate/reply.h"
 
 static Arena tables;
 static const Tokenizer *tokenizer;
@@ -36,6 +40,13 @@ static void encode(Call *call, const json_t *item, EncodeOptions options)
     bool is_pair = json_is_array(item);
     String first = string_of_json(is_pair ? json_array_get(item, 0) : item);
     String second = string_of_json(json_array_get(item, 1));
+    if (side_bool(call->request, "plain", false)) {
+        bool *is_plain = ARENA_NEW(&call->arena, bool, second.length);
+        for (size_t i = 0; i < second.length; i++)
+            is_plain[i] = second.bytes[i] == '1';
+        options.is_plain = is_plain;
+        is_pair = false;
+    }
     Tokens tokens =
         tokenizer_encode(&call->arena, tokenizer, first, is_pair ? &second : NULL, options);
     if (call->is_quiet)
@@ -54,15 +65,53 @@ static void encode(Call *call, const json_t *item, EncodeOptions options)
     printf("]");
 }
 
+static void print_text(const Call *call, const char *before, String text)
+{
+    if (call->is_quiet)
+        return;
+    printf("%s", before);
+    json_dumpf(json_stringn(text.bytes, text.length), stdout, JSON_ENCODE_ANY);
+}
+
+static void stream(Call *call, const int32_t *ids, int count, const json_t *stop_list)
+{
+    String *stops = ARENA_NEW(&call->arena, String, json_array_size(stop_list));
+    ReplySpec spec = {tokenizer, ids, side_int(call->request, "prompt_length", 0, 0), stops};
+    for (size_t i = 0; i < json_array_size(stop_list); i++)
+        stops[spec.stop_count++] = string_of_json(json_array_get(stop_list, i));
+    ReplyText *reply = reply_text_new(&call->arena, &spec);
+    int read = spec.prompt_length;
+    for (; read < count && !reply_text_has_stopped(reply); read++)
+        print_text(call, read > spec.prompt_length ? "," : "[", reply_text_add(reply, ids[read]));
+    print_text(call, read > spec.prompt_length ? "," : "[", reply_text_finish(reply));
+    if (!call->is_quiet)
+        printf(",%d]", reply_text_has_stopped(reply));
+}
+
+static void print_bytes(Call *call, const int32_t *ids, int count)
+{
+    printf("\"");
+    for (int i = 0; i < count; i++) {
+        String bytes = tokenizer_bytes(&call->arena, tokenizer, ids[i]);
+        for (size_t at = 0; at < bytes.length; at++)
+            printf("%02x", (uint8_t)bytes.bytes[at]);
+    }
+    printf("\"");
+}
+
 static void decode(Call *call, const json_t *list, bool skips_special)
 {
     int count = (int)json_array_size(list);
     int32_t *ids = ARENA_NEW(&call->arena, int32_t, count);
     for (int i = 0; i < count; i++)
         ids[i] = (int32_t)json_integer_value(json_array_get(list, (size_t)i));
-    String text = tokenizer_decode(&call->arena, tokenizer, ids, count, skips_special);
-    if (!call->is_quiet)
-        json_dumpf(json_stringn(text.bytes, text.length), stdout, JSON_ENCODE_ANY);
+    const json_t *stops = side_member(call->request, "stops");
+    if (stops)
+        stream(call, ids, count, stops);
+    else if (side_bool(call->request, "bytes", false))
+        print_bytes(call, ids, count);
+    else
+        print_text(call, "", tokenizer_decode(&call->arena, tokenizer, ids, count, skips_special));
 }
 
 static void answer(void *context)

@@ -2,7 +2,9 @@
 
 import base64
 import functools
+import itertools
 import json
+import random
 import re
 import struct
 
@@ -278,13 +280,172 @@ def test_pre_tokenizer(ours, load, pre_tokenizer):
         d.Strip("#", 1, 0),
         d.Sequence([d.WordPiece(), d.Strip("e", 0, 1)]),
         d.Sequence([]),
+        d.Sequence([d.Fuse(), d.Replace("t#", "<>")]),
+        d.Sequence([d.WordPiece(), d.Fuse(), d.Replace(Regex("^.|e t"), "")]),
+        d.Sequence([d.WordPiece(), d.Fuse(), d.Strip("#", 3, 0), d.Metaspace("e")]),
+        d.Sequence([d.BPEDecoder("e"), d.WordPiece("#")]),
     ],
     ids=lambda x: type(x).__name__,
 )
 def test_decoder(ours, load, decoder):
     tokenizer = Tokenizer.from_str(trained_json("bert"))
     tokenizer.decoder = decoder
-    check_decoding(ours, load(tokenizer), SAMPLES + ["aaa ttt . . e e"])
+    library, texts = load(tokenizer), SAMPLES + ["aaa ttt . . e e"]
+    check_decoding(ours, library, texts)
+    lists = random_replies(library, texts)
+    for ids, (pieces, _) in zip(lists, ours.stream(lists), strict=True):
+        assert "".join(pieces) == library.decode(ids), ids
+
+
+def random_replies(library, texts):
+    """The ids of texts, stretches of them, and ids that may be special, or past the last."""
+    rng, size = random.Random(0), library.get_vocab_size()
+    lists = [library.encode(text).ids for text in texts]
+    lists += [ids[rng.randint(0, 3) : rng.randint(3, 12)] for ids in lists]
+    return lists + [[rng.randrange(size + 20) for _ in range(10)] for _ in texts]
+
+
+def streamed(library, ids):
+    """The library's text, where a malformed run of byte tokens keeps its first whole characters."""
+    skipped = {None, "<mask>", *SPECIALS}
+    tokens = [token for token in map(library.id_to_token, ids) if token not in skipped]
+    if '"ByteFallback"' not in str(library.decoder and library.decoder.__getstate__()):
+        return library.decode(ids)
+    kept = []
+    for are_bytes, group in itertools.groupby(tokens, set(BYTE_TOKENS).__contains__):
+        run = list(group)
+        try:
+            bytes(int(token[3:5], 16) for token in run if are_bytes).decode()
+        except UnicodeDecodeError as error:
+            run[error.start :] = "\ufffd" * (len(run) - error.start)
+        kept += run
+    return library.decoder.decode(kept)
+
+
+@pytest.mark.parametrize("family", families())
+def test_a_reply_is_its_tokens_decoded_and_comes_as_soon_as_it_can(ours, load, family):
+    library = load(trained(family))
+    lists = random_replies(library, TEXTS[:40])
+    for ids, (pieces, has_stopped) in zip(lists, ours.stream(lists), strict=True):
+        assert ("".join(pieces), has_stopped) == (streamed(library, ids), False), ids
+        for count in range(min(len(ids), 12)):
+            given, known = "".join(pieces[:count]), streamed(library, ids[:count])
+            assert known.startswith(given) and known[len(given) :] in "\ufffd" * 3, ids[:count]
+
+    lists = [ids for ids in lists if len(ids) > 3]
+    continued = zip(ours.stream(lists), ours.stream(lists, prompt_length=3), strict=True)
+    assert all(rest == whole[3:] for (whole, _), (rest, _) in continued)
+
+
+@pytest.mark.parametrize("family", ["llama3", "llama2", "xlm_r", "bert"])
+def test_a_reply_ends_before_a_stop_string_and_holds_back_only_the_start_of_one(ours, load, family):
+    library, rng = load(trained(family)), random.Random(0)
+
+    def text(most):
+        return "".join(rng.choices(["t", "t", "he", " ", "你"], k=rng.randint(1, most)))
+
+    outcomes = set()
+    for _ in range(150):
+        ids, stops = library.encode(text(30)).ids, [text(6) for _ in range(rng.randint(1, 4))]
+        [(free, _)], [(pieces, has_stopped)] = ours.stream([ids]), ours.stream([ids], stops)
+        whole = "".join(free)
+        found = [
+            (whole.find(stop) + len(stop), whole.find(stop)) for stop in stops if stop in whole
+        ]
+        end, start = min(found, default=(len(whole) + 1, len(whole)))
+        assert ("".join(pieces), has_stopped) == (whole[:start], bool(found)), (whole, stops)
+        for count in range(len(pieces) - 1):
+            known = "".join(free[:count])
+            held = max(i for stop in stops for i in range(len(stop)) if known.endswith(stop[:i]))
+            assert len(known) < end and "".join(pieces[:count]) == known[: len(known) - held]
+        outcomes.add(has_stopped)
+    assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize(
+    ("family", "tokens"), [("llama3", ["ÿ", "ä", "Ģ"]), ("llama2", ["<0xFF>", "<0xE4>", "<0x80>"])]
+)
+def test_endless_malformed_bytes_do_not_stall_a_reply(ours, load, family, tokens):
+    library = load(trained(family))
+    for token in tokens:
+        ids = [library.token_to_id(token)] * 50_000
+        [(pieces, _)] = ours.stream([ids[:100]])
+        assert all(pieces[1:-1]) and "".join(pieces) == library.decode(ids[:100])
+        assert ours.call(decode=[ids], stops=[], quiet=True)["seconds"] < 1
+
+
+def test_a_long_stop_string_costs_a_reply_linear_time(ours, load):
+    ids = [load(trained("llama3")).token_to_id("a")] * 200_000
+    assert ours.call(decode=[ids], stops=["a" * 100_000 + "b"], quiet=True)["seconds"] < 2
+
+
+@pytest.mark.parametrize("family", families())
+def test_the_bytes_of_tokens_are_what_they_add_in_the_middle_of_a_text(ours, load, family):
+    library = load(trained(family))
+    the = library.encode("The", add_special_tokens=False).ids
+    lists = [library.encode(text, add_special_tokens=False).ids + the for text in TEXTS[:40]]
+    lists = [[*ids, library.get_vocab_size()] for ids in lists]
+    first = library.decode(the) + " " * (family == "marked_words")
+    for ids, digits in zip(lists, ours.call(decode=lists, bytes=True)["results"], strict=True):
+        text = first + bytes.fromhex(digits).decode(errors="replace")
+        if "\ufffd" not in text:
+            assert text.removesuffix(" ") == library.decode(the + ids, skip_special_tokens=False)
+
+
+@pytest.mark.parametrize("is_normalized", [False, True])
+@pytest.mark.parametrize("family", families())
+def test_plain_text_has_no_special_token(ours, load, family, is_normalized):
+    file = trained(family)
+    for token in file["added_tokens"]:
+        token["normalized"] |= is_normalized and token["special"]
+    library, rng = load(file), random.Random(0)
+    harmless = random_texts(2, 60, ["<end>", "fox"], OLD_BLOCKS)
+    lists = [
+        [(rng.choice(["<s>", "</s>", "<mask>"]), False), (text + " ", True)] * 2
+        for text in harmless
+    ]
+    texts = ["".join(part for part, _ in parts) for parts in lists]
+    assert ours.encode_parts(lists) == [
+        library.encode(text, None, False, False).ids for text in texts
+    ]
+
+    special = {library.token_to_id(token) for token in ("<s>", "</s>", "<mask>")}
+    lists = [[(text, True)] for text in [*TEXTS, "<s>", " </s>", "＜s＞"]]
+    lists += [[(" </s>"[:i], i % 2 == 0), (" </s>"[i:], i % 2 == 1)] for i in (2, 3, 4)]
+    # After what Precompiled deletes at the start, the library's offsets lag behind.
+    lists += [[("\1" * 4, True), ("user: ", False), ("<s>", True)]]
+    assert not special & {id_ for ids in ours.encode_parts(lists) for id_ in ids}
+
+    [ids] = ours.encode_parts([[("<s>", False), (" a </s> <end> ", True), ("</s>", False)]])
+    assert [id_ for id_ in ids if id_ in special] == [1, 2] and library.token_to_id("<end>") in ids
+
+
+SPELLERS = {
+    "merges": models.BPE({"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4}, [("<", "s"), ("<s", ">")]),
+    "whole": models.BPE(
+        {"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4}, [("<", "s")], ignore_merges=True
+    ),
+    "unigram": models.Unigram([("?", 0), ("s", -1), (">", -1), ("<s", -1), ("<s>", 0)], 0),
+    "word_piece": models.WordPiece({"?": 0, "s": 1, "##>": 2, "<s": 3, "<s>": 4}, unk_token="?"),
+}
+
+
+@pytest.mark.parametrize("model", SPELLERS)
+def test_a_model_spells_out_a_plain_special_token_that_it_knows(ours, load, model):
+    tokenizer = Tokenizer(SPELLERS[model])
+    tokenizer.add_special_tokens(["<s>"])
+    load(tokenizer)
+    assert ours.encode_parts([[("<s>", False), ("<s>", True)]]) == [[4, 3, 2]]
+
+
+def test_a_plain_special_token_gives_way_to_shorter_tokens_and_to_bytes(ours, load):
+    vocab = {token: byte for byte, token in enumerate(BYTE_TOKENS)} | {"§": 256}
+    tokenizer = Tokenizer(models.BPE(vocab, [], byte_fallback=True))
+    tokenizer.add_special_tokens(["§", "<a>", "<a>b", "<c>"])
+    tokenizer.add_tokens(["<c"])
+    load(tokenizer)
+    [ids] = ours.encode_parts([[("§<a>", False), ("b<c>§", True)]])
+    assert ids == [256, 257, *b"b", 260, *">§".encode()]
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm_r"])
@@ -347,6 +508,7 @@ def test_each_allocation_may_fail(ours, load, tmp_path, family):
     reply = ours.call(encode=[[text, text]], starve=True)
     assert reply["starved"] > 5
     assert ours.call(decode=[reply["results"][0][1::5]], starve=True)["starved"] > 2
+    assert ours.call(decode=[reply["results"][0][1::5]], stops=[text], starve=True)["starved"] > 1
 
 
 def split(pattern):
