@@ -14,12 +14,22 @@ bool pipeline_has(Pipeline *pipeline, PassPhase phase, size_t index, const char 
     return false;
 }
 
+static bool is_disabled(const PassOptions *options, const Pass *pass)
+{
+    return names_find(options->disabled, pass->name) >= 0;
+}
+
+bool pass_is_chosen(const PassOptions *options, const Pass *pass)
+{
+    return !is_disabled(options, pass) &&
+           (pass->level <= options->level || names_find(options->required, pass->name) >= 0);
+}
+
 static bool is_enabled(const PassContext *context, const Pass *pass)
 {
     const PassOptions *options = &context->options;
-    return names_find(options->disabled, pass->name) < 0 &&
-           (pass->level <= options->level || names_find(options->required, pass->name) >= 0 ||
-            (pass->is_needed && pass->is_needed(&context->walk)));
+    return pass_is_chosen(options, pass) ||
+           (pass->is_needed && !is_disabled(options, pass) && pass->is_needed(&context->walk));
 }
 
 static int node_count(Builder *b, Expr *function)

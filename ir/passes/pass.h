@@ -26,6 +26,7 @@ typedef struct {
     Names disabled, required;
     bool verify;          /* check the IR after every pass */
     bool rounds_products; /* the back end may: --precision fast */
+    bool is_exact;        /* no product rounds its operands, whatever that or the file allows */
 } PassOptions;
 
 typedef struct Target Target; /* the back end's, for its own passes */
@@ -49,6 +50,9 @@ typedef struct {
     /* Optional: whether the answer depends on the pass, which then runs at any level. */
     bool (*is_needed)(const Walk *walk);
 } Pass;
+
+/* Whether the level or a list of names has it run, needed or not. */
+bool pass_is_chosen(const PassOptions *options, const Pass *pass);
 
 /* A pass defined in any file as `const Pass pass_ID`. */
 #define PASS(id)                     \

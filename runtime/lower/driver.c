@@ -47,7 +47,12 @@ int lower_opt_level(const Lowering *l)
 
 bool lower_may_round(const Lowering *l)
 {
-    return l->options->rounds_products;
+    return l->options->rounds_products && !l->options->is_exact;
+}
+
+bool lower_may_quantize(const Lowering *l)
+{
+    return pass_is_chosen(l->options, PASS(quantized_products)) && !l->options->is_exact;
 }
 
 Expr *lower_whole_function(const Lowering *l)

@@ -38,7 +38,8 @@ typedef struct {
 
 Arena *lower_arena(Lowering *l); /* the plan's, for parameters and tables */
 int lower_opt_level(const Lowering *l);
-bool lower_may_round(const Lowering *l); /* the operands of products; see rounded.h */
+bool lower_may_round(const Lowering *l);    /* the operands of products; see rounded.h */
+bool lower_may_quantize(const Lowering *l); /* activations, where the file allows it */
 Expr *lower_whole_function(const Lowering *l);
 
 /* Memory whose address is known only in a run. Results and temporaries are tensor-aligned unless

@@ -10,7 +10,10 @@
 #include "runtime/lower/move.h"
 #include "runtime/lower/panels.h"
 
-enum { SMALLEST_GEMV = 2048 }; /* elements of its matrix */
+enum {
+    SMALLEST_GEMV = 2048, /* elements of its matrix */
+    SHORTEST_COLUMN = 64, /* that is worth a call of OpenBLAS for each row */
+};
 
 typedef struct {
     size_t matrices;
@@ -18,6 +21,7 @@ typedef struct {
     Tiling batch;
     Matrices a, b;
     bool a_is_turned; /* stored as [K,M] */
+    bool rows_apart;  /* OpenBLAS sums a row in a way that depends on its place among others */
     const Upcoming *upcoming;
     Tail *tail;
     int result, scratch;
@@ -85,9 +89,11 @@ static void multiply_vector(void *context)
     bool by_rows = g.n == 1 ? !p->a_is_turned : g.b.k_stride == 1;
     EACH_STRETCH(begin, end, g.m * g.n)
         memset(g.c + begin, 0, (end - begin) * sizeof(float));
-    blas_add_product(outputs, k,
-                     (BlasMatrix){(void *)(g.n == 1 ? g.a : b), by_rows ? k : outputs, !by_rows},
-                     g.n == 1 ? b : g.a, g.c);
+    BlasMatrix elements = {(void *)(g.n == 1 ? g.a : b), by_rows ? k : outputs, !by_rows};
+    for (int64_t done = 0, rows = p->rows_apart ? 1 : outputs; done < outputs; done += rows) {
+        blas_add_product(rows, k, elements, g.n == 1 ? b : g.a, g.c + done);
+        elements.data = (float *)elements.data + rows * k;
+    }
     epilogue_apply(g.epilogue, &(Block){g.c, g.n, 0, 0, g.m, g.n});
 }
 
@@ -135,19 +141,20 @@ static Matrices batch_of(const FloatProduct *p, const Expr *operand, size_t matr
     return matrices;
 }
 
-/* A constant that is one column would be packed with a whole vector's width of zeros. */
+/* A constant that is one column would be packed with a whole vector's width of zeros. With a
+ * constant, the choice must not depend on the rows, as their bits would. */
 static bool is_gemv(const Gemm *g, const Expr *b)
 {
-    if (g->n > 1 && (g->m > 1 || is_constant(b)))
-        return false;
+    if (is_constant(b))
+        return g->n == 1 && g->k >= SHORTEST_COLUMN && g->k <= INT_MAX;
     size_t elements = g->m * g->n * g->k;
-    return elements >= SMALLEST_GEMV && elements <= INT_MAX;
+    return (g->n == 1 || g->m == 1) && elements >= SMALLEST_GEMV && elements <= INT_MAX;
 }
 
-static Panels constant_panels(Lowering *l, const Expr *b, Factors factors, size_t m)
+static Panels constant_panels(Lowering *l, const Expr *b, Factors factors)
 {
     if (factors.parts == 1)
-        return lower_panels(l, b, factors.factor, m);
+        return lower_panels(l, b, factors.factor, 1); /* and so alike for any rows */
     factors.factor = factor_of_type(factors.factor, DT_F32);
     return lower_factors(l, b->weight, factors);
 }
@@ -185,8 +192,9 @@ static bool lower_matmul(Lowering *l, const Group *group)
     *g = (Gemm){(size_t)shape_span(shape, row_axis, column_axis), n, k, .a_stride = k,
                 .c_stride = n};
     /* The rows of a batch of turned matrices have no one stride. */
-    bool vector = is_gemv(g, b) && (!turns_a || g->m == m), is_packed = is_constant(b) && !vector;
-    g->b = is_packed ? constant_panels(l, b, factors, g->m)
+    bool vector = is_gemv(g, b) && (is_constant(b) || !turns_a || g->m == m);
+    bool is_packed = is_constant(b) && !vector;
+    g->b = is_packed ? constant_panels(l, b, factors)
                      : (Panels){NULL, FORMAT_STRIDED, .k_stride = factors.factor.k_stride,
                                 .n_stride = factors.factor.n_stride};
     g->cached = !is_packed;
@@ -194,8 +202,10 @@ static bool lower_matmul(Lowering *l, const Group *group)
     p->a = batch_of(p, a, m * k);
     p->b = batch_of(p, b, is_packed ? gemm_packed_count(k, n) : k * n);
 
-    p->a_is_turned = turns_a && m > 1 && k > 1;
-    Buffer *rows = p->a_is_turned && !vector ? transposed_rows(l, a, m, k) : lower_input(l, a);
+    p->rows_apart = is_constant(b);
+    bool is_turned = turns_a && m > 1 && k > 1;
+    p->a_is_turned = is_turned && vector && !p->rows_apart;
+    Buffer *rows = is_turned && !p->a_is_turned ? transposed_rows(l, a, m, k) : lower_input(l, a);
     Buffer *result = lower_result(l, 0);
     const char *kernel = vector                          ? "openblas-gemv"
                          : !is_packed                    ? "gemm-dynamic"

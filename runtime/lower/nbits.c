@@ -1,6 +1,7 @@
 /* MatMulNBits, on weights that stay as narrow as the file has them. */
 #include "ir/ops/quantized/nbits.h"
 
+#include "runtime/kernels/product/nbits.h"
 #include "runtime/lower/epilogue.h"
 #include "runtime/lower/panels.h"
 
@@ -9,6 +10,7 @@ enum { OPERAND_A, OPERAND_Y, OPERAND_SCRATCH };
 typedef struct {
     Gemm product; /* but for its addresses */
     Scaling scaling;
+    const Upcoming *upcoming;
     Tail *tail;
     const size_t *scratch_stride;
 } NBitsProduct;
@@ -23,6 +25,8 @@ static void run_nbits(const void *params, void *const *operands)
     g.epilogue = tail_bind(p->tail, operands, 0, &bound);
     g.scratch = operands[OPERAND_SCRATCH];
     g.scratch_stride = *p->scratch_stride;
+    g.upcoming = p->upcoming->data;
+    g.upcoming_bytes = p->upcoming->bytes;
     gemm(&g);
 }
 
@@ -76,8 +80,12 @@ static bool lower_nbits(Lowering *l, const Group *group)
                            .block = (size_t)layout.block};
     if (zero_points)
         p->scaling.zero_points = lower_rows(l, zero_points, &layout, layout.blocks);
+    if (nbits_may_round(call) && lower_may_quantize(l))
+        p->product.b = nbits_panels(p->product.b, k);
+    p->upcoming = lower_upcoming(l);
     Buffer *result = lower_result(l, 0);
-    lower_step(l, "nbits-gemm", run_nbits, p, 2.0 * (double)(p->product.m * n) * (double)k);
+    lower_step(l, formats[p->product.b.format].integers ? "nbits-int8-gemm" : "nbits-gemm",
+               run_nbits, p, 2.0 * (double)(p->product.m * n) * (double)k);
     step_reads(l, lower_input(l, call->args[NBITS_A]));
     step_writes(l, result);
     step_workspace(l, gemm_scratch_bytes(&p->product), &p->scratch_stride);

@@ -1,6 +1,8 @@
 /* A model's life: loading, warming, counting and freeing. */
 #include "ir/graph/verify.h"
+#include "ir/graph/walk.h"
 #include "ir/onnx/import.h"
+#include "ir/ops/quantized/nbits.h"
 #include "ir/support/ledger.h"
 #include "ir/support/suggest.h"
 #include "runtime/model/variant.h"
@@ -15,11 +17,13 @@ static void prepare(void *context)
     for (int i = 0; i < module->outputs.count; i++)
         dict_put(&model->arena, &model->outputs, module->outputs.items[i].name,
                  &module->outputs.items[i]);
-    if (model->options.passes.verify) {
-        Arena *scratch = arena_child(&model->arena);
+    Arena *scratch = arena_child(&model->arena);
+    if (model->options.passes.verify)
         ir_verify(scratch, module->main);
-        arena_free(scratch);
-    }
+    ExprList all = ir_walk(scratch, module->main, WALK_FUNCTIONS).order;
+    for (int i = 0; i < all.count; i++)
+        model->rounds_activations |= nbits_may_round(all.items[i]);
+    arena_free(scratch);
     variant_compile_main(model);
 }
 

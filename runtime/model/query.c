@@ -120,7 +120,8 @@ static void answer_query(void *context)
     cut->level = query->has_opt_level ? query->opt_level : a->model->options.passes.level;
     require(cut->level >= 0 && cut->level <= MAX_OPT_LEVEL, "opt level %d is not one of 0 to %d",
             cut->level, MAX_OPT_LEVEL);
-    cut->is_exact = model_rounds_products(a->model) && (query->is_exact || query->wrt.count > 0);
+    bool may_round = model_rounds_products(a->model) || a->model->rounds_activations;
+    cut->is_exact = query->wrt.count > 0 || (query->is_exact && may_round);
     for (int i = 0; i < query->input_count; i++)
         feed(a, &query->inputs[i]);
     cut_normalize(&cut->overridden);

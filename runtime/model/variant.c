@@ -133,7 +133,7 @@ static void compile(CacheEntry *entry, void *context)
 
     variant->options = c->model->options.passes;
     variant->options.level = cut->level;
-    variant->options.rounds_products &= !cut->is_exact;
+    variant->options.is_exact = cut->is_exact;
     PassContext passes = {b, variant->options};
     passes.records = c->entry->pinned ? &variant->load_passes : NULL;
     function = passes_run(&passes, PHASE_LOAD, function);

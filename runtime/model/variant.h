@@ -12,6 +12,7 @@ struct Model {
     Arena arena;
     Dict inputs, outputs; /* from names to Ports */
     struct Variant *main;
+    bool rounds_activations; /* its file lets some product do so */
     atomic_int references;
 };
 

@@ -80,9 +80,9 @@ def on_bytes(g, op, count):
     return g.QuantizeLinear(g.node(op, *operands), *code)
 
 
-def nbits(g, m, k, n):
+def nbits(g, m, k, n, accuracy_level=0):
     weights = ones(n, k // 128, 64, dtype=U8), ones(n * k // 128)
-    sizes = {"K": k, "N": n, "bits": 4, "block_size": 128}
+    sizes = {"K": k, "N": n, "bits": 4, "block_size": 128, "accuracy_level": accuracy_level}
     return g.MatMulNBits(full(g, m, k), *weights, domain=MICROSOFT, **sizes)
 
 
@@ -231,6 +231,7 @@ KERNEL_RUNS = [
     run("move", "transposing", on_full, "Transpose", [2**14, 2**14]),
     run("nbits-gemm", "square", nbits, 2**14, 2**12, 2**13),
     run("nbits-gemm", "one panel", nbits, 256, 2**21, 16),
+    run("nbits-int8-gemm", "square", nbits, 2**14, 2**12, 2**13, 4),
     run("normalize", "one row", on_full, "LayerNormalization", [1, 2 * HUGE], F32(1)),
     run("normalize", "one channel", on_full, "InstanceNormalization", [1, 1, HUGE], [2.0], [1.0]),
     run("openblas-gemv", "one long sum", product, (1, HUGE), (HUGE, 1), repeats=16),

@@ -269,9 +269,16 @@ class _Builder:
         codes = self.codes(U8, n, blocks, block * bits // 8)
         scales = self.scales(2**-bits / math.sqrt(k), n, blocks)
         zeros = self.pick(None, self.codes(U8, n, -(-blocks * bits // 8)))
-        x, bias = self.g.input(self.normal(*rows, k)), self.pick(None, self.normal(n))
+        x, bias = self.normal(*rows, k), self.pick(None, self.normal(n))
         sizes = {"K": k, "N": n, "bits": bits, "block_size": block}
-        y = self.g.MatMulNBits(x, codes, self.fed(scales), zeros, None, bias, domain=MS, **sizes)
+        if self.chance(0.5):  # Activations that rounding to 8 bits leaves as they are.
+            x, sizes["accuracy_level"] = np.rint(32 * x).clip(-127, 127) / 32, 4
+            x[..., ::block] = 127 / 32
+        else:  # With both, ONNX Runtime gives zeros.
+            scales = self.fed(scales)
+        y = self.g.MatMulNBits(
+            self.g.input(x), codes, scales, zeros, None, bias, domain=MS, **sizes
+        )
         self.float_tail(y, (*rows, n))
 
     def binary(self):

@@ -62,11 +62,12 @@ def _matmul(make, g, x, k, n):
     return g.MatMul(x, name), numbers
 
 
-def _nbits(g, x, k, n, block=32):
+def nbits(g, x, k, n, block=32, **attributes):
     blocks = -(-k // block)
     codes = _codes(np.uint8, n, blocks, block // 2)
     scales = (1 + np.abs(randn(n, blocks, 1))) / 64
-    y = g.MatMulNBits(x, codes, scales.ravel(), domain=MICROSOFT, K=k, N=n, block_size=block)
+    attributes |= {"K": k, "N": n, "block_size": block}
+    y = g.MatMulNBits(x, codes, scales.ravel(), domain=MICROSOFT, **attributes)
     halves = np.stack([codes & 15, codes >> 4], -1).reshape(n, blocks, block)
     return y, ((np.float32(halves) - 8) * scales).reshape(n, -1)[:, :k].T
 
@@ -80,5 +81,5 @@ def _bnb4(g, x, k, n, block=16):
 
 # Each multiplies x by a [k, n] matrix, and gives the product's name and the matrix.
 PRODUCTS = {name: partial(_matmul, make) for name, make in TENSORS.items()}
-PRODUCTS |= {"MatMulBnb4": _bnb4, "MatMulNBits": _nbits}
+PRODUCTS |= {"MatMulBnb4": _bnb4, "MatMulNBits": nbits}
 WITHOUT_GRADIENT = {"MatMulNBits"}

@@ -1,10 +1,10 @@
-/* Every format that expands to floats gives the very bits of float32, for any caches. Only a few
- * rows on codes are summed in another way. */
+/* Every format that expands to floats gives the very bits of float32, for any caches.
+ * Codes times rounded activations are held to plain loops. */
 #include <math.h>
 #include <string.h>
 
 #include "runtime/cpu/cpu.h"
-#include "runtime/kernels/product/narrow.h"
+#include "runtime/kernels/product/nbits.h"
 #include "tests/unit/kernel_check.h"
 
 static const float levels[16] = {-1,    -0.7F, -0.5F, -0.4F, -0.3F, -0.2F, -0.1F, 0,
@@ -71,10 +71,10 @@ static Matrix random_matrix(Format format, size_t k, size_t n)
     return m;
 }
 
-static void add_scaling(Matrix *m, size_t k, size_t n, Scaling *s)
+static void add_scaling(Matrix *m, size_t k, size_t n, size_t length, Scaling *s)
 {
     Format format = m->panels.format;
-    *s = (Scaling){.block = 16 * (1 + random_below(random_below(2) ? 4 : k)), .levels = levels};
+    *s = (Scaling){.block = length, .levels = levels};
     size_t blocks = divide_up(k, s->block);
     Matrix scales = random_matrix((Format)random_below(FORMAT_CODES_8), blocks, n), zeros = {0};
     if (format != FORMAT_LEVELS && random_below(3))
@@ -98,7 +98,8 @@ static void check_format(Format format, size_t m, size_t n, size_t k)
     Scaling scaling;
     bool is_coded = format >= FORMAT_CODES_8 && format <= FORMAT_LEVELS;
     if (is_coded)
-        add_scaling(&b, rows, columns, &scaling);
+        add_scaling(&b, rows, columns, 16 * (1 + random_below(random_below(2) ? 4 : rows)),
+                    &scaling);
     size_t k_stride = is_turned ? 1 : n, n_stride = is_turned ? k : 1;
     b.panels.is_turned = is_turned;
     if (format == FORMAT_STRIDED)
@@ -115,13 +116,7 @@ static void check_format(Format format, size_t m, size_t n, size_t k)
     g.b = b.panels;
     g.c = got;
     gemm_with_scratch(g);
-    if (m > CODED_ROWS || !is_coded)
-        assert_memory_equal(got, wanted, m * n * sizeof *got);
-    double largest = 1;
-    for (size_t i = 0; i < k * n; i++)
-        largest = fmax(largest, fabsf(b.numbers[i]));
-    for (size_t i = 0; i < m * n; i++)
-        assert_true(fabsf(got[i] - wanted[i]) <= 1e-7 * (double)(k + 8) * largest);
+    assert_memory_equal(got, wanted, m * n * sizeof *got);
     guarded_free_all();
 }
 
@@ -131,7 +126,8 @@ static void small_products(void **state)
     for (size_t trial = 0; trial < 320; trial++)
         check_format((Format)(trial % (FORMAT_STRIDED + 1)),
                      random_below(3) ? 1 + random_below(8) : 1,
-                     1 + random_below(3 * gemm_kernels()->panel), 1 + random_below(100));
+                     1 + random_below(3 * gemm_kernels()->panel),
+                     random_below(2) ? 1 + random_below(100) : 16 * (1 + random_below(6)));
 }
 
 static void blocks_for_any_caches(void **state)
@@ -150,6 +146,85 @@ static void blocks_for_any_caches(void **state)
     cpu = real;
 }
 
+/* Of one row and one column. `size` gets the sum of the terms' sizes. */
+static double rounded_sum(const float *a, const float *b, size_t n, size_t k, size_t block,
+                          double *size)
+{
+    double sum = *size = 0;
+    for (size_t first = 0; first < k; first += block) {
+        float largest = 0;
+        size_t end = size_min(first + block, k);
+        for (size_t i = first; i < end; i++)
+            largest = fmaxf(largest, fabsf(a[i]));
+        for (size_t i = first; i < end && largest > 0; i++) {
+            double term = (double)rintf(a[i] * (127 / largest)) * largest / 127 * b[i * n];
+            sum += term;
+            *size += fabs(term) + largest;
+        }
+    }
+    return sum;
+}
+
+static void check_nbits(Format format, size_t m, size_t n, size_t k, size_t block)
+{
+    size_t stored = round_up(k, block);
+    Matrix b = random_matrix(format, stored, n);
+    Scaling scaling;
+    add_scaling(&b, stored, n, block, &scaling);
+    b.panels.padding = stored - k;
+    float *a = guarded_floats(m * k), *c = guarded_floats(m * n), *alone = guarded_floats(n);
+    memset(a, 0, size_min(k, block) * random_below(2) * sizeof *a);
+    size_t spoilt = random_below(2 * m); /* a row, or none */
+    if (spoilt < m)
+        a[spoilt * k + random_below(k)] = random_below(2) ? NAN : -INFINITY;
+    Epilogue epilogue = {.bias = guarded_floats(n), guarded_floats(m * n), n};
+    Gemm g = {m, n, k, a, k, nbits_panels(b.panels, k), c, n, &epilogue};
+    gemm_with_scratch(g);
+    for (size_t i = 0; i < m * n; i++) {
+        double size, sum = rounded_sum(a + i / n * k, b.numbers + i % n, n, k, block, &size);
+        assert_close(c[i], i / n == spoilt ? NAN : plain_epilogue(&epilogue, sum, i / n, i % n),
+                     1e-6 * (size + 1));
+    }
+    /* A row has the same bits alone, and without dot products. */
+    const Cpu real = cpu;
+    cpu.has_dot[kernel_isa] = false;
+    size_t row = random_below(m);
+    gemm_with_scratch(
+        (Gemm){1, n, k, a + row * k, k, g.b, alone, n, &epilogue, .epilogue_row = row});
+    cpu = real;
+    if (row != spoilt)
+        assert_memory_equal(alone, c + row * n, n * sizeof *c);
+    guarded_free_all();
+}
+
+static void codes_times_rounded_activations(void **state)
+{
+    (void)state;
+    for (size_t trial = 0; trial < 90; trial++)
+        check_nbits((Format)(FORMAT_CODES_8 + trial % 3), 1 + random_below(10),
+                    1 + random_below(2 * gemm_kernels()->panel + 8), 1 + random_below(300),
+                    (size_t)16 << trial % 5);
+    check_nbits(FORMAT_CODES_4, 250, 21, 70, 32);
+    check_nbits(FORMAT_CODES_4, 3, 400, 1100, 64);
+}
+
+static void the_largest_integers_do_not_saturate(void **state)
+{
+    (void)state;
+    enum { K = NBITS_MAX_BLOCK };
+    float a[2 * K], c[2], scales[16] = {1};
+    uint8_t *cells = memset(guarded_bytes(16 * (size_t)K), 255, 16 * (size_t)K);
+    for (size_t i = 0; i < 2 * (size_t)K; i++)
+        a[i] = i < K ? 127 : -127;
+    Scaling scaling = {{scales}, .block = K};
+    for (Format format = FORMAT_CODES_8; format <= FORMAT_CODES_2; format++) {
+        Panels b = nbits_panels((Panels){cells, format, .scaling = &scaling}, K);
+        gemm_with_scratch((Gemm){2, 1, K, a, K, b, c, 1});
+        assert_true(c[0] == (float)(K * 127 * ((1 << formats[format].bits) - 1)) && c[1] == -c[0]);
+    }
+    guarded_free_all();
+}
+
 static void float16_keeps_infinity_and_nan(void **state)
 {
     (void)state;
@@ -166,6 +241,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_products),
                                        cmocka_unit_test(blocks_for_any_caches),
+                                       cmocka_unit_test(codes_times_rounded_activations),
+                                       cmocka_unit_test(the_largest_integers_do_not_saturate),
                                        cmocka_unit_test(float16_keeps_infinity_and_nan)};
     return RUN_FOR_EACH_ISA(tests);
 }

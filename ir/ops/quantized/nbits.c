@@ -110,6 +110,11 @@ DEFINE_OP(MatMulNBits, .domain = DOMAIN_MICROSOFT,
                               {"weight_prepacked", ATTR_INT}),
           .fusion = FUSE_ANCHOR, .infer = nbits_infer, .eval = nbits_eval);
 
+bool nbits_may_round(const Expr *e)
+{
+    return is_call(e, OP(MatMulNBits)) && attr_int(e->attrs, "accuracy_level", 0) == 4;
+}
+
 static void gather_infer(const Infer *call)
 {
     bool are_floats = dtype_in(call->args[0]->dtype, FLOAT_CODES);

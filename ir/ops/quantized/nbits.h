@@ -13,6 +13,9 @@ typedef struct {
 
 NBitsLayout nbits_layout(const Attrs *attrs); /* raises */
 
+/* Whether it is a MatMulNBits whose file lets it round its activations to 8 bits. */
+bool nbits_may_round(const Expr *e);
+
 static inline int nbits_unpacked(const uint8_t *bytes, int64_t index, int bits)
 {
     return bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);

@@ -44,7 +44,6 @@ static Gemm product_of(const Conv *conv, const ConvRun *run, Windows *windows)
                   .c_stride = conv->out_channels,
                   .epilogue = run->epilogue,
                   .epilogue_row = run->epilogue_row,
-                  .is_part = !run->scratch_stride,
                   .windows = is_pointwise(conv) ? NULL : windows,
                   .scratch = run->scratch,
                   .scratch_stride = run->scratch_stride,

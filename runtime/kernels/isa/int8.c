@@ -8,10 +8,6 @@
 /* Widened operands take twice the registers. */
 #define WIDENING_ROWS (VEC_REGISTERS == 32 ? 5 : 4)
 
-typedef int16_t vs __attribute__((vector_size(VEC_BYTES)));
-typedef uint16_t vus __attribute__((vector_size(VEC_BYTES)));
-typedef uint8_t lane_bytes __attribute__((vector_size(VEC_LANES)));
-
 /* One byte to a lane, for the first n lanes. */
 VEC_INLINE vu load_bytes(const uint8_t *p, size_t n)
 {
@@ -31,28 +27,6 @@ VEC_INLINE vu load_bytes(const uint8_t *p, size_t n)
     return __builtin_convertvector(bytes, vu);
 #endif
 #endif
-}
-
-/* The low byte of the first n lanes. */
-VEC_INLINE void store_bytes(uint8_t *p, vu v, size_t n)
-{
-#if defined(ISA_avx512)
-    __m128i bytes = _mm512_cvtepi32_epi8((__m512i)v);
-    if (n < VEC_LANES) {
-        _mm_mask_storeu_epi8(p, (__mmask16)((1U << n) - 1), bytes);
-        return;
-    }
-#elif defined(ISA_avx2)
-    __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
-    __m128i bytes =
-        _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
-#else
-    lane_bytes bytes = __builtin_convertvector(v, lane_bytes);
-#endif
-    if (n == VEC_LANES)
-        memcpy(p, &bytes, VEC_LANES);
-    else
-        memcpy(p, &bytes, n % VEC_LANES);
 }
 
 typedef enum { WAY_WIDENING, WAY_PAIRING, WAY_DOT } Way;

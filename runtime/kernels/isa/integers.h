@@ -3,6 +3,9 @@
 
 #include "runtime/kernels/isa/vec.h"
 
+typedef int16_t vs __attribute__((vector_size(sizeof(vi))));
+typedef uint16_t vus __attribute__((vector_size(sizeof(vi))));
+typedef uint8_t lane_bytes __attribute__((vector_size(VEC_LANES)));
 typedef uint16_t lane_halves __attribute__((vector_size(2 * VEC_LANES)));
 
 /* Adding it leaves a float's nearest integer, ties to even, in its low bits. */
@@ -25,6 +28,28 @@ VEC_INLINE vu vu_repeat(const void *four_bytes)
     uint32_t word;
     memcpy(&word, four_bytes, sizeof word);
     return word + (vu){0};
+}
+
+/* The low byte of the first n lanes. */
+VEC_INLINE void store_bytes(uint8_t *p, vu v, size_t n)
+{
+#if defined(ISA_avx512)
+    __m128i bytes = _mm512_cvtepi32_epi8((__m512i)v);
+    if (n < VEC_LANES) {
+        _mm_mask_storeu_epi8(p, (__mmask16)((1U << n) - 1), bytes);
+        return;
+    }
+#elif defined(ISA_avx2)
+    __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
+    __m128i bytes =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+#else
+    lane_bytes bytes = __builtin_convertvector(v, lane_bytes);
+#endif
+    if (n == VEC_LANES)
+        memcpy(p, &bytes, VEC_LANES);
+    else
+        memcpy(p, &bytes, n % VEC_LANES);
 }
 
 VEC_INLINE vf vf_of(vu v)

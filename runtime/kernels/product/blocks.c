@@ -7,7 +7,6 @@
 
 enum {
     MAX_DEPTH = 1024,
-    STREAM_LEAD_BYTES = 4096,
     C_BLOCK_FLOATS = 1 << 22, /* its first panel may have to fault in all of these */
     LEAST_COPIED_ROWS = 10 * GEMM_ROWS,
     MOST_COPIED_ROWS = 40 * GEMM_ROWS,
@@ -229,7 +228,8 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
     return true;
 }
 
-bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t then, float *slab)
+/* One block of rows, which `a` starts with. False if a stop is due. */
+static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t then, float *slab)
 {
     size_t depth = depth_in_block(g, area.rows);
     for (size_t first = 0; first == 0 || first < g->k; first += depth) {
@@ -311,7 +311,7 @@ void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *w)
         return;
     }
     if (area.rows < GEMM_ROWS)
-        area = multiply_few_rows(g, area, (float *)w->scratch);
+        area = multiply_few_rows(g, area);
     size_t height = rows_in_block(g, area.rows);
     for (size_t end = area.row + area.rows; area.row < end && area.columns; area.row += height) {
         area.rows = size_min(height, end - area.row);

@@ -52,8 +52,5 @@ uintptr_t weights_at(const Gemm *g, size_t column, size_t row);
 /* The last panel prefetches `then`. */
 void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *worker);
 
-/* The same for one block of rows, which `a` starts with. False if a stop is due. */
-bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t then, float *slab);
-
-/* Takes what columns it has a quicker way for, and returns the rest. */
-Block multiply_few_rows(const Gemm *g, Block area, float *slab);
+/* Takes what columns it has a quicker way to the same bits for, and returns the rest. */
+Block multiply_few_rows(const Gemm *g, Block area);

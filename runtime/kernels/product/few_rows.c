@@ -44,47 +44,31 @@ static Block multiply_wide(const Gemm *g, Block area)
     return area;
 }
 
-/* It rounds in its own way, so the choice must not depend on how the work is divided. */
-static bool takes_bare_codes(const Gemm *g)
+/* For so few rows, a slab of expanded codes would cost more than the product. */
+static Block multiply_codes(const Gemm *g, Block area)
 {
-    return g->m <= CODED_ROWS && !g->is_part && g->b.format >= FORMAT_CODES_8 &&
-           g->b.format <= FORMAT_LEVELS &&
-           divide_up(g->k, g->b.scaling->block) * CODED_ROWS <= SLAB_DEPTH * gemm_kernels()->panel;
-}
-
-static void multiply_bare_codes(const Gemm *g, Block area, float *slab)
-{
-    const NarrowKernels *kernels = narrow_kernels();
-    const float *a[CODED_ROWS];
+    const size_t panel = gemm_kernels()->panel;
+    const float *a[GEMM_ROWS];
     point_at_rows(g, area, a);
-    GemmTile tile = {a, 1, g->k, .accumulate = g->accumulate, .product = g};
-    bool has_sums = false;
-    for (size_t end = area.column + area.columns; area.column < end && !stop_due(area.rows * g->k);
-         area.column += area.columns) {
-        for (size_t r = 0; r < area.rows && !has_sums; r++)
-            kernels->sum_blocks(slab + r, a[r], g->k, g->b.scaling->block);
-        area.columns = size_min(gemm_kernels()->panel, end - area.column);
-        tile.b_stride = panel_width(g->n, area.column);
-        tile.out = part_of_c(g, area, area.columns);
-        has_sums = kernels->coded_tile(&tile, slab, area.column);
-        if (!has_sums)
-            multiply_rows(g,
-                          &(Rows){(const char *)a[0], g->a_stride * sizeof(float),
-                                  gemm_kernels()->tile, GEMM_ROWS},
-                          area, 0, slab);
-        else if (g->epilogue)
-            epilogue_apply(g->epilogue, &tile.out);
+    GemmTile tile = {a,           1, g->k, .accumulate = g->accumulate, .epilogue = g->epilogue,
+                     .product = g};
+    for (; area.columns >= panel && !stop_due(GEMM_ROWS * (g->k + 16)); area.columns -= panel) {
+        tile.out = part_of_c(g, area, panel);
+        narrow_kernels()->coded_tile(&tile);
+        if (g->epilogue)
+            epilogue_run_program(g->epilogue, &tile.out);
+        area.column += panel;
     }
+    return area;
 }
 
-Block multiply_few_rows(const Gemm *g, Block area, float *slab)
+Block multiply_few_rows(const Gemm *g, Block area)
 {
-    if (g->windows || g->b.is_turned || g->k > MAX_STREAMED_DEPTH)
+    Format format = g->b.format;
+    if (g->windows || g->b.is_turned || g->k > MAX_STREAMED_DEPTH || format > FORMAT_LEVELS)
         return area;
-    if (takes_bare_codes(g)) {
-        multiply_bare_codes(g, area, slab);
-        return (Block){0};
-    }
-    return area.rows <= GEMM_ROWS / 2 && g->b.format <= FORMAT_BFLOAT16 ? multiply_wide(g, area)
-                                                                        : area;
+    if (format <= FORMAT_BFLOAT16)
+        return area.rows <= GEMM_ROWS / 2 ? multiply_wide(g, area) : area;
+    bool has_whole_cells = g->k % (1U << formats[format].shift) == 0;
+    return area.rows <= CODED_ROWS && has_whole_cells ? multiply_codes(g, area) : area;
 }

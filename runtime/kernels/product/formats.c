@@ -4,6 +4,7 @@
 #include "runtime/cpu/sizes.h"
 #include "runtime/kernels/product/int8_gemm.h"
 #include "runtime/kernels/product/narrow.h"
+#include "runtime/kernels/product/nbits.h"
 #include "runtime/kernels/product/rounded.h"
 
 static void expand_float32(const Panels *b, size_t k, size_t n, size_t column, size_t first,
@@ -39,6 +40,9 @@ const FormatRules formats[] = {
     [FORMAT_STRIDED] = {32, 0, expand_strided},
     [FORMAT_ROUNDED] = {16, 1, .integers = &rounded_rules},
     [FORMAT_BYTES] = {8, 2, .integers = &int8_rules},
+    [FORMAT_NBITS_8] = {8, 2, .integers = &nbits_rules},
+    [FORMAT_NBITS_4] = {4, 3, .integers = &nbits_rules},
+    [FORMAT_NBITS_2] = {2, 4, .integers = &nbits_rules},
 };
 
 /* The rows of a turned panel lie in squares, one in each of the stored panels. */

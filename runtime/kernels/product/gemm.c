@@ -102,7 +102,8 @@ static void cut_part(Grid *grid, const Gemm *g, size_t tasks, size_t workers)
  * few to become a result. */
 static double work_of(const Gemm *g)
 {
-    size_t steps = formats[g->b.format].integers ? cells_down(g->b.format, g->k) + 8 : g->k;
+    const FormatRules *format = &formats[g->b.format];
+    size_t steps = format->integers ? (g->k >> size_min(format->shift, 2)) + 8 : g->k;
     return (double)size_max(g->m, 8) * (double)divide_up(g->n, gemm_kernels()->lanes) *
            (double)size_max(steps, 1);
 }

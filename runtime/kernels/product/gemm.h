@@ -1,5 +1,6 @@
 /* C[m,n] = epilogue(A[m,k] * B[k,n]): the one driver of every matrix product, whatever the format
- * of B. No output's bits depend on how the work is divided. */
+ * of B. No output's bits depend on how the work is divided, or on the number of rows, or on any
+ * row of A but its own. */
 #pragma once
 
 #include "runtime/kernels/product/epilogue.h"
@@ -10,6 +11,7 @@ enum {
     GEMM_ROWS = 6,
     GEMM_SHALLOW = 512, /* up to this k, float32 panels are not cut into blocks */
     WIDEST_PANEL = 64,
+    STREAM_LEAD_BYTES = 4096, /* how far ahead a lone tile prefetches */
 };
 
 typedef struct Gemm {
@@ -24,7 +26,6 @@ typedef struct Gemm {
     size_t epilogue_row, epilogue_column;
     bool accumulate;        /* add the product to C; not for the integer formats */
     bool cached;            /* B is in L2 already, so nothing is prefetched */
-    bool is_part;           /* its rows are some of a larger product's, whose bits they must have */
     const Windows *windows; /* if A is an image, whose windows are the rows */
     /* gemm_scratch_bytes() for each worker, `scratch_stride` apart and 64-byte aligned. */
     void *scratch;

@@ -9,12 +9,9 @@ typedef struct NarrowKernels {
     /* As FormatRules.expand, for a panel of this width. */
     void (*expand)(const Panels *b, size_t k, size_t column, size_t width, size_t first,
                    size_t rows, float *to);
-    /* Writes the sum of each block of a row of A, CODED_ROWS floats apart. */
-    void (*sum_blocks)(float *sums, const float *a, size_t k, size_t block);
-    /* Up to CODED_ROWS rows times the bare codes of the panel at `column`, with each block's zero
-     * point and scale applied to its sum, and no epilogue. That could overflow where the weights
-     * would not, so it writes nothing and returns false if a result is not finite. */
-    bool (*coded_tile)(const GemmTile *tile, const float *block_sums, size_t column);
+    /* Up to CODED_ROWS rows times a whole panel of codes or levels, which it finds by its column
+     * and decodes in registers. The depth is all of k, and whole cells. */
+    void (*coded_tile)(const GemmTile *tile);
 } NarrowKernels;
 
 KERNEL_FAMILY(NarrowKernels, narrow_kernels)

@@ -21,6 +21,9 @@ typedef enum Format {
     /* These are multiplied as integers. */
     FORMAT_ROUNDED, /* rounded.h */
     FORMAT_BYTES,   /* int8_gemm.h */
+    FORMAT_NBITS_8, /* nbits.h */
+    FORMAT_NBITS_4,
+    FORMAT_NBITS_2,
 } Format;
 
 typedef struct Panels {

@@ -17,9 +17,9 @@ SEEDS = range(*map(int, os.environ.get("GRAPH_SEEDS", "0:400").split(":")))
 SEEDS_FOR_EACH_VISIT = 400
 KERNELS = """attention cast conv_bands conv_depthwise conv_direct conv_merged conv_thin
     conv_winograd_2x2 conv_winograd_4x4 copy dequantize elementwise gemm gemm-dynamic int8-binary
-    int8-conv int8-depthwise int8-gemm int8-table move nbits-gemm normalize openblas-gemv pooling
-    pooling_gradient quantize quantize-dynamic recurrent reduce softmax transpose trees
-    trees-general"""
+    int8-conv int8-depthwise int8-gemm int8-table move nbits-gemm nbits-int8-gemm normalize
+    openblas-gemv pooling pooling_gradient quantize quantize-dynamic recurrent reduce softmax
+    transpose trees trees-general"""
 # These need larger weights than random graphs have, so they have tests of their own.
 LARGE_KERNELS = "conv_fast gather-packed gemm-fast"
 NOT_KERNELS = {"reference", "dynamic", "planned at run time"}

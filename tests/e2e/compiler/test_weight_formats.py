@@ -1,5 +1,7 @@
 """Weights stay as narrow as their file has them, are held once, and give float32's answers."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 from support import ApiError, Graph, assert_same, randn, run_onnxruntime
 from support.plans import planned_kernels
 from support.serving import metric
-from support.weight_formats import PRODUCTS, TENSORS, WITHOUT_GRADIENT, dequantized
+from support.weight_formats import PRODUCTS, TENSORS, WITHOUT_GRADIENT, dequantized, nbits
 
 K, N = 592, 333
 
@@ -34,8 +36,6 @@ def test_a_product_and_its_gradient_share_one_narrow_copy(engine, name, threads)
     with engine.serve(case, "--threads", threads) as server:
         together = server.infer(case.inputs)["y"]
         assert_near(together, -np.float64(x) @ weights)
-        assert_same(server.infer({"x": x[:5]})["y"], together[:5], 0, 0)
-        assert_near(server.infer({"x": x[:1]})["y"], together[:1])
         if name not in WITHOUT_GRADIENT:
             seed = randn(40, N)
             assert_near(server.gradients(case.inputs, {"y": seed})["x"], -seed @ weights.T)
@@ -43,6 +43,46 @@ def test_a_product_and_its_gradient_share_one_narrow_copy(engine, name, threads)
         assert_same(server.infer(case.inputs, outputs=[y])[y], -together, 0, 0)
         assert_held_once(server, case)
     assert_near(engine.run(case, level=0)[0], together)
+
+
+@pytest.mark.parametrize(
+    ("precision", "k", "n"),
+    [("exact", K, 109), ("fast", K, 109), ("exact", 1104, 1), ("exact", 48, 1)],
+)
+def test_a_row_has_the_same_bits_among_any_others(engine, precision, k, n):
+    g, x, other = Graph(), randn(256, k), randn(256, n)
+    rows, beside = g.input(x, "x", ["rows", k]), g.input(other, "other", ["rows", n])
+    outputs = []
+    for product in *PRODUCTS.values(), partial(nbits, accuracy_level=4):
+        y = g.Add(g.Add(product(g, rows, k, n)[0], randn(n)), beside)
+        outputs.append(g.Mul(g.Mul(y, g.Sigmoid(y)), beside))
+    case, together = g.build(*outputs, annotate=False), None
+    for threads in 1, 3:
+        with engine.serve(case, "--precision", precision, "--threads", threads) as server:
+            together = together or server.infer(case.inputs)
+            for count in 1, 2, 3, 4, 5, 8, 31:
+                some = np.arange(count) * -7 + 250
+                for name, y in server.infer({"x": x[some], "other": other[some]}).items():
+                    assert_same(y, together[name][some], 0, 0, f"{name} of {count} rows")
+
+
+def test_accuracy_level_4_rounds_activations_unless_the_answer_must_be_exact(engine):
+    g, x = Graph(), randn(9, 640)
+    y, weights = nbits(g, g.input(x), 640, N, accuracy_level=4)
+    case = g.build(g.Add(y, g.input(np.zeros(N, np.float32), "shift"), outputs="y"), annotate=False)
+    blocks = x.reshape(9, -1, 32)
+    largest = np.abs(blocks).max(-1, keepdims=True)
+    rounded = np.float64(np.rint(blocks * (127 / largest))) * largest / 127
+    exact = np.float64(x) @ weights
+    with engine.serve(case) as server:
+        assert_near(server.infer(case.inputs)["y"], rounded.reshape(x.shape) @ weights)
+        assert planned_kernels(server, case) == ["nbits-int8-gemm"]
+        session = server.post("/sessions", {})["session"]
+        assert_near(server.infer(case.inputs, session=session, record=True)["y"], exact)
+        assert_held_once(server, case)
+    assert_near(engine.run(case, level=1)[0], exact)
+    with engine.serve(case, "--disable-pass", "quantized-products") as server:
+        assert_near(server.infer(case.inputs)["y"], exact)
 
 
 @pytest.mark.parametrize("name", TENSORS)
