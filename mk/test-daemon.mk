@@ -15,7 +15,13 @@ $(BUILD)/tokenize: $(BUILD)/obj/tests/tools/tokenize.o $(SERVER_OBJECTS) $(ENGIN
 	$(call show,LINK)
 	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
 
-test-e2e test-released test-models: $(BUILD)/tokenize
+# The same for chat templates and tests/support/rendering.py.
+$(BUILD)/render_template: $(call objects_of,tests/tools/render_template.c text/categories.c \
+		$(call sources_in,text/template ir/support))
+	$(call show,LINK)
+	@$(LINK) -o $@ $^ -ljansson -lutf8proc -lm
+
+test-e2e test-released test-models: $(BUILD)/tokenize $(BUILD)/render_template
 
 .PHONY: test-e2e test-released conformance test-ui test-sessions test-clients test-models
 test-e2e: $(BUILD)/inferd $(BUILD)/inferd-faulty $(VENV_READY) ## run the tests through the socket
