@@ -1,29 +1,48 @@
-/* A model that gives the logits of the next token. Immutable, and any thread may use it. */
+/* A model that gives the logits of the next token. Immutable, and any thread may use it.
+ * Everything here raises. */
 #pragma once
 
+#include "ir/decoder/ports.h"
+#include "ir/value/pages.h"
 #include "runtime/model/model.h"
 
-/* What the side files say. A zero says nothing. */
-typedef struct {
-    int context;              /* the most tokens of a prompt and its reply together */
-    int key_heads, head_size; /* for a file that leaves them open in its ports */
-} DecoderFacts;
+enum {
+    MOST_PIECE_ROWS = 128, /* of one sequence's prompt, in one step */
+    MOST_ROUND_ROWS = 32,  /* each of another sequence */
+};
 
 typedef struct {
     Model *model;
+    const DecoderPorts *ports;
     int context, vocabulary;
-    const struct DecoderPorts *ports;
-    /* The cached form. Without one the model runs through its own ports, and `warning` says why. */
-    Model *cached;
-    const struct CacheLayout *layout;
-    const char *warning;
-} Decoder;
+    size_t page_bytes; /* what PAGE_TOKENS tokens add to a sequence's past */
 
-/* Whether it takes token ids and a past, and gives logits. */
-bool decoder_recognises(const Model *model);
+    Model *cached;         /* its cached form, or NULL */
+    const char *why_not;   /* it has none */
+    bool keeps_rows_apart; /* so that sequences can share steps and prefixes */
+} Decoder;
 
 /* The model is not yet shared. Raises if it cannot generate at all. */
 const Decoder *decoder_new(Arena *arena, Model *model, DecoderFacts facts);
 
-/* Compiles every plan that generating will need. Raises. */
+/* The id, if the model has such a token. */
+int32_t decoder_token(const Decoder *decoder, int64_t id);
+
+/* Compiles every plan that the cached form will need. */
 void decoder_warm(const Decoder *decoder);
+
+/* The view has one span, or spans of one row. Gives the logits of each one's last row. */
+float *decoder_run_cached(Arena *arena, const Decoder *decoder, const int32_t *ids,
+                          const CacheView *view);
+
+/* What a decoder with no cached form carries from step to step. A zeroed one is empty. */
+typedef struct {
+    Arena arena;
+    Tensor *tensors; /* by input */
+} Past;
+
+void past_free(void *past);
+
+/* Runs ids[done] to ids[length - 1] through the model's own ports. Gives the last one's logits. */
+Tensor decoder_run_ports(Arena *arena, const Decoder *decoder, const int32_t *ids, int done,
+                         int length, Past *past);

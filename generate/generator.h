@@ -3,6 +3,7 @@
 #pragma once
 
 #include "generate/decoder.h"
+#include "generate/kv_cache.h"
 #include "generate/sampling.h"
 
 typedef struct Generator Generator;
@@ -11,11 +12,6 @@ typedef struct Sequence Sequence;
 /* With 0 bytes the cache has its default size. Every sequence is released before the arena is
  * freed, and nobody then has the claim. Raises. */
 Generator *generator_new(Arena *arena, const Decoder *decoder, size_t cache_bytes);
-
-/* Cached prefixes are shared only between equal owners. */
-typedef struct {
-    uint8_t bytes[32];
-} Owner;
 
 typedef struct {
     const int32_t *prompt;
@@ -38,7 +34,7 @@ typedef struct {
 Sequence *sequence_start(Generator *generator, const SequenceSpec *spec);
 
 typedef enum {
-    SEQUENCE_WAITING, /* for its first step */
+    SEQUENCE_WAITING, /* for room in the cache */
     SEQUENCE_RUNNING,
     SEQUENCE_STOPPED, /* its last token was one of end_ids */
     SEQUENCE_AT_LENGTH,
@@ -46,16 +42,18 @@ typedef enum {
 } SequenceState;
 
 typedef struct {
-    int count;           /* of the picks that were read */
-    SequenceState state; /* it is one of the last three only when nothing is left to read */
-    int cached_tokens;   /* of the prompt, that it did not compute itself */
+    int count; /* of the picks that were read */
+    SequenceState state;
+    bool has_more;                      /* it has failed, which the next read will say */
+    int cached_tokens;                  /* of the prompt, that it did not compute itself */
     int64_t started_ns, first_token_ns; /* on clock_ns(), or 0 */
     const Error *error;                 /* if it has failed */
 } Progress;
 
-/* A sequence rests while it has many picks unread, and then gives up its cache if others need it.
- */
-Progress sequence_read(Sequence *sequence, Pick *picks, int most);
+/* Takes all its picks. With MOST_UNREAD waiting it rests, and gives up its cache if others need
+ * that. */
+enum { MOST_UNREAD = 64 };
+Progress sequence_read(Sequence *sequence, Pick picks[MOST_UNREAD]);
 /* Stops it, if it has not ended. It does not wait for a step. */
 void sequence_release(Sequence *sequence);
 
@@ -69,9 +67,8 @@ void generator_abandon(Generator *generator, const Error *why);
 
 typedef struct {
     uint64_t prompt_tokens, cached_tokens, generated_tokens, steps, preemptions;
-    int waiting, running;
-    size_t cache_limit, cache_used; /* by sequences */
-    size_t cache_idle;              /* prefixes that are kept for reuse */
+    int sequences; /* that have not ended */
+    KvUsage cache;
 } GeneratorStats;
 
 GeneratorStats generator_stats(Generator *generator);

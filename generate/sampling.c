@@ -297,3 +297,21 @@ bool sampler_pick(Sampler *sampler, float *logits, void *scratch, Pick *pick)
     stop_watch(stop);
     return has_picked;
 }
+
+static void check_range(const char *name, float number, float least, float most)
+{
+    require(number >= least && number <= most, "%s: expected a number from %g to %g, got %g", name,
+            least, most, number);
+}
+
+void sampling_check(const Sampling *s)
+{
+    check_range("temperature", s->temperature, 0, 100);
+    check_range("top_p", s->top_p, 0, 1);
+    check_range("min_p", s->min_p, 0, 1);
+    check_range("presence_penalty", s->presence_penalty, -2, 2);
+    check_range("frequency_penalty", s->frequency_penalty, -2, 2);
+    check_range("repetition_penalty", s->repetition_penalty, 0.01F, 100);
+    for (int i = 0; i < s->bias_count; i++)
+        check_range("logit_bias", s->biases[i].value, -100, 100);
+}

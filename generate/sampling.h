@@ -26,6 +26,9 @@ typedef struct {
 
 #define PLAIN_SAMPLING ((Sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1})
 
+/* Raises, with the API's name, on a number that is out of its range. */
+void sampling_check(const Sampling *sampling);
+
 /* The values are the model's own log-probabilities, if those were wanted. The likeliest come
  * best first, and leave out what is impossible. */
 typedef struct {

@@ -1,8 +1,10 @@
 /* What a model's side files and metadata say of its task. A zeroed field says nothing. */
 #pragma once
 
+#include "generate/sampling.h"
 #include "ir/value/tensor.h"
 #include "task/items.h"
+#include "text/template/template.h"
 #include "text/tokenizer.h"
 
 typedef enum {
@@ -35,8 +37,17 @@ typedef struct {
     const char *name, *text;
 } Prompt;
 
+typedef struct {
+    int key_heads, head_size;
+    VEC(int32_t) end_ids;
+    Sampling sampling;        /* where a request says nothing */
+    VEC(Prompt) named_tokens; /* bos_token and the like, for the template */
+    const Template *template;
+    const char *template_problem; /* why the one that is there cannot be used */
+} GenerationSpec;
+
 /* The parts of a task. Each can fail without the others. The first ones are ItemKinds. */
-enum { PART_HEAD = ITEM_KIND_COUNT, PART_COUNT };
+enum { PART_HEAD = ITEM_KIND_COUNT, PART_GENERATION, PART_COUNT };
 
 typedef struct {
     TaskKind kind;            /* said outright */
@@ -55,6 +66,7 @@ typedef struct {
     VEC(Prompt) prompts;
     const char *default_prompt;
 
+    GenerationSpec generation;
     const struct ImageRecipe *image;
     Names features;
     bool rounds_products; /* "precision": "fast" */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "task/feeder.h"
+#include "task/generation.h"
 
 static const Feeder *const feeders[ITEM_KIND_COUNT] = {&text_feeder, &image_feeder, &row_feeder};
 
@@ -53,7 +54,9 @@ static void bind_part(void *context)
     Task *task = binding->task;
     const char *problem = task->spec.problems[binding->part];
     require(!problem, "%s", problem);
-    if (binding->part != PART_HEAD)
+    if (binding->part == PART_GENERATION)
+        task->parts[PART_GENERATION] = generation_bind(binding->arena, task);
+    else if (binding->part != PART_HEAD)
         task->parts[binding->part] = feeders[binding->part]->bind(binding->arena, task);
     else if (head_of(task))
         task->parts[PART_HEAD] = head_of(task)->bind(binding->arena, task);
@@ -77,6 +80,20 @@ static void try_part(Binding *binding, int part, bool has_files)
         vec_push(binding->arena, &binding->warnings, task->problems[part]);
 }
 
+static void bind_generation(Binding *binding)
+{
+    Task *task = binding->task;
+    const char **problem = &task->spec.problems[PART_GENERATION];
+    *problem = *problem ? *problem : task->spec.problems[ITEM_TEXT];
+    task->spec.is_demanded[PART_GENERATION] = task->spec.kind == TASK_GENERATION;
+    try_part(binding, PART_GENERATION, task->spec.tokenizer);
+    const Generation *generation = task_generation(task);
+    if (generation && generation->spec->template_problem)
+        vec_push(binding->arena, &binding->warnings, generation->spec->template_problem);
+    if (generation && !task_accepts(task, ITEM_TEXT))
+        task->problems[ITEM_TEXT] = "it generates; use /v1/chat/completions or /v1/completions";
+}
+
 static TaskKind recognise(const Task *task)
 {
     for (size_t i = 0; i < COUNT_OF(recognised); i++)
@@ -90,12 +107,16 @@ const Task *task_bind(Arena *arena, Model *model, const TaskSpec *spec)
     Task *task = ARENA_NEW(arena, Task, 1);
     *task = (Task){spec->kind, *spec, model, .labels = spec->labels};
     Binding binding = {arena, task};
-    try_part(&binding, ITEM_TEXT, spec->tokenizer);
+    if (!task->kind && generation_recognises(task))
+        task->kind = TASK_GENERATION;
+    try_part(&binding, ITEM_TEXT, spec->tokenizer && task->kind != TASK_GENERATION);
     try_part(&binding, ITEM_IMAGE, spec->image);
     try_part(&binding, ITEM_ROW, false);
     if (!task->kind && !spec->problems[PART_HEAD])
         task->kind = recognise(task);
     try_part(&binding, PART_HEAD, spec->tokenizer || spec->image);
+    if (task->kind == TASK_GENERATION && !task->problems[PART_HEAD])
+        bind_generation(&binding);
     task->spec.dense.count = 0; /* the graph has its own copies */
     task->warnings = (Names){binding.warnings.items, binding.warnings.count};
     return task;

@@ -80,7 +80,7 @@ typedef struct {
     uint8_t type_id;
 } TemplateItem;
 
-typedef VEC(TemplateItem) Template;
+typedef VEC(TemplateItem) TemplateItems;
 
 typedef struct {
     String content;
@@ -93,7 +93,7 @@ enum { PIECE_EXISTS = 1, PIECE_SPECIAL = 2 };
 
 struct Tokenizer {
     TextSteps normalizer, pre_tokenizer;
-    Template single, pair;
+    TemplateItems single, pair;
     VEC(bool) trims; /* of offsets: whether each spares the space before the first word */
     VEC(DecodeStep) decoder;
     VEC(AddedToken) added;

@@ -55,7 +55,7 @@ static void trim_offsets(FoundTokens found, String text, bool spares_first_space
     }
 }
 
-static Tokens fill_template(Arena *arena, const Template *template, const FoundTokens found[2],
+static Tokens fill_template(Arena *arena, const TemplateItems *template, const FoundTokens found[2],
                             EncodeOptions options)
 {
     int64_t count = 0;
@@ -85,7 +85,7 @@ Tokens tokenizer_encode(Arena *arena, const Tokenizer *t, String first, const St
     String texts[2] = {first, second ? *second : LITERAL("")};
     if (texts[0].length > LONGEST_INPUT || texts[1].length > LONGEST_INPUT)
         raise_error(ERR_TOO_LARGE, "a text may have at most %d bytes", LONGEST_INPUT);
-    const Template *template = second ? &t->pair : &t->single;
+    const TemplateItems *template = second ? &t->pair : &t->single;
     int room = options.max_length > 0 ? options.max_length : INT_MAX;
     for (int i = 0; options.max_length > 0 && options.adds_special && i < template->count; i++)
         room -= room && template->items[i].id >= 0;

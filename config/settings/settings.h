@@ -40,7 +40,7 @@ typedef struct {
     const char *precision;
     Names disable_pass, require_pass;
     bool verify_ir;
-    int64_t plan_cache;
+    int64_t plan_cache, kv_cache;
 
     const char *api_key_file, *tls_cert, *tls_key;
     Names disable, allow_host, allow_origin;
@@ -57,9 +57,9 @@ typedef struct {
 
     /* Options of one command, which are flags only. */
     Names shape, text;
-    const char *stage, *format, *inputs, *prompt_name;
-    double seconds, threshold, iou;
-    int64_t runs, warmup, top_k;
+    const char *stage, *form, *format, *inputs, *prompt_name, *system;
+    double seconds, threshold, iou, temperature;
+    int64_t runs, warmup, top_k, max_tokens, prompt_tokens, seed;
     bool json, no_layers, live, help, help_markdown;
 } Settings;
 

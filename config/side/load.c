@@ -16,8 +16,9 @@ static const struct {
     void (*read)(const SideFiles *side);
     int part;
 } readers[] = {
-    {read_model_facts, PART_HEAD}, {read_ultralytics, PART_HEAD},   {read_modules, PART_HEAD},
-    {read_text_files, ITEM_TEXT},  {read_image_recipe, ITEM_IMAGE},
+    {read_model_facts, PART_HEAD},   {read_ultralytics, PART_HEAD},
+    {read_modules, PART_HEAD},       {read_text_files, ITEM_TEXT},
+    {read_image_recipe, ITEM_IMAGE}, {read_generation_files, PART_GENERATION},
 };
 
 static const char *const watched_names[] = {"inferd.json",
@@ -28,6 +29,10 @@ static const char *const watched_names[] = {"inferd.json",
                                             "sentence_bert_config.json",
                                             "config_sentence_transformers.json",
                                             "preprocessor_config.json",
+                                            "generation_config.json",
+                                            "genai_config.json",
+                                            "special_tokens_map.json",
+                                            "chat_template.jinja",
                                             "1_Pooling",
                                             "2_Dense",
                                             "3_Dense",

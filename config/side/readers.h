@@ -8,6 +8,7 @@ void read_model_facts(const SideFiles *side); /* config.json */
 void read_ultralytics(const SideFiles *side); /* the task and labels in the ONNX metadata */
 void read_modules(const SideFiles *side);     /* sentence-transformers' pooling and Dense */
 void read_text_files(const SideFiles *side);
+void read_generation_files(const SideFiles *side);
 
 /* preprocessor_config.json, timm's pretrained_cfg or Ultralytics' metadata. */
 void read_image_recipe(const SideFiles *side);

@@ -141,7 +141,7 @@ static void read_model(Arena *arena, Tokenizer *t, const json_t *model)
         read_merges(arena, t, tokenizer_list(model, "merges"));
 }
 
-static void check_template(const Tokenizer *t, const Template *template)
+static void check_template(const Tokenizer *t, const TemplateItems *template)
 {
     for (int i = 0; i < template->count; i++)
         require(template->items[i].id < t->size,

@@ -204,7 +204,7 @@ static bool read_pre_tokenizer(const Component *c)
     return true;
 }
 
-static void add_item(Arena *arena, Template *template, int32_t id, int type_id)
+static void add_item(Arena *arena, TemplateItems *template, int32_t id, int type_id)
 {
     require(template->count < LONGEST_TEMPLATE, "a template has over %d items", LONGEST_TEMPLATE);
     require(type_id <= UINT8_MAX, "type_id: expected at most %d, got %d", UINT8_MAX, type_id);
@@ -218,7 +218,8 @@ static int32_t read_id(const json_t *json, const char *token)
     return (int32_t)id;
 }
 
-static void read_template(const Component *c, Template *template, const char *key, bool is_pair)
+static void read_template(const Component *c, TemplateItems *template, const char *key,
+                          bool is_pair)
 {
     const json_t *items = tokenizer_list(c->json, key);
     require(json_array_size(items), "%s is empty", key);

@@ -22,6 +22,9 @@ Budget ledger = {"the process (--max-memory)", SIZE_MAX, ERR_UNAVAILABLE};
 Budget all_plans = {"all plans", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
 Budget all_variants = {"all variants", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
 Budget all_sessions = {"all sessions (their share of --max-memory)", SIZE_MAX, ERR_QUOTA, &ledger};
+Budget all_kv_caches = {"all KV caches (their share of --max-memory)", SIZE_MAX, ERR_UNAVAILABLE,
+                        &ledger, .share = 0.75};
+Budget all_sequences = {"all sequences", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
 Budget in_transit = {"sessions' values in transit", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
 Budget all_models = {"all models", SIZE_MAX, ERR_NO_MEMORY};
 

@@ -9,6 +9,7 @@
 extern Budget all_plans;    /* those of models' own outputs, compiled or being compiled */
 extern Budget all_variants; /* the others, their plans, and the copies of weights that they need */
 extern Budget all_sessions;
+extern Budget all_kv_caches, all_sequences; /* decoders' pages; and what else generating needs */
 extern Budget in_transit; /* on its way into a session, or out of one and still being read */
 
 /* Models' graphs and weights, and loading them. It is outside the ledger, and refuses nothing. */

@@ -76,13 +76,10 @@ static Expr *in_output_order(Inspector *in, Expr *function)
 {
     const Module *module = in->model->module;
     int count = module->outputs.count;
-    ExprList fetched = {0};
-    for (int i = 0; i < count; i++)
-        vec_push(in->arena, &fetched, module->outputs.items[i].value);
-    cut_normalize(&fetched);
     Expr **results = ARENA_NEW(in->arena, Expr *, count);
     for (int i = 0; i < count; i++)
-        results[i] = function_result(function, cut_place(&fetched, module->outputs.items[i].value));
+        results[i] = function_result(
+            function, cut_place(&in->model->main_outputs, module->outputs.items[i].value));
     return ir_function(&in->entry->b, function->args, function_param_count(function), results,
                        count);
 }
@@ -103,6 +100,7 @@ static const char *last_pass(const char *stage, PassPhase *phase)
     require(strncmp(stage, "after:", 6) == 0,
             "stage '%.200s' is not one of imported, optimized and after:PASS", stage);
     const char *pass = stage + 6;
+    require(strcmp(pass, DECODER_PASS) != 0, "what " DECODER_PASS " makes is a form, not a stage");
     Error err;
     if (!pass_find(pass, phase) && !passes_try_names(&(PassOptions){.required = {&pass, 1}}, &err))
         raise_again(&err);

@@ -65,6 +65,7 @@ void model_release(Model *model)
     cache_destroy(&model->engine.cache);
     arena_free(&model->arena);
     module_free(model->module);
+    model_release(model->source);
     mem_free(model);
     mem_trim();
 }
@@ -91,10 +92,11 @@ Shape guess_shape(const Shape *declared)
 typedef struct {
     Model *model;
     Arena arena;
+    const Shape *given; /* by input, or NULL */
     bool guessed;
 } Warming;
 
-static void plan_for_declared_shapes(void *context)
+static void plan_main(void *context)
 {
     Warming *warming = context;
     const Routine *routine = &warming->model->main->routine;
@@ -104,6 +106,9 @@ static void plan_for_declared_shapes(void *context)
         const Type *type = &routine->function->args[i]->type;
         warming->guessed |= !shape_is_static(&type->shape);
         args[i] = (Tensor){type->dtype, guess_shape(&type->shape)};
+        const Port *port = model_input(warming->model, routine->function->args[i]->name);
+        if (warming->given)
+            args[i].shape = warming->given[port - warming->model->module->inputs.items];
     }
     Engine *engine = &warming->model->engine;
     const Split *split = plan_get(engine, routine, args, &warming->arena)->split;
@@ -114,10 +119,20 @@ static void plan_for_declared_shapes(void *context)
 bool model_try_warm(Model *model, Error *err)
 {
     Warming warming = {model, {&all_models}};
-    bool planned = attempt(plan_for_declared_shapes, &warming, err);
+    bool planned = attempt(plan_main, &warming, err);
     arena_free(&warming.arena);
     mem_trim();
     return planned || (warming.guessed && err->kind != ERR_NO_MEMORY);
+}
+
+void model_plan_for(Model *model, const Shape *shapes)
+{
+    Warming warming = {model, {&all_models}, shapes};
+    Error err;
+    bool planned = attempt(plan_main, &warming, &err);
+    arena_free(&warming.arena);
+    if (!planned)
+        raise_again(&err);
 }
 
 const Module *model_module(const Model *model)
@@ -140,6 +155,56 @@ const char *model_add_value(Model *model, const char *name, Expr *value)
     named->name = name;
     dict_put(&module->arena, &module->values, name, named);
     return name;
+}
+
+Expr *model_loaded_value(const Model *model, const Port *output)
+{
+    return function_result(model->main->routine.function,
+                           cut_place(&model->main_outputs, output->value));
+}
+
+static void add_ports(void *context)
+{
+    Module *module = context;
+    Arena *arena = &module->arena;
+    int inputs = function_param_count(module->main);
+    for (int i = 0; i < inputs + function_result_count(module->main); i++) {
+        Expr *e = i < inputs ? module->main->args[i] : function_result(module->main, i - inputs);
+        if (i < inputs)
+            vec_push(arena, &module->inputs, (Port){e->name, e->type, e});
+        else
+            vec_push(arena, &module->outputs, (Port){e->name, e->type, e});
+        dict_put(arena, &module->values, e->name, e);
+    }
+}
+
+Model *model_derive(Model *model, Expr *function)
+{
+    const Module *source = model->module;
+    Module *module = mem_zeroed(1, sizeof *module);
+    if (!module)
+        raise_error(ERR_NO_MEMORY, "out of memory");
+    *module = (Module){{&all_models},
+                       source->weights,
+                       function,
+                       .nodes = source->nodes,
+                       .producer = source->producer,
+                       .opset = source->opset};
+    Error err;
+    if (!attempt(add_ports, module, &err)) {
+        module_free(module);
+        raise_again(&err);
+    }
+    Model *derived = model_try_from_module(module, &model->options, &err);
+    if (!derived)
+        raise_again(&err);
+    derived->source = model_retain(model);
+    return derived;
+}
+
+bool model_runs_pass(const Model *model, const Pass *pass)
+{
+    return pass_is_chosen(&model->options.passes, pass);
 }
 
 void model_round_products(Model *model, bool rounds)

@@ -25,6 +25,8 @@ Model *model_hold(Arena *arena, Model *model);
 /* Packs the weights by planning for the declared shapes, with 1 for unknown dimensions. Fails only
  * if no input could be served: a model with unknown dimensions may just not take that guess. */
 bool model_try_warm(Model *model, Error *err);
+/* Plans its outputs for these shapes, one for each input. Raises. */
+void model_plan_for(Model *model, const Shape *shapes);
 /* That guess: 1 for every unknown dimension, and a vector of one for an unknown rank. */
 Shape guess_shape(const Shape *declared);
 
@@ -34,6 +36,12 @@ const Module *model_module(const Model *model);
  * asks for it. The second returns the name. These raise. */
 Builder model_builder(Model *model);
 const char *model_add_value(Model *model, const char *name, Expr *value);
+/* The value of one of its outputs after the load passes. Its Vars are still the inputs'. */
+Expr *model_loaded_value(const Model *model, const Port *output);
+/* A model of a Function that was built so, which shares its weights and keeps it alive. The ports
+ * have the names of the Function's parameters and results. Raises. */
+Model *model_derive(Model *model, Expr *function);
+bool model_runs_pass(const Model *model, const Pass *pass);
 /* In place of its options' choice, before anything is planned. */
 void model_round_products(Model *model, bool rounds);
 bool model_rounds_products(const Model *model);

@@ -160,5 +160,6 @@ void variant_compile_main(Model *model)
     for (int i = 0; i < model->module->outputs.count; i++)
         vec_push(&model->arena, &cut.fetched, model->module->outputs.items[i].value);
     cut_normalize(&cut.fetched);
+    model->main_outputs = cut.fetched;
     model->main = add_variant(model, &cut, &model->arena);
 }

@@ -13,6 +13,8 @@ struct Model {
     Dict inputs, outputs; /* from names to Ports */
     struct Variant *main;
     bool rounds_activations; /* its file lets some product do so */
+    ExprList main_outputs;   /* what that fetches */
+    Model *source;           /* that it was derived from, or NULL */
     atomic_int references;
 };
 

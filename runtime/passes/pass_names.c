@@ -1,6 +1,8 @@
 /* Looks up the passes that a user names. */
 #include "runtime/passes/pipeline.h"
 
+#include <string.h>
+
 bool pass_find(const char *name, PassPhase *phase)
 {
     *phase = pipeline_has(pass_at, PHASE_SHAPE, 0, name) ? PHASE_SHAPE : PHASE_LOAD;
@@ -11,7 +13,7 @@ static bool check_names(Names names, Error *err)
 {
     for (int i = 0; i < names.count; i++) {
         PassPhase phase;
-        if (pass_find(names.items[i], &phase))
+        if (pass_find(names.items[i], &phase) || strcmp(names.items[i], DECODER_PASS) == 0)
             continue;
         fail(err, ERR_INVALID, "there is no pass named '%.200s'; the passes are", names.items[i]);
         const char *separator = " ";
@@ -25,7 +27,7 @@ static bool check_names(Names names, Error *err)
                 separator = ", ";
             }
         }
-        return false;
+        return fail(err, ERR_INVALID, "%s, " DECODER_PASS, err->message);
     }
     return true;
 }

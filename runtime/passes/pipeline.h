@@ -9,6 +9,9 @@ struct Target {
     int threads; /* that it may give one run */
 };
 
+/* It changes a model's ports, so it is in neither list, and runs when a decoder is loaded. */
+#define DECODER_PASS "cache-decoder"
+
 Pipeline pass_at;
 
 Expr *passes_run(PassContext *context, PassPhase phase, Expr *function);

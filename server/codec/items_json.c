@@ -9,6 +9,7 @@
 #include "server/codec/labels_json.h"
 #include "server/codec/number.h"
 #include "server/codec/rows.h"
+#include "task/generation.h"
 #include "task/run.h"
 #include "task/scores.h"
 
@@ -243,5 +244,11 @@ void task_to_json(json_t *object, const Task *task)
     json_put(object, "task", json_text(task_kind_name(task->kind)));
     json_put(object, "accepts", accepts);
     columns_to_json(object, task);
+    const Generation *generation = task_generation(task);
+    if (generation)
+        json_put(object, "generation",
+                 json_pack("{sb si sb}", "chat", generation->spec->template != NULL, "context",
+                           generation->decoder->context, "cached",
+                           generation->decoder->cached != NULL));
     json_put(object, "metadata", metadata);
 }

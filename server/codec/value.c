@@ -63,7 +63,7 @@ static bool scan_number(const Value *value, Number *number)
            number_scan(value->text.begin, value->text.end, number) == value->text.end;
 }
 
-static double value_number(const Value *value, const char *what)
+double value_number(const Value *value, const char *what)
 {
     if (value->kind == VALUE_INTEGER)
         return (double)value->integer;

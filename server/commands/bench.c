@@ -13,6 +13,7 @@
 #include "server/codec/tensor_json.h"
 #include "server/commands/bench_inputs.h"
 #include "server/commands/command.h"
+#include "server/commands/generating.h"
 #include "server/core/machine.h"
 #include "server/models/locations.h"
 #include "server/models/served.h"
@@ -29,6 +30,7 @@ typedef struct {
     double error; /* against exact, if the precision is fast */
     int runs;
     Profile profile;
+    GenerationRates generation; /* of a decoder */
 } Bench;
 
 static double time_run(Bench *bench, const Query *query)
@@ -188,6 +190,18 @@ static void print_table(const Bench *bench)
            pool_size() == 1 ? "" : "s", kernel_isa_name(kernel_isa));
     if (model_rounds_products(bench->model))
         printf("error    %.1e of the outputs' L2 norm, against --precision exact\n", bench->error);
+    const GenerationRates *rates = &bench->generation;
+    if (rates->prompt_tokens)
+        printf("prompt   %.1f tokens/s, for %d tokens\ndecode   %.1f tokens/s, for the %d after "
+               "them\n",
+               rates->prompt_rate, rates->prompt_tokens, rates->decode_rate, rates->reply_tokens);
+}
+
+static json_t *rates_to_json(const GenerationRates *rates)
+{
+    return json_pack("{si sf si sf}", "prompt_tokens", rates->prompt_tokens, "prompt_tokens_per_s",
+                     rates->prompt_rate, "decode_tokens", rates->reply_tokens,
+                     "decode_tokens_per_s", rates->decode_rate);
 }
 
 static void print_json(const Bench *bench)
@@ -199,13 +213,15 @@ static void print_json(const Bench *bench)
                  shape_to_json(&query->inputs[i].tensor.shape, NULL));
     size_t length;
     puts(document_write(
-        json_pack("{s{sf sf sf sf} si sf si ss sf so so so so*}", "latency_us", "min",
+        json_pack("{s{sf sf sf sf} si sf si ss sf so so so so* so*}", "latency_us", "min",
                   bench->min_us, "p50", bench->p50_us, "p99", bench->p99_us, "mean", bench->mean_us,
                   "runs", bench->runs, "first_run_us", bench->first_run_us, "threads",
                   (int)pool_size(), "isa", kernel_isa_name(kernel_isa), "peak_gflops",
                   bench->peak_gflops, "flops", json_number(bench->profile.flops), "shapes", shapes,
                   "layers", layers_to_json(&bench->profile), "error_against_exact",
-                  model_rounds_products(bench->model) ? json_number(bench->error) : NULL),
+                  model_rounds_products(bench->model) ? json_number(bench->error) : NULL,
+                  "generation",
+                  bench->generation.prompt_tokens ? rates_to_json(&bench->generation) : NULL),
         0, &length));
 }
 
@@ -221,7 +237,7 @@ static int run_bench(Arena *arena)
     command_start_engine(arena);
     const char *path = model_file_of(arena, settings.operands.items[0]);
     bench->model = model_load_held(arena, path);
-    model_load_task(arena, bench->model, side_folders(arena, path), NULL); /* for its precision */
+    const Task *task = model_load_task(arena, bench->model, side_folders(arena, path), NULL);
     bench->budget = (Budget){"one run", machine_memory() / 2, ERR_TOO_LARGE};
     bench->run_arena.budget = &bench->budget;
     arena_defer(arena, free_run_arena, bench);
@@ -233,6 +249,8 @@ static int run_bench(Arena *arena)
     if (model_rounds_products(bench->model))
         measure_error(bench);
     measure_layers(bench);
+    if (task_generation(task) && !settings.inputs)
+        bench->generation = measure_generation(arena, task);
     bench->peak_gflops = kernel_peak_gflops();
     (settings.json ? print_json : print_table)(bench);
     return 0;

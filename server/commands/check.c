@@ -47,6 +47,12 @@ static void print_task(Arena *arena, const Task *task)
     for (ItemKind kind = 0; kind < ITEM_KIND_COUNT; kind++)
         if (task_accepts(task, kind))
             text_printf(&out, "accepts %s\n", item_kind_name(kind));
+    const Generation *generation = task_generation(task);
+    if (generation)
+        text_printf(&out, "generates %s, in a context of %d tokens, %s\n",
+                    generation->spec->template ? "chats and completions" : "completions",
+                    generation->decoder->context,
+                    generation->decoder->cached ? "in its cached form" : "through its own ports");
     const Module *module = model_module(task->model);
     for (int i = 0; i < module->metadata.count; i++) {
         const Metadatum *entry = &module->metadata.items[i];

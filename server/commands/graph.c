@@ -1,13 +1,20 @@
 #include <string.h>
 
+#include "config/side/load.h"
 #include "ir/graph/dot.h"
 #include "server/codec/graph_json.h"
 #include "server/codec/named_shapes.h"
 #include "server/commands/command.h"
+#include "server/models/locations.h"
+#include "server/models/served.h"
 
 static int print_graph(Arena *arena)
 {
     Model *model = command_load_model(arena);
+    if (strcmp(settings.form, "file") != 0) {
+        Names folders = side_folders(arena, model_file_of(arena, settings.operands.items[0]));
+        model = task_form(model_load_task(arena, model, folders, NULL), settings.form);
+    }
     const Module *module = model_module(model);
     InspectRequest asked = {settings.stage, named_shapes_parse(arena, settings.shape),
                             settings.shape.count};

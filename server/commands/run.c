@@ -11,6 +11,7 @@
 #include "server/codec/lexing.h"
 #include "server/codec/rows.h"
 #include "server/commands/command.h"
+#include "server/commands/generating.h"
 #include "server/commands/run_print.h"
 #include "server/core/log.h"
 #include "server/models/locations.h"
@@ -36,6 +37,7 @@ static void load(Arena *arena, ServedModel *served)
     *served = (ServedModel){is_one ? found.items[0].name : "model", "1"};
     served->model = model_load_held(arena, path);
     served->task = model_load_task(arena, served->model, side_folders(arena, path), NULL);
+    served->generator = model_start_generator(arena, served->task);
 }
 
 static Answer run_tensors(Model *model, const Value *body, Names outputs)
@@ -91,6 +93,11 @@ static void answer(const Running *r, const Value *body, const Items *items)
 
 static void answer_texts(const Running *r)
 {
+    if (r->served.task->kind == TASK_GENERATION) {
+        for (int i = 0; i < settings.text.count; i++)
+            print_reply(r->served.task, r->served.generator, settings.text.items[i]);
+        return;
+    }
     TextItem *texts = ARENA_NEW(json_arena(), TextItem, settings.text.count);
     for (int i = 0; i < settings.text.count; i++)
         texts[i].first = (String){settings.text.items[i], strlen(settings.text.items[i])};
@@ -139,7 +146,8 @@ static bool is_image(const Running *r)
 
 static void take_file(Running *r)
 {
-    require(!task_accepts(r->served.task, ITEM_TEXT) || access(r->path, F_OK) == 0,
+    bool takes_text = task_accepts(r->served.task, ITEM_TEXT) || r->served.generator;
+    require(!takes_text || access(r->path, F_OK) == 0,
             "there is no file '%s'; a text goes after --text", r->path);
     r->bytes = file_read_text(json_arena(), r->path);
     bool is_json = has_extension(r->path, "json") || *skip_space(r->bytes.bytes) == '{';
@@ -180,8 +188,9 @@ static bool has_source_and_input(void)
     return settings.operands.count > (settings.text.count > 0 ? 0 : 1);
 }
 
-COMMAND("run", FOR_RUN, "SOURCE INPUT...", "Print a model's results for texts, images or tables.",
-        run,
-        "SOURCE is an ONNX file, NAME=FILE, or a model's folder. An INPUT is an image, a CSV\n"
-        "file, a JSON file that holds a body of /infer, or --text STRING.\n",
-        has_source_and_input)
+COMMAND(
+    "run", FOR_RUN, "SOURCE INPUT...", "Print a model's results for texts, images or tables.", run,
+    "SOURCE is an ONNX file, NAME=FILE, or a model's folder. An INPUT is an image, a CSV\n"
+    "file, a JSON file that holds a body of /infer, or --text STRING. A decoder answers a text\n"
+    "as a chat's message, or continues it if it has no chat template.\n",
+    has_source_and_input)

@@ -97,7 +97,9 @@ void budgets_write_metrics(Text *out)
                   (double)budget_limit(&ledger));
     metric_begin(out, used, "gauge", "Memory that counts against the limit.");
     metric_sample(out, used, "kind=\"bodies\"", (double)all_bodies.used);
-    metric_sample(out, used, "kind=\"requests\"", (double)(all_jobs.used + in_transit.used));
+    metric_sample(out, used, "kind=\"requests\"",
+                  (double)(all_jobs.used + in_transit.used + all_sequences.used));
+    metric_sample(out, used, "kind=\"kv_caches\"", (double)all_kv_caches.used);
     metric_sample(out, used, "kind=\"sessions\"", (double)all_sessions.used);
     metric_sample(out, used, "kind=\"plans\"", (double)all_plans.used);
     metric_sample(out, used, "kind=\"variants\"", (double)all_variants.used);

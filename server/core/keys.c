@@ -1,5 +1,6 @@
 #include "server/core/keys.h"
 
+#include <gnutls/crypto.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -73,4 +74,10 @@ bool keys_accept(String presented)
         known |= same_secret(presented, current.keys.items[i]);
     pthread_rwlock_unlock(&lock);
     return known;
+}
+
+void keys_digest(String key, uint8_t digest[32])
+{
+    if (gnutls_hash_fast(GNUTLS_DIG_SHA256, key.bytes, key.length, digest) < 0)
+        raise_error(ERR_INTERNAL, "SHA-256 is not available");
 }

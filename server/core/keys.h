@@ -9,3 +9,6 @@ bool keys_try_load(Error *err);
 void keys_free(void);
 
 bool keys_accept(String presented);
+
+/* What stands for a key where the key itself should not be kept. Raises. */
+void keys_digest(String key, uint8_t digest[32]);

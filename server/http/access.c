@@ -14,15 +14,27 @@ void access_set_loopback(bool loopback)
     on_loopback = loopback;
 }
 
+static bool is_bearer(const char *header)
+{
+    return header && strncasecmp(header, "Bearer ", 7) == 0;
+}
+
+String access_key(const Request *request)
+{
+    const char *header = request_header(request, "Authorization");
+    if (!is_bearer(header))
+        return header ? (String){header, strlen(header)} : (String){"", 0};
+    const char *token = header + 7 + strspn(header + 7, " ");
+    return (String){token, strcspn(token, " \t")};
+}
+
 void access_check_key(const Request *request)
 {
     if (!settings.api_key_file)
         return;
-    const char *header = request_header(request, "Authorization");
-    if (!header || strncasecmp(header, "Bearer ", 7) != 0)
+    if (!is_bearer(request_header(request, "Authorization")))
         raise_error(ERR_UNAUTHORIZED, "this route needs a key: send 'Authorization: Bearer KEY'");
-    const char *token = header + 7 + strspn(header + 7, " ");
-    if (!keys_accept((String){token, strcspn(token, " \t")}))
+    if (!keys_accept(access_key(request)))
         raise_error(ERR_UNAUTHORIZED, "the key is not valid");
 }
 

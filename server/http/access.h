@@ -12,3 +12,6 @@ void access_check_key(const Request *request);
 
 /* The request's Origin if --allow-origin has it, else NULL. */
 const char *access_allowed_origin(const Request *request);
+
+/* What the client presents, whether or not the daemon has keys. It may be empty. */
+String access_key(const Request *request);

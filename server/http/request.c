@@ -137,7 +137,7 @@ void reply_stream(Request *request, const char *content_type)
     request->path = arena_printf(&request->job.arena, "%s", request->path);
 }
 
-static int status_of(ErrorKind kind)
+int error_status(ErrorKind kind)
 {
     switch (kind) {
     case ERR_INVALID:
@@ -179,7 +179,7 @@ static int write_own_error(Text *body, const Request *request, int status)
 void reply_error(Request *request, Text *body)
 {
     static const char fallback[] = OUT_OF_MEMORY_BODY;
-    int status = status_of(request->job.error.kind);
+    int status = error_status(request->job.error.kind);
     int sent = (request->errors ? request->errors->write : write_own_error)(body, request, status);
     reply_bytes(request, "application/json", body->failed ? fallback : body->bytes,
                 body->failed ? sizeof fallback - 1 : body->length);

@@ -75,5 +75,7 @@ void reply_stream(Request *request, const char *content_type);
 
 #define OUT_OF_MEMORY_BODY "{\"error\":\"out of memory\",\"code\":\"out_of_memory\"}\n"
 
+int error_status(ErrorKind kind);
+
 /* Makes the job's error the reply, whose bytes the caller frees with `body`. Never raises. */
 void reply_error(Request *request, Text *body);

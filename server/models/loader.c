@@ -119,6 +119,9 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     Error err;
     if (!model_try_warm(served->model, &err))
         raise_again(&err);
+    served->generator = model_start_generator(arena, served->task);
+    if (served->generator)
+        decoder_warm(task_generation(served->task)->decoder);
     if (location_fingerprint(load->arena, load->location, number) != fingerprint)
         raise_error(ERR_CONFLICT, "its files changed while they were being read");
     registry_adopt(load->entry, served);

@@ -83,7 +83,18 @@ const Task *model_load_task(Arena *arena, Model *model, Names folders, const Mod
     for (int i = 0; i < task->warnings.count; i++)
         log_line(LOG_WARNING, "the model in %s still serves tensors, but: %s",
                  folders.items[folders.count - 1], task->warnings.items[i]);
+    const Generation *generation = task_generation(task);
+    if (generation && !generation->decoder->cached)
+        log_line(LOG_WARNING,
+                 "the model in %s generates slowly, through its own past and present ports: %s",
+                 folders.items[folders.count - 1], generation->decoder->why_not);
     return task;
+}
+
+Generator *model_start_generator(Arena *arena, const Task *task)
+{
+    const Generation *generation = task_generation(task);
+    return generation ? generator_new(arena, generation->decoder, (size_t)settings.kv_cache) : NULL;
 }
 
 Model *model_load_held(Arena *arena, const char *path)

@@ -7,7 +7,7 @@
 #include "runtime/model/model.h"
 #include "server/core/scheduler.h"
 #include "server/models/statistics.h"
-#include "task/task.h"
+#include "task/generation.h"
 
 /* An input or output as /v2 shows it, which a config can change. */
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct ServedModel {
     const char *name, *version;
     Model *model;
     const Task *task;
+    Generator *generator; /* if it generates */
     Queue *queue;
 
     const ModelConfig *config;
@@ -63,5 +64,7 @@ ModelOptions model_options(void);
 Model *model_load_held(Arena *arena, const char *path);
 /* Reads the side files in those folders, and logs those that cannot be used. Raises. */
 const Task *model_load_task(Arena *arena, Model *model, Names folders, const ModelConfig *config);
+/* NULL if the model does not generate. Raises. */
+Generator *model_start_generator(Arena *arena, const Task *task);
 /* Logs what import had to say of the file, if anything. */
 void model_log_warning(const Model *model, const char *path);

@@ -28,7 +28,7 @@ typedef struct {
     Counter failures[FAILED_KINDS];
     Counter rows, executions, last_inference_ms;
     atomic_int pending; /* accepted, and not yet running */
-    Histogram request_time, compute_time;
+    Histogram request_time, compute_time, first_token_time;
     ComputeStats batches[MAX_BATCH_STATS]; /* by batch size, from 1 */
 } VersionStats;
 

@@ -19,7 +19,7 @@ static void take_look(void *context)
     const Look *look = context;
     GraphCall *call = look->call;
     Arena *arena = &look->job->arena;
-    Model *model = call->served->model;
+    Model *model = call->shown = task_form(call->served->task, call->form);
     Error err;
     if (!call->asked.stage)
         call->examples = model_examples(arena, model, call->asked.shapes, call->asked.shape_count,

@@ -8,9 +8,11 @@
 typedef struct {
     const char *model, *version; /* each may be NULL, as for infer_open */
     InspectRequest asked;        /* with no stage, it asks for examples of the inputs */
+    const char *form;            /* NULL, or as for task_form */
 
     /* The results. */
     ServedModel *served;
+    Model *shown;
     Inspection inspection;
     Examples examples;
 } GraphCall;

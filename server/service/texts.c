@@ -18,6 +18,8 @@ static bool gives_one_score(const Task *task)
 
 TextUse text_use_of(const Task *task)
 {
+    if (task_generation(task))
+        return USE_GENERATION;
     if (!task_accepts(task, ITEM_TEXT) || !task_has_results(task))
         return USE_ANY;
     if (task->kind == TASK_CLASSIFICATION)
@@ -25,15 +27,26 @@ TextUse text_use_of(const Task *task)
     return task->kind == TASK_EMBEDDING ? USE_EMBEDDING : USE_ANY;
 }
 
-bool texts_are_served(void)
+static bool is_for(const Task *task, TextUse use)
+{
+    return use == USE_ANY ? task_accepts(task, ITEM_TEXT) || task_generation(task)
+                          : text_use_of(task) == use;
+}
+
+bool some_model_is_for(TextUse use)
 {
     Arena *scratch = arena_child(ambient_arena());
     ServedModels all = registry_list(scratch, NULL);
     bool found = false;
     for (int i = 0; i < all.count; i++)
-        found |= task_accepts(all.items[i]->task, ITEM_TEXT);
+        found |= is_for(all.items[i]->task, use);
     arena_free(scratch);
     return found;
+}
+
+bool texts_are_served(void)
+{
+    return some_model_is_for(USE_ANY);
 }
 
 /* NULL if there is none. While a model is loading, nobody can tell which is meant. */
@@ -48,8 +61,7 @@ static const char *only_model_for(Arena *arena, TextUse use)
     const char *only = NULL;
     for (int i = 0; i < all.count; i++) {
         const ServedModel *served = all.items[i];
-        if (!task_accepts(served->task, ITEM_TEXT) || served->name == only ||
-            (use != USE_ANY && text_use_of(served->task) != use))
+        if (served->name == only || !is_for(served->task, use))
             continue;
         require(!only, "'model' is missing, and there are several, such as '%s' and '%s'", only,
                 served->name);

@@ -3,10 +3,11 @@
 
 #include "server/service/infer.h"
 
-typedef enum { USE_ANY, USE_EMBEDDING, USE_CLASSIFICATION, USE_RANKING } TextUse;
+typedef enum { USE_ANY, USE_EMBEDDING, USE_CLASSIFICATION, USE_RANKING, USE_GENERATION } TextUse;
 
-/* What the model does with texts; USE_ANY if it is none of the three. */
+/* What the model does with texts; USE_ANY if it is none of those. */
 TextUse text_use_of(const Task *task);
+bool some_model_is_for(TextUse use);
 bool texts_are_served(void);
 
 /* "OWNER/NAME" finds NAME. With no name it is the only model, or the only one for that use. */

@@ -46,17 +46,10 @@ static void decode_all(void *context)
     }
 }
 
-/* It stops at the request's deadline, or when its client has gone. */
 static void convert(void *context)
 {
     Tokenizing *call = context;
-    Stop stop = {call->inference->run.deadline_ns, call->inference->run.cancelled};
-    Stop *outer = stop_watch(&stop);
-    Error err;
-    bool done = attempt(call->ids ? decode_all : encode_all, call, &err);
-    stop_watch(outer);
-    if (!done)
-        raise_again(&err);
+    inference_watch(call->inference, call->ids ? decode_all : encode_all, call);
 }
 
 void tokens_submit(Tokenizing *call, Continuation answer, void *context)

@@ -97,8 +97,6 @@ void split_projection(Builder *b, Expr *packed, const int64_t widths[3], Expr *p
         parts[i] = ir_slice(b, packed, last, begin, begin + widths[i]);
 }
 
-enum { SELF_INPUT, SELF_WEIGHTS, SELF_BIAS, SELF_MASK, SELF_PAST, SELF_SCORE_BIAS };
-
 static void self_attention_infer(const Infer *call)
 {
     refuse_flag(call, "do_rotary");
@@ -169,8 +167,6 @@ DEFINE_OP(ProjectedAttention, .domain = DOMAIN_INTERNAL,
           .attrs = ATTR_SPECS(MASKED_ATTENTION_ATTRS, {"do_rotary", ATTR_INT},
                               {"past_present_share_buffer", ATTR_INT}),
           .max_results = 2, .infer = self_attention_infer, .expand = self_attention_expand);
-
-enum { QUERY, KEY, VALUE };
 
 /* Where an operator has its other inputs. */
 typedef struct {
@@ -293,11 +289,11 @@ static void multi_head_expand(const Expansion *call)
     expansion_give(call, EXPRS(y, keys, values, a.scores[SCORES_BIASED]));
 }
 
-static const MultiHeadInputs multi_head_inputs = {.bias = 3,
-                                                  .mask = 4,
-                                                  .score_bias = 5,
-                                                  .past_key = 6,
-                                                  .past_value = 7,
+static const MultiHeadInputs multi_head_inputs = {.bias = MULTI_BIAS,
+                                                  .mask = MULTI_MASK,
+                                                  .score_bias = MULTI_SCORE_BIAS,
+                                                  .past_key = MULTI_PAST_KEY,
+                                                  .past_value = MULTI_PAST_KEY + 1,
                                                   .past_length = MULTI_PAST_LENGTH,
                                                   .beams = 9};
 

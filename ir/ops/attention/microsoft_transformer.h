@@ -9,6 +9,22 @@
 #define OPTIONAL_INT32(name) {name, INT32_ONLY, ARG_OPTIONAL}
 // clang-format on
 
+/* The inputs of GroupQueryAttention, of MultiHeadAttention, and of Attention. */
+enum { QUERY, KEY, VALUE };
+enum {
+    GROUP_PAST_KEY = VALUE + 1,
+    GROUP_PAST_VALUE,
+    GROUP_LAST_POSITIONS,
+    GROUP_TOTAL_LENGTH,
+    GROUP_COSINES,
+    GROUP_SINES,
+    GROUP_POSITIONS,
+    GROUP_SCORE_BIAS,
+    GROUP_SINKS
+};
+enum { MULTI_BIAS = VALUE + 1, MULTI_MASK, MULTI_SCORE_BIAS, MULTI_PAST_KEY };
+enum { SELF_INPUT, SELF_WEIGHTS, SELF_BIAS, SELF_MASK, SELF_PAST, SELF_SCORE_BIAS };
+
 /* Raises if the attribute is positive. */
 void refuse_flag(const Infer *call, const char *name);
 

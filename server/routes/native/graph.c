@@ -33,6 +33,7 @@ static void look(Request *request, const char *usual_stage, bool wants_plan, Con
     View *view = read_view(request, request_query(request, "model"));
     const char *stage = request_query(request, "stage");
     view->call.asked.stage = stage ? stage : usual_stage;
+    view->call.form = request_query(request, "form");
     view->call.asked.wants_plan = wants_plan;
     graph_submit(&request->job, &view->call, reply, view);
 }
@@ -48,7 +49,7 @@ static void reply_nodes(void *context)
 {
     const View *view = context;
     json_t *reply = reply_about(view);
-    nodes_to_json(reply, model_module(view->call.served->model), view->call.inspection.function,
+    nodes_to_json(reply, model_module(view->call.shown), view->call.inspection.function,
                   &view->filter);
     reply_json(view->request, reply);
 }
@@ -57,7 +58,7 @@ static void reply_printed(const View *view, const char *content_type,
                           void (*print)(Text *out, const Module *module, Expr *function))
 {
     Text text = {0};
-    print(&text, model_module(view->call.served->model), view->call.inspection.function);
+    print(&text, model_module(view->call.shown), view->call.inspection.function);
     reply_text(view->request, content_type, &text);
 }
 
@@ -178,7 +179,7 @@ static void get_example(Request *request)
 
 #define GRAPH_QUERY                                                                        \
     "model?:string version?:string stage?:string shape?:[string] kind?:string op?:string " \
-    "offset?:integer limit?:integer"
+    "offset?:integer limit?:integer form?:string"
 #define GRAPH_REPLY "model:string version:string stage:string "
 
 static const Route routes[] = {

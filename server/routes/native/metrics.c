@@ -17,6 +17,7 @@ typedef struct {
     const char *labels;
     const ServedModel *served;
     ModelStats runtime;
+    GeneratorStats generator;
 } Subject;
 
 typedef struct {
@@ -100,6 +101,49 @@ static void write_models(Text *out, const Subject *subjects, int count)
     EACH_SUBJECT("inferd_weight_bytes", "gauge", "Memory of the weights.", s->runtime.weight_bytes);
 }
 
+static void write_decoders(Text *out, const Subject *subjects, int count)
+{
+    static const char first_token[] = "inferd_time_to_first_token_seconds";
+    if (count == 0)
+        return;
+    EACH_SUBJECT("inferd_prompt_tokens_total", "counter",
+                 "Tokens of the prompts that were answered.", s->generator.prompt_tokens);
+    EACH_SUBJECT("inferd_cached_tokens_total", "counter", "Those that came from the KV cache.",
+                 s->generator.cached_tokens);
+    EACH_SUBJECT("inferd_generated_tokens_total", "counter", "Tokens generated.",
+                 s->generator.generated_tokens);
+    EACH_SUBJECT("inferd_generation_steps_total", "counter", "Runs of a decoder.",
+                 s->generator.steps);
+    EACH_SUBJECT("inferd_sequences", "gauge", "Replies that are being generated, or wait to be.",
+                 s->generator.sequences);
+    EACH_SUBJECT("inferd_sequences_preempted_total", "counter",
+                 "Times that one gave up its cache, to compute it again later.",
+                 s->generator.preemptions);
+    EACH_SUBJECT("inferd_kv_cache_limit_bytes", "gauge", "What the KV cache may hold.",
+                 s->generator.cache.limit);
+    EACH_SUBJECT("inferd_kv_cache_used_bytes", "gauge", "What sequences hold of it.",
+                 s->generator.cache.used);
+    EACH_SUBJECT("inferd_kv_cache_idle_bytes", "gauge", "Prefixes that it keeps for reuse.",
+                 s->generator.cache.idle);
+    metric_begin(out, first_token, "histogram", "From a request's last byte to its first token.");
+    for (const Subject *s = subjects; s < subjects + count; s++)
+        metric_histogram(out, first_token, s->labels, &s->served->stats->first_token_time);
+}
+
+/* A cached form is a model of its own, whose weights are its source's. */
+static ModelStats runtime_stats(const ServedModel *served)
+{
+    ModelStats stats = model_stats(served->model);
+    Model *cached = served->generator ? task_generation(served->task)->decoder->cached : NULL;
+    ModelStats more = cached ? model_stats(cached) : (ModelStats){0};
+    stats.plan_hits += more.plan_hits;
+    stats.plan_misses += more.plan_misses;
+    stats.plan_evictions += more.plan_evictions;
+    stats.plan_count += more.plan_count;
+    stats.plan_bytes += more.plan_bytes;
+    return stats;
+}
+
 static void write_process(Text *out)
 {
     SchedulerLoad load = scheduler_load();
@@ -142,15 +186,21 @@ static void get_metrics(Request *request)
     Arena *arena = &request->job.arena;
     ServedModels models = registry_list(arena, NULL);
     Subject *subjects = ARENA_NEW(arena, Subject, models.count + 1);
+    VEC(Subject) decoders = {0};
     for (int i = 0; i < models.count; i++) {
         const ServedModel *served = models.items[i];
         Text labels = {0};
         metric_label(&labels, "model", served->name);
         metric_label(&labels, "version", served->version);
-        subjects[i] = (Subject){text_move(arena, &labels), served, model_stats(served->model)};
+        subjects[i] = (Subject){text_move(arena, &labels), served, runtime_stats(served)};
+        if (served->generator) {
+            subjects[i].generator = generator_stats(served->generator);
+            vec_push(arena, &decoders, subjects[i]);
+        }
     }
     Text out = {0};
     write_models(&out, subjects, models.count);
+    write_decoders(&out, decoders.items, decoders.count);
     http_write_metrics(&out);
     budgets_write_metrics(&out);
     write_process(&out);

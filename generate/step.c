@@ -1,0 +1,234 @@
+/* What runs next. A step is a round, in which many sequences gain a token each, or a piece of one
+ * prompt. When the cache is short the older sequence wins, so some sequence always ends. */
+#include "generate/sequence.h"
+#include "runtime/cpu/pool.h"
+
+enum { ROWS_BETWEEN_ROUNDS = 64 };
+
+typedef struct {
+    Generator *generator;
+    Sequence *members[MOST_ROUND_ROWS];
+    int count;
+    int rows; /* of each */
+    float *logits;
+    char *scratch;
+    Pick picks[MOST_ROUND_ROWS];
+    bool has_pick[MOST_ROUND_ROWS];
+} Step;
+
+static bool holds_pages(const Sequence *s)
+{
+    return s->chain.page_count > 0;
+}
+
+static bool can_run(const Sequence *s)
+{
+    return holds_pages(s) && !s->is_resting;
+}
+
+static int rows_left(const Sequence *s)
+{
+    return s->chain.length - s->chain.done;
+}
+
+/* One whose reader lags goes first, and then the youngest. */
+static Sequence *who_yields_to(const Sequence *needy)
+{
+    Sequence *youngest = needy->generator->youngest;
+    for (Sequence *s = youngest; s; s = s->older)
+        if (holds_pages(s) && s->is_resting)
+            return s;
+    for (Sequence *s = youngest; holds_pages(needy) && s != needy; s = s->older)
+        if (holds_pages(s))
+            return s;
+    return NULL;
+}
+
+static void preempt(Sequence *s)
+{
+    sequence_set_aside(s);
+    pthread_mutex_lock(&s->generator->lock);
+    s->generator->stats.preemptions++;
+    pthread_mutex_unlock(&s->generator->lock);
+}
+
+static bool others_hold_pages(const Sequence *needy)
+{
+    for (const Sequence *s = needy->generator->oldest; s; s = s->younger)
+        if (s != needy && holds_pages(s))
+            return true;
+    return false;
+}
+
+/* False if it must wait for others to end. */
+static bool find_room(Sequence *s)
+{
+    KvCache *cache = s->generator->cache;
+    bool is_new = !holds_pages(s);
+    Error err;
+    while (!chain_try_reserve(cache, &s->chain, &err)) {
+        Sequence *yielding = who_yields_to(s);
+        if (yielding) {
+            preempt(yielding);
+        } else if (!others_hold_pages(s)) {
+            sequence_fail(s, &err);
+            return true;
+        } else {
+            if (!is_new)
+                preempt(s);
+            return false;
+        }
+    }
+    if (is_new) {
+        chain_catch_up(cache, &s->chain);
+        sequence_note_start(s);
+    }
+    return true;
+}
+
+static void share_out_cache(Generator *g)
+{
+    bool admits = true;
+    for (Sequence *s = g->oldest, *younger; s; s = younger) {
+        younger = s->younger;
+        if (!s->is_resting && (admits || holds_pages(s)))
+            admits &= find_room(s);
+    }
+}
+
+/* Those that have waited longest for their next token. */
+static void gather_round(Step *step)
+{
+    const Generator *g = step->generator;
+    int most = g->decoder->keeps_rows_apart ? MOST_ROUND_ROWS : 1;
+    for (Sequence *s = g->oldest; s; s = s->younger) {
+        if (!can_run(s) || rows_left(s) > 1)
+            continue;
+        int place = step->count;
+        if (place == most) {
+            place = 0;
+            for (int i = 1; i < most; i++)
+                place = step->members[i]->last_step > step->members[place]->last_step ? i : place;
+            if (step->members[place]->last_step <= s->last_step)
+                continue;
+        }
+        step->members[place] = s;
+        step->count = MIN(step->count + 1, most);
+    }
+    step->rows = 1;
+}
+
+/* The shortest prompt and the oldest take turns, so that neither kind waits for long. */
+static Sequence *next_prompt(const Generator *g)
+{
+    Sequence *best = NULL;
+    for (Sequence *s = g->oldest; s; s = s->younger)
+        if (can_run(s) && rows_left(s) > 1 &&
+            (!best || (!g->favours_oldest && rows_left(s) < rows_left(best))))
+            best = s;
+    return best;
+}
+
+static void choose(Step *step)
+{
+    Generator *g = step->generator;
+    gather_round(step);
+    Sequence *s = next_prompt(g);
+    if (!s || (step->count && g->rows_since_round >= ROWS_BETWEEN_ROUNDS)) {
+        g->rows_since_round = 0;
+        return;
+    }
+    chain_catch_up(g->cache, &s->chain);
+    /* Where rows mix, what else runs must not decide how a prompt is divided. */
+    bool is_brief = step->count && g->decoder->keeps_rows_apart;
+    int most = !g->decoder->ports->past_count ? rows_left(s)
+               : is_brief                     ? ROWS_BETWEEN_ROUNDS
+                                              : MOST_PIECE_ROWS;
+    step->members[0] = s;
+    step->count = 1;
+    step->rows = MIN(rows_left(s), most);
+    g->rows_since_round = MIN(g->rows_since_round + MAX(step->rows, 8), ROWS_BETWEEN_ROUNDS);
+    g->favours_oldest = !g->favours_oldest;
+}
+
+static void run_model(void *context)
+{
+    Step *step = context;
+    const Decoder *decoder = step->generator->decoder;
+    Arena *arena = step->generator->step_memory;
+    size_t workers = MIN(pool_size(), (size_t)step->count);
+    step->scratch = arena_buffer(arena, workers, sampler_scratch_bytes(decoder->vocabulary));
+    if (!decoder->cached) {
+        Sequence *s = step->members[0];
+        step->logits = decoder_run_ports(arena, decoder, s->chain.tokens, s->chain.done,
+                                         s->chain.done + step->rows, &s->past)
+                           .data;
+        return;
+    }
+    CacheSpan spans[MOST_ROUND_ROWS];
+    int32_t ids[MOST_PIECE_ROWS];
+    for (int i = 0; i < step->count; i++) {
+        const Chain *chain = &step->members[i]->chain;
+        spans[i] = (CacheSpan){chain->numbers, (size_t)chain->done, (size_t)step->rows};
+        memcpy(ids + i, chain->tokens + chain->done, (size_t)step->rows * sizeof *ids);
+    }
+    step->logits =
+        decoder_run_cached(arena, decoder, ids, &(CacheView){spans, (size_t)step->count});
+}
+
+static void pick_token(void *context, size_t index, size_t worker)
+{
+    Step *step = context;
+    int vocabulary = step->generator->decoder->vocabulary;
+    step->has_pick[index] = sampler_pick(
+        step->members[index]->sampler, step->logits + index * (size_t)vocabulary,
+        step->scratch + worker * sampler_scratch_bytes(vocabulary), &step->picks[index]);
+}
+
+static void conclude(Step *step)
+{
+    Generator *g = step->generator;
+    pthread_mutex_lock(&g->lock);
+    uint64_t number = ++g->stats.steps;
+    pthread_mutex_unlock(&g->lock);
+    for (int i = 0; i < step->count; i++) {
+        Sequence *s = step->members[i];
+        chain_advance(g->cache, &s->chain, step->rows);
+        s->computed_tokens = MIN(s->computed_tokens + step->rows, s->spec.prompt_length);
+        s->last_step = number;
+    }
+    if (rows_left(step->members[0]) > 0)
+        return;
+    pool_enter();
+    parallel_for((size_t)step->count, pick_token, step);
+    pool_leave();
+    for (int i = 0; i < step->count; i++) {
+        if (step->has_pick[i]) {
+            sequence_add(step->members[i], &step->picks[i]);
+            continue;
+        }
+        Error err;
+        fail_coded(&err, ERR_INTERNAL, "bad_logits",
+                   "the model's logits for token %d are not finite",
+                   step->members[i]->chain.length);
+        sequence_fail(step->members[i], &err);
+    }
+}
+
+bool generator_step(Generator *g)
+{
+    generator_take_news(g);
+    share_out_cache(g);
+    Step step = {g};
+    choose(&step);
+    if (step.count == 0)
+        return !generator_rest(g);
+    Error err;
+    if (attempt(run_model, &step, &err))
+        conclude(&step);
+    else
+        for (int i = 0; i < step.count; i++)
+            sequence_fail(step.members[i], &err);
+    arena_reset(g->step_memory);
+    return true;
+}

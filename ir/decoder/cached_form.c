@@ -1,0 +1,282 @@
+#include "ir/decoder/cached_form.h"
+
+#include "ir/decoder/lengths.h"
+#include "ir/decoder/sites.h"
+#include "ir/graph/rewrite.h"
+#include "ir/ops/attention/bare_attention.h"
+#include "ir/ops/attention/cached_attention.h"
+#include "ir/ops/control/control.h"
+
+enum { IDS, POSITIONS, CACHE, PICKS, PARAMETER_COUNT };
+
+typedef struct {
+    Builder *b;
+    Arena *scratch;
+    Expr *parameters[PARAMETER_COUNT];
+    Probes *p;
+    Sites sites;
+} Conversion;
+
+static Expr *simplify_call(Rewriter *r, Expr *e)
+{
+    Expr *taken = is_call(e, OP(If)) ? inline_taken_branch(r->b, e->args) : NULL;
+    return taken ? taken : e;
+}
+
+static Expr *bare_call(Rewriter *r, Expr *e)
+{
+    return e->kind == EXPR_CALL ? attention_bared(r->b, e, r->context) : e;
+}
+
+static Expr *rewritten(Conversion *c, Builder *b, Expr *root, RewriteRule rule, void *context)
+{
+    Walk walk = ir_walk(arena_child(c->scratch), root, 0);
+    return ir_rewrite(b, &walk, rule, context);
+}
+
+/* The graph for one sequence that has a past, with nothing but attention inside its attention. */
+static Expr *prepare(Conversion *c, Expr *logits, const DecoderPorts *ports, Map *inputs)
+{
+    static const Port position_port = {.type = {DT_I64, {2}}};
+    static const DecoderInput positions = {&position_port, INPUT_POSITIONS};
+    Builder *b = c->b;
+    Map fixed = {0};
+    for (int i = 0; i < ports->inputs.count; i++) {
+        DecoderInput *input = &ports->inputs.items[i];
+        Expr *var = input->port->value;
+        if (input->role == INPUT_HAS_PAST || input->role == INPUT_KEPT_LOGITS) {
+            Tensor value = decoder_input_value(c->scratch, input, 1, 1);
+            map_put(c->scratch, &fixed, var, ir_constant(b, &value));
+        } else if (input->role == INPUT_PAST) {
+            Type type = tensor_type(var->type.dtype, input->shape);
+            var = ir_var(b, var->name, &type);
+            map_put(c->scratch, &fixed, input->port->value, var);
+        }
+        map_put(c->scratch, inputs, var, input);
+    }
+    map_put(c->scratch, inputs, c->parameters[POSITIONS], (void *)&positions);
+    logits = rewritten(c, b, ir_substitute(b, logits, &fixed), simplify_call, NULL);
+    return rewritten(c, b, logits, bare_call, c->parameters[POSITIONS]);
+}
+
+/* Puts the rows before all else but leading axes of 1, which is where the file had them before it
+ * split the heads. So `simplify` can cancel the file's Transpose. */
+static Shape order_of_axes(const Probes *p, int place)
+{
+    const Shape *shape = probed_shape(p, PROBE_LONG, place);
+    int rows = row_axis(p, place), first = 0;
+    while (shape->dims[first] == 1)
+        first++;
+    Shape order = {shape->rank};
+    for (int axis = 0; axis < shape->rank; axis++)
+        order.dims[axis] = axis < first || axis > rows ? axis : axis == first ? rows : axis - 1;
+    return order;
+}
+
+static Expr *as_matrix(const Conversion *c, int place, Expr *x)
+{
+    Shape order = order_of_axes(c->p, place);
+    x = ir_transpose(c->b, ir_cast(c->b, x, DT_F32), order.dims, order.rank);
+    int64_t width = shape_count(probed_shape(c->p, PROBE_SINGLE, place));
+    return CALL(c->b, Reshape, x, IR_INTS(c->b, -1, width));
+}
+
+static Expr *from_matrix(const Conversion *c, int place, Expr *x)
+{
+    Shape order = order_of_axes(c->p, place), shape = order, back = order;
+    for (int axis = 0; axis < order.rank; axis++) {
+        int from = (int)order.dims[axis];
+        shape.dims[axis] =
+            from == row_axis(c->p, place) ? -1 : probed_shape(c->p, PROBE_LONG, place)->dims[from];
+        back.dims[from] = axis;
+    }
+    x = CALL(c->b, Reshape, x, ir_ints(c->b, shape.dims, shape.rank));
+    return ir_cast(c->b, ir_transpose(c->b, x, back.dims, back.rank),
+                   c->p->walk.order.items[place]->type.dtype);
+}
+
+static Expr *replace_site(const Conversion *c, int place, Expr *const *made)
+{
+    const Site *site = c->sites.ending_at[place];
+    Builder *b = c->b;
+    b->origin = c->p->walk.order.items[place]->origin;
+    Expr *heads[3];
+    for (int i = 0; i < 3; i++)
+        heads[i] = as_matrix(c, site->heads[i], made[site->heads[i]]);
+    Expr *out =
+        from_matrix(c, place, ir_cached_attention(b, &site->layer, heads, c->parameters[CACHE]));
+    b->origin = (Names){0};
+    return out;
+}
+
+/* Marks what the value at `root` needs, and fills `made` where lengths give way to `rows`. */
+static bool *mark_needed(const Conversion *c, int root, const Rows *rows, Expr **made)
+{
+    Probes *p = c->p;
+    bool *needed = ARENA_NEW(c->scratch, bool, root + 1);
+    needed[root] = true;
+    for (int i = root; i >= 0; i--) {
+        Expr *e = p->walk.order.items[i];
+        if (!needed[i] || made[i])
+            continue;
+        if (p->sources[i] == FROM_WEIGHTS)
+            made[i] = e;
+        else if (p->sources[i] == FROM_LENGTHS)
+            made[i] = from_rows(c->b, p, i, rows);
+        else if (e->kind == EXPR_VAR && !c->sites.is_inside[i])
+            made[i] = ir_cast(c->b, c->parameters[IDS], e->type.dtype);
+        if (made[i])
+            continue;
+        require(e->kind != EXPR_VAR && !c->sites.is_inside[i] &&
+                    !(e->kind == EXPR_CALL && e->op->flags & OP_SHAPE_ONLY),
+                "more than its attention depends on the length of the past, through %s",
+                probed_name(p, i));
+        const Site *site = c->sites.ending_at[i];
+        const int *args = site ? site->heads : p->walk.arg_places.items[i];
+        for (int k = 0; k < (site ? 3 : e->arg_count); k++)
+            if (args[k] >= 0)
+                needed[args[k]] = true;
+    }
+    return needed;
+}
+
+/* The value at `root` for those rows. It stops at what `made` already has. */
+static Expr *rebuild(const Conversion *c, int root, Expr *positions, Expr **made)
+{
+    const Walk *walk = &c->p->walk;
+    Rows rows = rows_at(c->b, positions);
+    const bool *needed = mark_needed(c, root, &rows, made);
+    ExprList args = {0};
+    for (int i = 0; i <= root; i++) {
+        const Expr *e = walk->order.items[i];
+        if (!needed[i] || made[i])
+            continue;
+        args.count = 0;
+        for (int k = 0; k < e->arg_count; k++)
+            vec_push(c->scratch, &args, e->args[k] ? made[walk->arg_places.items[i][k]] : NULL);
+        made[i] =
+            c->sites.ending_at[i] ? replace_site(c, i, made) : ir_with_args(c->b, e, args.items);
+    }
+    return made[root];
+}
+
+/* The first value after the last attention through which all that the tokens give must pass. */
+static int find_waist(const Conversion *c)
+{
+    const Probes *p = c->p;
+    int waist = -1, open = 1, root = p->walk.order.count - 1;
+    bool *is_open = ARENA_NEW(c->scratch, bool, root + 1);
+    is_open[root] = true;
+    for (int i = root; i >= 0; i--) {
+        const Expr *e = p->walk.order.items[i];
+        if (!is_open[i])
+            continue;
+        if (--open == 0 && e->type.dtype != DT_TUPLE && row_axis(p, i) >= 0)
+            waist = i;
+        if (c->sites.ending_at[i])
+            break;
+        for (int k = 0; k < e->arg_count; k++) {
+            int arg = p->walk.arg_places.items[i][k];
+            if (arg >= 0 && p->sources[arg] == FROM_TOKENS && !is_open[arg]) {
+                is_open[arg] = true;
+                open++;
+            }
+        }
+    }
+    require(waist >= 0, "its logits do not come from a row for each token");
+    return waist;
+}
+
+static Expr *pick(const Conversion *c, Expr *x, int axis)
+{
+    return CALL_WITH(c->b, Gather, ATTRS(c->b, INT_ATTR("axis", axis)), x, c->parameters[PICKS]);
+}
+
+static Expr *convert(const Conversion *c, int64_t vocabulary)
+{
+    int count = c->p->walk.order.count, waist = find_waist(c);
+    Expr *positions = c->parameters[POSITIONS];
+    Expr *hidden = rebuild(c, waist, positions, ARENA_NEW(c->scratch, Expr *, count));
+    Expr **picked = ARENA_NEW(c->scratch, Expr *, count);
+    picked[waist] = pick(c, hidden, row_axis(c->p, waist));
+    Expr *logits = ir_cast(c->b, rebuild(c, count - 1, pick(c, positions, 1), picked), DT_F32);
+    logits = CALL(c->b, Reshape, logits, IR_INTS(c->b, -1, vocabulary));
+    logits->name = "logits";
+    return ir_function(c->b, c->parameters, PARAMETER_COUNT, &logits, 1);
+}
+
+/* Typed for a prime number of rows, a value that has lost them is one whose size that does not
+ * divide. Gathers by position show there too, out of their composites. */
+static void survey(const Conversion *c, CachedForm *form)
+{
+    enum { ROWS = 1009 };
+    Builder *b = &c->p->b;
+    Expr *args[PARAMETER_COUNT];
+    for (int i = 0; i < PARAMETER_COUNT; i++) {
+        Type type = c->parameters[i]->type;
+        if (type.shape.rank > 0)
+            type.shape.dims[type.shape.rank - 1] = ROWS;
+        args[i] = ir_var(b, NULL, &type);
+    }
+    Walk walk = ir_walk(c->scratch, ir_inline(b, form->function, args), 0);
+    bool *has_tokens = ARENA_NEW(c->scratch, bool, walk.order.count);
+    for (int i = 0; i < walk.order.count; i++) {
+        const Expr *e = walk.order.items[i];
+        const int *places = walk.arg_places.items[i];
+        has_tokens[i] = e == args[IDS];
+        for (int k = 0; places && k < e->arg_count && !e->type.value; k++)
+            has_tokens[i] |= places[k] >= 0 && has_tokens[places[k]];
+        for (int k = 0; has_tokens[i] && k < result_count(e); k++)
+            form->mixes_rows |= shape_count(&result_type(e, k)->shape) % ROWS != 0;
+        const Expr *index = is_call(e, OP(Gather)) && is_constant(e->args[0]) ? e->args[1] : NULL;
+        while (index && index->kind == EXPR_CALL &&
+               (index->op->fusion == FUSE_VIEW || index->op == OP(Cast)))
+            index = index->args[0];
+        if (index == args[POSITIONS]) {
+            const Shape *table = &e->args[0]->type.shape;
+            int axis = axis_in(attr_int(e->attrs, "axis", 0), table->rank);
+            form->context = MIN(form->context, table->dims[axis]);
+        }
+    }
+}
+
+typedef struct {
+    Conversion c;
+    Expr *logits;
+    const DecoderPorts *ports;
+    CachedForm form;
+} Attempt;
+
+static void make_form(void *context)
+{
+    Attempt *a = context;
+    Conversion *c = &a->c;
+    Type row = tensor_type(DT_I64, SHAPE(1, UNKNOWN_DIM));
+    c->parameters[IDS] = ir_var(c->b, "input_ids", &row);
+    c->parameters[POSITIONS] = ir_var(c->b, "positions", &row);
+    c->parameters[CACHE] = ir_var(c->b, "cache", &(Type){DT_U64});
+    c->parameters[PICKS] = ir_var(c->b, "picks", &(Type){DT_I64, SHAPE(UNKNOWN_DIM)});
+    require(a->ports->past_count > 0, "it takes no past");
+    Map inputs = {0};
+    Expr *logits = prepare(c, a->logits, a->ports, &inputs);
+    c->p = probes_new(c->scratch, logits, inputs, a->form.context);
+    c->sites = sites_find(c->p);
+    a->form.page_floats = c->sites.page_floats;
+    a->form.vocabulary = shape_count(probed_shape(c->p, PROBE_SINGLE, c->p->walk.order.count - 1));
+    a->form.function = convert(c, a->form.vocabulary);
+    survey(c, &a->form);
+}
+
+CachedForm cached_form_of(Builder *b, Expr *logits, const DecoderPorts *ports, int64_t context)
+{
+    Budget budget = {"looking for a decoder's attention", (size_t)2 << 30, ERR_TOO_LARGE,
+                     b->arena->budget};
+    Arena scratch = {&budget};
+    Attempt a = {{b, &scratch}, logits, ports, {.context = context}};
+    Error err;
+    bool made = attempt(make_form, &a, &err);
+    arena_free(&scratch);
+    if (!made)
+        raise_again(&err);
+    return a.form;
+}
