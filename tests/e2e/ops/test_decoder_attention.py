@@ -6,6 +6,7 @@ import pytest
 
 from support import node_case, randn
 from support.batches import Batch
+from support.models import Const
 
 MICROSOFT = "com.microsoft"
 LOWEST = float(np.finfo(np.float32).min)
@@ -182,6 +183,23 @@ def test_a_partial_rotation_by_a_whole_table(engine):
     nodes.check(engine)
 
 
+@pytest.mark.parametrize("capacity", [3, 4, 6])
+def test_a_sliding_cache(engine, capacity):
+    """Only the rows that it keeps are specified, so the presents are cut to those."""
+    nodes, window = Nodes(), 3
+    stride = capacity - window + 1
+    for seen, length in [(0, 2), (0, 9), (2, 1), (3, 1), (4, 1), (6, 1), (7, 1), (5, 3), (4, 8)]:
+        total = seen + length
+        operands = grouped([total - 1], length, past=capacity)
+        operands[3:5] = randn(1, 2, capacity, 16), randn(1, 2, capacity, 16)
+        options = {"do_rotary": 1, "local_window_size": window, "sliding_window_cache": 1}
+        operands = changed(operands, 6, Const(np.int32(total)))
+        nodes.add("GroupQueryAttention", *operands, **GROUPED, **options)
+        kept = total - stride * (max(total - window, 0) // stride)
+        nodes.results[-2:] = [nodes.Slice(cache, [0], [kept], [2]) for cache in nodes.results[-2:]]
+    nodes.check(engine)
+
+
 def changed(operands, index, value):
     return [*operands[:index], value, *operands[index + 1 :]]
 
@@ -193,7 +211,7 @@ STEP = grouped([3], 1, past=3)
     ("operands", "attributes", "cause"),
     [
         (STEP, {"k_quant_type": "PER_TENSOR"}, "k_quant_type"),
-        (STEP, {"sliding_window_cache": 1}, "sliding_window_cache"),
+        (STEP, {"sliding_window_cache": 1}, "needs a local_window_size"),
         (STEP, {"qk_output": 1, "outputs": 4}, "qk_output"),
         ([*STEP, None, None, randn(16), randn(16)], {}, "'q_norm_weight' is not supported"),
         ([*STEP, *[None] * 4, np.int32([1])], {}, "'query_seqlens' is not supported"),
