@@ -22,7 +22,10 @@ function askForKey(wasWrong) {
   return asking;
 }
 
-async function call(path, options) {
+// OpenAI's errors are objects.
+const errorWords = (reply) => reply?.error?.message ?? reply?.error;
+
+async function send(path, options) {
   for (;;) {
     const key = sessionStorage.getItem(KEY);
     const headers = {
@@ -32,13 +35,18 @@ async function call(path, options) {
     const response = await fetch(path, { ...options, headers }).catch(() => {
       throw new Error("The daemon does not answer. Is it still running?");
     });
-    if (response.status === 401 && (await askForKey(Boolean(key)))) continue;
-    const reply = await response.json().catch(() => null);
-    if (response.ok && reply) return reply;
-    const words = reply?.error ?? `The reply (status ${response.status}) could not be read.`;
-    throw new Error(words, { cause: response.status });
+    if (response.status !== 401 || !(await askForKey(Boolean(key)))) return response;
   }
 }
+
+async function readJson(response) {
+  const reply = await response.json().catch(() => null);
+  if (response.ok && reply) return reply;
+  const words = errorWords(reply) ?? `The reply (status ${response.status}) could not be read.`;
+  throw new Error(words, { cause: response.status });
+}
+
+const call = async (path, options) => readJson(await send(path, options));
 
 // A header holds bytes, and fetch refuses any character past 255.
 const asHeader = (text) => String.fromCharCode(...new TextEncoder().encode(text));
@@ -54,6 +62,26 @@ export const postTable = (model, file) =>
     headers: { "Content-Type": "text/csv" },
     body: file,
   });
+
+// Yields the JSON of each server-sent event before OpenAI's [DONE].
+export async function* postForEvents(path, body, signal) {
+  const response = await send(path, { method: "POST", body: JSON.stringify(body), signal });
+  if (!response.ok) await readJson(response);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let unfinished = ""; ; ) {
+    const { value, done } = await reader.read().catch(() => ({ done: true }));
+    if (done || signal.aborted) throw new Error("The connection broke before the reply ended.");
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    for (const line of lines.filter((each) => each.startsWith("data:"))) {
+      const data = line.slice("data:".length).trim();
+      if (data === "[DONE]") return;
+      const event = JSON.parse(data);
+      if (event.error) throw new Error(errorWords(event));
+      yield event;
+    }
+  }
+}
 
 // For a promise's catch: what to do instead where the daemon has switched a feature off.
 export const ifForbidden = (instead) => (error) => {

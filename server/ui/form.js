@@ -11,6 +11,7 @@ const isTable = ({ name, type }) => /\.[ct]sv$/i.test(name) || type === "text/cs
 
 // Almost any model of a matrix takes rows, but they are offered first only if made for people.
 function usualMode({ accepts, columns, task }) {
+  if (task === "generation") return "chat";
   if (accepts.includes("text")) return "text";
   if (accepts.includes("images")) return "image";
   return columns?.[0].name && (task || columns.length > 1) ? "row" : "generated";
@@ -25,7 +26,8 @@ export class Form {
   #shapeFields = new Map();
   #edited = new Set(); // the ports whose shapes the user has typed
   #chooseMode = choice(byId("modes"), (mode) => {
-    this.#mode = mode;
+    this.#mode = document.body.dataset.mode = mode;
+    if (mode === "chat") show(byId("results"));
     for (const part of byId("try").querySelectorAll("[data-modes]")) {
       part.hidden = !part.dataset.modes.split(" ").includes(mode);
     }
@@ -100,11 +102,13 @@ export class Form {
     this.#items.open(model);
     const looksLikeImage = (port) => takesImage(port, this.#exampleOf(port).shape);
     const isOffered = {
+      chat: model.task === "generation",
       text: model.accepts.includes("text"),
       image: model.accepts.includes("images") || model.inputs.some(looksLikeImage),
       row: model.accepts.includes("rows"),
     };
     for (const button of byId("modes").children) button.hidden = isOffered[button.value] === false;
+    show(byId("modes").firstElementChild, model.generation?.chat ? "Chat" : "Continue");
     this.#chooseMode(usualMode(model));
     byId("try").hidden = false;
   }

@@ -1,5 +1,6 @@
 // Starts the page, and ties the list of models, the form, the graphs and the tables together.
 import { get } from "./api.js";
+import { Chat } from "./chat.js";
 import { byId, choice, download, html, link, problem, show, turns } from "./dom.js";
 import { Form } from "./form.js";
 import { countText, timeText, typeText } from "./format.js";
@@ -9,7 +10,8 @@ import { describeCulprit, describeRun } from "./results.js";
 import { runItems, runTable, runTensors } from "./runs.js";
 import { Workspace } from "./workspace.js";
 
-const workspace = new Workspace();
+const workspace = new Workspace(loadPasses);
+const chat = new Chat();
 const form = new Form(runModel);
 const openTurn = turns();
 const runTurn = turns();
@@ -35,10 +37,10 @@ function describePorts(title, ports) {
   return [html("h3", {}, title), html("ul", { class: "ports" }, ports.map(row))];
 }
 
-async function loadPasses(shapes) {
+async function loadPasses(query) {
   const isLatest = passesTurn();
   try {
-    const { passes } = await get("graph/passes", [["model", model.name], ...shapes]);
+    const { passes } = await get("graph/passes", [["model", model.name], ...query]);
     if (!isLatest()) return;
     workspace.setPasses(passes);
     show(
@@ -79,6 +81,7 @@ function showModel(chosen, example) {
   byId("run").disabled = false;
   chooseReport("");
   form.open(model, example);
+  chat.open(model);
   usualShapes = shapeParameters((port) => example.inputs.get(port.name).shape);
   workspace.open(model, usualShapes);
   loadPasses(usualShapes);

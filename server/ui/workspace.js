@@ -3,10 +3,14 @@ import { describeCard } from "./details.js";
 import { byId, choice, html, show } from "./dom.js";
 import { Pane } from "./pane.js";
 
+// One step of one sequence.
+const CACHED_FORM = [["form", "cached"]];
+
 export class Workspace {
   #run = null;
   #model;
   #shapes = [];
+  #isCached = false;
   #matches = [];
   #matchShown = -1;
   #stage = html("select", { id: "stage", "aria-label": "Stage", onchange: () => this.#load() });
@@ -18,8 +22,11 @@ export class Workspace {
     byId("heat-legend").hidden = colour !== "time";
     for (const pane of this.#panes) pane.view.repaint(colour === "time");
   });
+  #chooseForm = choice(byId("forms"), (form) => this.#setForm(form === "cached"));
 
-  constructor() {
+  // `formChanged` gets the query parameters that select the form now shown.
+  constructor(formChanged) {
+    this.formChanged = formChanged;
     this.#choosePanes(innerWidth < 1000 ? "imported" : "both");
     byId("search").addEventListener("input", () => this.#search());
     byId("search").addEventListener("keydown", ({ key, shiftKey }) => {
@@ -36,17 +43,31 @@ export class Workspace {
   // `shapes` bind dynamic inputs, as query parameters.
   open(model, shapes) {
     this.#model = model;
+    this.#isCached = false;
+    byId("forms").hidden = !model.generation?.cached;
     this.setPasses([]);
-    return this.setRun(null, shapes);
+    this.setRun(null, shapes);
   }
 
   setRun(run, shapes) {
     this.#run = run;
     this.#shapes = shapes;
+    this.#chooseForm("file");
+  }
+
+  // A run is of the file's form, and says nothing about the other.
+  get #runShown() {
+    return this.#isCached ? null : this.#run;
+  }
+
+  #setForm(isCached) {
+    if (isCached !== this.#isCached) this.formChanged(isCached ? CACHED_FORM : this.#shapes);
+    this.#isCached = isCached;
+    const run = this.#runShown;
     byId("by-time").disabled = !run;
     this.#chooseColour(run ? "time" : "operator");
     for (const pane of this.#panes) pane.setLayers(run?.layers ?? []);
-    return this.#load();
+    this.#load();
   }
 
   setPasses(passes) {
@@ -89,7 +110,11 @@ export class Workspace {
 
   async #load() {
     this.#select();
-    const query = (stage, shapes) => [["model", this.#model.name], ["stage", stage], ...shapes];
+    const query = (stage, shapes) => [
+      ["model", this.#model.name],
+      ["stage", stage],
+      ...(this.#isCached ? CACHED_FORM : shapes),
+    ];
     await Promise.all([
       // Until there is a run, the dimensions keep the names that the file gives them.
       this.#imported.load(this.#model, query("imported", this.#run ? this.#shapes : [])),
@@ -102,7 +127,7 @@ export class Workspace {
   #select(pane, card, reveal = false) {
     const actions = { close: () => this.#select(), showOrigin: (name) => this.#showOrigin(name) };
     byId("details").hidden = !card;
-    show(byId("details"), card && describeCard(card, pane, this.#run, actions));
+    show(byId("details"), card && describeCard(card, pane, this.#runShown, actions));
     for (const each of this.#panes) {
       if (each === pane) each.view.select(card ? [card] : [], reveal);
       else each.view.select(each.cardsFrom(card?.origin), true);
