@@ -100,7 +100,9 @@ export class Form {
     };
     byId("json").value = `{\n${model.inputs.map(line).join(",\n")}\n}`;
     this.#items.open(model);
-    const looksLikeImage = (port) => takesImage(port, this.#exampleOf(port).shape);
+    // A cache of three heads has the shape of a picture.
+    const looksLikeImage = (port) =>
+      !model.generation && takesImage(port, this.#exampleOf(port).shape);
     const isOffered = {
       chat: model.task === "generation",
       text: model.accepts.includes("text"),

@@ -47,7 +47,8 @@ export class Pane {
       const { nodes, stage } = await get("graph/nodes", query);
       if (!isLatest()) return;
       this.#nodes = nodes;
-      this.#isImported = stage === "imported";
+      // The nodes of another form are not the file's.
+      this.#isImported = stage === "imported" && !new Map(query).has("form");
       this.#resultNames = model.outputs.map((output) => output.name);
       this.#open([{ title: "model", fn: nodes.at(-1) }]);
       show(this.#notice);

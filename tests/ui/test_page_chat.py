@@ -21,8 +21,8 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(root):
-    talker = decoder_folder(root / "talker")
-    writer = decoder_folder(root / "writer", {"tokenizer_config.json": {}})
+    talker = decoder_folder(root / "talker", heads=3, kv_heads=3, layers=1)
+    writer = decoder_folder(root / "writer", {"tokenizer_config.json": {}}, layers=1)
     with Server(f"talker={talker}", f"writer={writer}") as server:
         yield server
 
@@ -177,6 +177,7 @@ def test_a_chat_asks_again_for_a_lost_key(visit, serve, server, root, tmp_path):
 def test_a_chat_model_has_its_tensors_and_a_cached_form(visit, server):
     page = visit(server, "talker")
     button(page, "Cached").click()
+    assert page.locator("#modes :visible").all_text_contents() == ["Chat", "Generated", "JSON"]
     find(page, "picks")
     expect(card(page, "imported", "picks")).to_be_visible()
     expect(page.locator("#optimized .card").first).to_be_visible()
