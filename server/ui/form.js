@@ -10,8 +10,8 @@ const LARGEST_EXAMPLE = 512;
 const isTable = ({ name, type }) => /\.[ct]sv$/i.test(name) || type === "text/csv";
 
 // Almost any model of a matrix takes rows, but they are offered first only if made for people.
-function usualMode({ accepts, columns, task }) {
-  if (task === "generation") return "chat";
+function usualMode({ accepts, columns, generation, task }) {
+  if (generation) return "chat";
   if (accepts.includes("text")) return "text";
   if (accepts.includes("images")) return "image";
   return columns?.[0].name && (task || columns.length > 1) ? "row" : "generated";
@@ -102,9 +102,9 @@ export class Form {
     this.#items.open(model);
     // A cache of three heads has the shape of a picture.
     const looksLikeImage = (port) =>
-      !model.generation && takesImage(port, this.#exampleOf(port).shape);
+      model.task !== "generation" && takesImage(port, this.#exampleOf(port).shape);
     const isOffered = {
-      chat: model.task === "generation",
+      chat: Boolean(model.generation), // a decoder without a tokenizer has none
       text: model.accepts.includes("text"),
       image: model.accepts.includes("images") || model.inputs.some(looksLikeImage),
       row: model.accepts.includes("rows"),

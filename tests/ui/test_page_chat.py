@@ -160,9 +160,10 @@ def test_a_chat_reply_shows_as_it_comes_and_may_end_in_any_way(visit, server):
     assert (turns(page), status.text_content(), page.input_value("#message")) == ([], "", "")
 
 
-def test_a_chat_asks_again_for_a_lost_key(visit, serve, server, root, tmp_path):
+def test_a_chat_asks_again_for_a_lost_key(visit, serve, tmp_path):
     (tmp_path / "keys").write_text("sesame\n")
-    page = visit(serve(root / "talker", "--api-key-file", tmp_path / "keys"))
+    folder = decoder_folder(tmp_path / "talker", layers=1)
+    page = visit(serve(folder, "--api-key-file", tmp_path / "keys"))
     page.fill("#key", "sesame")
     page.press("#key", "Enter")
     expect(page.locator("#optimized .card").first).to_be_visible()
@@ -178,14 +179,16 @@ def test_a_chat_model_has_its_tensors_and_a_cached_form(visit, server):
     page = visit(server, "talker")
     button(page, "Cached").click()
     assert page.locator("#modes :visible").all_text_contents() == ["Chat", "Generated", "JSON"]
-    find(page, "picks")
-    expect(card(page, "imported", "picks")).to_be_visible()
-    expect(page.locator("#optimized .card").first).to_be_visible()
+    expect(page.locator(".notice:empty")).to_have_count(2)
+    find(page, "CachedAttention")
+    for pane in ("imported", "optimized"):
+        expect(card(page, pane, "CachedAttention")).to_be_visible()
 
     button(page, "Generated").click()
     expect(page.locator("#chat")).to_be_hidden()
     page.click("#run")
     expect(page.locator("#results")).to_contain_text("logits")
     expect(button(page, "File")).to_have_attribute("aria-pressed", "true")
+    expect(page.locator(".notice:empty")).to_have_count(2)
     find(page, "attention_mask")
     expect(card(page, "imported", "attention_mask")).to_be_visible()
