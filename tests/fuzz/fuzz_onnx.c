@@ -1,9 +1,11 @@
-/* ONNX bytes through import, the passes, planning, a run and a backward pass, at levels 0 and 3.
- * Mutation works on the parsed message, so that most inputs get past protobuf to the operators. */
+/* ONNX bytes through import, the passes, planning, a run and a backward pass, at levels 0 and 3;
+ * and a decoder through its cached form. Mutation works on the parsed message, so that most inputs
+ * get past protobuf to the operators. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "generate/generator.h"
 #include "ir/onnx/import.h"
 #include "ir/support/clock.h"
 #include "ir/value/convert.h"
@@ -106,6 +108,22 @@ static void run_model(void *context)
         ask(trial, &query);
 }
 
+static void generate(void *context)
+{
+    Trial *trial = context;
+    const Decoder *decoder = decoder_new(trial->arena, trial->model, (DecoderFacts){16, 1, 2});
+    if (!decoder->cached)
+        return;
+    Generator *generator = generator_new(trial->arena, decoder, 1 << 20);
+    const int32_t prompt[] = {0, 1, 0};
+    SequenceSpec spec = {prompt, COUNT_OF(prompt), 2, .sampling = PLAIN_SAMPLING};
+    Sequence *sequences[] = {sequence_start(generator, &spec), sequence_start(generator, &spec)};
+    for (bool goes = generator_claim(generator); goes;)
+        goes = generator_step(generator);
+    for (size_t i = 0; i < COUNT_OF(sequences); i++)
+        sequence_release(sequences[i]);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Error err;
@@ -121,6 +139,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!attempt(run_model, &(Trial){model, &arena, hash_bytes(0, data, size)}, &err))
         check_refusal(&err);
     arena_free(&arena);
+    ledger.limit = 64 << 20;
+    if (has_decoder_ports(model_module(model)) && !attempt(generate, &(Trial){model, &arena}, &err))
+        check_refusal(&err);
+    arena_free(&arena);
+    ledger.limit = SIZE_MAX;
     model_release(model);
     return 0;
 }

@@ -21,6 +21,9 @@ static const struct {
     {"2/config.json", "{}"},
     {"2/model.safetensors", ""},
     {"tokenizer.json", "{\"model\": {\"vocab\": {\"[UNK]\": 0}, \"unk_token\": \"[UNK]\"}}"},
+    {"generation_config.json", "{}"},
+    {"genai_config.json", "{}"},
+    {"special_tokens_map.json", "{}"},
 };
 
 static char folder[] = "/tmp/inferd-fuzz-XXXXXX";

@@ -1,11 +1,13 @@
 """Writes the ONNX fuzzer's first inputs into a folder: the small models of the onnx package's own
-tests, each also with its later inputs as weights, and seeded random graphs."""
+tests, each also with its later inputs as weights, seeded random graphs, and decoders."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import onnx
 
+from support.decoders import FORMS, decoder_folder
 from support.random_graphs import RandomGraph
 
 LARGEST = 12_000
@@ -27,6 +29,12 @@ def seeds():
             yield with_weights(onnx.load(path), path.parent / "test_data_set_0")
     for seed in range(100):
         yield RandomGraph(seed).build().model
+    with tempfile.TemporaryDirectory() as name:
+        for form in FORMS:
+            sizes = {"heads": 1, "kv_heads": 1, "head_size": 2, "layers": 1, "context": 16}
+            yield onnx.load(
+                decoder_folder(Path(name, form), attention=form, **sizes) / "model.onnx"
+            )
 
 
 def main(folder):
