@@ -79,9 +79,11 @@ Items arguments_split(Quota *q, Arguments arguments, Pairs *named)
 
 const Builtin *builtin_method(Datum object, Datum name)
 {
-    if (name.kind != KIND_TEXT || (object.kind != KIND_TEXT && object.kind != KIND_DICT))
-        return NULL;
-    return row_named(object.kind == KIND_TEXT ? text_methods : dict_methods, name.text.string);
+    const Builtin *rows = object.kind == KIND_TEXT   ? text_methods
+                          : object.kind == KIND_DICT ? dict_methods
+                          : is_indexed(object)       ? list_methods
+                                                     : NULL;
+    return rows && name.kind == KIND_TEXT ? row_named(rows, name.text.string) : NULL;
 }
 
 Datum datum_attribute(Quota *q, Datum object, Datum name)

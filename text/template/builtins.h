@@ -31,7 +31,8 @@ typedef struct Builtin {
 } Builtin;
 
 /* Each ends with a row that has no name. */
-extern const Builtin text_filters[], text_methods[], collection_filters[], dict_methods[];
+extern const Builtin text_filters[], text_methods[], collection_filters[], list_methods[],
+    dict_methods[];
 extern const Builtin value_filters[], value_tests[], template_functions[];
 
 /* These give NULL for what we lack. */

@@ -1,4 +1,4 @@
-/* The filters of lists and dicts, and the methods of dicts. */
+/* The filters of lists and dicts, and their methods. */
 #include "text/template/builtins.h"
 #include "text/template/operators.h"
 #include "text/template/print.h"
@@ -272,6 +272,28 @@ const Builtin collection_filters[] = {
     {"sort", sort, {"reverse", "case_sensitive", "attribute"}},
     {"sum", sum, {"attribute", "start"}},
     {"unique", unique, {"case_sensitive", "attribute"}},
+    {0},
+};
+
+static Datum count_equals(const Invocation *call)
+{
+    Items items = *call->self.items;
+    int64_t count = 0;
+    for (int64_t i = 0; i < items.count; i++)
+        count += datum_equals(call->q, items_at(items, i), call->args[0]);
+    return INT(count);
+}
+
+static Datum index_of(const Invocation *call)
+{
+    int64_t index = items_find(call->q, *call->self.items, call->args[0]);
+    require(index >= 0, "index finds no such item");
+    return INT(index);
+}
+
+const Builtin list_methods[] = {
+    {"count", count_equals, {"value"}, .required = 1},
+    {"index", index_of, {"value"}, .required = 1},
     {0},
 };
 

@@ -43,6 +43,14 @@ Datum items_as(Quota *q, DatumKind kind, Items items)
     return (Datum){kind, .items = arena_copy(q->arena, &items, 1, sizeof items)};
 }
 
+int64_t items_find(Quota *q, Items items, Datum wanted)
+{
+    for (int64_t i = 0; i < items.count; i++)
+        if (datum_equals(q, items_at(items, i), wanted))
+            return i;
+    return -1;
+}
+
 Datum *pairs_find(Quota *q, const Pairs *pairs, Datum key)
 {
     if (key.kind == KIND_TEXT && pairs->by_text.count) {

@@ -94,6 +94,7 @@ Datum items_at(Items items, int64_t index);
 /* As with marked_append, a run of these is linear, and other holders of *items see no change. */
 void items_push(Quota *q, Items *items, Datum item);
 Datum items_as(Quota *q, DatumKind kind, Items items);
+int64_t items_find(Quota *q, Items items, Datum wanted); /* or -1 */
 
 Datum *pairs_find(Quota *q, const Pairs *pairs, Datum key); /* or NULL */
 void pairs_put(Quota *q, Pairs *pairs, Datum key, Datum value);

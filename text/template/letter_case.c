@@ -25,7 +25,10 @@ static int to_lower(int32_t point, bool ends_word, int32_t *letters)
 static int to_upper(int32_t point, bool is_title, int32_t *letters)
 {
     int count = 1;
-    if (point >= 0x80 && utf8proc_category(point) != UTF8PROC_CATEGORY_LU)
+    bool has_own_form =
+        utf8proc_category(point) == UTF8PROC_CATEGORY_LU ||
+        (is_title && utf8proc_category(utf8proc_totitle(point)) == UTF8PROC_CATEGORY_LT);
+    if (point >= 0x80 && !has_own_form)
         count = (int)utf8proc_decompose_char(point, letters, MOST_LETTERS, UTF8PROC_CASEFOLD, NULL);
     if (count < 2 || count > MOST_LETTERS) {
         letters[0] = is_title ? utf8proc_totitle(point) : utf8proc_toupper(point);

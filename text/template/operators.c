@@ -110,11 +110,7 @@ static bool contains(Quota *q, Datum whole, Datum part)
         return marked_find(q, whole.text, datum_as_text("'in' a string", part), SIDE_START) >= 0;
     if (whole.kind == KIND_DICT)
         return pairs_find(q, whole.pairs, datum_as_key(q, part));
-    Items items = datum_iterate(q, whole);
-    for (int64_t i = 0; i < items.count; i++)
-        if (datum_equals(q, items_at(items, i), part))
-            return true;
-    return false;
+    return items_find(q, datum_iterate(q, whole), part) >= 0;
 }
 
 static Datum formatted(Quota *q, Marked format, Datum operand)

@@ -21,7 +21,7 @@ Datum *datum_dict(Arena *arena);
 void datum_append(Arena *arena, Datum *list, Datum *item);
 void datum_put(Arena *arena, Datum *dict, Datum *key, Datum *value);
 
-/* An error names the line, and any construct that is not supported. */
+/* An error names the line, and any construct that is not supported. The source is copied. */
 const Template *template_parse(Arena *arena, String source);
 
 typedef struct {
@@ -29,5 +29,7 @@ typedef struct {
     const bool *is_plain; /* for each byte: whether it came from a plain text. NULL if none did. */
 } Rendered;
 
-/* `variables` is a dict. Time and output are bounded in proportion to its size. */
+/* `variables` is a dict. Time, memory and output are bounded in proportion to its size, and past
+ * that the error is ERR_TOO_LARGE. The template's raise_exception is ERR_INVALID, with only its own
+ * message. Nothing but the result is left in the arena. */
 Rendered template_render(Arena *arena, const Template *template, Datum *variables);
