@@ -71,6 +71,13 @@ $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(SERVER_OBJECTS) $(ENGINE_OBJ
 	$(call show,LINK)
 	@$(LINK) -fsanitize=fuzzer -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
 
+# Chat templates need so little of the program that their fuzzer and tool link only that.
+TEMPLATE_OBJECTS := $(call objects_of,text/categories.c $(call sources_in,text/template ir/support))
+
+$(BUILD)/fuzz_template: $(BUILD)/obj/tests/fuzz/fuzz_template.o $(TEMPLATE_OBJECTS)
+	$(call show,LINK)
+	@$(LINK) -fsanitize=fuzzer -o $@ $^ -lutf8proc -lm
+
 $(BUILD)/corpus/%:
 	@mkdir -p $@
 	@test ! -f tests/fuzz/seed_$*.py || $(TEST_ENV) $(PYTHON) tests/fuzz/seed_$*.py $@

@@ -16,8 +16,7 @@ $(BUILD)/tokenize: $(BUILD)/obj/tests/tools/tokenize.o $(SERVER_OBJECTS) $(ENGIN
 	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
 
 # The same for chat templates and tests/support/rendering.py.
-$(BUILD)/render_template: $(call objects_of,tests/tools/render_template.c text/categories.c \
-		$(call sources_in,text/template ir/support))
+$(BUILD)/render_template: $(BUILD)/obj/tests/tools/render_template.o $(TEMPLATE_OBJECTS)
 	$(call show,LINK)
 	@$(LINK) -o $@ $^ -ljansson -lutf8proc -lm
 

@@ -3,7 +3,8 @@
  *   {"source", "variables", "plain": {the name of a variable whose texts are plain: true...}}
  *   {"text", "plain": [start, end...], "seconds"} or {"error", "code", "seconds"}
  *
- * "deadline_ms" and "memory" set limits, and with "starve" each allocation first fails in turn. */
+ * "deadline_ms" and "memory" set limits, and with "starve" each allocation first fails in turn.
+ * With "cycle" the variables hold themselves. */
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,6 +93,8 @@ static json_t *answer(const json_t *request)
     Trial trial = {&arena, string_of(json_object_get(request, "source")),
                    datum_of(&inputs, json_object_get(request, "variables"), false,
                             json_object_get(request, "plain"))};
+    if (json_is_true(json_object_get(request, "cycle")))
+        datum_put(&inputs, trial.variables, datum_none(&inputs), trial.variables);
     long starved = json_is_true(json_object_get(request, "starve")) ? starve(trial) : 0;
 
     Stop stop = {deadline_ms ? clock_ns() + deadline_ms * 1000000 : 0};
