@@ -45,7 +45,7 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
     const char *b = t->b;
     uintptr_t prefetch = t->prefetch;
     const size_t depth = t->depth, b_stride = t->b_stride * (format == FORMAT_FLOAT32 ? 4 : 2),
-                 span = t->prefetch_pitch * UNROLLED_K;
+                 span = t->prefetch_pitch * UNROLLED_K, apart = t->prefetch_apart;
     for (size_t tap = 0; tap < t->taps; tap++) {
         const float *a[GEMM_ROWS];
         UNROLL
@@ -54,6 +54,8 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
         size_t k = 0;
         for (; k + UNROLLED_K <= depth; k += UNROLLED_K, prefetch += span) {
             prefetch_span(prefetch, span);
+            if (apart)
+                prefetch_span(prefetch + apart, span);
             UNROLL
             for (size_t i = 0; i < UNROLLED_K; i++, b += b_stride)
                 add_products(sum, a, k + i, b, rows, vectors, format);
@@ -83,19 +85,14 @@ static void half_tile(const GemmTile *t)
     heights[t->product->b.format][t->out.rows - 1](t);
 }
 
-/* Each row of sums is for one row of A and one panel. */
 VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels, Format format)
 {
-    const size_t depth = t->depth, stride = t->out.stride;
+    const size_t depth = t->depth;
     vf sum[GEMM_ROWS][VECTORS];
     const float *a[GEMM_ROWS];
     const char *b = t->b;
     EACH(r, rows) a[r] = t->a[r];
-    EACH(p, panels)
-    EACH(r, rows)
-    EACH(v, (size_t)VECTORS)
-    sum[p * rows + r][v] =
-        t->accumulate ? vf_load(t->out.data + r * stride + p * PANEL + v * VEC_LANES) : vf_zero();
+    load_wide_sums(t, sum, rows, panels);
     for (size_t k = 0; k < depth; k++, b += PANEL * (format == FORMAT_FLOAT32 ? 4 : 2)) {
         vf x[GEMM_ROWS];
         EACH(r, rows) x[r] = vf_set(a[r][k]);
@@ -105,14 +102,7 @@ VEC_INLINE void wide_tile_of(const GemmTile *t, size_t rows, size_t panels, Form
             EACH(r, rows) sum[p * rows + r][v] = add_product(sum[p * rows + r][v], x[r], weights);
         }
     }
-    GemmTile part = *t;
-    part.out.columns = PANEL;
-    EACH(p, panels)
-    {
-        store_sums(&part, sum + p * rows, rows, VECTORS);
-        part.out.data += PANEL;
-        part.out.column += PANEL;
-    }
+    store_wide_sums(t, sum, rows, panels);
 }
 
 #define WIDE_TILE_IF(height, panels)                                 \

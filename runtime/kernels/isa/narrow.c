@@ -93,53 +93,86 @@ static void expand(const Panels *b, size_t k, size_t column, size_t width, size_
         expand_codes(FORMAT_LEVELS, b, k, column, width, first, rows, to);
 }
 
+/* As weight_of, in fewer operations, for a zero point that is a whole number. One mask leaves the
+ * code in a float's low bits, and the exponent that makes it count in ones. */
+VEC_INLINE vf masked_weight_of(Format format, vu cell, size_t i, Decoding d)
+{
+    const unsigned bits = bits_of(format), place = i * bits % 16;
+    vu half = (i * bits < 16 ? cell : cell >> 16) | 0x7F800000;
+    vf raised = (vf)(half & (((1U << bits) - 1) << place | (127 + 23 - place) << 23));
+    return d.scale * (raised - (d.zero_point + (float)(1U << (23 - place))));
+}
+
+VEC_INLINE void add_block(vf sum[][VECTORS], const float *const *a, const Panel *panels,
+                          const Scaling *s, size_t block, size_t depth, size_t rows, size_t count,
+                          Format format, bool masks)
+{
+    const size_t each = rows_in_cell(format), end = size_min((block + 1) * s->block, depth);
+    Decoding d[CODED_PANELS][VECTORS];
+    EACH(p, count)
+    {
+        prefetch_scales(s, panels[p], PANEL, block);
+        EACH(v, (size_t)VECTORS) d[p][v] = decoding_of(s, panels[p], PANEL, block, v * VEC_LANES);
+    }
+    for (size_t at = block * s->block; at < end; at += each)
+        EACH(p, count)
+        {
+            const char *cells = panels[p].cells + at / each * 4 * PANEL;
+            prefetch_span((uintptr_t)cells + count * STREAM_LEAD_BYTES, 4 * PANEL);
+            EACH(i, each) EACH(v, (size_t)VECTORS)
+            {
+                vu cell = vu_load(cells + v * sizeof(vu));
+                vf weight = masks ? masked_weight_of(format, cell, i, d[p][v])
+                                  : weight_of(format, cell, i, d[p][v], s->levels);
+                EACH(r, rows)
+                sum[p * rows + r][v] =
+                    add_product(sum[p * rows + r][v], vf_set(a[r][at + i]), weight);
+            }
+        }
+}
+
 /* The weights and the order are those of float32's tile on an expanded panel, and so the bits. */
-VEC_INLINE void tile_of(const GemmTile *t, size_t rows, Format format)
+VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t count, Format format)
 {
     const Gemm *g = t->product;
     const Scaling s = *g->b.scaling;
-    const Panel panel = panel_at(&g->b, g->k, t->out.column - g->epilogue_column);
-    const size_t each = rows_in_cell(format), depth = t->depth, vectors = VECTORS;
+    const bool masks =
+        format != FORMAT_LEVELS && (!s.zero_points.cells || s.zero_points.format >= FORMAT_CODES_8);
     const float *a[CODED_ROWS];
-    EACH(r, rows) a[r] = t->a[r];
+    Panel panels[CODED_PANELS];
     vf sum[CODED_ROWS][VECTORS];
-    EACH_SUM(r, v)
-    sum[r][v] =
-        t->accumulate ? vf_load(t->out.data + r * t->out.stride + v * VEC_LANES) : vf_zero();
-    const char *cells = panel.cells;
-    for (size_t block = 0, at = 0; at < depth; block++) {
-        Decoding d[VECTORS];
-        prefetch_scales(&s, panel, PANEL, block);
-        EACH(v, vectors) d[v] = decoding_of(&s, panel, PANEL, block, v * VEC_LANES);
-        for (size_t end = size_min(at + s.block, depth); at < end; at += each, cells += 4 * PANEL) {
-            prefetch_span((uintptr_t)cells + STREAM_LEAD_BYTES, 4 * PANEL);
-            EACH(i, each) EACH(v, vectors)
-            {
-                vf weight = weight_of(format, vu_load(cells + v * sizeof(vu)), i, d[v], s.levels);
-                EACH(r, rows) sum[r][v] = add_product(sum[r][v], vf_set(a[r][at + i]), weight);
-            }
-        }
-    }
-    store_sums(t, sum, rows, vectors);
+    EACH(r, rows) a[r] = t->a[r];
+    EACH(p, count)
+    panels[p] = panel_at(&g->b, g->k, t->out.column - g->epilogue_column + p * PANEL);
+    load_wide_sums(t, sum, rows, count);
+    for (size_t block = 0; block * s.block < t->depth; block++)
+        if (masks)
+            add_block(sum, a, panels, &s, block, t->depth, rows, count, format, true);
+        else
+            add_block(sum, a, panels, &s, block, t->depth, rows, count, format, false);
+    store_wide_sums(t, sum, rows, count);
 }
 
-#define DEFINE_CODED(format, rows)                        \
-    static void tile_##format##_##rows(const GemmTile *t) \
-    {                                                     \
-        tile_of(t, rows, format);                         \
+#define DEFINE_CODED(format, rows, panels)                           \
+    static void tile_##format##_##rows##x##panels(const GemmTile *t) \
+    {                                                                \
+        tile_of(t, rows, panels, format);                            \
     }
-#define NAME_CODED(format, rows) [format][(rows)-1] = tile_##format##_##rows,
-#define EACH_ROWS(X, format) X(format, 1) X(format, 2) X(format, 3) X(format, 4)
+#define NAME_CODED(format, rows, panels) \
+    [format][(panels)-1][(rows)-1] = tile_##format##_##rows##x##panels,
+#define EACH_SIZE(X, format) \
+    X(format, 1, 2) X(format, 1, 1) X(format, 2, 1) X(format, 3, 1) X(format, 4, 1)
 #define EACH_CODED(X)            \
-    EACH_ROWS(X, FORMAT_CODES_8) \
-    EACH_ROWS(X, FORMAT_CODES_4) EACH_ROWS(X, FORMAT_CODES_2) EACH_ROWS(X, FORMAT_LEVELS)
+    EACH_SIZE(X, FORMAT_CODES_8) \
+    EACH_SIZE(X, FORMAT_CODES_4) EACH_SIZE(X, FORMAT_CODES_2) EACH_SIZE(X, FORMAT_LEVELS)
 
 EACH_CODED(DEFINE_CODED)
 
 static void coded_tile(const GemmTile *t)
 {
-    static void (*const tiles[][CODED_ROWS])(const GemmTile *) = {EACH_CODED(NAME_CODED)};
-    tiles[t->product->b.format][t->out.rows - 1](t);
+    static void (*const tiles[][CODED_PANELS][CODED_ROWS])(const GemmTile *) = {
+        EACH_CODED(NAME_CODED)};
+    tiles[t->product->b.format][t->out.columns / PANEL - 1][t->out.rows - 1](t);
 }
 
 const NarrowKernels ISA_NAME(narrow_kernels) = {expand, coded_tile};

@@ -62,70 +62,81 @@ VEC_INLINE vu add_part(vu sum, vu codes, vu x, unsigned bits, bool dot)
 typedef struct Place {
     const char *a[NBITS_ROWS], *cells;
     size_t at; /* in each row of A, in bytes */
+    size_t width;
     uintptr_t prefetch;
     size_t prefetch_pitch;
 } Place;
 
-/* The next `count` numbers, a multiple of 16 and at most RUN. */
-VEC_INLINE void sum_run(vu sum[][VECTORS], Place *p, size_t count, size_t rows, size_t vectors,
-                        unsigned bits, bool dot)
+VEC_INLINE void add_sixteen(vu sum[][VECTORS], Place *p, size_t rows, size_t vectors, unsigned bits,
+                            bool dot)
 {
     const size_t parts = widens(bits, dot) ? 2 : 8 / bits, cells = bits / 2;
-    EACH_SUM(r, v) sum[r][v] = (vu){0};
-    for (size_t done = 0; done < count; done += 16)
-        EACH(cell, cells)
+    EACH(cell, cells)
+    {
+        prefetch_span(p->prefetch, vectors * sizeof(vu));
+        p->prefetch += p->prefetch_pitch;
+        EACH(part, parts)
         {
-            prefetch_span(p->prefetch, vectors * sizeof(vu));
-            p->prefetch += p->prefetch_pitch;
-            EACH(part, parts)
+            vu codes[VECTORS];
+            EACH(v, vectors)
+            codes[v] = part_of(vu_load(p->cells + v * sizeof(vu)), part, bits, dot);
+            EACH(r, rows)
             {
-                vu codes[VECTORS];
-                EACH(v, vectors)
-                codes[v] = part_of(vu_load(p->cells + v * sizeof(vu)), part, bits, dot);
-                EACH(r, rows)
-                {
-                    vu x = vu_repeat(p->a[r] + p->at);
-                    EACH(v, vectors) sum[r][v] = add_part(sum[r][v], codes[v], x, bits, dot);
-                }
-                p->at += 4;
+                vu x = vu_repeat(p->a[r] + p->at);
+                EACH(v, vectors) sum[r][v] = add_part(sum[r][v], codes[v], x, bits, dot);
             }
-            p->cells += vectors * sizeof(vu);
+            p->at += 4;
         }
-    if (!dot && !widens(bits, dot)) {
-        EACH_SUM(r, v) sum[r][v] = multiply_pairs(sum[r][v], (vu){0} + 0x00010001);
+        p->cells += 4 * p->width;
     }
 }
 
-VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, unsigned bits, bool dot)
+/* Exactly, as 32-bit integers. */
+VEC_INLINE void sum_block(vu sum[][VECTORS], Place *p, size_t length, size_t rows, size_t vectors,
+                          unsigned bits, bool dot)
+{
+    volatile vu earlier[NBITS_ROWS][VECTORS]; /* kept out of the registers, which the sums need */
+    for (size_t done = RUN;; done += RUN) {
+        EACH_SUM(r, v) sum[r][v] = (vu){0};
+        add_sixteen(sum, p, rows, vectors, bits, dot);
+        if (__builtin_expect(length > 16, 1))
+            add_sixteen(sum, p, rows, vectors, bits, dot);
+        if (!dot && !widens(bits, dot)) {
+            EACH_SUM(r, v) sum[r][v] = multiply_pairs(sum[r][v], (vu){0} + 0x00010001);
+        }
+        if (done > RUN) {
+            EACH_SUM(r, v) sum[r][v] += earlier[r][v];
+        }
+        if (done >= length)
+            return;
+        EACH_SUM(r, v) earlier[r][v] = sum[r][v];
+    }
+}
+
+/* A whole panel, or else the one vector of it that starts at its column j. */
+VEC_INLINE void tile_of(const GemmTile *t, size_t j, size_t rows, size_t vectors, unsigned bits,
+                        bool dot)
 {
     const Gemm *g = t->product;
     const Scaling *s = g->b.scaling;
-    const Panel panel = panel_at(&g->b, g->k, t->out.column - g->epilogue_column);
-    const size_t length = s->block, blocks = divide_up(g->k, length), width = vectors * VEC_LANES;
-    Place p = {.cells = t->b,
+    const Panel panel = panel_at(&g->b, g->k, t->out.column - j - g->epilogue_column);
+    const size_t length = s->block, blocks = divide_up(g->k, length);
+    Place p = {.cells = panel.cells + 4 * j,
                .at = blocks * sizeof(BlockHead),
+               .width = vectors == VECTORS ? PANEL : t->b_stride,
                .prefetch = t->prefetch,
                .prefetch_pitch = t->prefetch_pitch};
     EACH(r, rows) p.a[r] = (const char *)t->a[r];
     prefetch_ends(t, rows, vectors);
-    /* These are kept out of the registers, which the sums need. */
-    volatile vf total[NBITS_ROWS][VECTORS];
-    volatile vu earlier[NBITS_ROWS][VECTORS];
+    vf total[NBITS_ROWS][VECTORS];
     EACH_SUM(r, v) total[r][v] = vf_zero();
     for (size_t block = 0; block < blocks; block++) {
         vu sum[NBITS_ROWS][VECTORS];
-        prefetch_scales(s, panel, width, block);
-        for (size_t done = 0;;) {
-            sum_run(sum, &p, size_min(length, RUN), rows, vectors, bits, dot);
-            if (done > 0) {
-                EACH_SUM(r, v) sum[r][v] += earlier[r][v];
-            }
-            if ((done += RUN) >= length)
-                break;
-            EACH_SUM(r, v) earlier[r][v] = sum[r][v];
-        }
+        prefetch_scales(s, panel, p.width, block);
+        sum_block(sum, &p, length, rows, vectors, bits, dot);
+        __asm__("" : "+m"(total)); /* the sums need the registers */
         Decoding d[VECTORS];
-        EACH(v, vectors) d[v] = decoding_of(s, panel, width, block, v * VEC_LANES);
+        EACH(v, vectors) d[v] = decoding_of(s, panel, p.width, block, j + v * VEC_LANES);
         EACH(r, rows) EACH(v, vectors)
         {
             const BlockHead *head = (const BlockHead *)p.a[r] + block;
@@ -136,29 +147,55 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, unsigned
             total[r][v] = vf_fma(centred, d[v].scale * head->scale, total[r][v]);
         }
     }
-    vf results[NBITS_ROWS][VECTORS];
-    EACH_SUM(r, v) results[r][v] = total[r][v];
-    store_sums(t, results, rows, vectors);
+    store_sums(t, total, rows, vectors);
 }
 
-#define TILE_OF(t, rows, vectors, bits, dot) \
-    if ((rows) <= NBITS_ROWS)                \
-    tile_of(t, rows, vectors, bits, dot)
-#define PLAIN_8(...) TILE_OF(__VA_ARGS__, 8, false)
-#define PLAIN_4(...) TILE_OF(__VA_ARGS__, 4, false)
-#define PLAIN_2(...) TILE_OF(__VA_ARGS__, 2, false)
-DEFINE_TILE(plain_8, PLAIN_8)
-DEFINE_TILE(plain_4, PLAIN_4)
-DEFINE_TILE(plain_2, PLAIN_2)
+typedef void Shape(const GemmTile *t, size_t j);
+
+static void run_shapes(const GemmTile *t, Shape *whole, Shape *one_vector)
+{
+    if (t->b_stride == PANEL) {
+        whole(t, 0);
+        return;
+    }
+    for (size_t j = 0; j < t->out.columns; j += VEC_LANES) {
+        GemmTile part = *t;
+        part.out.data += j;
+        part.out.column += j;
+        part.out.columns = size_min(t->out.columns - j, VEC_LANES);
+        one_vector(&part, j);
+    }
+}
+
+#define DEFINE_ROWS(rows, name, bits, dot)                        \
+    static void name##_whole_##rows(const GemmTile *t, size_t j)  \
+    {                                                             \
+        (void)j;                                                  \
+        tile_of(t, 0, rows, VECTORS, bits, dot);                  \
+    }                                                             \
+    static void name##_vector_##rows(const GemmTile *t, size_t j) \
+    {                                                             \
+        tile_of(t, j, rows, 1, bits, dot);                        \
+    }
+#define NAME_ROWS(rows, name) {name##_whole_##rows, name##_vector_##rows},
+#define EACH_ROWS(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)
+#define DEFINE_TILES(name, bits, dot)                                          \
+    EACH_ROWS(DEFINE_ROWS, name, bits, dot)                                    \
+    static void name(const GemmTile *t)                                        \
+    {                                                                          \
+        static Shape *const shapes[][2] = {EACH_ROWS(NAME_ROWS, name)};        \
+        run_shapes(t, shapes[t->out.rows - 1][0], shapes[t->out.rows - 1][1]); \
+    }
+
+DEFINE_TILES(plain_8, 8, false)
+DEFINE_TILES(plain_4, 4, false)
+DEFINE_TILES(plain_2, 2, false)
 #if defined(ISA_portable)
 #define TILES(bits) plain_##bits, plain_##bits
 #else
-#define DOT_8(...) TILE_OF(__VA_ARGS__, 8, true)
-#define DOT_4(...) TILE_OF(__VA_ARGS__, 4, true)
-#define DOT_2(...) TILE_OF(__VA_ARGS__, 2, true)
-DEFINE_TILE(dot_8, DOT_8)
-DEFINE_TILE(dot_4, DOT_4)
-DEFINE_TILE(dot_2, DOT_2)
+DEFINE_TILES(dot_8, 8, true)
+DEFINE_TILES(dot_4, 4, true)
+DEFINE_TILES(dot_2, 2, true)
 #define TILES(bits) plain_##bits, dot_##bits
 #endif
 

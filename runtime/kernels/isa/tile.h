@@ -70,6 +70,28 @@ VEC_INLINE void store_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, si
     }
 }
 
+/* For a tile across whole panels. Each row of sums is for one row of A and one panel. */
+VEC_INLINE void load_wide_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, size_t panels)
+{
+    EACH(p, panels) EACH(r, rows) EACH(v, (size_t)VECTORS)
+    {
+        const float *c = t->out.data + r * t->out.stride + p * PANEL + v * VEC_LANES;
+        sum[p * rows + r][v] = t->accumulate ? vf_load(c) : vf_zero();
+    }
+}
+
+VEC_INLINE void store_wide_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, size_t panels)
+{
+    GemmTile part = *t;
+    part.out.columns = PANEL;
+    EACH(p, panels)
+    {
+        store_sums(&part, sum + p * rows, rows, VECTORS);
+        part.out.data += PANEL;
+        part.out.column += PANEL;
+    }
+}
+
 VEC_INLINE vf add_product(vf sum, vf a, vf b)
 {
 #if defined(ISA_avx2) || defined(ISA_avx512)

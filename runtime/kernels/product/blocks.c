@@ -12,7 +12,7 @@ enum {
     MOST_COPIED_ROWS = 40 * GEMM_ROWS,
 };
 
-static const double A_SHARE = 0.375, PANEL_SHARE = 0.15; /* of L2 */
+static const double A_SHARE = 0.375, PANEL_SHARE = 0.15, STREAMED_SHARE = 0.25; /* of L2 */
 
 static const IntegerRules *integer_rules(const Gemm *g)
 {
@@ -185,6 +185,10 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
     Deal deal = {divide_up(area.rows, a.tile_rows)};
     deal.height = area.rows / deal.tiles;
     deal.taller = area.rows % deal.tiles;
+    /* One or two tiles wait for memory, which is faster in two streams than in one. So they fetch
+     * the second half of the next panel, and the first half of the one after it. */
+    const bool has_two_streams = deal.tiles <= 2 && !integers && !expands && !g->cached &&
+                                 depth * panel <= l2_floats(STREAMED_SHARE);
     const float *pointers[GEMM_ROWS];
     a.data += first * sizeof(float);
     GemmTile tile = {
@@ -197,7 +201,7 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
         .epilogue = first + depth == g->k ? g->epilogue : NULL,
         .prefetch_pitch = g->cached      ? 0
                           : b->is_turned ? 1
-                                         : divide_up(step_bytes, deal.tiles),
+                                         : divide_up(step_bytes, deal.tiles << has_two_streams),
         .product = g,
     };
     uintptr_t piece = weights_at(g, area.column, first);
@@ -216,8 +220,15 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
             tile.b = slab;
         } else {
             tile.b = (const float *)b->cells + j * down + first * tile.b_stride;
-            if (deal.tiles == 1) /* a lone tile streams, so it looks only a little way ahead */
+            if (has_two_streams) {
+                uintptr_t after = j + 2 * panel < end ? piece + 2 * panel_bytes
+                                  : j + panel < end   ? then
+                                                      : then + panel_bytes;
+                tile.prefetch += depth * step_bytes / 2;
+                tile.prefetch_apart = after - tile.prefetch;
+            } else if (deal.tiles == 1) { /* a lone tile looks only a little way ahead */
                 tile.prefetch = (uintptr_t)tile.b + STREAM_LEAD_BYTES;
+            }
         }
         tile.out.data = leaves_sums ? slab : g->c + area.row * g->c_stride + j;
         tile.out.row = g->epilogue_row + area.row;

@@ -52,12 +52,14 @@ static Block multiply_codes(const Gemm *g, Block area)
     point_at_rows(g, area, a);
     GemmTile tile = {a,           1, g->k, .accumulate = g->accumulate, .epilogue = g->epilogue,
                      .product = g};
-    for (; area.columns >= panel && !stop_due(GEMM_ROWS * (g->k + 16)); area.columns -= panel) {
-        tile.out = part_of_c(g, area, panel);
+    const size_t most = area.rows == 1 ? CODED_PANELS : 1;
+    while (area.columns >= panel && !stop_due(GEMM_ROWS * (g->k + 16))) {
+        tile.out = part_of_c(g, area, size_min(area.columns / panel, most) * panel);
         narrow_kernels()->coded_tile(&tile);
         if (g->epilogue)
             epilogue_run_program(g->epilogue, &tile.out);
-        area.column += panel;
+        area.column += tile.out.columns;
+        area.columns -= tile.out.columns;
     }
     return area;
 }

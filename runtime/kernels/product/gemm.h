@@ -73,8 +73,9 @@ typedef struct GemmTile {
      * into L2. Any address will do; a pitch of 0 fetches nothing. */
     uintptr_t prefetch;
     size_t prefetch_pitch;
-    size_t a_offset;     /* floats that are added to each pointer in `a` */
-    const Gemm *product; /* for all but the plain float32 tile */
+    size_t prefetch_apart; /* if not 0, the float tiles fetch as much again from so far on */
+    size_t a_offset;       /* floats that are added to each pointer in `a` */
+    const Gemm *product;   /* for all but the plain float32 tile */
 } GemmTile;
 
 typedef struct GemmKernels {

@@ -44,7 +44,7 @@ typedef struct Panels {
 /* A scale and a zero point for each `block` rows of a column. A block is whole cells. */
 typedef struct Scaling {
     Panels scales, zero_points;
-    float zero_point; /* of all, if zero_points has no cells */
+    float zero_point; /* a whole number for all, if zero_points has no cells */
     size_t block;
     const float *levels;
 } Scaling;
