@@ -232,8 +232,25 @@ static Expr *pool_as_floats(Builder *b, Expr *e)
     return CALL(b, QuantizeLinear, CALL_WITH(b, MaxPool, e->attrs, floats), one, zero);
 }
 
+/* Embeddings that are tied to a MatMulNBits read a Reshape of its codes, which folding would copy.
+ */
+static Expr *gather_before_reshape(Builder *b, Expr *e)
+{
+    const Expr *table = e->args[0];
+    if (!is_call(table, OP(Reshape)) || !is_constant(table->args[0]))
+        return e;
+    const Shape *flat = &table->type.shape, *split = &table->args[0]->type.shape;
+    if (flat->rank != 2 || split->rank != 3 || flat->dims[0] != split->dims[0])
+        return e;
+    Expr *args[] = {table->args[0], e->args[1], e->args[2], call_arg(e, 3)};
+    return ir_call(b, e->op, ATTRS_WITH(b, e->attrs, INT_ATTR("has_block_axis", 1)), args,
+                   e->arg_count, 1);
+}
+
 static Expr *find_products(Rewriter *r, Expr *e)
 {
+    if (is_call(e, OP(GatherBlockQuantized)))
+        return gather_before_reshape(r->b, e);
     if (is_call(e, OP(MatMul)))
         return integer_matmul(r, e);
     if (is_call(e, OP(Mul))) {

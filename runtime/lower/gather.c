@@ -1,10 +1,14 @@
 /* Gather from a table that is narrow, or that a product reads too, as tied embeddings are. Its rows
  * are read from the packed form, so that the table is held once. */
+#include <string.h>
+
 #include "ir/graph/walk.h"
+#include "ir/ops/quantized/nbits.h"
 #include "ir/ops/shared/elements.h"
-#include "runtime/lower/panels.h"
+#include "runtime/lower/nbits.h"
 
 enum { PIECE = 256 }; /* of a row */
+enum { CELL = 4 };    /* bytes, of codes */
 enum { OPERAND_INDICES, OPERAND_Y, OPERAND_SCRATCH };
 
 typedef struct {
@@ -36,15 +40,49 @@ static void run_lookup(const void *params, void *const *operands)
     }
 }
 
-static bool is_multiplied(Lowering *l, const Expr *table)
+/* A row of bytes is the cells of its column, one after another. */
+static void run_byte_lookup(const void *params, void *const *operands)
+{
+    const Lookup *p = params;
+    Tensor indices = p->indices;
+    indices.data = operands[OPERAND_INDICES];
+    char *y = operands[OPERAND_Y];
+    for (int64_t i = 0, count = tensor_count(&indices); i < count; i++, y += p->length) {
+        size_t row = (size_t)index_in(tensor_int(&indices, i), (int64_t)p->rows);
+        size_t lane = row % gemm_kernels()->panel, width = panel_width(p->rows, row - lane);
+        const char *cells = (const char *)p->table.cells + (row - lane) * round_up(p->length, CELL);
+        stop_check((int64_t)p->length);
+        for (size_t at = 0; at < p->length; at += CELL)
+            memcpy(y + at, cells + at * width + lane * CELL, size_min(CELL, p->length - at));
+    }
+}
+
+typedef struct {
+    const Expr *call; /* or NULL */
+    int arg;
+} Reader;
+
+static bool packs_by_rows(const Expr *e, int arg, const Expr *table)
+{
+    const Expr *weights = call_arg(e, arg);
+    if (!weights || !is_constant(weights) || stored_weight(weights) != table->weight)
+        return false;
+    if (is_call(e, OP(MatMul)))
+        return arg == 1 && table->type.dtype != DT_U8;
+    return nbits_layout(e->attrs).n == table->type.shape.dims[0];
+}
+
+static Reader product_that_reads(Lowering *l, const Expr *table)
 {
     Arena *scratch = arena_child(lower_arena(l));
     ExprList all = ir_walk(scratch, lower_whole_function(l), WALK_FUNCTIONS).order;
-    bool found = false;
-    for (int i = 0; i < all.count && !found; i++) {
+    Reader found = {0};
+    for (int i = 0; i < all.count && !found.call; i++) {
         const Expr *e = all.items[i];
-        found = is_call(e, OP(MatMul)) && is_constant(e->args[1]) &&
-                stored_weight(e->args[1]) == table->weight;
+        bool is_product = is_call(e, OP(MatMul)) || is_call(e, OP(MatMulNBits));
+        for (int arg = 1; is_product && arg < e->arg_count; arg++)
+            if (packs_by_rows(e, arg, table))
+                found = (Reader){e, arg};
     }
     arena_free(scratch);
     return found;
@@ -54,24 +92,30 @@ static bool lower_lookup(Lowering *l, const Group *group)
 {
     const Expr *call = group->call, *table = call->args[0], *indices = call->args[1];
     const Shape *shape = &table->type.shape;
-    if (!is_constant(table) || table->type.value || shape->rank != 2 ||
-        axis_in(attr_int(call->attrs, "axis", 0), 2) != 0 ||
-        !dtype_in(table->type.dtype, DT_SET(DT_F32) | HALF_TYPES))
+    bool has_bytes = table->type.dtype == DT_U8;
+    bool has_floats = dtype_in(table->type.dtype, DT_SET(DT_F32) | HALF_TYPES) && shape->rank == 2;
+    if (!is_constant(table) || table->type.value || !(has_bytes || has_floats) ||
+        axis_in(attr_int(call->attrs, "axis", 0), shape->rank) != 0)
         return false;
-    Factor layout = matrix_factor((size_t)shape->dims[1], (size_t)shape->dims[0], true);
-    if (!stays_narrow(table, layout) && !is_packed_already(table, layout) &&
-        !is_multiplied(l, table))
+    Factor layout =
+        matrix_factor((size_t)shape_span(shape, 1, shape->rank), (size_t)shape->dims[0], true);
+    bool is_packed =
+        has_floats && (stays_narrow(table, layout) || is_packed_already(table, layout));
+    Reader reader = is_packed ? (Reader){0} : product_that_reads(l, table);
+    if (!is_packed && !reader.call)
         return false;
     Lookup *p = ARENA_NEW(lower_arena(l), Lookup, 1);
-    *p = (Lookup){lower_exact_panels(l, table, layout),
+    *p = (Lookup){has_bytes ? lower_nbits_rows(l, reader.call, reader.arg)
+                            : lower_exact_panels(l, table, layout),
                   layout.k,
                   layout.n,
                   {indices->type.dtype, indices->type.shape},
                   call->type.dtype};
-    lower_step(l, "gather-packed", run_lookup, p, 0);
+    lower_step(l, "gather-packed", has_bytes ? run_byte_lookup : run_lookup, p, 0);
     step_reads(l, lower_input(l, indices));
     step_writes(l, lower_result(l, 0));
-    step_scratch(l, (PIECE + EXPANSION_MARGIN) * gemm_kernels()->panel * sizeof(float));
+    if (has_floats)
+        step_scratch(l, (PIECE + EXPANSION_MARGIN) * gemm_kernels()->panel * sizeof(float));
     return true;
 }
 

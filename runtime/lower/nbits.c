@@ -1,9 +1,9 @@
 /* MatMulNBits, on weights that stay as narrow as the file has them. */
-#include "ir/ops/quantized/nbits.h"
+#include "runtime/lower/nbits.h"
 
+#include "ir/ops/quantized/nbits.h"
 #include "runtime/kernels/product/nbits.h"
 #include "runtime/lower/epilogue.h"
-#include "runtime/lower/panels.h"
 
 enum { OPERAND_A, OPERAND_Y, OPERAND_SCRATCH };
 
@@ -32,21 +32,23 @@ static void run_nbits(const void *params, void *const *operands)
 
 /* Codes, scales and zero points all have a row for each column of B. Bytes hold several numbers,
  * and their rows are padded. */
-static Panels lower_rows(Lowering *l, const Expr *constant, const NBitsLayout *layout, int64_t used)
+Panels lower_nbits_rows(Lowering *l, const Expr *call, int arg)
 {
+    const Expr *constant = call->args[arg];
+    const NBitsLayout layout = nbits_layout(call->attrs);
     Weight *weight = stored_weight(constant);
-    size_t n = (size_t)layout->n, length = (size_t)shape_count(&constant->type.shape) / n;
+    size_t n = (size_t)layout.n, length = (size_t)shape_count(&constant->type.shape) / n;
     DType dtype = weight_dtype(weight);
     bool is_packed = dtype == DT_U8;
     if (is_packed) {
-        length = length * 8 / (size_t)layout->bits;
-        dtype = layout->bits == 8 ? DT_U8 : layout->bits == 4 ? DT_U4 : DT_U2;
+        length = length * 8 / (size_t)layout.bits;
+        dtype = layout.bits == 8 ? DT_U8 : layout.bits == 4 ? DT_U4 : DT_U2;
     }
     Factor factor = factor_of_type(matrix_factor(length, n, true), dtype);
     if (is_packed)
-        factor.source_bits = (size_t)layout->bits;
+        factor.source_bits = (size_t)layout.bits;
     Panels panels = lower_factors(l, weight, (Factors){1, factor});
-    panels.padding = length - (size_t)used;
+    panels.padding = length - (size_t)(arg == NBITS_CODES ? layout.k : layout.blocks);
     return panels;
 }
 
@@ -72,14 +74,14 @@ static bool lower_nbits(Lowering *l, const Group *group)
                         n,
                         k,
                         .a_stride = k,
-                        .b = lower_rows(l, call->args[NBITS_CODES], &layout, layout.k),
+                        .b = lower_nbits_rows(l, call, NBITS_CODES),
                         .c_stride = n};
     p->product.b.scaling = &p->scaling;
-    p->scaling = (Scaling){lower_rows(l, call->args[NBITS_SCALES], &layout, layout.blocks),
+    p->scaling = (Scaling){lower_nbits_rows(l, call, NBITS_SCALES),
                            .zero_point = nbits_zero_point(&layout, NULL, 0, 0),
                            .block = (size_t)layout.block};
     if (zero_points)
-        p->scaling.zero_points = lower_rows(l, zero_points, &layout, layout.blocks);
+        p->scaling.zero_points = lower_nbits_rows(l, call, NBITS_ZERO_POINTS);
     if (nbits_may_round(call) && lower_may_quantize(l))
         p->product.b = nbits_panels(p->product.b, k);
     p->upcoming = lower_upcoming(l);

@@ -115,6 +115,12 @@ bool nbits_may_round(const Expr *e)
     return is_call(e, OP(MatMulNBits)) && attr_int(e->attrs, "accuracy_level", 0) == 4;
 }
 
+/* An attribute of our own: the data is [rows, blocks, bytes], as MatMulNBits has it. */
+static bool has_block_axis(const Attrs *attrs)
+{
+    return attr_int(attrs, "has_block_axis", 0) != 0;
+}
+
 static void gather_infer(const Infer *call)
 {
     bool are_floats = dtype_in(call->args[0]->dtype, FLOAT_CODES);
@@ -126,9 +132,10 @@ static void gather_infer(const Infer *call)
         code_bits(call->attrs);
     call->results[0].dtype = call->args[2]->dtype;
     if (infer_ranks_known(call)) {
-        infer_require_min_rank(call, 0, 1);
+        int extra = has_block_axis(call->attrs);
+        infer_require_min_rank(call, 0, extra ? 3 : 1);
         call->results[0].shape =
-            shape_of_rank(call->args[0]->shape.rank + call->args[1]->shape.rank - 1);
+            shape_of_rank(call->args[0]->shape.rank - extra + call->args[1]->shape.rank - 1);
     }
 }
 
@@ -156,12 +163,22 @@ static Expr *scale_for_each_block(Builder *b, Expr *scales, const Shape *data, i
     return ir_broadcast_to(b, scales, &each);
 }
 
+static Expr *merge_last_axes(Builder *b, Expr *x)
+{
+    Shape shape = x->type.shape;
+    shape.rank--;
+    shape.dims[shape.rank - 1] *= shape.dims[shape.rank];
+    return ir_reshape(b, x, &shape);
+}
+
 /* Only the gathered rows are dequantized, unless the blocks lie along the same axis. */
 static void gather_expand(const Expansion *call)
 {
     Builder *b = call->b;
     Expr *data = call->args[0], *indices = call->args[1], *scales = call->args[2],
          *zeros = call->args[3];
+    bool is_split = has_block_axis(call->attrs);
+    data = is_split ? merge_last_axes(b, data) : data;
     int rank = data->type.shape.rank;
     int gathered = axis_in(attr_int(call->attrs, "gather_axis", 0), rank);
     int blocked = axis_in(attr_int(call->attrs, "quantize_axis", 1), rank);
@@ -177,7 +194,9 @@ static void gather_expand(const Expansion *call)
     if (dtype_in(data->type.dtype, FLOAT_CODES))
         scales = scale_for_each_block(b, scales, &data->type.shape, blocked);
     if (gathers_first) {
-        data = CALL_WITH(b, Gather, along, data, indices);
+        data = is_split && gathered == 0
+                   ? merge_last_axes(b, CALL_WITH(b, Gather, along, call->args[0], indices))
+                   : CALL_WITH(b, Gather, along, data, indices);
         scales = CALL_WITH(b, Gather, along, scales, indices);
         zeros = zeros ? CALL_WITH(b, Gather, along, zeros, indices) : NULL;
         blocked += gathered < blocked ? indices->type.shape.rank - 1 : 0;
@@ -198,5 +217,6 @@ DEFINE_OP(GatherBlockQuantized, .domain = DOMAIN_MICROSOFT,
                        {"indices", INDEX_TYPES}, {"scales", DT_SET(DT_F32) | HALF_TYPES},
                        {"zero_points", LIKE_ARG(0), ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"bits", ATTR_INT}, {"block_size", ATTR_INT},
-                              {"gather_axis", ATTR_INT}, {"quantize_axis", ATTR_INT}),
+                              {"gather_axis", ATTR_INT}, {"quantize_axis", ATTR_INT},
+                              {"has_block_axis", ATTR_INT}),
           .infer = gather_infer, .expand = gather_expand);

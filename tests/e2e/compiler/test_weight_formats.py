@@ -113,6 +113,26 @@ def test_tied_embeddings_are_held_once(engine, name):
             server.infer({"ids": np.full_like(ids, K)})
 
 
+@pytest.mark.parametrize(("bits", "has_zero_points"), [(4, False), (4, True), (8, True)])
+def test_embeddings_that_are_tied_to_matmul_nbits_are_held_once(engine, bits, has_zero_points):
+    g, ids, n, k, blocks = Graph(), np.int64([[0, -1, 17], [4090, 16, 7]]), 4099, 576, 18
+    random_bytes = partial(np.random.default_rng(0).integers, 0, 256, dtype=np.uint8)
+    codes, scales = g.const(random_bytes((n, blocks, 4 * bits))), g.const(randn(n, blocks) / 99)
+    zeros = g.const(random_bytes((n, blocks * bits // 8))) if has_zero_points else None
+    form = {"bits": bits, "block_size": 32, "domain": "com.microsoft"}
+    table = g.Reshape(codes, np.int64([n, -1]))
+    rows = g.GatherBlockQuantized(table, g.input(ids), scales, zeros, **form)
+    case = g.build(
+        rows, g.MatMulNBits(rows, codes, scales, zeros, K=k, N=n, **form), annotate=False
+    )
+    wanted = engine.run(case, level=0)
+    with engine.serve(case) as server:
+        looked_up, logits = server.infer(case.inputs).values()
+        assert_same(looked_up, wanted[0], 0, 0)
+        assert_near(logits, wanted[1])
+        assert_held_once(server, case)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_a_16_bit_model_holds_its_tied_embeddings_once(engine, dtype):
     g, ids, numbers = Graph(), np.int32([5, 591]), randn(K, N).astype(dtype)
