@@ -43,10 +43,10 @@ VEC_INLINE Decoding decoding_of(const Scaling *s, Panel panel, size_t width, siz
                           : vf_set(s->zero_point)};
 }
 
-/* The scales are a stream of their own, which is too thin for the hardware to follow. */
+/* The scales are a stream of their own, which is too thin for the hardware to follow. Blocks past
+ * the last are those of later panels. */
 VEC_INLINE void prefetch_scales(const Scaling *s, Panel panel, size_t width, size_t block)
 {
-    enum { LEAD_BLOCKS = 16 };
     size_t bytes = s->scales.format == FORMAT_FLOAT32 ? 4 : 2;
-    prefetch_span((uintptr_t)panel.scales + (block + LEAD_BLOCKS) * width * bytes, width * 4);
+    prefetch_span((uintptr_t)panel.scales + block * width * bytes, width * 4);
 }

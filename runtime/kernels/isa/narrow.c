@@ -1,7 +1,10 @@
 #include "runtime/kernels/product/narrow.h"
 
+#include "runtime/cpu/cpu.h"
 #include "runtime/kernels/isa/codes.h"
 #include "runtime/kernels/isa/tile.h"
+
+enum { HALF_CELL_CODES = 8 }; /* at most */
 
 VEC_INLINE vf level_of(vu codes, const float *levels)
 {
@@ -93,63 +96,100 @@ static void expand(const Panels *b, size_t k, size_t column, size_t width, size_
         expand_codes(FORMAT_LEVELS, b, k, column, width, first, rows, to);
 }
 
-/* As weight_of, in fewer operations, for a zero point that is a whole number. One mask leaves the
- * code in a float's low bits, and the exponent that makes it count in ones. */
-VEC_INLINE vf masked_weight_of(Format format, vu cell, size_t i, Decoding d)
+/* A quicker way to weight_of, for zero points that are whole numbers. Half a cell gets all the bits
+ * of an exponent. One mask then leaves a code, and the exponent under which it counts in ones. */
+typedef struct Masking {
+    vu masks[HALF_CELL_CODES];
+    vf offsets[CODED_PANELS][VECTORS][HALF_CELL_CODES]; /* a zero point under each exponent */
+    Decoding decodings[CODED_PANELS][VECTORS];
+} Masking;
+
+VEC_INLINE vf leading_one(size_t i, Format format)
 {
-    const unsigned bits = bits_of(format), place = i * bits % 16;
-    vu half = (i * bits < 16 ? cell : cell >> 16) | 0x7F800000;
-    vf raised = (vf)(half & (((1U << bits) - 1) << place | (127 + 23 - place) << 23));
-    return d.scale * (raised - (d.zero_point + (float)(1U << (23 - place))));
+    return vf_set((float)(1U << (23 - i * bits_of(format))));
 }
 
-VEC_INLINE void add_block(vf sum[][VECTORS], const float *const *a, const Panel *panels,
-                          const Scaling *s, size_t block, size_t depth, size_t rows, size_t count,
-                          Format format, bool masks)
+/* The codes of half a cell, which meet A at `at`. */
+VEC_INLINE void add_half(vf sum[][VECTORS], const float *const *a, size_t at, const char **cells,
+                         size_t half, const Masking *m, size_t rows, size_t count, Format format,
+                         const float *levels, bool masks)
 {
-    const size_t each = rows_in_cell(format), end = size_min((block + 1) * s->block, depth);
-    Decoding d[CODED_PANELS][VECTORS];
+    vu codes[CODED_PANELS][VECTORS];
+    EACH(p, count) EACH(v, (size_t)VECTORS)
+    {
+        codes[p][v] = vu_load(cells[p] + v * sizeof(vu)) >> 16 * half | (masks ? 0x7F800000 : 0);
+        SETTLE(codes[p][v]);
+    }
+    EACH(i, rows_in_cell(format) / 2) EACH(p, count)
+    {
+        vf weights[VECTORS];
+        EACH(v, (size_t)VECTORS)
+        {
+            const Decoding *d = &m->decodings[p][v];
+            weights[v] = masks ? ((vf)(codes[p][v] & m->masks[i]) - m->offsets[p][v][i]) * d->scale
+                               : weight_of(format, codes[p][v], i, *d, levels);
+        }
+        EACH(r, rows)
+        EACH(v, (size_t)VECTORS)
+        sum[p * rows + r][v] = add_product(sum[p * rows + r][v], vf_set(a[r][at + i]), weights[v]);
+    }
+}
+
+VEC_INLINE void add_blocks(vf sum[][VECTORS], const GemmTile *t, size_t rows, size_t count,
+                           Format format, bool masks)
+{
+    const Gemm *g = t->product;
+    const Scaling *s = g->b.scaling;
+    const size_t each = rows_in_cell(format), bits = bits_of(format), depth = t->depth;
+    const size_t blocks = divide_up(depth, s->block);
+    /* A short panel looks ahead to the one that takes its place in the next tile. */
+    const size_t panel_bytes = cells_down(format, depth + g->b.padding) * 4 * PANEL;
+    const size_t lead = panel_bytes <= cpu.l1_bytes ? count * panel_bytes : STREAM_LEAD_BYTES;
+    const float *a[CODED_ROWS];
+    const char *cells[CODED_PANELS];
+    Panel panels[CODED_PANELS];
+    Masking m;
+    EACH(r, rows) a[r] = t->a[r];
     EACH(p, count)
     {
-        prefetch_scales(s, panels[p], PANEL, block);
-        EACH(v, (size_t)VECTORS) d[p][v] = decoding_of(s, panels[p], PANEL, block, v * VEC_LANES);
+        panels[p] = panel_at(&g->b, g->k, t->out.column - g->epilogue_column + p * PANEL);
+        cells[p] = panels[p].cells;
     }
-    for (size_t at = block * s->block; at < end; at += each)
-        EACH(p, count)
+    EACH(i, each / 2) m.masks[i] = (vu)leading_one(i, format) | ((1U << bits) - 1) << i * bits;
+    for (size_t block = 0, at = 0; at < depth; block++) {
+        EACH(p, count) prefetch_scales(s, panels[p], PANEL, count * blocks + block);
+        EACH(p, count) EACH(v, (size_t)VECTORS)
         {
-            const char *cells = panels[p].cells + at / each * 4 * PANEL;
-            prefetch_span((uintptr_t)cells + count * STREAM_LEAD_BYTES, 4 * PANEL);
-            EACH(i, each) EACH(v, (size_t)VECTORS)
+            Decoding d = m.decodings[p][v] = decoding_of(s, panels[p], PANEL, block, v * VEC_LANES);
+            if (masks && (block == 0 || panels[p].zero_points))
+                EACH(i, each / 2) m.offsets[p][v][i] = d.zero_point + leading_one(i, format);
+        }
+        for (size_t end = size_min(at + s->block, depth); at < end; at += each) {
+            EACH(half, 2U)
             {
-                vu cell = vu_load(cells + v * sizeof(vu));
-                vf weight = masks ? masked_weight_of(format, cell, i, d[p][v])
-                                  : weight_of(format, cell, i, d[p][v], s->levels);
-                EACH(r, rows)
-                sum[p * rows + r][v] =
-                    add_product(sum[p * rows + r][v], vf_set(a[r][at + i]), weight);
+                __asm__("" : "+m"(m)); /* the sums need the registers */
+                add_half(sum, a, at + half * each / 2, cells, half, &m, rows, count, format,
+                         s->levels, masks);
+            }
+            EACH(p, count)
+            {
+                prefetch_span((uintptr_t)cells[p] + lead, 4 * PANEL);
+                cells[p] += 4 * PANEL;
             }
         }
+    }
 }
 
 /* The weights and the order are those of float32's tile on an expanded panel, and so the bits. */
 VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t count, Format format)
 {
-    const Gemm *g = t->product;
-    const Scaling s = *g->b.scaling;
-    const bool masks =
-        format != FORMAT_LEVELS && (!s.zero_points.cells || s.zero_points.format >= FORMAT_CODES_8);
-    const float *a[CODED_ROWS];
-    Panel panels[CODED_PANELS];
+    const Panels *zero_points = &t->product->b.scaling->zero_points;
     vf sum[CODED_ROWS][VECTORS];
-    EACH(r, rows) a[r] = t->a[r];
-    EACH(p, count)
-    panels[p] = panel_at(&g->b, g->k, t->out.column - g->epilogue_column + p * PANEL);
     load_wide_sums(t, sum, rows, count);
-    for (size_t block = 0; block * s.block < t->depth; block++)
-        if (masks)
-            add_block(sum, a, panels, &s, block, t->depth, rows, count, format, true);
-        else
-            add_block(sum, a, panels, &s, block, t->depth, rows, count, format, false);
+    if (format != FORMAT_LEVELS && (!zero_points->cells || zero_points->format >= FORMAT_CODES_8))
+        add_blocks(sum, t, rows, count, format, true);
+    else
+        add_blocks(sum, t, rows, count, format, false);
     store_wide_sums(t, sum, rows, count);
 }
 

@@ -132,7 +132,7 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t j, size_t rows, size_t vectors
     EACH_SUM(r, v) total[r][v] = vf_zero();
     for (size_t block = 0; block < blocks; block++) {
         vu sum[NBITS_ROWS][VECTORS];
-        prefetch_scales(s, panel, p.width, block);
+        prefetch_scales(s, panel, p.width, blocks + block);
         sum_block(sum, &p, length, rows, vectors, bits, dot);
         __asm__("" : "+m"(total)); /* the sums need the registers */
         Decoding d[VECTORS];
