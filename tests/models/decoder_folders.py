@@ -82,5 +82,19 @@ def answers(name):
     return json.loads(answers_file(model).read_text())
 
 
+def story():
+    """Some 1,000 tokens of SmolLM2's conversations."""
+    return [
+        token for turn in answers("smollm2-optimum") for token in turn["prompt"] + turn["tokens"]
+    ]
+
+
+def long_answer():
+    """transformers' answer from SmolLM2 to 8,000 tokens of the story, told over and over."""
+    if not answers_file("long").exists():
+        _run("decoder_answers", "long")
+    return json.loads(answers_file("long").read_text())
+
+
 if __name__ == "__main__":
     prepare(sys.argv[1:] or REAL + TINY)

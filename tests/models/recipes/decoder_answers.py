@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 
-from models.decoder_folders import FOLDERS, REPOSITORIES, answers_file
+from models.decoder_folders import FOLDERS, REPOSITORIES, answers_file, story
 from models.recipes.decoders import checkpoint, load
 
 QUESTIONS = [
@@ -43,7 +43,8 @@ def greedy(model, prompt, count, end=None):
     """The tokens, and the log-probabilities of the whole vocabulary before each."""
     tokens, rows, cache = [], [], None
     while len(tokens) < count and end not in tokens:
-        result = model(torch.tensor([tokens[-1:] or prompt]), past_key_values=cache, use_cache=True)
+        new = torch.tensor([tokens[-1:] or prompt])
+        result = model(new, past_key_values=cache, use_cache=True, logits_to_keep=1)
         cache = result.past_key_values
         rows.append(result.logits[0, -1].log_softmax(-1))
         tokens.append(int(rows[-1].argmax()))
@@ -75,10 +76,22 @@ def tiny_answers(model, source):
         yield {"prompt": prompt, "tokens": tokens, "logprobs": rows.tolist()}
 
 
-def save(name):
+def long_answer():
+    prompt = (story() * 12)[:8000]
+    with checkpoint("smollm2") as source:
+        tokens, rows = greedy(load(source, "sdpa"), prompt, 16)
+    return {"prompt": prompt, "tokens": tokens, "logprobs": rows.amax(-1).tolist()}
+
+
+def model_answers(name):
     answer = real_answers if name in REPOSITORIES else tiny_answers
-    with checkpoint(name) as source, torch.no_grad():
-        answers = list(answer(load(source, "eager"), source))
+    with checkpoint(name) as source:
+        return list(answer(load(source, "eager"), source))
+
+
+def save(name):
+    with torch.no_grad():
+        answers = long_answer() if name == "long" else model_answers(name)
     FOLDERS.mkdir(parents=True, exist_ok=True)
     partial = answers_file(name).with_suffix(".partial")
     partial.write_text(json.dumps(answers))
