@@ -1,4 +1,4 @@
-"""Each way to write a decoder, in its cached form or through its own ports, against ONNX Runtime."""
+"""Each way to write a decoder, cached or through its own ports, against ONNX Runtime."""
 
 import json
 
@@ -215,3 +215,29 @@ def test_positions_that_are_cut_out_of_a_table(serve, tmp_path, sliced):
     server = serve(folder)
     assert server.get("/models")["models"][0]["generation"]["cached"]
     check_answers(server, folder, [1, 70])
+
+
+@pytest.mark.parametrize(("max_length", "is_cached"), [(256, False), (100, True)])
+def test_rotary_tables_that_change_with_the_length(serve, tmp_path, max_length, is_cached):
+    """As in Phi-3's long contexts, an If takes other angles past some length."""
+    own = {"inferd.json": {"max_length": max_length}}
+    folder = decoder_folder(tmp_path / "m", own, attention="gqa_packed")
+    model, make = onnx.load(folder / "model.onnx"), helper.make_node
+
+    def branch(op):
+        result = helper.make_tensor_value_info(op, onnx.TensorProto.FLOAT, None)
+        return helper.make_graph([make(op, ["sin_cache"], [op])], op, [], [result])
+
+    for node in model.graph.node:
+        node.input[:] = ["sines" if name == "sin_cache" else name for name in node.input]
+    for added in (
+        make("If", ["long"], ["sines"], then_branch=branch("Neg"), else_branch=branch("Identity")),
+        make("Greater", ["length", "limit"], ["long"]),
+        make("Size", ["attention_mask"], ["length"]),
+        constant("limit", np.int64(100)),
+    ):
+        model.graph.node.insert(0, added)
+    onnx.save(model, folder / "model.onnx")
+    server = serve(folder)
+    assert server.get("/models")["models"][0]["generation"]["cached"] == is_cached
+    check_answers(server, folder, [20] if is_cached else [97])
