@@ -26,6 +26,15 @@ int32_t decoder_token(const Decoder *decoder, int64_t id)
     return (int32_t)id;
 }
 
+void decoder_check_prompt(const Decoder *decoder, int length)
+{
+    require(length > 0, "the prompt is empty");
+    if (length >= decoder->context)
+        raise_coded(ERR_INVALID, "text_too_long",
+                    "the prompt has %d tokens, but the model's context is %d, with the reply",
+                    length, decoder->context);
+}
+
 static void plan_for(const Decoder *decoder, int rows, int picks)
 {
     const Shape shapes[] = {SHAPE(1, rows), SHAPE(1, rows), SCALAR_SHAPE, SHAPE(picks)};
@@ -128,8 +137,14 @@ static void take_cached_form(void *context)
     require(model_runs_pass(model, &(Pass){DECODER_PASS, 1}),
             "the pass " DECODER_PASS " is switched off");
     Builder b = model_builder(model);
-    CachedForm form = cached_form_of(&b, model_loaded_value(model, decoder->ports->logits),
-                                     decoder->ports, decoder->context);
+    const DecoderPorts *ports = decoder->ports;
+    ExprList outputs = {0};
+    vec_push(b.arena, &outputs, model_loaded_value(model, ports->logits));
+    for (int i = 0; i < ports->inputs.count; i++)
+        if (ports->inputs.items[i].present)
+            vec_push(b.arena, &outputs, model_loaded_value(model, ports->inputs.items[i].present));
+    CachedForm form =
+        cached_form_of(&b, ir_tuple(&b, outputs.items, outputs.count), ports, decoder->context);
     require(form.vocabulary > 0 && form.vocabulary <= INT32_MAX, "it gives no row of logits");
     decoder->cached = model_hold(loading->arena, model_derive(model, form.function));
     decoder->context = (int)form.context;

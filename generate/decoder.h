@@ -28,6 +28,9 @@ const Decoder *decoder_new(Arena *arena, Model *model, DecoderFacts facts);
 /* The id, if the model has such a token. */
 int32_t decoder_token(const Decoder *decoder, int64_t id);
 
+/* It must leave room for a reply. */
+void decoder_check_prompt(const Decoder *decoder, int length);
+
 /* Compiles every plan that the cached form will need. */
 void decoder_warm(const Decoder *decoder);
 

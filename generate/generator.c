@@ -1,4 +1,5 @@
-/* A sequence's life, and the handing of its tokens to its reader. step.c decides what runs. */
+/* A sequence's life, and the handing of its tokens to its reader. room.c decides who has the
+ * cache, and step.c what runs. */
 #include <inttypes.h>
 
 #include "generate/sequence.h"
@@ -28,11 +29,7 @@ Generator *generator_new(Arena *arena, const Decoder *decoder, size_t cache_byte
 static int checked_length(Generator *g, const SequenceSpec *spec)
 {
     int context = g->decoder->context, prompt = spec->prompt_length;
-    require(prompt > 0, "the prompt is empty");
-    if (prompt >= context)
-        raise_coded(ERR_INVALID, "text_too_long",
-                    "the prompt has %d tokens, but the model's context is %d, with the reply",
-                    prompt, context);
+    decoder_check_prompt(g->decoder, prompt);
     for (int i = 0; i < prompt; i++)
         decoder_token(g->decoder, spec->prompt[i]);
     int reply = spec->max_tokens ? MIN(spec->max_tokens, context - prompt) : context - prompt;
@@ -63,6 +60,8 @@ static void make_sequence(void *context)
     s->spec = *spec;
     s->spec.end_ids = arena_copy(arena, spec->end_ids, (size_t)spec->end_count, sizeof(int32_t));
     s->most_length = length;
+    s->prompt_hash = hash_bytes(hash_bytes(0, &spec->owner, sizeof spec->owner), spec->prompt,
+                                (size_t)spec->prompt_length * sizeof(int32_t));
     s->chain =
         (Chain){spec->owner, arena_buffer(arena, (size_t)length, sizeof(int32_t)),
                 spec->prompt_length, .pages = ARENA_NEW(arena, struct Page *, pages_for(length)),
@@ -171,6 +170,7 @@ static void end(Sequence *s, SequenceState state)
 {
     Generator *g = s->generator;
     sequence_set_aside(s);
+    g->most_holders = 0;
     *(s->older ? &s->older->younger : &g->oldest) = s->younger;
     *(s->younger ? &s->younger->older : &g->youngest) = s->older;
     pthread_mutex_lock(&g->lock);

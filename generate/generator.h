@@ -58,10 +58,15 @@ Progress sequence_read(Sequence *sequence, Pick picks[MOST_UNREAD]);
 void sequence_release(Sequence *sequence);
 
 /* True if there is work, and nobody has the claim to it. The caller then has, and calls
- * generator_step, on any threads, until that returns false, or else generator_abandon. Ask after
+ * generator_step, on any threads, until that says it is done, or else generator_abandon. Ask after
  * each start, read and release. None of the three raises. */
 bool generator_claim(Generator *generator);
-bool generator_step(Generator *generator);
+typedef enum {
+    PACE_DONE,
+    PACE_NOW,
+    PACE_LATER, /* in a moment: another model has the memory that it needs */
+} Pace;
+Pace generator_step(Generator *generator);
 /* Fails every sequence with that error, and gives up the claim. */
 void generator_abandon(Generator *generator, const Error *why);
 

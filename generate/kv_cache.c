@@ -198,6 +198,16 @@ KvUsage kv_cache_usage(KvCache *cache)
     return usage;
 }
 
+bool kv_cache_has_rivals(const KvCache *cache)
+{
+    bool has_rivals = false;
+    pthread_mutex_lock(&lock);
+    for (const KvCache *other = caches; other; other = other->next)
+        has_rivals |= other != cache && other->pages > other->idle_pages;
+    pthread_mutex_unlock(&lock);
+    return has_rivals;
+}
+
 /* Freed pages go to the allocator's spares, so the next has its memory mapped already. */
 static Page *try_new_page(KvCache *cache, Error *err)
 {

@@ -53,3 +53,4 @@ typedef struct {
 } KvUsage;
 
 KvUsage kv_cache_usage(KvCache *cache);
+bool kv_cache_has_rivals(const KvCache *cache); /* other caches whose pages are in use */

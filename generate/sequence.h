@@ -10,6 +10,7 @@ struct Sequence {
     Generator *generator;
     SequenceSpec spec;
     int most_length;
+    uint64_t prompt_hash; /* with its owner */
 
     /* Under the generator's lock. */
     Progress progress;
@@ -41,10 +42,21 @@ struct Generator {
     Sequence *oldest, *youngest;
     Arena *step_memory;
     int rows_since_round;
-    bool favours_oldest;
+    bool favours_oldest, is_blocked;
+    int most_holders; /* of pages, since a step lacked memory; 0 for any number */
 };
 
 /* These are for whoever has the claim. */
+
+static inline bool holds_pages(const Sequence *s)
+{
+    return s->chain.page_count > 0;
+}
+
+/* Gives pages to as many as it can, and fails those that can never have theirs. */
+void share_out_cache(Generator *generator);
+/* The ledger has refused a step. False if setting sequences aside cannot help. */
+bool make_room_for_step(Sequence *member);
 
 /* Takes in the sequences that have started, and lets go of those that were released. */
 void generator_take_news(Generator *generator);

@@ -1,5 +1,5 @@
 /* What runs next. A step is a round, in which many sequences gain a token each, or a piece of one
- * prompt. When the cache is short the older sequence wins, so some sequence always ends. */
+ * prompt. */
 #include "generate/sequence.h"
 #include "runtime/cpu/pool.h"
 
@@ -16,11 +16,6 @@ typedef struct {
     bool has_pick[MOST_ROUND_ROWS];
 } Step;
 
-static bool holds_pages(const Sequence *s)
-{
-    return s->chain.page_count > 0;
-}
-
 static bool can_run(const Sequence *s)
 {
     return holds_pages(s) && !s->is_resting;
@@ -29,71 +24,6 @@ static bool can_run(const Sequence *s)
 static int rows_left(const Sequence *s)
 {
     return s->chain.length - s->chain.done;
-}
-
-/* One whose reader lags goes first, and then the youngest. */
-static Sequence *who_yields_to(const Sequence *needy)
-{
-    Sequence *youngest = needy->generator->youngest;
-    for (Sequence *s = youngest; s; s = s->older)
-        if (holds_pages(s) && s->is_resting)
-            return s;
-    for (Sequence *s = youngest; holds_pages(needy) && s != needy; s = s->older)
-        if (holds_pages(s))
-            return s;
-    return NULL;
-}
-
-static void preempt(Sequence *s)
-{
-    sequence_set_aside(s);
-    pthread_mutex_lock(&s->generator->lock);
-    s->generator->stats.preemptions++;
-    pthread_mutex_unlock(&s->generator->lock);
-}
-
-static bool others_hold_pages(const Sequence *needy)
-{
-    for (const Sequence *s = needy->generator->oldest; s; s = s->younger)
-        if (s != needy && holds_pages(s))
-            return true;
-    return false;
-}
-
-/* False if it must wait for others to end. */
-static bool find_room(Sequence *s)
-{
-    KvCache *cache = s->generator->cache;
-    bool is_new = !holds_pages(s);
-    Error err;
-    while (!chain_try_reserve(cache, &s->chain, &err)) {
-        Sequence *yielding = who_yields_to(s);
-        if (yielding) {
-            preempt(yielding);
-        } else if (!others_hold_pages(s)) {
-            sequence_fail(s, &err);
-            return true;
-        } else {
-            if (!is_new)
-                preempt(s);
-            return false;
-        }
-    }
-    if (is_new) {
-        chain_catch_up(cache, &s->chain);
-        sequence_note_start(s);
-    }
-    return true;
-}
-
-static void share_out_cache(Generator *g)
-{
-    bool admits = true;
-    for (Sequence *s = g->oldest, *younger; s; s = younger) {
-        younger = s->younger;
-        if (!s->is_resting && (admits || holds_pages(s)))
-            admits &= find_room(s);
-    }
 }
 
 /* Those that have waited longest for their next token. */
@@ -215,20 +145,20 @@ static void conclude(Step *step)
     }
 }
 
-bool generator_step(Generator *g)
+Pace generator_step(Generator *g)
 {
     generator_take_news(g);
     share_out_cache(g);
     Step step = {g};
     choose(&step);
     if (step.count == 0)
-        return !generator_rest(g);
+        return g->is_blocked ? PACE_LATER : generator_rest(g) ? PACE_DONE : PACE_NOW;
     Error err;
     if (attempt(run_model, &step, &err))
         conclude(&step);
-    else
+    else if (err.kind != ERR_UNAVAILABLE || !make_room_for_step(step.members[0]))
         for (int i = 0; i < step.count; i++)
             sequence_fail(step.members[i], &err);
     arena_reset(g->step_memory);
-    return true;
+    return g->is_blocked ? PACE_LATER : PACE_NOW;
 }

@@ -8,7 +8,8 @@
 bool generation_recognises(const Task *task)
 {
     const Port *logits = model_output(task->model, "logits");
-    return has_decoder_ports(model_module(task->model)) ||
+    bool lacks_head = !logits && model_output(task->model, "last_hidden_state");
+    return (has_decoder_ports(model_module(task->model)) && !lacks_head) ||
            ((architecture_has(task, "CausalLM") || architecture_has(task, "LMHeadModel")) &&
             logits && logits->type.shape.rank == 3);
 }
@@ -20,7 +21,13 @@ const void *generation_bind(Arena *arena, const Task *task)
     generation->spec = &task->spec.generation;
     DecoderFacts facts = {task->spec.max_length, generation->spec->key_heads,
                           generation->spec->head_size};
-    generation->decoder = decoder_new(arena, task->model, facts);
+    const Decoder *decoder = generation->decoder = decoder_new(arena, task->model, facts);
+    const char *logits = decoder->ports->logits->name;
+    /* A tokenizer may have some added tokens that the model never learned. */
+    require(strcmp(logits, "logits") == 0 ||
+                decoder->vocabulary >= tokenizer_size(generation->tokenizer) / 10 * 9,
+            "it has no output named logits, and '%s' has %d numbers for a vocabulary of %d", logits,
+            decoder->vocabulary, tokenizer_size(generation->tokenizer));
     return generation;
 }
 
@@ -55,6 +62,7 @@ static PromptIds encode(Arena *arena, const Generation *generation, String text,
         raise_coded(ERR_INVALID, "text_too_long",
                     "the prompt has more than %d tokens, but the model's context is %d",
                     options.max_length, context);
+    decoder_check_prompt(generation->decoder, tokens.count);
     int32_t *ids = ARENA_NEW(arena, int32_t, tokens.count);
     for (int i = 0; i < tokens.count; i++)
         ids[i] = tokens.items[i].id;
@@ -70,6 +78,7 @@ PromptIds prompt_from_text(Arena *arena, const Generation *generation, String te
 
 PromptIds prompt_from_ids(Arena *arena, const Generation *generation, const TokenIds *given)
 {
+    decoder_check_prompt(generation->decoder, given->count);
     int32_t *ids = ARENA_NEW(arena, int32_t, given->count);
     for (int i = 0; i < given->count; i++)
         ids[i] = decoder_token(generation->decoder, given->items[i]);

@@ -17,7 +17,7 @@ typedef struct {
     Sites sites;
 } Conversion;
 
-static Expr *simplify_call(Rewriter *r, Expr *e)
+static Expr *take_branch(Rewriter *r, Expr *e)
 {
     Expr *taken = is_call(e, OP(If)) ? inline_taken_branch(r->b, e->args) : NULL;
     return taken ? taken : e;
@@ -28,19 +28,59 @@ static Expr *bare_call(Rewriter *r, Expr *e)
     return e->kind == EXPR_CALL ? attention_bared(r->b, e, r->context) : e;
 }
 
-static Expr *rewritten(Conversion *c, Builder *b, Expr *root, RewriteRule rule, void *context)
+static Expr *rewritten(Conversion *c, Expr *root, RewriteRule rule, void *context)
 {
     Walk walk = ir_walk(arena_child(c->scratch), root, 0);
-    return ir_rewrite(b, &walk, rule, context);
+    return ir_rewrite(c->b, &walk, rule, context);
+}
+
+static bool is_number(const Expr *e, double least, double most)
+{
+    double number;
+    return e && is_known_scalar(e, &number) && number >= least && number <= most;
+}
+
+/* The one argument that is no constant, unless its shape is spelled out. */
+static Expr *sole_operand(const Expr *e)
+{
+    Expr *found = NULL;
+    for (int k = 0; e->kind == EXPR_CALL && e->op != OP(Reshape) && k < e->arg_count; k++) {
+        if (e->args[k] && !is_constant(e->args[k]) && found && found != e->args[k])
+            return NULL;
+        found = e->args[k] && !is_constant(e->args[k]) ? e->args[k] : found;
+    }
+    return found;
+}
+
+/* Some exports take x[:, -1] before their last layer. `picks` does that, for several sequences. */
+static Expr *for_every_row(Conversion *c, Expr *logits)
+{
+    for (Expr *e = logits, *x; (x = sole_operand(e)); e = x) {
+        if (x != e->args[0] || !is_number(call_arg(e, 1), -1, -1))
+            continue;
+        bool gathers = is_call(e, OP(Gather)) && attr_int(e->attrs, "axis", 0) == 1;
+        bool slices = is_call(e, OP(Slice)) && is_number(e->args[2], INT32_MAX, INT64_MAX) &&
+                      is_number(call_arg(e, 3), 1, 1) &&
+                      (!call_arg(e, 4) || is_number(e->args[4], 1, 1));
+        if (!gathers && !slices)
+            continue;
+        bool drops_axis = gathers && e->args[1]->type.shape.rank == 0;
+        Map all_rows = {0};
+        map_put(c->scratch, &all_rows, e,
+                drops_axis ? CALL(c->b, Squeeze, x, IR_INTS(c->b, 0)) : x);
+        return ir_substitute(c->b, logits, &all_rows);
+    }
+    return logits;
 }
 
 /* The graph for one sequence that has a past, with nothing but attention inside its attention. */
-static Expr *prepare(Conversion *c, Expr *logits, const DecoderPorts *ports, Map *inputs)
+static Probes *probe(Conversion *c, Expr *outputs, const DecoderPorts *ports, int64_t context)
 {
     static const Port position_port = {.type = {DT_I64, {2}}};
     static const DecoderInput positions = {&position_port, INPUT_POSITIONS};
     Builder *b = c->b;
-    Map fixed = {0};
+    Map fixed = {0}, inputs = {0};
+    ExprList pasts = {0};
     for (int i = 0; i < ports->inputs.count; i++) {
         DecoderInput *input = &ports->inputs.items[i];
         Expr *var = input->port->value;
@@ -51,12 +91,20 @@ static Expr *prepare(Conversion *c, Expr *logits, const DecoderPorts *ports, Map
             Type type = tensor_type(var->type.dtype, input->shape);
             var = ir_var(b, var->name, &type);
             map_put(c->scratch, &fixed, input->port->value, var);
+            vec_push(c->scratch, &pasts, var);
         }
-        map_put(c->scratch, inputs, var, input);
+        map_put(c->scratch, &inputs, var, input);
     }
-    map_put(c->scratch, inputs, c->parameters[POSITIONS], (void *)&positions);
-    logits = rewritten(c, b, ir_substitute(b, logits, &fixed), simplify_call, NULL);
-    return rewritten(c, b, logits, bare_call, c->parameters[POSITIONS]);
+    map_put(c->scratch, &inputs, c->parameters[POSITIONS], (void *)&positions);
+    outputs = rewritten(c, ir_substitute(b, outputs, &fixed), take_branch, NULL);
+    outputs = rewritten(c, outputs, bare_call, c->parameters[POSITIONS]);
+    Expr **values =
+        arena_copy(c->scratch, outputs->args, (size_t)outputs->arg_count, sizeof(Expr *));
+    values[0] = for_every_row(c, values[0]);
+    Probes *p = probes_new(c->scratch, ir_tuple(b, values, outputs->arg_count), inputs, context);
+    for (int i = 0; i < pasts.count; i++)
+        map_put(c->scratch, &p->presents, pasts.items[i], values[1 + i]);
+    return p;
 }
 
 /* Puts the rows before all else but leading axes of 1, which is where the file had them before it
@@ -164,7 +212,7 @@ static Expr *rebuild(const Conversion *c, int root, Expr *positions, Expr **made
 static int find_waist(const Conversion *c)
 {
     const Probes *p = c->p;
-    int waist = -1, open = 1, root = p->walk.order.count - 1;
+    int waist = -1, open = 1, root = p->logits;
     bool *is_open = ARENA_NEW(c->scratch, bool, root + 1);
     is_open[root] = true;
     for (int i = root; i >= 0; i--) {
@@ -199,10 +247,27 @@ static Expr *convert(const Conversion *c, int64_t vocabulary)
     Expr *hidden = rebuild(c, waist, positions, ARENA_NEW(c->scratch, Expr *, count));
     Expr **picked = ARENA_NEW(c->scratch, Expr *, count);
     picked[waist] = pick(c, hidden, row_axis(c->p, waist));
-    Expr *logits = ir_cast(c->b, rebuild(c, count - 1, pick(c, positions, 1), picked), DT_F32);
+    Expr *logits = ir_cast(c->b, rebuild(c, c->p->logits, pick(c, positions, 1), picked), DT_F32);
     logits = CALL(c->b, Reshape, logits, IR_INTS(c->b, -1, vocabulary));
     logits->name = "logits";
     return ir_function(c->b, c->parameters, PARAMETER_COUNT, &logits, 1);
+}
+
+/* How many a Gather has rows for, if it is by those positions. */
+static int64_t positions_in_table(const Expr *gather, const Expr *positions)
+{
+    const Expr *index = gather->args[1];
+    double offset = 0, term = 0;
+    while (index->kind == EXPR_CALL &&
+           (index->op->fusion == FUSE_VIEW || index->op == OP(Cast) ||
+            (index->op == OP(Add) && is_known_scalar(index->args[1], &term)))) {
+        offset += index->op == OP(Add) ? term : 0;
+        index = index->args[0];
+    }
+    const Shape *table = &gather->args[0]->type.shape;
+    int64_t rows = table->dims[axis_in(attr_int(gather->attrs, "axis", 0), table->rank)];
+    return index == positions && offset >= 0 && offset < (double)rows ? rows - (int64_t)offset
+                                                                      : INT64_MAX;
 }
 
 /* Typed for a prime number of rows, a value that has lost them is one whose size that does not
@@ -228,21 +293,14 @@ static void survey(const Conversion *c, CachedForm *form)
             has_tokens[i] |= places[k] >= 0 && has_tokens[places[k]];
         for (int k = 0; has_tokens[i] && k < result_count(e); k++)
             form->mixes_rows |= shape_count(&result_type(e, k)->shape) % ROWS != 0;
-        const Expr *index = is_call(e, OP(Gather)) && is_constant(e->args[0]) ? e->args[1] : NULL;
-        while (index && index->kind == EXPR_CALL &&
-               (index->op->fusion == FUSE_VIEW || index->op == OP(Cast)))
-            index = index->args[0];
-        if (index == args[POSITIONS]) {
-            const Shape *table = &e->args[0]->type.shape;
-            int axis = axis_in(attr_int(e->attrs, "axis", 0), table->rank);
-            form->context = MIN(form->context, table->dims[axis]);
-        }
+        if (is_call(e, OP(Gather)) && is_constant(e->args[0]))
+            form->context = MIN(form->context, positions_in_table(e, args[POSITIONS]));
     }
 }
 
 typedef struct {
     Conversion c;
-    Expr *logits;
+    Expr *outputs;
     const DecoderPorts *ports;
     CachedForm form;
 } Attempt;
@@ -257,22 +315,20 @@ static void make_form(void *context)
     c->parameters[CACHE] = ir_var(c->b, "cache", &(Type){DT_U64});
     c->parameters[PICKS] = ir_var(c->b, "picks", &(Type){DT_I64, SHAPE(UNKNOWN_DIM)});
     require(a->ports->past_count > 0, "it takes no past");
-    Map inputs = {0};
-    Expr *logits = prepare(c, a->logits, a->ports, &inputs);
-    c->p = probes_new(c->scratch, logits, inputs, a->form.context);
+    c->p = probe(c, a->outputs, a->ports, a->form.context);
     c->sites = sites_find(c->p);
     a->form.page_floats = c->sites.page_floats;
-    a->form.vocabulary = shape_count(probed_shape(c->p, PROBE_SINGLE, c->p->walk.order.count - 1));
+    a->form.vocabulary = shape_count(probed_shape(c->p, PROBE_SINGLE, c->p->logits));
     a->form.function = convert(c, a->form.vocabulary);
     survey(c, &a->form);
 }
 
-CachedForm cached_form_of(Builder *b, Expr *logits, const DecoderPorts *ports, int64_t context)
+CachedForm cached_form_of(Builder *b, Expr *outputs, const DecoderPorts *ports, int64_t context)
 {
     Budget budget = {"looking for a decoder's attention", (size_t)2 << 30, ERR_TOO_LARGE,
                      b->arena->budget};
     Arena scratch = {&budget};
-    Attempt a = {{b, &scratch}, logits, ports, {.context = context}};
+    Attempt a = {{b, &scratch}, outputs, ports, {.context = context}};
     Error err;
     bool made = attempt(make_form, &a, &err);
     arena_free(&scratch);

@@ -18,5 +18,6 @@ typedef struct {
         mixes_rows; /* a row's logits depend on the rows beside it, as under dynamic quantization */
 } CachedForm;
 
-/* `logits` is a value of a graph whose Vars are the ports'. Raises with what does not fit. */
-CachedForm cached_form_of(Builder *b, Expr *logits, const DecoderPorts *ports, int64_t context);
+/* `outputs` is a Tuple of the logits and then each past's present, in a graph whose Vars are the
+ * ports'. Raises with what does not fit. */
+CachedForm cached_form_of(Builder *b, Expr *outputs, const DecoderPorts *ports, int64_t context);

@@ -53,12 +53,13 @@ static void type_probe(Probes *p, Probe *probe)
     }
 }
 
-Probes *probes_new(Arena *arena, Expr *logits, Map inputs, int64_t context)
+Probes *probes_new(Arena *arena, Expr *outputs, Map inputs, int64_t context)
 {
     require(context >= LEAST_CONTEXT, "its context is only %" PRId64 " tokens", context);
     Probes *p = ARENA_NEW(arena, Probes, 1);
-    *p = (Probes){builder_in(arena), ir_walk(arena, logits, 0), .inputs = inputs,
+    *p = (Probes){builder_in(arena), ir_walk(arena, outputs, 0), .inputs = inputs,
                   .at = {{1, 2}, {context - 2, 2}, {3, 5}, {4, 1}}};
+    p->logits = walk_place(&p->walk, outputs->args[0]);
     p->b.expands = true;
     p->sources = ARENA_NEW(arena, Source, p->walk.order.count);
     for (int i = 0; i < p->walk.order.count; i++)

@@ -27,14 +27,17 @@ typedef enum {
 } Source;
 
 typedef struct {
-    Builder b; /* whose arena holds all of this */
-    Walk walk; /* of the logits */
+    Builder b;  /* whose arena holds all of this */
+    Walk walk;  /* of the logits, and then of the presents */
+    int logits; /* their place */
     Source *sources;
-    Map inputs; /* from a Var to its DecoderInput */
+    Map presents; /* from a past's Var to the value that replaces it */
+    Map inputs;   /* from a Var to its DecoderInput */
     Probe at[PROBE_COUNT];
 } Probes;
 
-Probes *probes_new(Arena *arena, Expr *logits, Map inputs, int64_t context);
+/* `outputs` is a Tuple, with the logits first. */
+Probes *probes_new(Arena *arena, Expr *outputs, Map inputs, int64_t context);
 
 static inline const Shape *probed_shape(const Probes *p, ProbeKind kind, int place)
 {

@@ -150,7 +150,26 @@ static void read_scale(Candidate *c)
         (CachedLayer){.key_size = (size_t)size, .scale = (float)scale, .softcap = (float)cap};
 }
 
-/* With products of zero, the scores are the mask. The far probe is where a window shows. */
+static const float *scores_of_ones(Candidate *c, ProbeKind kind, Expr *scores)
+{
+    Map given = {0};
+    give_all(c, &given, only_call(c, kind, scores, OP(MatMul)), 1);
+    return evaluate(c, kind, scores, &given);
+}
+
+static void check_factors(Candidate *c)
+{
+    for (int i = 0; i < c->lengths.count; i++) {
+        int place = c->lengths.items[i];
+        require(!dtype_in(c->p->walk.order.items[place]->type.dtype, FLOAT_TYPES) ||
+                    grows_with_past(c->p, place) ||
+                    tensor_equal(probed_value(c->p, PROBE_NEAR, place),
+                                 probed_value(c->p, PROBE_FAR, place)),
+                "%s changes it with the position", probed_name(c->p, place));
+    }
+}
+
+/* With equal products the scores show the mask, and the far probe is where a window shows. */
 static void read_window(Candidate *c)
 {
     const Probe *far = &c->p->at[PROBE_FAR];
@@ -160,9 +179,9 @@ static void read_window(Candidate *c)
     require(shape->rank >= 2 && shape->dims[shape->rank - 1] == (int64_t)keys &&
                 shape->dims[shape->rank - 2] == far->rows,
             "its softmax is not over the past and the new keys");
-    Map given = {0};
-    give_all(c, &given, only_call(c, PROBE_FAR, scores, OP(MatMul)), 0);
-    const float *mask = evaluate(c, PROBE_FAR, scores, &given);
+    Expr *near = scores_of(c, PROBE_NEAR);
+    float seen = scores_of_ones(c, PROBE_NEAR, near)[shape_count(&near->type.shape) - 1];
+    const float *mask = scores_of_ones(c, PROBE_FAR, scores);
     size_t hidden = 0;
     while (hidden < keys && mask[(rows - 1) * keys + hidden] < HIDING_SCORE)
         hidden++;
@@ -170,7 +189,7 @@ static void read_window(Candidate *c)
     for (size_t row = 0; row < (size_t)shape_count(shape) / keys; row++, mask += keys) {
         size_t position = keys - rows + row % rows, first = first_seen_key(&c->layer, position);
         for (size_t key = 0; key < keys; key++)
-            require(key >= first && key <= position ? mask[key] == 0 : mask[key] < HIDING_SCORE,
+            require(key >= first && key <= position ? mask[key] == seen : mask[key] < HIDING_SCORE,
                     "it adds a bias to its scores, or its mask is not a causal window");
     }
 }
@@ -222,6 +241,37 @@ static bool gives(Candidate *c, const float *const heads[3], const float *wanted
     return true;
 }
 
+static double sum_of_squares(const float *numbers, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)numbers[i] * numbers[i];
+    return sum;
+}
+
+/* A present must be its past and the new keys or values, or as much of that as the window sees.
+ * Their squares tell which it holds, in whatever order. */
+static void check_present(Candidate *c, int past, const Map *given, const double squares[2])
+{
+    const Probes *p = c->p;
+    const Probe *far = &p->at[PROBE_FAR], *longer = &p->at[PROBE_LONG];
+    const Expr *var = p->walk.order.items[past];
+    int present = walk_place(&p->walk, map_get(&p->presents, var));
+    int64_t width = shape_count(probed_shape(p, PROBE_NEAR, past)) / p->at[PROBE_NEAR].past;
+    int64_t needed = c->layer.window ? (int64_t)c->layer.window - 1 : far->past + far->rows;
+    require(shape_count(probed_shape(p, PROBE_FAR, present)) >= needed * width,
+            "what replaces '%s' drops keys that its mask would show", var->name);
+    int64_t count = shape_count(probed_shape(p, PROBE_LONG, present));
+    if (count < (longer->past + longer->rows) * width)
+        return;
+    double added =
+        sum_of_squares(evaluate(c, PROBE_LONG, longer->typed[present], given), (size_t)count) -
+        (double)(longer->past * width) * past_number * past_number;
+    require(fabs(added / squares[0] - 1) < 1e-3 || fabs(added / squares[1] - 1) < 1e-3 ||
+                fabs(added / (squares[0] + squares[1]) - 1) < 1e-3,
+            "what replaces '%s' is not it and the new keys or values", var->name);
+}
+
 /* Tries each way to name the three. The past is all one number, so its layout does not matter. */
 static void tell_heads_apart(Candidate *c, Site *site)
 {
@@ -252,8 +302,15 @@ static void tell_heads_apart(Candidate *c, Site *site)
             site->heads[i] = c->entries.items[order[i]];
             heads[i] = entries[order[i]];
         }
-        if (fit_heads(c, site->heads) && gives(c, heads, wanted, magnitude))
-            return;
+        if (!fit_heads(c, site->heads) || !gives(c, heads, wanted, magnitude))
+            continue;
+        double squares[2];
+        for (int i = 1; i < 3; i++)
+            squares[i - 1] =
+                sum_of_squares(heads[i], (size_t)probe->rows * width_of(c, site->heads[i]));
+        for (int i = 0; i < c->pasts.count; i++)
+            check_present(c, c->pasts.items[i], &given, squares);
+        return;
     }
     raise_error(ERR_INVALID, "it does not compute causal attention");
 }
@@ -268,6 +325,7 @@ static void match(void *context)
     Matching *m = context;
     gather_inputs(&m->candidate);
     read_scale(&m->candidate);
+    check_factors(&m->candidate);
     read_window(&m->candidate);
     tell_heads_apart(&m->candidate, m->site);
     m->site->layer = m->candidate.layer;
@@ -300,7 +358,7 @@ Sites sites_find(Probes *p)
     const Walk *walk = &p->walk;
     Sites sites = {ARENA_NEW(p->b.arena, const Site *, walk->order.count),
                    ARENA_NEW(p->b.arena, bool, walk->order.count)};
-    for (int i = 0; i < walk->order.count; i++) {
+    for (int i = 0; i <= p->logits; i++) {
         const Expr *e = walk->order.items[i];
         if (p->sources[i] != FROM_TOKENS)
             continue;
@@ -315,7 +373,6 @@ Sites sites_find(Probes *p)
         else
             sites.is_inside[i] = grows || follows;
     }
-    require(sites.page_floats && !sites.is_inside[walk->order.count - 1],
-            "its past is not read by attention");
+    require(sites.page_floats && !sites.is_inside[p->logits], "its past is not read by attention");
     return sites;
 }

@@ -52,7 +52,9 @@ static void print_task(Arena *arena, const Task *task)
         text_printf(&out, "generates %s, in a context of %d tokens, %s\n",
                     generation->spec->template ? "chats and completions" : "completions",
                     generation->decoder->context,
-                    generation->decoder->cached ? "in its cached form" : "through its own ports");
+                    generation->decoder->keeps_rows_apart ? "in its cached form"
+                    : generation->decoder->cached ? "in its cached form, one sequence at a time"
+                                                  : "through its own ports");
     const Module *module = model_module(task->model);
     for (int i = 0; i < module->metadata.count; i++) {
         const Metadatum *entry = &module->metadata.items[i];

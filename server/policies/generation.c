@@ -1,6 +1,9 @@
 #include "server/policies/generation.h"
 
+#include "ir/support/clock.h"
 #include "server/core/admission.h"
+
+enum { PAUSE_NS = 20 * 1000 * 1000 };
 
 typedef struct {
     Job job; /* first, so that a Job is its Driver */
@@ -19,8 +22,11 @@ static void await_turn(Driver *driver)
 static void take_step(void *context)
 {
     Driver *driver = context;
-    if (generator_step(driver->served->generator))
+    Pace pace = generator_step(driver->served->generator);
+    if (pace == PACE_NOW)
         await_turn(driver);
+    else if (pace == PACE_LATER)
+        job_park(&driver->job, clock_ns() + PAUSE_NS, driver->served->queue, take_step, driver);
 }
 
 static void end_driver(Job *job)

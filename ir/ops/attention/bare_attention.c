@@ -85,8 +85,11 @@ static Expr *bare_self_attention(Builder *b, Expr *call)
         b, INT_ATTR("num_heads", heads), FLOAT_ATTR("scale", attr_float(call->attrs, "scale", 0)),
         INT_ATTR("unidirectional", attr_int(call->attrs, "unidirectional", 0)),
         FLOAT_ATTR("mask_filter_value", attr_float(call->attrs, "mask_filter_value", -10000)));
-    Expr *mixed = ir_call(b, OP(MultiHeadAttention), attrs, parts, COUNT_OF(parts), 1);
-    return result_count(call) == 1 ? mixed : ir_tuple(b, EXPRS(mixed, ir_result(b, call, 1)));
+    Expr *bare = ir_call(b, OP(MultiHeadAttention), attrs, parts, COUNT_OF(parts), 3), *halves[2];
+    for (int half = 0; half < 2; half++)
+        halves[half] = CALL(b, Unsqueeze, ir_result(b, bare, 1 + half), IR_INTS(b, 0));
+    Expr *mixed = ir_result(b, bare, 0);
+    return result_count(call) == 1 ? mixed : ir_tuple(b, EXPRS(mixed, ir_concat(b, halves, 2, 0)));
 }
 
 Expr *attention_bared(Builder *b, Expr *call, Expr *positions)

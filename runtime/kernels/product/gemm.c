@@ -6,7 +6,7 @@
 #include "runtime/cpu/pool.h"
 #include "runtime/kernels/product/blocks.h"
 
-enum { TASKS_PER_WORKER = 6 };
+enum { TASKS_PER_WORKER = 6, PEAK_NS = 100 * 1000 * 1000 };
 
 void gemm_part(const Gemm *g, size_t row, size_t rows, size_t column, size_t columns)
 {
@@ -148,7 +148,7 @@ void gemm(const Gemm *g)
 double kernel_peak_gflops(void)
 {
     double best = 0;
-    for (int trial = 0; trial < 200; trial++) {
+    for (int64_t until = clock_ns() + PEAK_NS; best == 0 || clock_ns() < until;) {
         int64_t start = clock_ns();
         double flops = gemm_kernels()->burn(200000), nanoseconds = (double)(clock_ns() - start);
         if (flops > best * nanoseconds)

@@ -7,7 +7,7 @@
 #include "server/codec/texts_json.h"
 #include "task/texts.h"
 
-enum { MOST_STOPS = 64, LONGEST_STOP = 4096, COMPLETION_TOKENS = 16 };
+enum { MOST_STOPS = 64, MOST_STOP_BYTES = 4096, COMPLETION_TOKENS = 16 };
 
 /* Keys of OpenAI's and of other servers' that would change the answer, and the words that do not.
  */
@@ -27,6 +27,10 @@ static const struct {
     {"prompt_logprobs"},
     {"min_tokens"},
     {"stop_token_ids"},
+    {"include_stop_str_in_output"},
+    {"bad_words"},
+    {"allowed_token_ids"},
+    {"adapter"},
     {"use_beam_search"},
     {"chat_template"},
     {"continue_final_message"},
@@ -77,9 +81,11 @@ static void read_stops(ChoiceOptions *options, const Value *given)
         given && given->kind == VALUE_STRING ? (Values){given, 1} : value_list(given, "stop");
     require(stops.count <= MOST_STOPS, "stop: there are more than %d", MOST_STOPS);
     String *kept = ARENA_NEW(json_arena(), String, stops.count);
+    size_t bytes = 0;
     for (int i = 0; i < stops.count; i++) {
         String stop = value_bytes(&stops.items[i], "stop");
-        require(stop.length <= LONGEST_STOP, "stop: one is longer than %d bytes", LONGEST_STOP);
+        require((bytes += stop.length) <= MOST_STOP_BYTES, "stop: there are more than %d bytes",
+                MOST_STOP_BYTES);
         require_text(stop, "stop");
         if (stop.length > 0)
             kept[options->stop_count++] = stop;

@@ -1,7 +1,5 @@
 """Each way to write a decoder, cached or through its own ports, against ONNX Runtime."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
@@ -34,44 +32,110 @@ ROUNDED = {"int8": {"int8": True}, "int4_level_4": {"attention": "gqa_packed", "
 CONTEXT = 400
 
 
-def reroute(folder, op, change):
-    """Gives the first such node the first input that `change(its first input)` computes."""
-    model = onnx.load(folder / "model.onnx")
-    place, node = next((i, n) for i, n in enumerate(model.graph.node) if n.op_type == op)
-    for offset, added in enumerate(change(node.input[0], "changed")):
-        model.graph.node.insert(place + offset, added)
-    model.graph.node[place + offset + 1].input[0] = "changed"
-    onnx.save(model, folder / "model.onnx")
+make = helper.make_node
 
 
 def constant(name, value):
-    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
+    return make("Constant", [], [name], value=numpy_helper.from_array(np.asarray(value)))
 
 
-def clipped(x, y):
-    bounds = [constant("low", np.float32(-1e30)), constant("high", np.float32(9))]
-    return [*bounds, helper.make_node("Clip", [x, "low", "high"], [y])]
+def edit(folder, change):
+    model = onnx.load(folder / "model.onnx")
+    change(model.graph)
+    onnx.save(model, folder / "model.onnx")
+    return folder
 
 
-def squared(x, y):
-    return [helper.make_node("Mul", [x, x], [y])]
+def insert(graph, before, nodes):
+    place = list(graph.node).index(before)
+    for node in reversed(nodes):
+        graph.node.insert(place, node)
 
 
-def over_length(x, y):
+def maker_of(graph, value):
+    return next(node for node in graph.node if value in node.output)
+
+
+def first(graph, op):
+    return next(node for node in graph.node if node.op_type == op)
+
+
+def reroute(graph, node, *nodes, operand=0):
+    """The nodes make "y" of "x", and the node reads that in place of its operand."""
+    given, node.input[operand] = node.input[operand], "y"
+    insert(graph, node, [make("Identity", [given], ["x"]), *nodes])
+
+
+def clipped_scores(graph):
+    bounds = constant("low", np.float32(-1e30)), constant("high", np.float32(9))
+    reroute(graph, first(graph, "Softmax"), *bounds, make("Clip", ["x", "low", "high"], ["y"]))
+
+
+def squared_scores(graph):
+    reroute(graph, first(graph, "Softmax"), make("Mul", ["x", "x"], ["y"]))
+
+
+def over_length(least):
     return [
-        helper.make_node("Size", ["attention_mask"], ["length"]),
-        helper.make_node("Cast", ["length"], ["real_length"], to=onnx.TensorProto.FLOAT),
-        helper.make_node("Div", [x, "real_length"], [y]),
+        make("Size", ["attention_mask"], ["length"]),
+        make("Cast", ["length"], ["real_length"], to=onnx.TensorProto.FLOAT),
+        constant("least", np.float32(least)),
+        make("Max", ["real_length", "least"], ["divisor"]),
+        make("Div", ["least", "divisor"], ["factor"]),
+        make("Mul", ["x", "factor"], ["y"]),
     ]
+
+
+def angles_by_length(graph):
+    reroute(graph, first(graph, "Cos"), *over_length(1))
+
+
+def late_scores_scaled(graph):
+    reroute(graph, maker_of(graph, first(graph, "Softmax").input[0]), *over_length(16))
+
+
+def change_present(graph, *nodes):
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = ["x" if name == "present.0.key" else name for name in names]
+    graph.node.extend([*nodes, make("Identity", ["y"], ["present.0.key"])])
+
+
+def fading_past(graph):
+    change_present(graph, constant("fade", np.float32(0.9)), make("Mul", ["x", "fade"], ["y"]))
+
+
+def last_of(count, axis):
+    bounds = constant("s", [-count]), constant("e", [1 << 62]), constant("a", [axis])
+    return *bounds, make("Slice", ["x", "s", "e", "a"], ["y"])
+
+
+def rolling_past(graph):
+    change_present(graph, *last_of(100, axis=2))
+
+
+def last_row_sliced(graph):
+    reroute(graph, maker_of(graph, "logits"), *last_of(1, axis=1))
+
+
+def last_row_gathered(graph):
+    numbers = constant("last", -1), constant("one", [1])
+    nodes = make("Gather", ["x", "last"], ["row"], axis=1), make("Unsqueeze", ["row", "one"], ["y"])
+    reroute(graph, maker_of(graph, "logits"), *numbers, *nodes)
 
 
 # These are nearly attention, and the cached form would get them wrong.
 NEAR_MISSES = {
-    "clipped_scores": ("Softmax", clipped, "neither scaled nor softly capped"),
-    "squared_scores": ("Softmax", squared, "not products"),
-    "angles_by_length": ("Cos", over_length, "depends on the length of the past"),
+    clipped_scores: "neither scaled nor softly capped",
+    squared_scores: "not products",
+    angles_by_length: "depends on the length of the past",
+    late_scores_scaled: "changes it with the position",
+    fading_past: "is not it and the new keys",
+    rolling_past: "drops keys",
 }
-WHY_NOT = {name: case[-1] for name, case in (OWN_PORTS | NEAR_MISSES).items()}
+PRUNED = [last_row_sliced, last_row_gathered]
+WHY_NOT = {name: why for name, (_, why) in OWN_PORTS.items()}
+WHY_NOT |= {change.__name__: why for change, why in NEAR_MISSES.items()}
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +143,8 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("decoders")
     for name, options in (CACHED | ROUNDED | {n: c[0] for n, c in OWN_PORTS.items()}).items():
         decoder_folder(root / name, context=CONTEXT, **options)
-    for name, (op, change, _) in NEAR_MISSES.items():
-        reroute(decoder_folder(root / name, context=CONTEXT), op, change)
+    for change in [*NEAR_MISSES, *PRUNED]:
+        edit(decoder_folder(root / change.__name__, context=CONTEXT), change)
     return root
 
 
@@ -100,7 +164,7 @@ def check_answers(server, folder, lengths, tolerance=2e-4, **fields):
         np.testing.assert_allclose(got, wanted.max(axis=1), atol=tolerance)
 
 
-@pytest.mark.parametrize("name", CACHED)
+@pytest.mark.parametrize("name", [*CACHED, *(change.__name__ for change in PRUNED)])
 def test_the_cached_form_gives_the_files_logits(server, root, name):
     listing = server.get("/graph/nodes", model=name, form="cached", op="CachedAttention")
     assert len([node for node in listing["nodes"] if node["kind"] == "Call"]) == 2
@@ -128,7 +192,7 @@ def test_rounded_activations_stay_near_the_files_logits(server, root, name):
     check_answers(server, root / name, [1, 20], 0.25, model=name)
 
 
-@pytest.mark.parametrize("name", ["spelled_odd_heads", "gqa_window_cap", "gqa_int4", *ROUNDED])
+@pytest.mark.parametrize("name", ["spelled_odd_heads", "gqa_int4", "last_row_gathered", *ROUNDED])
 def test_bits_do_not_depend_on_company_or_on_reuse(server, name):
     prompts = [random_prompt(length, seed=1) for length in (1, 2, 17, 63, 64, 65, 130, 290)]
     alone = [picks(complete(server, prompt, 70, model=name)) for prompt in prompts]
@@ -175,43 +239,59 @@ def test_other_levels_and_instruction_sets(serve, root, flags, isa):
     check_answers(server, root / "spelled_window_cap", [3, 270])
 
 
+def position_table(graph):
+    return next(node for node in graph.node if "positions" in node.input)
+
+
+def shifted_positions(graph):
+    nodes = constant("two", 2), make("Add", ["x", "two"], ["y"])
+    reroute(graph, position_table(graph), *nodes, operand=1)
+
+
 def test_a_table_of_positions_bounds_the_context(tmp_path):
-    folder = decoder_folder(tmp_path / "m", attention="gqa_packed", context=50)
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 999}))
-    assert "in a context of 50 tokens, in its cached form" in run_inferd("check", folder).stdout
-    assert "CachedAttention" in run_inferd("graph", folder, "--form", "cached").stdout
+    own = {"inferd.json": {"max_length": 999}}
+    rotary = decoder_folder(tmp_path / "rotary", own, attention="gqa_packed", context=50)
+    assert "in a context of 50 tokens, in its cached form\n" in run_inferd("check", rotary).stdout
+    assert "CachedAttention" in run_inferd("graph", rotary, "--form", "cached").stdout
+    learned = edit(
+        decoder_folder(tmp_path / "learned", own, positions="learned"), shifted_positions
+    )
+    assert "in a context of 254 tokens" in run_inferd("check", learned).stdout
 
 
-def table_lookup(sliced):
-    """Learned positions, as older exports and hand-written models cut them out of their table."""
+def test_check_says_when_sequences_share_nothing(root):
+    assert "one sequence at a time" in run_inferd("check", root / "int8").stdout
 
-    def rewrite(model):
-        graph, make = model.graph, helper.make_node
-        place, node = next((i, n) for i, n in enumerate(graph.node) if "positions" in n.input)
-        lengths = [
-            make("Shape", ["past_key_values.0.key"], ["from"], start=2, end=3),
-            make("Shape", ["attention_mask"], ["to"], start=1),
-            constant("zero", np.int64([0])),
-            make("Slice", ["positions", "from" if sliced else "zero", "to", "zero"], ["part"]),
-        ]
-        node.CopyFrom(
-            make("Identity", ["part"], node.output)
-            if sliced
-            else make("Gather", ["part", "position_ids"], node.output)
-        )
-        for added in reversed(lengths):
-            graph.node.insert(place, added)
 
-    return rewrite
+@pytest.mark.parametrize(("name", "task"), [("last_hidden_state", False), ("states", True)])
+def test_hidden_states_are_not_logits(tmp_path, name, task):
+    def behead(graph):
+        head = maker_of(graph, "logits")
+        head.CopyFrom(make("Identity", head.input[:1], [name]))
+        graph.output[0].name = name
+
+    done = run_inferd("check", edit(decoder_folder(tmp_path / "m"), behead))
+    assert "generates" not in done.stdout
+    assert ("'states' has 64 numbers for a vocabulary of 304" in done.stderr) == task
 
 
 @pytest.mark.parametrize("sliced", [True, False])
 def test_positions_that_are_cut_out_of_a_table(serve, tmp_path, sliced):
-    folder = decoder_folder(tmp_path / "m", positions="learned")
-    model = onnx.load(folder / "model.onnx")
-    table_lookup(sliced)(model)
-    onnx.save(model, folder / "model.onnx")
+    """As older exports and hand-written models have them."""
+
+    def cut(graph):
+        node = position_table(graph)
+        lengths = [
+            make("Shape", ["past_key_values.0.key"], ["from"], start=2, end=3),
+            make("Shape", ["attention_mask"], ["to"], start=1),
+            constant("zero", [0]),
+            make("Slice", ["positions", "from" if sliced else "zero", "to", "zero"], ["part"]),
+        ]
+        op, operands = ("Identity", ["part"]) if sliced else ("Gather", ["part", "position_ids"])
+        node.CopyFrom(make(op, operands, node.output))
+        insert(graph, node, lengths)
+
+    folder = edit(decoder_folder(tmp_path / "m", positions="learned"), cut)
     server = serve(folder)
     assert server.get("/models")["models"][0]["generation"]["cached"]
     check_answers(server, folder, [1, 70])
@@ -220,24 +300,25 @@ def test_positions_that_are_cut_out_of_a_table(serve, tmp_path, sliced):
 @pytest.mark.parametrize(("max_length", "is_cached"), [(256, False), (100, True)])
 def test_rotary_tables_that_change_with_the_length(serve, tmp_path, max_length, is_cached):
     """As in Phi-3's long contexts, an If takes other angles past some length."""
-    own = {"inferd.json": {"max_length": max_length}}
-    folder = decoder_folder(tmp_path / "m", own, attention="gqa_packed")
-    model, make = onnx.load(folder / "model.onnx"), helper.make_node
 
     def branch(op):
         result = helper.make_tensor_value_info(op, onnx.TensorProto.FLOAT, None)
         return helper.make_graph([make(op, ["sin_cache"], [op])], op, [], [result])
 
-    for node in model.graph.node:
-        node.input[:] = ["sines" if name == "sin_cache" else name for name in node.input]
-    for added in (
-        make("If", ["long"], ["sines"], then_branch=branch("Neg"), else_branch=branch("Identity")),
-        make("Greater", ["length", "limit"], ["long"]),
-        make("Size", ["attention_mask"], ["length"]),
-        constant("limit", np.int64(100)),
-    ):
-        model.graph.node.insert(0, added)
-    onnx.save(model, folder / "model.onnx")
+    def switch(graph):
+        for node in graph.node:
+            node.input[:] = ["sines" if name == "sin_cache" else name for name in node.input]
+        branches = {"then_branch": branch("Neg"), "else_branch": branch("Identity")}
+        choice = [
+            constant("limit", 100),
+            make("Size", ["attention_mask"], ["length"]),
+            make("Greater", ["length", "limit"], ["long"]),
+            make("If", ["long"], ["sines"], **branches),
+        ]
+        insert(graph, graph.node[0], choice)
+
+    own = {"inferd.json": {"max_length": max_length}}
+    folder = edit(decoder_folder(tmp_path / "m", own, attention="gqa_packed"), switch)
     server = serve(folder)
     assert server.get("/models")["models"][0]["generation"]["cached"] == is_cached
     check_answers(server, folder, [20] if is_cached else [97])

@@ -13,6 +13,9 @@ from support.decoder_tokens import END, chat_prompt, decode, encode
 from support.decoders import Oracle, decoder_folder
 from support.serving import metric, refused, scaler
 
+# The client warns of /v1/completions, which local servers keep.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 HELLO = [{"role": "system", "content": "good day"}, {"role": "user", "content": "hello 世界"}]
 PLAIN = {"temperature": 0, "max_tokens": 40, "extra_body": {"ignore_eos": True}}
 PICKY = "{{ raise_exception('no ' + mood) if mood }}{{ bos_token }}{{ messages[0].content }}"

@@ -1,6 +1,7 @@
 """Sequences that share one decoder: its steps, its cache, and their coming and going."""
 
 import http.client
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.completions import GREEDY, Stream, complete, picks, random_prompt
+from support.completions import GREEDY, Stream, cached_tokens, complete, picks, random_prompt
 from support.decoders import decoder_folder
 from support.serving import eventually, metric, refused, replace
 
@@ -120,7 +121,7 @@ def test_a_client_that_leaves_stops_its_work(serve, folder):
     eventually(lambda: metric(server, "inferd_sequences") > 1)
     connection.close()
     eventually(lambda: is_idle(server))
-    assert metric(server, "nv_inference_request_failure", reason="CANCELED") == 2
+    eventually(lambda: metric(server, "nv_inference_request_failure", reason="CANCELED") == 2)
 
 
 def test_a_slow_reader_holds_up_nobody(serve, folder):
@@ -151,26 +152,55 @@ def test_waiting_for_the_cache_counts_against_the_queue(serve, slow_folder):
 
 
 def test_idle_prefixes_give_way_to_the_ledger(serve, folder):
-    server = serve(folder, "--max-memory", "64MiB")
-    for seed in range(5):
-        complete(server, random_prompt(20_000, seed), 1)
+    server = serve(folder, "--max-memory", "16MiB")
+    for seed in range(4):
+        complete(server, random_prompt(6000, seed), 1)
     idle = metric(server, "inferd_kv_cache_idle_bytes")
-    assert 32 << 20 < idle <= 48 << 20
-    server.post("/v1/completions", b'{"prompt":"a"}' + b" " * (24 << 20))
+    assert 8 << 20 < idle <= 12 << 20
+    server.post("/v1/completions", b'{"prompt":"a"}' + b" " * (6 << 20))
     assert metric(server, "inferd_kv_cache_idle_bytes") < idle
+
+
+def test_a_step_that_the_ledger_refuses_sets_sequences_aside(serve, folder):
+    """The body holds so much that the ledger is full before the caches' share of it is."""
+    server = serve(folder, "--max-memory", "16MiB")
+    body = GREEDY | {"prompt": [[3 + i] for i in range(12)], "max_tokens": 1000, "logprobs": None}
+    reply = server.post("/v1/completions", json.dumps(body) + " " * (5 << 20))
+    assert metric(server, "inferd_sequences_preempted_total") > 0
+    assert reply["choices"] == server.post("/v1/completions", body)["choices"]
+
+
+def test_a_model_waits_for_the_memory_that_another_holds(serve, slow_folder):
+    server = serve(f"a={slow_folder}", f"b={slow_folder}", "--max-memory", "192MiB")
+    one_token = GREEDY | {"max_tokens": 1}
+    with Stream(server, one_token | {"model": "a", "prompt": "z," * 130_000}):
+        eventually(lambda: metric(server, "inferd_kv_cache_used_bytes", model="a") > 120 << 20)
+        second = Stream(server, one_token | {"model": "b", "prompt": "z," * 30_000})
+        eventually(lambda: metric(server, "inferd_sequences", model="b"))
+        assert not metric(server, "inferd_generation_steps_total", model="b")
+    with second:
+        eventually(lambda: metric(server, "inferd_generation_steps_total", model="b"))
+
+
+def test_choices_of_one_prompt_need_its_pages_once(serve, folder):
+    server = serve(folder, "--kv-cache", 40 * PAGE_BYTES)
+    earlier = random_prompt(1000)
+    complete(server, earlier, 1)
+    complete(server, random_prompt(640), 2, n=10)
+    assert cached_tokens(complete(server, earlier, 1)) == 999
 
 
 def test_draining_and_reloading_let_streams_finish(serve, tmp_path):
     folder = decoder_folder(tmp_path / "m", context=1 << 14, window=100)
     server = serve(folder)
-    with Stream(server, WORDY | {"max_tokens": 9000}, receive_buffer=4096) as stream:
+    with Stream(server, WORDY | {"max_tokens": 16_000}, receive_buffer=4096) as stream:
         read = picks(next(stream))
-        wanted = picks(complete(server, "the", 9000))
+        wanted = picks(complete(server, "the", 16_000))
         replace(folder / "chat_template.jinja", b"{{ raise_exception('reloaded') }}")
         server.process.send_signal(signal.SIGHUP)
         chat = {"messages": [{"role": "user", "content": ""}], "max_tokens": 1}
         eventually(lambda: "reloaded" in server.request("POST", "/v1/chat/completions", chat).text)
-        assert metric(server, "nv_inference_request_failure", reason="CANCELED") == 0
+        eventually(lambda: metric(server, "inferd_parked_requests") == 1)
         server.process.send_signal(signal.SIGTERM)
         assert read + stream.picks() == wanted
     assert server.process.wait(30) == 0
