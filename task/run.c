@@ -181,13 +181,7 @@ static void fill_all(void *context)
 /* Tokenizing and decoding stop at the deadline too. */
 static void watching(void (*body)(void *context), Running *r)
 {
-    Stop stop = {r->run->deadline_ns, r->run->cancelled};
-    Stop *outer = stop_watch(&stop);
-    Error err;
-    bool done = attempt(body, r, &err);
-    stop_watch(outer);
-    if (!done)
-        raise_again(&err);
+    stop_watch_during(r->run->deadline_ns, r->run->cancelled, body, r);
 }
 
 ItemsAnswer task_run(const Task *task, const Items *items, const ItemOptions *options,

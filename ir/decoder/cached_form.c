@@ -167,9 +167,11 @@ static bool *mark_needed(const Conversion *c, int root, const Rows *rows, Expr *
         Expr *e = p->walk.order.items[i];
         if (!needed[i] || made[i])
             continue;
-        if (p->sources[i] == FROM_WEIGHTS)
+        if (p->sources[i] == FROM_WEIGHTS) {
             made[i] = e;
-        else if (p->sources[i] == FROM_LENGTHS)
+            continue;
+        }
+        if (p->sources[i] == FROM_LENGTHS)
             made[i] = from_rows(c->b, p, i, rows);
         else if (e->kind == EXPR_VAR && !c->sites.is_inside[i])
             made[i] = ir_cast(c->b, c->parameters[IDS], e->type.dtype);

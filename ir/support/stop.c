@@ -33,6 +33,17 @@ Stop *stop_watch(Stop *stop)
     return outer;
 }
 
+void stop_watch_during(int64_t deadline_ns, const atomic_bool *cancelled,
+                       void (*body)(void *context), void *context)
+{
+    Stop stop = {deadline_ns, cancelled}, *outer = stop_watch(&stop);
+    Error err;
+    bool done = attempt(body, context, &err);
+    stop_watch(outer);
+    if (!done)
+        raise_again(&err);
+}
+
 Stop *stop_watched(void)
 {
     return watched;

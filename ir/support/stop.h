@@ -23,6 +23,9 @@ typedef struct Stop {
  * and cannot be thrown away, watches NULL. */
 Stop *stop_watch(Stop *stop);
 Stop *stop_watched(void);
+/* Watches such a Stop while body(context) runs, which may raise. */
+void stop_watch_during(int64_t deadline_ns, const atomic_bool *cancelled,
+                       void (*body)(void *context), void *context);
 
 /* A look may sleep. This never does, so it is the one to call under a lock. */
 bool stop_is_due(const Stop *stop);

@@ -83,17 +83,6 @@ void inference_repeats(Inference *inference)
     count_rows(inference);
 }
 
-void inference_watch(const Inference *inference, Continuation work, void *context)
-{
-    Stop stop = {inference->run.deadline_ns, inference->run.cancelled};
-    Stop *outer = stop_watch(&stop);
-    Error err;
-    bool done = attempt(work, context, &err);
-    stop_watch(outer);
-    if (!done)
-        raise_again(&err);
-}
-
 void inference_submit(Inference *inference, Continuation done, void *context)
 {
     count_rows(inference);

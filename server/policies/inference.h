@@ -42,8 +42,5 @@ void inference_reserve(Inference *inference);
 /* For `compute`: counts what has run so far as one inference, and `query` as the next. */
 void inference_repeats(Inference *inference);
 
-/* For `compute`: runs work that is no model's, and stops it at the deadline or a cancellation. */
-void inference_watch(const Inference *inference, Continuation work, void *context);
-
 /* In place of job_continue. `done` follows the run: for a quick model on this very thread. */
 void inference_submit(Inference *inference, Continuation done, void *context);

@@ -58,7 +58,8 @@ static void make_prompts(void *context)
 
 static void prepare(void *context)
 {
-    inference_watch(((GenerateCall *)context)->inference, make_prompts, context);
+    const Run *run = &((GenerateCall *)context)->inference->run;
+    stop_watch_during(run->deadline_ns, run->cancelled, make_prompts, context);
 }
 
 static void note_progress(Generating *g, const Progress *progress)

@@ -46,10 +46,12 @@ static void decode_all(void *context)
     }
 }
 
+/* It stops at the request's deadline, or when its client has gone. */
 static void convert(void *context)
 {
     Tokenizing *call = context;
-    inference_watch(call->inference, call->ids ? decode_all : encode_all, call);
+    const Run *run = &call->inference->run;
+    stop_watch_during(run->deadline_ns, run->cancelled, call->ids ? decode_all : encode_all, call);
 }
 
 void tokens_submit(Tokenizing *call, Continuation answer, void *context)

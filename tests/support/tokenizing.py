@@ -3,12 +3,11 @@
 import base64
 import itertools
 import json
-import os
 import random
-import subprocess
-from pathlib import Path
 
 from tokenizers import Tokenizer, models, normalizers
+
+from support.tools import Tool
 
 SAMPLES = [
     "The quick brown fox doesn't jump, and we'll see: it's 3.14159 o'clock! I'M sure they've left.",
@@ -98,22 +97,11 @@ class Refused(Exception):
     pass
 
 
-class Ours:
-    """The tool, which lies beside the daemon. Leaving it checks that it ends cleanly."""
-
-    def __enter__(self):
-        program = Path(os.environ.get("INFERD", "build/inferd")).with_name("tokenize")
-        self.process = subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        return self
-
-    def __exit__(self, *_):
-        self.process.communicate()
-        assert self.process.returncode == 0
+class Ours(Tool):
+    name = "tokenize"
 
     def call(self, **request):
-        self.process.stdin.write(json.dumps(request).encode() + b"\n")
-        self.process.stdin.flush()
-        reply, error = self.process.stdout.readline(), json.loads(self.process.stdout.readline())
+        reply, error = self.ask(request), json.loads(self.process.stdout.readline())
         if error:
             raise Refused(error)
         return json.loads(reply)

@@ -52,7 +52,7 @@ static void attend_one(const CachedLayer *layer, const CacheSpan *span, size_t p
                        size_t head, const float *query, double *scores, float *out)
 {
     size_t first = first_seen_key(layer, position);
-    size_t key_head = head / (layer->heads / layer->key_heads);
+    size_t key_head = head * layer->key_heads / layer->heads;
     stop_check((int64_t)((position + 1 - first) * (layer->key_size + layer->value_size)));
     double peak = -INFINITY, total = 0;
     for (size_t at = first; at <= position; at++) {

@@ -100,7 +100,7 @@ static Unit unit_at(const PagedAttention *a, size_t index)
         index -= units_in(layer, span);
         row += span->rows;
     }
-    size_t blocks = divide_up(span->rows, unit_tokens(layer));
+    size_t blocks = size_max(divide_up(span->rows, unit_tokens(layer)), 1);
     size_t skipped = index % blocks * unit_tokens(layer);
     size_t tokens = size_min(unit_tokens(layer), span->rows - skipped);
     return (Unit){span,   row + skipped,  span->position + skipped,

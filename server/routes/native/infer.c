@@ -79,13 +79,7 @@ static void add_items(void *context)
 static void read_items(const InferRequest *infer, const Upload *upload)
 {
     const Job *job = &infer->request->job;
-    Stop stop = {job->deadline_ns, &job->cancelled};
-    Stop *outer = stop_watch(&stop);
-    Error err;
-    bool done = attempt(add_items, &(ItemSource){infer, upload}, &err);
-    stop_watch(outer);
-    if (!done)
-        raise_again(&err);
+    stop_watch_during(job->deadline_ns, &job->cancelled, add_items, &(ItemSource){infer, upload});
 }
 
 InferRequest *infer_read(Request *request, const Value *body)

@@ -109,7 +109,7 @@ static json_t *usage_to_json(const GenerateCall *call)
     Usage usage = generate_usage(call);
     return json_pack("{sI sI sI s{sI}}", "prompt_tokens", (json_int_t)usage.prompt,
                      "completion_tokens", (json_int_t)usage.completion, "total_tokens",
-                     (json_int_t)(usage.prompt + usage.completion), "prompt_tokens_details",
+                     (json_int_t)usage.prompt + usage.completion, "prompt_tokens_details",
                      "cached_tokens", (json_int_t)usage.cached);
 }
 

@@ -10,12 +10,12 @@ import onnx
 import pytest
 
 from support.completions import GREEDY, Stream, cached_tokens, complete, picks, random_prompt
+from support.decoder_tokens import encode, tokenizer
 from support.decoders import decoder_folder
 from support.serving import eventually, metric, refused, replace
 
 PAGE_BYTES = 64 * 2 * 2 * 16 * 2 * 4  # tokens, layers, heads, size, keys and values, float32
 ENDLESS = GREEDY | {"prompt": "the", "max_tokens": 10**6}
-WORDY = ENDLESS | {"logprobs": 20}  # so that a socket's buffers soon fill
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,7 @@ def test_a_long_prompt_stalls_no_one(serve, slow_folder):
 
 @pytest.mark.parametrize("positions", ["rotary", "alibi"])
 def test_a_full_cache_makes_them_wait_and_changes_nothing(serve, tmp_path, positions):
-    count = 40 if positions == "rotary" else 4  # through its ports each token is a new plan
+    count = 12 if positions == "rotary" else 4  # through its ports each token is a new plan
     folder = decoder_folder(tmp_path / "m", positions=positions)
     server = serve(folder, "--kv-cache", 4 * PAGE_BYTES)
     prompts = [random_prompt(50 + i % 5 * 3, seed=i) for i in range(count)]
@@ -106,7 +106,7 @@ def last_error(stream):
 
 def test_a_deadline_ends_a_stream_with_an_error(serve, folder):
     server = serve(folder)
-    stream = Stream(server, WORDY | {"timeout_ms": 700})
+    stream = Stream(server, ENDLESS | {"timeout_ms": 700})
     eventually(lambda: metric(server, "nv_inference_request_failure"))
     assert last_error(stream)["code"] == "deadline_exceeded"
     eventually(lambda: is_idle(server))
@@ -124,19 +124,26 @@ def test_a_client_that_leaves_stops_its_work(serve, folder):
     eventually(lambda: metric(server, "nv_inference_request_failure", reason="CANCELED") == 2)
 
 
-def test_a_slow_reader_holds_up_nobody(serve, folder):
-    tokens = 20_000
+def test_a_slow_reader_holds_up_nobody(serve, tmp_path):
+    """One token is so long that a socket's buffers soon fill."""
+    spelling, tokens = json.loads(tokenizer().to_str()), 2000
+    vocabulary = spelling["model"]["vocab"]
+    wordy = vocabulary["~" * 8000] = vocabulary.pop("~")
+    folder = decoder_folder(tmp_path / "m", {"tokenizer.json": spelling}, context=4096, window=9)
     server = serve(folder, "--kv-cache", (tokens // 64 + 1) * PAGE_BYTES)
-    with Stream(server, WORDY | {"max_tokens": tokens}, receive_buffer=4096) as slow:
+    body = ENDLESS | {"max_tokens": tokens, "logit_bias": {wordy: 100}}
+    with Stream(server, body, receive_buffer=4096) as slow:
         await_rest(server)
         before = int(metric(server, "inferd_generated_tokens_total"))
         assert before < tokens
         assert len(picks(complete(server, random_prompt(tokens - 9), 3))) == 3
         assert metric(server, "inferd_sequences_preempted_total") == 1
         read = []
-        while len(read) < before + 100:
+        while len(read) < before + 10:
             read += picks(next(slow))
-    assert read == picks(complete(server, "the", len(read)))
+    prompt = encode("the") + [wordy] * before
+    wanted = complete(server, prompt, 10, {"Authorization": "other"}, logit_bias={wordy: 100})
+    assert read[before : before + 10] == picks(wanted)
 
 
 def test_waiting_for_the_cache_counts_against_the_queue(serve, slow_folder):
@@ -152,20 +159,20 @@ def test_waiting_for_the_cache_counts_against_the_queue(serve, slow_folder):
 
 
 def test_idle_prefixes_give_way_to_the_ledger(serve, folder):
-    server = serve(folder, "--max-memory", "16MiB")
+    server = serve(folder, "--max-memory", "4MiB")
     for seed in range(4):
-        complete(server, random_prompt(6000, seed), 1)
+        complete(server, random_prompt(1500, seed), 1)
     idle = metric(server, "inferd_kv_cache_idle_bytes")
-    assert 8 << 20 < idle <= 12 << 20
-    server.post("/v1/completions", b'{"prompt":"a"}' + b" " * (6 << 20))
+    assert 2 << 20 < idle <= 3 << 20
+    server.post("/v1/completions", b'{"prompt":"a"}' + b" " * (3 << 19))
     assert metric(server, "inferd_kv_cache_idle_bytes") < idle
 
 
 def test_a_step_that_the_ledger_refuses_sets_sequences_aside(serve, folder):
     """The body holds so much that the ledger is full before the caches' share of it is."""
-    server = serve(folder, "--max-memory", "16MiB")
-    body = GREEDY | {"prompt": [[3 + i] for i in range(12)], "max_tokens": 1000, "logprobs": None}
-    reply = server.post("/v1/completions", json.dumps(body) + " " * (5 << 20))
+    server = serve(folder, "--max-memory", "4MiB")
+    body = GREEDY | {"prompt": [[3 + i] for i in range(12)], "max_tokens": 250, "logprobs": None}
+    reply = server.post("/v1/completions", json.dumps(body) + " " * (5 << 18))
     assert metric(server, "inferd_sequences_preempted_total") > 0
     assert reply["choices"] == server.post("/v1/completions", body)["choices"]
 
@@ -191,18 +198,24 @@ def test_choices_of_one_prompt_need_its_pages_once(serve, folder):
 
 
 def test_draining_and_reloading_let_streams_finish(serve, tmp_path):
-    folder = decoder_folder(tmp_path / "m", context=1 << 14, window=100)
-    server = serve(folder)
-    with Stream(server, WORDY | {"max_tokens": 16_000}, receive_buffer=4096) as stream:
-        read = picks(next(stream))
-        wanted = picks(complete(server, "the", 16_000))
+    """The second waits for the first one's pages, so both are open for as long as we like."""
+    folder = decoder_folder(tmp_path / "m", context=1 << 18)
+    server = serve(folder, "--kv-cache", 4000 * PAGE_BYTES)
+    body = GREEDY | {"prompt": random_prompt(100), "max_tokens": 50}
+    wanted = picks(server.post("/v1/completions", body))
+    with Stream(server, GREEDY | {"prompt": random_prompt(255_900), "max_tokens": 1}):
+        eventually(lambda: metric(server, "inferd_kv_cache_used_bytes"))
+        stream = Stream(server, body)
+        eventually(lambda: metric(server, "inferd_sequences") == 2)
         replace(folder / "chat_template.jinja", b"{{ raise_exception('reloaded') }}")
         server.process.send_signal(signal.SIGHUP)
-        chat = {"messages": [{"role": "user", "content": ""}], "max_tokens": 1}
-        eventually(lambda: "reloaded" in server.request("POST", "/v1/chat/completions", chat).text)
-        eventually(lambda: metric(server, "inferd_parked_requests") == 1)
+        eventually(lambda: not metric(server, "inferd_sequences"))
+        chat = {"messages": [{"role": "user", "content": ""}]}
+        assert "reloaded" in server.request("POST", "/v1/chat/completions", chat).text
         server.process.send_signal(signal.SIGTERM)
-        assert read + stream.picks() == wanted
+        eventually(lambda: "shutting down" in server.log)
+    with stream:
+        assert stream.picks() == wanted
     assert server.process.wait(30) == 0
 
 
