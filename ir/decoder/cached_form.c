@@ -1,5 +1,7 @@
 #include "ir/decoder/cached_form.h"
 
+#include <math.h>
+
 #include "ir/decoder/lengths.h"
 #include "ir/decoder/sites.h"
 #include "ir/graph/rewrite.h"
@@ -59,7 +61,7 @@ static Expr *for_every_row(Conversion *c, Expr *logits)
         if (x != e->args[0] || !is_number(call_arg(e, 1), -1, -1))
             continue;
         bool gathers = is_call(e, OP(Gather)) && attr_int(e->attrs, "axis", 0) == 1;
-        bool slices = is_call(e, OP(Slice)) && is_number(e->args[2], INT32_MAX, INT64_MAX) &&
+        bool slices = is_call(e, OP(Slice)) && is_number(e->args[2], INT32_MAX, INFINITY) &&
                       is_number(call_arg(e, 3), 1, 1) &&
                       (!call_arg(e, 4) || is_number(e->args[4], 1, 1));
         if (!gathers && !slices)
