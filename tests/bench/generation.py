@@ -32,6 +32,7 @@ from support.oracles import import_onnxruntime
 DECODING, PROMPT, MEMORY_RATE, EIGHT_STREAMS, REPEATED, GROWTH = 1.2, 1.0, 0.85, 4.0, 0.1, 1.02
 INT4, FLOAT32 = "smollm2-genai-int4", "smollm2-genai-fp32"
 ROUNDS_AT_DEPTH = {128: 7, 2048: 5}
+MEMORY_ROUNDS = 15  # on a shared host the memory's rate changes from second to second
 TOKENS, WARMUPS = 64, 2
 # The rival takes a long prompt sooner in pieces of this size than whole, which is its default.
 RIVAL_PIECE = 128
@@ -154,7 +155,7 @@ def matrix_bytes(name):
 def bandwidth(threads, rounds):
     size, pairs = matrix_bytes(FLOAT32), []
     with serve(FLOAT32, threads) as server:
-        for _ in range(rounds or 3):
+        for _ in range(rounds or MEMORY_ROUNDS):
             ours = size * streams.decode_rate([generate(server, fresh_prompt(8), TOKENS)])
             time.sleep(PAUSE)
             memory = float(subprocess.check_output([READ_RATE, str(threads)]))
