@@ -38,7 +38,8 @@ void decoder_check_prompt(const Decoder *decoder, int length)
 static void plan_for(const Decoder *decoder, int rows, int picks)
 {
     const Shape shapes[] = {SHAPE(1, rows), SHAPE(1, rows), SCALAR_SHAPE, SHAPE(picks)};
-    model_plan_for(decoder->cached, shapes);
+    Error err;
+    model_try_plan(decoder->cached, shapes, &err);
 }
 
 void decoder_warm(const Decoder *decoder)

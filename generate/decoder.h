@@ -31,7 +31,8 @@ int32_t decoder_token(const Decoder *decoder, int64_t id);
 /* It must leave room for a reply. */
 void decoder_check_prompt(const Decoder *decoder, int length);
 
-/* Compiles every plan that the cached form will need. */
+/* Compiles every plan that the cached form will need. It never raises: a plan that fails here is
+ * tried again by the step that needs it, and the model serves tensors either way. */
 void decoder_warm(const Decoder *decoder);
 
 /* The view has one span, or spans of one row. Gives the logits of each one's last row. */

@@ -125,14 +125,12 @@ bool model_try_warm(Model *model, Error *err)
     return planned || (warming.guessed && err->kind != ERR_NO_MEMORY);
 }
 
-void model_plan_for(Model *model, const Shape *shapes)
+bool model_try_plan(Model *model, const Shape *shapes, Error *err)
 {
     Warming warming = {model, {&all_models}, shapes};
-    Error err;
-    bool planned = attempt(plan_main, &warming, &err);
+    bool planned = attempt(plan_main, &warming, err);
     arena_free(&warming.arena);
-    if (!planned)
-        raise_again(&err);
+    return planned;
 }
 
 const Module *model_module(const Model *model)

@@ -25,8 +25,8 @@ Model *model_hold(Arena *arena, Model *model);
 /* Packs the weights by planning for the declared shapes, with 1 for unknown dimensions. Fails only
  * if no input could be served: a model with unknown dimensions may just not take that guess. */
 bool model_try_warm(Model *model, Error *err);
-/* Plans its outputs for these shapes, one for each input. Raises. */
-void model_plan_for(Model *model, const Shape *shapes);
+/* Plans its outputs for these shapes, one for each input. */
+bool model_try_plan(Model *model, const Shape *shapes, Error *err);
 /* That guess: 1 for every unknown dimension, and a vector of one for an unknown rank. */
 Shape guess_shape(const Shape *declared);
 

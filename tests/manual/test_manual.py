@@ -15,7 +15,7 @@ PAGES = sorted(
 )
 # A path may have `*` or NAME for any name.
 PATH = re.compile(
-    r"(?<![\w/.-])(?:\.ci|config|docs|examples|generate|ir|mk|runtime|server|task|tests|text)/[\w./*-]*[\w/*]"
+    r"(?<![\w/.-])(?:\.ci|config|docs|examples|generate|ir|mk|runtime|server|task|tests)/[\w./*-]*[\w/*]"
 )
 
 
