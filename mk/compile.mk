@@ -12,6 +12,8 @@ PROJECT_CFLAGS := -std=gnu11 -pthread -fno-math-errno -Wall -Wextra -Wshadow -Wv
 ifdef SANITIZE
 PROJECT_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 ISA_CPPFLAGS := -DSANITIZED
+# Relocating UBSan's tables takes a quarter of each start, and the tests start thousands of times.
+PROJECT_LDFLAGS := $(if $(findstring undefined,$(SANITIZE)),-no-pie)
 endif
 
 # OpenBLAS is static and the pthread variant: only then can a constructor stop its thread pool
@@ -41,7 +43,7 @@ ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) $(BUILD)/o
 SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,task config server)))
 
 COMPILE = $(CC) $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP
-LINK = $(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS)
+LINK = $(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(PROJECT_LDFLAGS) $(LDFLAGS)
 show = @mkdir -p $(@D) && printf '  %-6s%s\n' $(1) $@
 
 # Objects, not archives: operators and lowering rules register themselves through the linker.
