@@ -49,6 +49,7 @@ with_buildah() {
     image_config Env | grep -q 'INFERD_HOST=0.0.0.0' || fail "it does not listen on 0.0.0.0"
 
     inside="env INFERD_HOST=127.0.0.1 chroot --userspec $USER_ID:$USER_ID $root"
+    rm -f "$work/log" # or the port of an earlier run may be read from it
     INFERD_PORT=0 $inside $(image_config Entrypoint) $(image_config Cmd) 2>"$work/log" &
     server=$!
     await "$work/log" 'listening on' $server
