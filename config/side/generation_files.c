@@ -60,23 +60,17 @@ static void read_generation_config(const SideFiles *side, const json_t *config)
     read_end_ids(side, config);
 }
 
-static String text_of(const json_t *string)
-{
-    return (String){json_string_value(string), json_string_length(string)};
-}
-
 static void read_named_tokens(const SideFiles *side, const json_t *config)
 {
     static const char *const names[] = {"bos_token", "eos_token", "unk_token", "pad_token"};
     GenerationSpec *spec = &side->spec->generation;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const json_t *token = side_member(config, names[i]);
-        token = json_is_object(token) ? side_member(token, "content") : token;
-        if (!json_is_string(token))
+        const json_t *token = side_token(config, names[i]);
+        if (!token)
             continue;
         vec_push(side->arena, &spec->named_tokens,
                  (Prompt){names[i], side_keep(side, json_string_value(token))});
-        int32_t id = tokenizer_id(side->spec->tokenizer, text_of(token));
+        int32_t id = tokenizer_id(side->spec->tokenizer, string_of_json(token));
         if (strcmp(names[i], "eos_token") == 0 && id >= 0)
             vec_push(side->arena, &spec->end_ids, id);
     }
@@ -98,7 +92,7 @@ static void read_configured_template(const SideFiles *side, const json_t *config
     require(!template || json_is_string(template),
             "chat_template: expected a string, or a list with one named default");
     if (template)
-        parse_template(side, text_of(template));
+        parse_template(side, string_of_json(template));
 }
 
 typedef struct {

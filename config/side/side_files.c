@@ -85,6 +85,13 @@ bool side_bool(const json_t *object, const char *key, bool fallback)
     return member ? json_is_true(member) : fallback;
 }
 
+const json_t *side_token(const json_t *config, const char *key)
+{
+    const json_t *token = side_member(config, key);
+    token = json_is_object(token) ? side_member(token, "content") : token;
+    return json_is_string(token) ? token : NULL;
+}
+
 const char *side_keep(const SideFiles *side, const char *text)
 {
     return text ? arena_string(side->arena, text, strlen(text)) : NULL;

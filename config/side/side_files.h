@@ -31,6 +31,15 @@ int side_choice(const json_t *object, const char *key, const char *choices, int 
 /* Raises on a key that is not among the words of `known`, with the nearest. */
 void side_check_keys(const json_t *object, const char *known);
 
+/* With NULL bytes unless it is a string. It points into the JSON. */
+static inline String string_of_json(const json_t *json)
+{
+    return (String){json_string_value(json), json_string_length(json)};
+}
+
+/* A tokenizer's special token, which is a string or an object with one as `content`; or NULL. */
+const json_t *side_token(const json_t *config, const char *key);
+
 /* These copy into side->arena. The first passes NULL on. */
 const char *side_keep(const SideFiles *side, const char *text);
 Names side_names(const SideFiles *side, const json_t *object, const char *key);

@@ -15,12 +15,8 @@ static void read_tokenizer_config(const SideFiles *side, const json_t *config)
     if (limit >= 1 && limit <= LONGEST_REAL_LIMIT &&
         (!spec->max_length || limit < spec->max_length))
         spec->max_length = (int)limit;
-    const json_t *pad = side_member(config, "pad_token");
-    pad = json_is_object(pad) ? side_member(pad, "content") : pad;
-    if (!json_is_string(pad))
-        return;
-    int32_t id =
-        tokenizer_id(spec->tokenizer, (String){json_string_value(pad), json_string_length(pad)});
+    const json_t *pad = side_token(config, "pad_token");
+    int32_t id = pad ? tokenizer_id(spec->tokenizer, string_of_json(pad)) : -1;
     spec->pad_id = id < 0 ? spec->pad_id : id;
 }
 

@@ -4,12 +4,6 @@
 #include "config/side/side_files.h"
 #include "text/tables.h"
 
-/* With NULL bytes unless it is a string. It points into the JSON. */
-static inline String string_of_json(const json_t *json)
-{
-    return (String){json_string_value(json), json_string_length(json)};
-}
-
 /* A copy of a member that is a short string. Without a fallback it must be there. */
 String tokenizer_text(Arena *arena, const json_t *object, const char *key, const char *fallback);
 /* A member that must be a list. */

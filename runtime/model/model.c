@@ -106,9 +106,10 @@ static void plan_main(void *context)
         const Type *type = &routine->function->args[i]->type;
         warming->guessed |= !shape_is_static(&type->shape);
         args[i] = (Tensor){type->dtype, guess_shape(&type->shape)};
-        const Port *port = model_input(warming->model, routine->function->args[i]->name);
-        if (warming->given)
+        if (warming->given) {
+            const Port *port = model_input(warming->model, routine->function->args[i]->name);
             args[i].shape = warming->given[port - warming->model->module->inputs.items];
+        }
     }
     Engine *engine = &warming->model->engine;
     const Split *split = plan_get(engine, routine, args, &warming->arena)->split;
