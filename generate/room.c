@@ -81,7 +81,9 @@ static bool follows_a_twin(const Sequence *s)
 
 void share_out_cache(Generator *g)
 {
-    int places = g->most_holders ? g->most_holders - holder_count(g) : INT32_MAX;
+    int places = g->most_holders ? g->most_holders : INT32_MAX;
+    for (const Sequence *s = g->oldest; s; s = s->younger)
+        places -= can_run(s); /* one whose reader lags keeps nobody out */
     g->is_blocked = false;
     for (Sequence *s = g->oldest, *younger; s; s = younger) {
         younger = s->younger;

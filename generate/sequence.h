@@ -53,6 +53,11 @@ static inline bool holds_pages(const Sequence *s)
     return s->chain.page_count > 0;
 }
 
+static inline bool can_run(const Sequence *s)
+{
+    return holds_pages(s) && !s->is_resting;
+}
+
 /* Gives pages to as many as it can, and fails those that can never have theirs. */
 void share_out_cache(Generator *generator);
 /* The ledger has refused a step. False if setting sequences aside cannot help. */

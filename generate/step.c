@@ -16,11 +16,6 @@ typedef struct {
     bool has_pick[MOST_ROUND_ROWS];
 } Step;
 
-static bool can_run(const Sequence *s)
-{
-    return holds_pages(s) && !s->is_resting;
-}
-
 static int rows_left(const Sequence *s)
 {
     return s->chain.length - s->chain.done;
