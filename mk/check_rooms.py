@@ -20,7 +20,7 @@ ORDER = """
     runtime/kernels/isa runtime/kernels/trees
     runtime/passes runtime/lower runtime/plan runtime/model runtime/inspect runtime/session
 
-    generate task
+    generate task explain
 
     config/json config/settings config/model config/side
 

@@ -40,7 +40,7 @@ ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(IS
 PROTO_HEADER := $(BUILD)/gen/onnx.pb-c.h
 ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime generate text image))
 ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) $(BUILD)/obj/onnx.pb-c.o
-SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,task config server)))
+SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,task explain config server)))
 
 COMPILE = $(CC) $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(PROJECT_LDFLAGS) $(LDFLAGS)

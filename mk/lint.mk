@@ -1,7 +1,7 @@
 # Checks and rewrites the tree's own files: format, static checks and the generated pages.
 #   FILES='a.c b.h'  narrows the checks of C
 
-FILES ?= $(sort $(shell find ir runtime generate text image task server config tests -name '*.[ch]' 2>/dev/null))
+FILES ?= $(sort $(shell find ir runtime generate text image task explain server config tests -name '*.[ch]' 2>/dev/null))
 TYPED_PYTHON = $(shell find . -name '*.py' -not -path './tests/*' -not -path './build/*' -not -path './.*')
 TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(FILES)))
 TIDY_ISA := $(firstword $(filter avx2 neon,$(ISAS)) portable)
