@@ -94,7 +94,7 @@ InferRequest *infer_read(Request *request, const Value *body)
     return infer;
 }
 
-static InferRequest *read_upload(Request *request, const Upload *upload)
+InferRequest *infer_read_upload(Request *request, const Upload *upload)
 {
     InferRequest *infer = read_options(request, upload->options);
     read_items(infer, upload);
@@ -118,7 +118,7 @@ static void post_infer(Request *request)
 {
     const Upload *upload = request_upload(request);
     InferRequest *infer =
-        upload ? read_upload(request, upload) : infer_read(request, request_json(request));
+        upload ? infer_read_upload(request, upload) : infer_read(request, request_json(request));
     infer_submit(infer->call, reply_outputs, infer);
 }
 

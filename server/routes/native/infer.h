@@ -3,6 +3,7 @@
 
 #include "server/codec/infer_json.h"
 #include "server/http/route.h"
+#include "server/routes/native/upload.h"
 #include "server/service/infer.h"
 
 /* For Route.body and Route.reply. */
@@ -20,6 +21,7 @@ typedef struct {
 
 /* Reads the fields of SESSION_INFER_BODY. */
 InferRequest *infer_read(Request *request, const Value *body);
+InferRequest *infer_read_upload(Request *request, const Upload *upload);
 
 /* {model, version, results, outputs} of its answer. */
 json_t *infer_reply(const InferRequest *infer);

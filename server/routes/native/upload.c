@@ -36,13 +36,19 @@ static json_t *option_value(const char *type, const char *text)
     return value ? value : json_text(text);
 }
 
-static void add_option(json_t *options, const char *name, const char *text)
+static bool find_spec(const char *specs, const char *name, FieldSpec *spec)
 {
-    field_check_known(name, UPLOAD_QUERY " text", "the form");
+    while (field_spec_next(&specs, spec))
+        if (strcmp(spec->name, name) == 0)
+            return true;
+    return false;
+}
+
+static void add_option(const Route *route, json_t *options, const char *name, const char *text)
+{
+    field_check_known(name, arena_printf(json_arena(), "%s text", route->query), "the form");
     FieldSpec spec;
-    for (const char *specs = UPLOAD_QUERY;
-         field_spec_next(&specs, &spec) && strcmp(spec.name, name) != 0;)
-        ;
+    find_spec(route->query, name, &spec);
     if (*spec.type == '[' && !json_object_get(options, name))
         json_put(options, name, json_array());
     if (*spec.type == '[')
@@ -51,10 +57,14 @@ static void add_option(json_t *options, const char *name, const char *text)
         json_put(options, name, option_value(spec.type, text));
 }
 
-static void add_part(Upload *upload, json_t *options, const FormPart *part)
+static void add_part(const Route *route, Upload *upload, json_t *options, const FormPart *part)
 {
-    if (is_csv_type(part->content_type) || ends_with(part->filename, ".csv") ||
-        ends_with(part->filename, ".tsv")) {
+    if (strcmp(part->name, "background") == 0 &&
+        find_spec(route->body, part->name, &(FieldSpec){0})) {
+        require(!upload->background.bytes, "the form has more than one background");
+        upload->background = part->bytes;
+    } else if (is_csv_type(part->content_type) || ends_with(part->filename, ".csv") ||
+               ends_with(part->filename, ".tsv")) {
         require(!upload->csv.bytes, "the form has more than one CSV file");
         upload->csv = part->bytes;
     } else if (strcmp(part->name, "text") == 0) {
@@ -65,7 +75,7 @@ static void add_part(Upload *upload, json_t *options, const FormPart *part)
         require(!starts_with(part->name, "image") && !starts_with(part->name, "file"),
                 "the form's field '%.200s' is not a file; with curl, put @ before the path",
                 part->name);
-        add_option(options, part->name, part->bytes.bytes);
+        add_option(route, options, part->name, part->bytes.bytes);
     }
 }
 
@@ -100,14 +110,15 @@ const Upload *request_upload(Request *request)
     Upload *upload = ARENA_NEW(json_arena(), Upload, 1);
     json_t *options = json_object();
     for (int i = 0; i < request->query.count; i++)
-        add_option(options, request->query.items[i].name, request->query.items[i].value);
+        add_option(request->route, options, request->query.items[i].name,
+                   request->query.items[i].value);
     if (is_csv_type(type))
         upload->csv = body;
     else if (!is_form)
         vec_push(json_arena(), &upload->images, (ImageItem){body});
     const FormPart *part = is_form ? form_parts(&request->job.arena, type, body) : NULL;
     for (; part; part = part->next)
-        add_part(upload, options, part);
+        add_part(request->route, upload, options, part);
     size_t length;
     char *text = document_write(options, 1, &length);
     text[length] = '\0';

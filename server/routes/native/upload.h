@@ -14,6 +14,7 @@ typedef struct {
     VEC(ImageItem) images;
     VEC(TextItem) texts;
     String csv;
+    String background; /* another CSV file, if the route's body has that key */
 } Upload;
 
 /* NULL if the body is to be read as JSON. */
