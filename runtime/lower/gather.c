@@ -79,7 +79,8 @@ static Reader product_that_reads(Lowering *l, const Expr *table)
     Reader found = {0};
     for (int i = 0; i < all.count && !found.call; i++) {
         const Expr *e = all.items[i];
-        bool is_product = is_call(e, OP(MatMul)) || is_call(e, OP(MatMulNBits));
+        bool is_product = e->kind == EXPR_CALL &&
+                          IS_ONE_OF(e->op, OP(MatMul), OP(MatMulNBits), OP(TurnedMatMulNBits));
         for (int arg = 1; is_product && arg < e->arg_count; arg++)
             if (packs_by_rows(e, arg, table))
                 found = (Reader){e, arg};

@@ -1,4 +1,4 @@
-/* MatMulNBits, on weights that stay as narrow as the file has them. */
+/* MatMulNBits and its gradient, on weights that stay as narrow as the file has them. */
 #include "runtime/lower/nbits.h"
 
 #include "ir/ops/quantized/nbits.h"
@@ -67,7 +67,9 @@ static bool lower_nbits(Lowering *l, const Group *group)
     if (!tail)
         return false;
     NBitsLayout layout = nbits_layout(call->attrs);
-    size_t k = (size_t)layout.k, n = (size_t)layout.n;
+    bool is_turned = call->op == OP(TurnedMatMulNBits);
+    size_t k = (size_t)(is_turned ? layout.n : layout.k),
+           n = (size_t)(is_turned ? layout.k : layout.n);
     NBitsProduct *p = ARENA_NEW(lower_arena(l), NBitsProduct, 1);
     p->tail = tail;
     p->product = (Gemm){(size_t)shape_count(&call->type.shape) / n,
@@ -76,6 +78,7 @@ static bool lower_nbits(Lowering *l, const Group *group)
                         .a_stride = k,
                         .b = lower_nbits_rows(l, call, NBITS_CODES),
                         .c_stride = n};
+    p->product.b.is_turned = is_turned;
     p->product.b.scaling = &p->scaling;
     p->scaling = (Scaling){lower_nbits_rows(l, call, NBITS_SCALES),
                            .zero_point = nbits_zero_point(&layout, NULL, 0, 0),
@@ -96,3 +99,4 @@ static bool lower_nbits(Lowering *l, const Group *group)
 }
 
 DEFINE_LOWERING(MatMulNBits, .lower = lower_nbits, .can_fuse = suits_kernels);
+DEFINE_LOWERING(TurnedMatMulNBits, .lower = lower_nbits, .can_fuse = suits_kernels);

@@ -9,7 +9,7 @@ import onnx
 from models import catalog
 from support import Graph, Server, randn
 from support.serving import metric
-from support.weight_formats import PRODUCTS, WITHOUT_GRADIENT
+from support.weight_formats import PRODUCTS
 
 WIDTH, LAYERS, ROWS = 2048, 40, 16
 SERVING, AFTER_GRADIENT, ALLOWANCE = 1.15, 1.3, 40e6
@@ -22,8 +22,10 @@ def report(title, path, feed, seeds, **gradient):
     """Prints a row, and returns whether it is within its targets."""
     size, cells, met = path.stat().st_size, [], True
     with Server(path, "--threads", 1) as server:
-        steps = [(lambda: server.infer(feed), SERVING)]
-        steps += [(lambda: server.gradients(feed, seeds, **gradient), AFTER_GRADIENT)] * bool(seeds)
+        steps = [
+            (lambda: server.infer(feed), SERVING),
+            (lambda: server.gradients(feed, seeds, **gradient), AFTER_GRADIENT),
+        ]
         for request, target in steps:
             request()
             resident, held = server.status("VmRSS") * 1024, metric(server, "inferd_weight_bytes")
@@ -41,7 +43,7 @@ def stack_of_layers(name, folder):
     for _ in range(LAYERS):
         y = g.Tanh(PRODUCTS[name](g, y, WIDTH, WIDTH)[0])
     path = g.build(y, annotate=False).save(Path(folder, "model.onnx"))
-    return path, g.inputs, {} if name in WITHOUT_GRADIENT else {y: randn(ROWS, WIDTH)}
+    return path, g.inputs, {y: randn(ROWS, WIDTH)}
 
 
 def main():

@@ -82,4 +82,3 @@ def _bnb4(g, x, k, n, block=16):
 # Each multiplies x by a [k, n] matrix, and gives the product's name and the matrix.
 PRODUCTS = {name: partial(_matmul, make) for name, make in TENSORS.items()}
 PRODUCTS |= {"MatMulBnb4": _bnb4, "MatMulNBits": nbits}
-WITHOUT_GRADIENT = {"MatMulNBits"}

@@ -65,9 +65,11 @@ static void nbits_infer(const Infer *call)
         require(shape_count(&groups->shape) >= layout.k, "g_idx has fewer than K elements");
     infer_require_min_rank(call, NBITS_A, 1);
     Shape shape = call->args[NBITS_A]->shape;
+    bool is_turned = call->op == OP(TurnedMatMulNBits);
     if (shape.rank > 0) {
-        dim_unify(shape.dims[shape.rank - 1], layout.k, "A's last axis and K");
-        shape.dims[shape.rank - 1] = layout.n;
+        dim_unify(shape.dims[shape.rank - 1], is_turned ? layout.n : layout.k,
+                  "A's last axis and K");
+        shape.dims[shape.rank - 1] = is_turned ? layout.k : layout.n;
     }
     call->results[0].shape = shape;
 }
@@ -93,22 +95,39 @@ static void nbits_eval(const Eval *call)
                 ((float)nbits_unpacked(codes, k, layout.bits) - zero_points[block]) * scales[block];
         }
     }
-    const Attrs *transposed = attrs_with(scratch, NULL, &INT_ATTR("transB", 1), 1);
-    OP(MatMul)->eval(&(Eval){OP(MatMul), transposed, 2,
+    const Attrs *attrs =
+        attrs_with(scratch, NULL, &INT_ATTR("transB", call->op == OP(MatMulNBits)), 1);
+    OP(MatMul)->eval(&(Eval){OP(MatMul), attrs, 2,
                              (const Tensor *[]){call->args[NBITS_A], &weights}, 1, call->results,
                              scratch, call->host});
 }
 
+static void nbits_vjp(const Backward *call)
+{
+    if (call->wanted[NBITS_SCALES] || call->wanted[NBITS_ZERO_POINTS])
+        raise_coded(ERR_INVALID, "no_gradient",
+                    "MatMulNBits has a gradient for A, but none for its scales or zero points");
+    Expr **args = arena_copy(call->b->arena, call->args, (size_t)call->arg_count, sizeof(Expr *));
+    args[NBITS_A] = call->dy[0];
+    call->dx[NBITS_A] =
+        ir_call(call->b, OP(TurnedMatMulNBits), call->attrs, args, call->arg_count, 1);
+}
+
+#define NBITS_PRODUCT                                                                           \
+    .args =                                                                                     \
+        ARGS({"A", DT_SET(DT_F32) | HALF_TYPES}, {"B", DT_SET(DT_U8)}, {"scales", LIKE_ARG(0)}, \
+             {"zero_points", DT_SET(DT_U8) | DT_SET(DT_F32) | HALF_TYPES, ARG_OPTIONAL},        \
+             {"g_idx", DT_SET(DT_I32), ARG_OPTIONAL}),                                          \
+    .attrs = ATTR_SPECS({"K", ATTR_INT, true}, {"N", ATTR_INT, true}, {"bits", ATTR_INT},       \
+                        {"block_size", ATTR_INT, true}, {"accuracy_level", ATTR_INT},           \
+                        {"weight_prepacked", ATTR_INT}),                                        \
+    .fusion = FUSE_ANCHOR, .infer = nbits_infer, .eval = nbits_eval
+
 /* Import makes an Add of its bias. */
-DEFINE_OP(MatMulNBits, .domain = DOMAIN_MICROSOFT,
-          .args = ARGS({"A", DT_SET(DT_F32) | HALF_TYPES}, {"B", DT_SET(DT_U8)},
-                       {"scales", LIKE_ARG(0)},
-                       {"zero_points", DT_SET(DT_U8) | DT_SET(DT_F32) | HALF_TYPES, ARG_OPTIONAL},
-                       {"g_idx", DT_SET(DT_I32), ARG_OPTIONAL}),
-          .attrs = ATTR_SPECS({"K", ATTR_INT, true}, {"N", ATTR_INT, true}, {"bits", ATTR_INT},
-                              {"block_size", ATTR_INT, true}, {"accuracy_level", ATTR_INT},
-                              {"weight_prepacked", ATTR_INT}),
-          .fusion = FUSE_ANCHOR, .infer = nbits_infer, .eval = nbits_eval);
+DEFINE_OP(MatMulNBits, .domain = DOMAIN_MICROSOFT, NBITS_PRODUCT, .vjp = nbits_vjp);
+
+/* The product with the same weights' transpose, from N columns to K. It never rounds A. */
+DEFINE_OP(TurnedMatMulNBits, .domain = DOMAIN_INTERNAL, NBITS_PRODUCT);
 
 bool nbits_may_round(const Expr *e)
 {

@@ -10,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 from support import ApiError, Graph, assert_same, randn, run_onnxruntime
 from support.plans import planned_kernels
 from support.serving import metric
-from support.weight_formats import PRODUCTS, TENSORS, WITHOUT_GRADIENT, dequantized, nbits
+from support.weight_formats import PRODUCTS, TENSORS, dequantized, nbits
 
 K, N = 592, 333
 
@@ -36,9 +36,8 @@ def test_a_product_and_its_gradient_share_one_narrow_copy(engine, name, threads)
     with engine.serve(case, "--threads", threads) as server:
         together = server.infer(case.inputs)["y"]
         assert_near(together, -np.float64(x) @ weights)
-        if name not in WITHOUT_GRADIENT:
-            seed = randn(40, N)
-            assert_near(server.gradients(case.inputs, {"y": seed})["x"], -seed @ weights.T)
+        seed = randn(40, N)
+        assert_near(server.gradients(case.inputs, {"y": seed})["x"], -seed @ weights.T)
         assert_held_once(server, case)
         assert_same(server.infer(case.inputs, outputs=[y])[y], -together, 0, 0)
         assert_held_once(server, case)
@@ -68,7 +67,8 @@ def test_a_row_has_the_same_bits_among_any_others(engine, precision, k, n):
 
 def test_accuracy_level_4_rounds_activations_unless_the_answer_must_be_exact(engine):
     g, x = Graph(), randn(9, 640)
-    y, weights = nbits(g, g.input(x), 640, N, accuracy_level=4)
+    rows = g.input(x)
+    y, weights = nbits(g, rows, 640, N, accuracy_level=4)
     case = g.build(g.Add(y, g.input(np.zeros(N, np.float32), "shift"), outputs="y"), annotate=False)
     blocks = x.reshape(9, -1, 32)
     largest = np.abs(blocks).max(-1, keepdims=True)
@@ -79,6 +79,9 @@ def test_accuracy_level_4_rounds_activations_unless_the_answer_must_be_exact(eng
         assert planned_kernels(server, case) == ["nbits-int8-gemm"]
         session = server.post("/sessions", {})["session"]
         assert_near(server.infer(case.inputs, session=session, record=True)["y"], exact)
+        seed = randn(9, N)
+        (gradient,) = server.gradients(case.inputs, {"y": seed}, wrt=[rows]).values()
+        assert_near(gradient, np.float64(seed) @ weights.T)
         assert_held_once(server, case)
     assert_near(engine.run(case, level=1)[0], exact)
     with engine.serve(case, "--disable-pass", "quantized-products") as server:
@@ -130,6 +133,7 @@ def test_embeddings_that_are_tied_to_matmul_nbits_are_held_once(engine, bits, ha
         looked_up, logits = server.infer(case.inputs).values()
         assert_same(looked_up, wanted[0], 0, 0)
         assert_near(logits, wanted[1])
+        server.gradients(case.inputs, {case.output_names[1]: logits}, wrt=[rows], outputs=[rows])
         assert_held_once(server, case)
 
 

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import Const, Graph, assert_same, node_case, randn
+from support import ApiError, Const, Graph, assert_same, node_case, randn
 from support.oracles import run_onnxruntime, run_reference
 from support.plans import checked_kernels, planned_kernels
 
@@ -370,6 +370,38 @@ def test_matmul_nbits(engine):
             outputs.append(g.MatMulNBits(x, *operands, zeros, None, randn(n), domain=MS, **sizes))
     case = g.build(*outputs)
     check_kernels(engine, case, run_onnxruntime(case))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_the_gradient_of_matmul_nbits(engine, dtype):
+    """The product with an identity matrix gives the weights, as ONNX Runtime reads them."""
+    g, twin, outputs, matrices, seeds = Graph(), Graph(), [], [], []
+    shapes = [(1, 96, 70, 32), (7, 40, 5, 16), (11, 300, 64, 128), (250, 70, 600, 64)]
+    for bits in (2, 4, 8):
+        for i, (m, k, n, block) in enumerate(shapes):
+            blocks = -(-k // block)
+            zeros = codes(U8, n * -(-blocks * bits // 8)) if i % 2 else None
+            if bits == 4 and i == 2:
+                zeros = scales(4, n * blocks).astype(dtype)
+            b, units = codes(U8, n, blocks, block * bits // 8), scales(1 / 2**bits, n * blocks)
+            form = {"K": k, "N": n, "bits": bits, "block_size": block, "domain": MS}
+            x, units = g.input(randn(m, k).astype(dtype)), units.astype(dtype)
+            outputs.append(g.MatMulNBits(x, b, units, zeros, accuracy_level=4, **form))
+            seeds.append(randn(m, n).astype(dtype))
+            zeros = zeros if zeros is None or zeros.dtype == U8 else np.float32(zeros)
+            eye = twin.input(np.eye(k, dtype=np.float32))
+            matrices.append(twin.MatMulNBits(eye, b, np.float32(units), zeros, **form))
+    case, weights = g.build(*outputs), run_onnxruntime(twin.build(*matrices))
+    for level in 0, 3:
+        with engine.serve(case, "--opt-level", level) as server:
+            gradients = server.gradients(case.inputs, dict(zip(outputs, seeds)))
+            for name, seed, matrix in zip(case.inputs, seeds, weights):
+                wanted = np.float64(seed) @ matrix.T
+                error = max(np.finfo(dtype).eps, 1e-5) * np.abs(wanted).max()
+                assert_same(gradients[name], wanted.astype(dtype), 0, error)
+            unit = case.model.graph.node[0].input[2]
+            with pytest.raises(ApiError, match="none for its scales"):
+                server.gradients(case.inputs, {outputs[0]: seeds[0]}, wrt=[unit])
 
 
 @pytest.mark.parametrize("large", [1e37, np.inf])
