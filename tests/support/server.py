@@ -1,8 +1,10 @@
 """Runs the inferd under test: $INFERD, or build/inferd."""
 
+import contextlib
 import fcntl
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
@@ -27,6 +29,18 @@ class StartupError(Exception):
 
 def _command(*args):
     return [*_WRAPPER, INFERD, *map(str, args)]
+
+
+def _wait_for_exit(process, timeout):
+    """Popen.wait alone sleeps for doubling spans, so it can take twice as long as the exit."""
+    if process.poll() is None:
+        without_pidfd = contextlib.suppress(AttributeError, OSError)
+        with without_pidfd, open(os.pidfd_open(process.pid)) as handle:
+            exits = select.poll()
+            exits.register(handle, select.POLLIN)
+            if not exits.poll(timeout * 1000):
+                raise subprocess.TimeoutExpired(process.args, timeout)
+    return process.wait(timeout)
 
 
 def run_inferd(*args, env=None, timeout=120):
@@ -83,7 +97,7 @@ class Server(Client):
 
     def _reap(self, *good_statuses):
         try:
-            status = self.process.wait(self.timeout)
+            status = _wait_for_exit(self.process, self.timeout)
         finally:
             self.kill()
         good = status in good_statuses and not _SANITIZER_REPORT.search(self.log)
