@@ -4,16 +4,22 @@
 
 CFLAGS ?= -O2 -g1
 TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
+IS_CLANG := $(findstring clang,$(CC))
 JOBS ?= $(shell nproc)
 
 PROJECT_CPPFLAGS := -I. -I$(BUILD)/gen -D_GNU_SOURCE
 PROJECT_CFLAGS := -std=gnu11 -pthread -fno-math-errno -Wall -Wextra -Wshadow -Wvla \
 	-Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+# Dozens of test programs link all of inferd, which gold does in a third of the time. It warns about
+# Clang's sanitizers.
+QUICK_LINKER := $(if $(IS_CLANG),,$(shell $(CC) -fuse-ld=gold -Wl,--version >/dev/null 2>&1 && echo -fuse-ld=gold))
 ifdef SANITIZE
 PROJECT_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 ISA_CPPFLAGS := -DSANITIZED
-# Relocating UBSan's tables takes a quarter of each start, and the tests start thousands of times.
-PROJECT_LDFLAGS := $(if $(findstring undefined,$(SANITIZE)),-no-pie)
+# The tests start the daemon thousands of times. These spare each start the relocation of UBSan's
+# tables, and each exit a search for leaks in a second copy of GCC's runtime.
+QUICK_START := -no-pie $(if $(IS_CLANG),,-static-libasan -static-libubsan)
+PROJECT_LDFLAGS := $(QUICK_LINKER) $(if $(findstring undefined,$(SANITIZE)),$(QUICK_START))
 endif
 
 # OpenBLAS is static and the pthread variant: only then can a constructor stop its thread pool
@@ -33,7 +39,7 @@ ISAS := portable $(if $(filter x86_64%,$(TARGET)),avx2 avx512) $(if $(filter aar
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 # GCC's first scheduling pass hoists every load of a tile, and then spills its sums.
-ISA_FLAGS_neon = $(if $(findstring clang,$(CC)),,-fno-schedule-insns)
+ISA_FLAGS_neon = $(if $(IS_CLANG),,-fno-schedule-insns)
 ISA_SOURCES := $(call sources_in,runtime/kernels/isa)
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(ISA_SOURCES)))
 
@@ -66,12 +72,13 @@ PAGE_FLAGS := -DPAGE_FILES='"$(notdir $(PAGE_FILES))"'
 $(call objects_of,$(PAGE_SOURCE)): $(PAGE_FILES) server/ui
 $(call objects_of,$(PAGE_SOURCE)): PROJECT_CPPFLAGS += $(PAGE_FLAGS)
 
+# The objects' suffix, and the instruction set that they stand for.
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.c
 	$$(call show,CC)
-	@$$(COMPILE) $$(ISA_CPPFLAGS) $$(ISA_FLAGS_$(1)) -DISA_$(1) -DISA=$(1) -c -o $$@ $$<
+	@$$(COMPILE) $$(ISA_CPPFLAGS) $$(ISA_FLAGS_$(1)) -DISA_$(2) -DISA=$(2) -c -o $$@ $$<
 endef
-$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
+$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa),$(isa))))
 
 $(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: ir/onnx/%.proto
 	$(call show,PROTO)

@@ -9,11 +9,11 @@ GOALS := $(or $(MAKECMDGOALS),all)
 group_for = $(if $(filter $(2),$(GOALS)),+$(1))
 PACKAGE_GROUPS := build \
 	$(call group_for,run,run test-image) \
-	$(call group_for,python,venv test% conformance lint% format bench% soak fuzz) \
+	$(call group_for,python,venv test% conformance lint% format bench% soak fuzz fuzzers) \
 	$(call group_for,test,test test-e2e test-unit test-kernels test-released test-threads test-sessions-tsan \
-		lint lint-tidy $(BUILD)/unit/%) \
+		test-wide lint lint-tidy $(BUILD)/unit/%) \
 	$(call group_for,lint,lint% format) \
-	$(call group_for,fuzz,fuzz) \
+	$(call group_for,fuzz,fuzz fuzzers) \
 	$(call group_for,ui,test-ui) \
 	$(call group_for,load,bench bench-server) \
 	$(call group_for,deb,deb test-deploy) \

@@ -8,7 +8,7 @@ UNIT_HELPERS := $(call objects_of,$(filter-out $(UNIT_MAINS),$(UNIT_SOURCES)))
 
 $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_HELPERS) $(SERVER_OBJECTS) $(ENGINE_OBJECTS)
 	$(call show,LINK)
-	@$(LINK) -o $@ $^ -lcmocka $(SERVER_LIBS) $(ENGINE_LIBS)
+	@$(LINK) $(QUICK_LINKER) -o $@ $^ -lcmocka $(SERVER_LIBS) $(ENGINE_LIBS)
 
 .PHONY: test-unit
 test-unit: $(UNIT_PROGRAMS) ## run the C unit tests
@@ -22,6 +22,8 @@ KERNEL_OBJECTS := $(ISA_OBJECTS) $(call objects_of,$(filter-out $(ISA_SOURCES), 
 KERNEL_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_kernel_*.c))
 
 $(BUILD)/libkernels.a: $(KERNEL_OBJECTS)
+$(BUILD)/libkernels-wide.a: $(KERNEL_OBJECTS:.portable.o=.wide.o)
+$(BUILD)/libkernels.a $(BUILD)/libkernels-wide.a:
 	$(call show,AR)
 	@rm -f $@ && $(AR) qcs $@ $^
 
@@ -33,8 +35,17 @@ $(KERNEL_TESTS): $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libkernel
 test-kernels: $(KERNEL_TESTS)
 	@set -e; for program in $^; do $(EMULATOR) $$program; done
 
-test-wide: ## test AVX-512's lanes and tile shapes on any CPU, through portable vectors
-	@$(MAKE) BUILD=$(BUILD)/wide PACKAGE_GROUPS=test ISA_FLAGS_portable='-DPORTABLE_WIDE -Wno-psabi' test-kernels
+# Only the portable kernels are compiled anew.
+ISA_FLAGS_wide := -DPORTABLE_WIDE -Wno-psabi
+$(eval $(call isa_rule,wide,portable))
+WIDE_TESTS := $(KERNEL_TESTS:$(BUILD)/unit/%=$(BUILD)/wide/%)
+
+$(WIDE_TESTS): $(BUILD)/wide/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libkernels-wide.a
+	$(call show,LINK)
+	@$(LINK) -o $@ $^ -lcmocka -lm
+
+test-wide: $(WIDE_TESTS) ## test AVX-512's lanes and tile shapes on any CPU, through portable vectors
+	@set -e; for program in $^; do $$program; done
 
 # Arm's cmocka is unpacked here, as installing it would tie the host's libc to Arm's version.
 NEON_ROOT := $(abspath $(BUILD)/neon/root)
@@ -59,12 +70,17 @@ FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_SECONDS ?= 10
 FUZZ_SEED ?= 1
 FUZZ_CC ?= clang
+FUZZ_BUILD = --no-print-directory CC='$(FUZZ_CC)' BUILD=$(BUILD)/fuzz VENV=$(VENV) \
+	SANITIZE=fuzzer-no-link,address,undefined CFLAGS='-O1 -g1'
 
-.PHONY: fuzz run-fuzzers $(addprefix run-fuzzer/,$(FUZZERS))
+.PHONY: fuzz fuzzers prepare-fuzzers run-fuzzers $(addprefix run-fuzzer/,$(FUZZERS))
 fuzz: $(VENV_READY) ## fuzz each parser (FUZZ_SECONDS=10, FUZZERS=names)
-	@$(MAKE) --no-print-directory run-fuzzers CC='$(FUZZ_CC)' BUILD=$(BUILD)/fuzz VENV=$(VENV) \
-		SANITIZE=fuzzer-no-link,address,undefined CFLAGS='-O1 -g1'
+	@$(MAKE) $(FUZZ_BUILD) run-fuzzers
 
+fuzzers: $(VENV_READY) ## only build the fuzzers and their first inputs
+	@$(MAKE) $(FUZZ_BUILD) prepare-fuzzers
+
+prepare-fuzzers: $(FUZZERS:%=$(BUILD)/fuzz_%) $(FUZZERS:%=$(BUILD)/corpus/%)
 run-fuzzers: $(addprefix run-fuzzer/,$(FUZZERS))
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(SERVER_OBJECTS) $(ENGINE_OBJECTS)
