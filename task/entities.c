@@ -1,6 +1,7 @@
 /* Token classification. Tokens are grouped as transformers' "simple" aggregation does it. */
 #include <string.h>
 
+#include "task/offsets.h"
 #include "task/ports.h"
 #include "task/scores.h"
 #include "task/texts.h"
@@ -34,22 +35,6 @@ static const void *bind_entities(Arena *arena, Task *task)
     return port;
 }
 
-typedef struct {
-    String text;
-    size_t bytes;
-    int64_t points; /* in that many bytes */
-} Cursor;
-
-static int64_t points_before(Cursor *cursor, size_t offset)
-{
-    const char *bytes = cursor->text.bytes;
-    while (cursor->bytes < offset)
-        cursor->points += (bytes[cursor->bytes++] & 0xC0) != 0x80;
-    while (cursor->bytes > offset)
-        cursor->points -= (bytes[--cursor->bytes] & 0xC0) != 0x80;
-    return cursor->points;
-}
-
 /* Neighbouring tokens of one tag. */
 typedef struct {
     const char *tag;
@@ -58,7 +43,8 @@ typedef struct {
     size_t start, end;
 } Stretch;
 
-static void end_stretch(Arena *arena, const Stretch *stretch, Cursor *cursor, ItemResult *result)
+static void end_stretch(Arena *arena, const Stretch *stretch, TextCursor *cursor,
+                        ItemResult *result)
 {
     if (stretch->count == 0 || strcmp(stretch->tag, "O") == 0)
         return;
@@ -81,7 +67,7 @@ static void read_entities(Arena *arena, const Feed *feed, int place, const Tenso
             SHAPE_TEXT(&logits->shape));
     int64_t classes = logits->shape.dims[1];
     require_label_count(feed->task, classes);
-    Cursor cursor = {feed->items->texts[place].first};
+    TextCursor cursor = {feed->items->texts[place].first};
     float *scores = ARENA_NEW(arena, float, classes);
     Stretch stretch = {0};
     for (int i = 0; i < tokens->count; i++) {

@@ -41,6 +41,8 @@ typedef struct {
 
 extern const Feeder text_feeder, image_feeder, row_feeder;
 const Feeder *feeder_of(ItemKind kind);
+/* Checks the items and has their feeder prepare them. Returns the model's fixed batch, or 0. */
+int feed_prepare(Arena *arena, Feed *feed);
 
 typedef struct {
     /* Whether the model is of this kind, when nothing says so outright. The feeders are bound. */

@@ -39,7 +39,7 @@ typedef struct {
     const char *prompt_name; /* NULL for the model's default */
     NormChoice norm;
     int64_t dimensions; /* keeps the first so many of an embedding, or all if 0 */
-    bool raw_scores;
+    bool raw_scores, wants_offsets;
     double threshold, iou; /* negative for the model's own */
 } ItemOptions;
 

@@ -124,10 +124,8 @@ static void run_items(Running *r, const int *places, int count)
                  (Share){places, count, group.count, answer.outputs + r->first_output});
 }
 
-static void prepare(Running *r)
+int feed_prepare(Arena *arena, Feed *feed)
 {
-    Arena *arena = r->run->arena;
-    Feed *feed = &r->feed;
     const Items *items = feed->items;
     const char *kind = item_kind_name(items->kind);
     task_require_items(feed->task, items->kind);
@@ -138,11 +136,16 @@ static void prepare(Running *r)
     int64_t rows = port_dim(task_inputs(arena, feed->task).items[0], 0);
     require(rows != 0 && rows <= MAX_TEXTS_OR_IMAGES, "the model's batch is fixed at %lld",
             (long long)rows);
-    r->fixed_rows = (int)MAX(rows, 0);
-    r->feeder = feeder_of(items->kind);
     feed->fits = ARENA_NEW(arena, struct ItemFit, items->count);
     feed->results = ARENA_NEW(arena, ItemResult, items->count);
-    r->feeder->prepare(arena, feed);
+    feeder_of(items->kind)->prepare(arena, feed);
+    return (int)MAX(rows, 0);
+}
+
+static void prepare(Running *r)
+{
+    r->fixed_rows = feed_prepare(r->run->arena, &r->feed);
+    r->feeder = feeder_of(r->feed.items->kind);
 }
 
 static void run_all(void *context)

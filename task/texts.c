@@ -95,6 +95,12 @@ static const void *bind_texts(Arena *arena, const Task *task)
     return inputs;
 }
 
+const Port *task_ids_input(const Task *task)
+{
+    const TextInputs *inputs = task->parts[ITEM_TEXT];
+    return inputs ? inputs->ports[ROLE_IDS] : NULL;
+}
+
 const Port *task_mask_input(const Task *task)
 {
     const TextInputs *inputs = task->parts[ITEM_TEXT];
@@ -160,6 +166,21 @@ void require_text(String text, const char *what)
     require(utf8_valid(text.bytes, text.length), "%s is not UTF-8", what);
 }
 
+TextItem feed_encoded_text(Arena *arena, const Feed *feed, int place)
+{
+    const Task *task = feed->task;
+    TextItem item = feed->items->texts[place];
+    if (task->kind == TASK_TOKEN_CLASSIFICATION)
+        return item;
+    if (!item.ids)
+        item.first = task_prompted(arena, task, item.first, feed->options->prompt_name);
+    if (task->spec.lowers_case) {
+        item.first = lowered(arena, item.first);
+        item.second = item.second.bytes ? lowered(arena, item.second) : item.second;
+    }
+    return item;
+}
+
 static Tokens encode(Arena *arena, const Feed *feed, TextItem item, const char *what)
 {
     const Task *task = feed->task;
@@ -167,13 +188,7 @@ static Tokens encode(Arena *arena, const Feed *feed, TextItem item, const char *
     bool finds_entities = task->kind == TASK_TOKEN_CLASSIFICATION;
     require(!finds_entities || !item.second.bytes, "%s is a pair, and entities are of one text",
             what);
-    if (!finds_entities && !item.ids)
-        item.first = task_prompted(arena, task, item.first, feed->options->prompt_name);
-    if (!finds_entities && task->spec.lowers_case) {
-        item.first = lowered(arena, item.first);
-        item.second = item.second.bytes ? lowered(arena, item.second) : item.second;
-    }
-    EncodeOptions options = {true, finds_entities,
+    EncodeOptions options = {true, finds_entities || feed->options->wants_offsets,
                              feed->options->truncates ? inputs->max_length : 0,
                              feed->options->cuts_left};
     Tokens tokens = item.ids ? tokens_of_ids(arena, task->spec.tokenizer, item.ids, options, what)
@@ -203,7 +218,7 @@ static void prepare_texts(Arena *arena, Feed *feed)
             require(!item.ids, "%s is token ids, and the model takes strings", what);
             feed->fits[i].most_together = STRINGS_PER_RUN;
         } else {
-            all[i] = encode(scratch, feed, item, what);
+            all[i] = encode(scratch, feed, feed_encoded_text(scratch, feed, i), what);
             all[i].items = arena_copy(arena, all[i].items, (size_t)all[i].count, sizeof(Token));
             int length = MAX(all[i].count, inputs->fixed_length);
             feed->fits[i] = (struct ItemFit){length, tokens_per_run / length};

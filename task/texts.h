@@ -15,8 +15,11 @@ void require_text(String text, const char *what);
 /* In tokens; 0 unless a tokenizer feeds the model. */
 int task_max_length(const Task *task);
 
-/* The model's input for the attention mask, or NULL. */
+/* The model's inputs for the token ids and for the attention mask, or NULL. */
+const Port *task_ids_input(const Task *task);
 const Port *task_mask_input(const Task *task);
 
-/* With offsets, if the task is token classification. */
+/* With offsets, if the task is token classification or the options want them. */
 const Tokens *feed_tokens(const Feed *feed, int place);
+/* What those offsets are into: the item after any prompt, and perhaps in lower case. */
+TextItem feed_encoded_text(Arena *arena, const Feed *feed, int place);

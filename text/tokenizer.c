@@ -73,7 +73,8 @@ static Tokens fill_template(Arena *arena, const TemplateItems *template, const F
         const FoundTokens *text = &found[item.id == TEMPLATE_SECOND];
         for (int k = 0; item.id < 0 && k < text->count; k++) {
             Span span = options.wants_offsets ? text->items[k].span : (Span){0};
-            *next++ = (Token){text->items[k].id, span.start, span.end, item.type_id};
+            *next++ = (Token){text->items[k].id, span.start, span.end, item.type_id,
+                              .is_of_second = item.id == TEMPLATE_SECOND};
         }
     }
     return (Tokens){items, (int)count};

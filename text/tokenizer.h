@@ -11,7 +11,8 @@ typedef struct {
     int32_t id;
     uint32_t start, end; /* bytes of its text; 0 and 0 if inserted, or if offsets are not wanted */
     uint8_t type_id;
-    bool is_inserted; /* by the post-processor, as [CLS] is */
+    bool is_inserted;  /* by the post-processor, as [CLS] is */
+    bool is_of_second; /* text of a pair */
 } Token;
 
 typedef struct {

@@ -4,13 +4,15 @@
 #include <string.h>
 
 #include "ir/autodiff/gradient.h"
+#include "ir/support/stop.h"
 #include "ir/value/convert.h"
 #include "ir/value/strided.h"
 #include "runtime/model/model.h"
 
 /* One value of `wrt`. */
 typedef struct {
-    Tensor *fed; /* among the query's inputs */
+    Tensor *fed; /* among the query's inputs; it has room for each point of a run */
+    Tensor one;  /* for a single point */
     int64_t count;
     double *baseline, *distance, *sum;
 } Line;
@@ -87,7 +89,11 @@ static Line line_to(Arena *arena, const NamedTensor *real, const Tensor *baselin
             real->name, dtype_name(end->dtype));
     *fed = tensor_new(arena, end->dtype, &end->shape);
     int64_t count = tensor_count(end);
-    Line line = {fed, count, ARENA_NEW(arena, double, count), ARENA_NEW(arena, double, count),
+    Line line = {fed,
+                 *fed,
+                 count,
+                 ARENA_NEW(arena, double, count),
+                 ARENA_NEW(arena, double, count),
                  ARENA_NEW(arena, double, count)};
     if (baseline) {
         if (baseline->dtype != end->dtype)
@@ -130,7 +136,28 @@ static void lay_lines(Path *path, const Integration *integration)
     query->feeds_any_value = true;
 }
 
-static void move_to(const Path *path, double fraction)
+static Tensor repeated(Arena *arena, const Tensor *tensor, int64_t times)
+{
+    Shape shape = tensor->shape;
+    shape.dims[0] = checked_mul(shape.dims[0], times);
+    Tensor all = tensor_new(arena, tensor->dtype, &shape);
+    for (int64_t i = 0; i < times; i++)
+        bulk_copy(element_at(&all, i * tensor_count(tensor)), tensor->data, tensor_bytes(tensor));
+    return all;
+}
+
+/* The query's inputs and seeds are the path's own by now. */
+static void make_room(Path *path, int64_t points)
+{
+    NamedTensor *inputs = (NamedTensor *)path->query.inputs;
+    Seed *seeds = (Seed *)path->query.seeds;
+    for (int i = 0; i < path->query.input_count; i++)
+        inputs[i].tensor = repeated(path->run->arena, &inputs[i].tensor, points);
+    for (int i = 0; i < path->query.seed_count; i++)
+        seeds[i].tensor = repeated(path->run->arena, &seeds[i].tensor, points);
+}
+
+static void move_to(const Path *path, int64_t place, double fraction)
 {
     arena_reset(path->step);
     for (int i = 0; i < path->query.wrt.count; i++) {
@@ -138,21 +165,38 @@ static void move_to(const Path *path, double fraction)
         double *point = arena_buffer(path->step, (size_t)line->count, sizeof(double));
         for (int64_t j = 0; j < line->count; j++)
             point[j] = line->baseline[j] + fraction * line->distance[j];
-        convert_elements(line->fed->dtype, line->fed->data, DT_F64, point, line->count);
+        convert_elements(line->fed->dtype, element_at(line->fed, place * line->count), DT_F64,
+                         point, line->count);
     }
 }
 
-static void add_gradients(const Path *path)
+/* Of the run's first `points`. */
+static void add_gradients(const Path *path, int64_t points)
 {
     Answer answer = model_run(path->step, path->model, &path->query, path->run);
     for (int i = 0; i < answer.gradient_count; i++) {
         const double *gradient = tensor_as(path->step, &answer.gradients[i].tensor, DT_F64).data;
-        for (int64_t j = 0; j < path->lines[i].count; j++)
-            path->lines[i].sum[j] += gradient[j];
+        for (int64_t place = 0; place < points; place++)
+            for (int64_t j = 0; j < path->lines[i].count; j++)
+                path->lines[i].sum[j] += *gradient++;
     }
 }
 
-/* Leaves the attributions in the lines' fed tensors, and returns their sum. */
+/* The runs all have one size, and so one plan. Spare places in the last keep what they held. */
+static void follow(Path *path, int64_t steps, int64_t most_together)
+{
+    int64_t runs = (steps - 1) / MAX(most_together, 1) + 1, together = (steps - 1) / runs + 1;
+    if (together > 1)
+        make_room(path, together);
+    for (int64_t first = 0; first < steps; first += together) {
+        int64_t points = MIN(together, steps - first);
+        for (int64_t place = 0; place < points; place++)
+            move_to(path, place, ((double)(first + place) + 0.5) / (double)steps);
+        add_gradients(path, points);
+    }
+}
+
+/* Leaves the attributions in each line's `one`, and returns their sum. */
 static double attribute(const Path *path, int64_t steps)
 {
     double total = 0;
@@ -162,7 +206,7 @@ static double attribute(const Path *path, int64_t steps)
             line->sum[j] *= line->distance[j] / (double)steps;
             total += line->sum[j];
         }
-        convert_elements(line->fed->dtype, line->fed->data, DT_F64, line->sum, line->count);
+        convert_elements(line->one.dtype, line->one.data, DT_F64, line->sum, line->count);
     }
     return total;
 }
@@ -187,20 +231,17 @@ double model_integrate(Model *model, const Query *query, const Integration *inte
     double change = seeded_sum(&path.query, &real);
     lay_lines(&path, integration);
 
-    move_to(&path, 0);
+    move_to(&path, 0, 0);
     Answer baseline = values_of(&path, seeded, path.step);
     change -= seeded_sum(&path.query, &baseline);
 
     path.query.outputs = NO_OUTPUTS;
-    for (int64_t step = 0; step < steps; step++) {
-        move_to(&path, ((double)step + 0.5) / (double)steps);
-        add_gradients(&path);
-    }
+    follow(&path, steps, integration->most_together);
     arena_free(path.step);
 
     answer->gradient_count = query->wrt.count;
     answer->gradients = ARENA_NEW(arena, NamedTensor, query->wrt.count);
     for (int i = 0; i < query->wrt.count; i++)
-        answer->gradients[i] = (NamedTensor){query->wrt.items[i], *path.lines[i].fed};
+        answer->gradients[i] = (NamedTensor){query->wrt.items[i], path.lines[i].one};
     return attribute(&path, steps) - change;
 }

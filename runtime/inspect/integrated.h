@@ -10,6 +10,9 @@ typedef struct {
     int64_t steps;
     /* For each name in the query's `wrt`, what broadcasts to its shape, or NULL for zeros. */
     const Tensor *const *baselines;
+    /* Above 1, up to so many points go into one run, joined along the first axis of every input
+     * and seed. The model must then keep its rows apart. */
+    int64_t most_together;
 } Integration;
 
 /* As model_run, with the attributions for gradients. Returns their sum less

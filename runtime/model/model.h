@@ -65,6 +65,7 @@ typedef struct {
     const NamedTensor *inputs;
     int input_count;
     bool feeds_any_value; /* an input may also name a weight or an intermediate value */
+    const Dict *aliases;  /* or NULL; more names, for values of the module that may have none */
     Names outputs;        /* any values; with NULL items, the model's outputs */
     /* Gradients of sum(seed * value) with respect to each value in `wrt`. */
     const Seed *seeds;

@@ -37,6 +37,9 @@ static void check_element_types(const char *name, const Tensor *given, const Typ
 
 static Expr *value_named(const Asking *a, const char *name)
 {
+    Expr *aliased = a->query->aliases ? dict_get(a->query->aliases, name) : NULL;
+    if (aliased)
+        return aliased;
     if (a->run->only_if_quick && !dict_get(&a->model->module->values, name))
         raise_error(ERR_NOT_QUICK, "finding the nearest names is not quick");
     return module_value(a->model->module, name);

@@ -73,7 +73,7 @@ static Expr **cut_graph(Compilation *c)
     for (int i = 0; i < cut->overridden.count; i++) {
         const Expr *value = cut->overridden.items[i];
         const Port *port = value->name ? model_input(c->model, value->name) : NULL;
-        Expr *var = ir_var(b, value->name, port ? &port->type : &value->type);
+        Expr *var = ir_var(b, value->name ? value->name : "fed", port ? &port->type : &value->type);
         map_put(c->scratch, &fed, value, add_var(c, var, (ParameterFeed){value}));
     }
     ExprList roots = {0};

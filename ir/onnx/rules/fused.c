@@ -211,6 +211,13 @@ static void import_simplified_normalization(Node *node)
 /* ONNX Runtime writes this one into the default domain. */
 DEFINE_IMPORT(NULL, SimplifiedLayerNormalization, EVERY_OPSET, import_simplified_normalization);
 
+static void import_embedding(Node *node)
+{
+    node_set_input(node, 2, CALL(node->b, Gather, node_input(node, 2), node_input(node, 0)));
+    node_call_namesake(node);
+}
+DEFINE_IMPORT(DOMAIN_MICROSOFT, EmbedLayerNormalization, EVERY_OPSET, import_embedding);
+
 static Expr *modified(Node *node, const char *name, Expr *x)
 {
     if (!node_has_subgraph(node, name))

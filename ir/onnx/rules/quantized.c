@@ -253,6 +253,8 @@ static void import_embedding(Node *node)
             inputs[i] = CALL(node->b, DequantizeLinear, inputs[i], node_input(node, i + TO_SCALE),
                              node_optional_input(node, i + TO_ZERO_POINT));
     }
+    require(inputs[FIRST_WEIGHT], "has no word_embedding");
+    inputs[FIRST_WEIGHT] = CALL(node->b, Gather, inputs[FIRST_WEIGHT], node_input(node, 0));
     call_on(node, OP(EmbedLayerNormalization), inputs, MASK + 1);
 }
 DEFINE_IMPORT(DOMAIN_MICROSOFT, QEmbedLayerNormalization, EVERY_OPSET, import_embedding);

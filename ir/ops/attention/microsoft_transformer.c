@@ -331,7 +331,7 @@ DEFINE_OP(DecoderMaskedMultiHeadAttention, .domain = DOMAIN_MICROSOFT,
 enum {
     EMBED_WORDS,
     EMBED_SEGMENTS,
-    EMBED_WORD_TABLE,
+    EMBED_WORD_VECTORS, /* import has looked them up, so that they are a value of the graph */
     EMBED_POSITION_TABLE,
     EMBED_SEGMENT_TABLE,
     EMBED_SCALE,
@@ -344,21 +344,22 @@ static void embed_infer(const Infer *call)
 {
     infer_require_together(call, EMBED_SEGMENTS, EMBED_SEGMENT_TABLE);
     for (int i = 0; i < call->arg_count; i++)
-        infer_require_rank(call, i, i == EMBED_SCALE || i == EMBED_BIAS ? 1 : 2);
-    const Type *table = call->args[EMBED_WORD_TABLE];
+        infer_require_rank(call, i,
+                           i == EMBED_SCALE || i == EMBED_BIAS ? 1 : 2 + (i == EMBED_WORD_VECTORS));
+    const Type *vectors = call->args[EMBED_WORD_VECTORS];
     Shape shape = call->args[EMBED_WORDS]->shape.rank == 2 ? call->args[EMBED_WORDS]->shape
                                                            : shape_of_rank(2);
-    shape_append(&shape, table->shape.rank == 2 ? table->shape.dims[1] : UNKNOWN_DIM);
+    shape_append(&shape, shape_dim(&vectors->shape, 2));
     for (int i = 0; i < call->result_count; i++)
         call->results[i] =
-            i == 1 ? tensor_type(DT_I32, SHAPE(shape.dims[0])) : tensor_type(table->dtype, shape);
+            i == 1 ? tensor_type(DT_I32, SHAPE(shape.dims[0])) : tensor_type(vectors->dtype, shape);
 }
 
 static void embed_expand(const Expansion *call)
 {
     Builder *b = call->b;
     Expr *const *args = call->args;
-    Expr *words = args[EMBED_WORDS], *sum = CALL(b, Gather, args[EMBED_WORD_TABLE], words);
+    Expr *words = args[EMBED_WORDS], *sum = args[EMBED_WORD_VECTORS];
     Shape shape = sum->type.shape;
     Expr *positions =
         args[EMBED_POSITIONS] ? args[EMBED_POSITIONS] : ir_count_along(b, dim_of(words, 1), 1, 2);
@@ -382,10 +383,10 @@ static void embed_expand(const Expansion *call)
 DEFINE_OP(EmbedLayerNormalization, .domain = DOMAIN_MICROSOFT,
           .args = ARGS({"input_ids", INT32_ONLY}, {"segment_ids", INT32_ONLY, ARG_OPTIONAL},
                        {"word_embedding", FLOAT_TYPES},
-                       {"position_embedding", LIKE_ARG(EMBED_WORD_TABLE)},
-                       {"segment_embedding", LIKE_ARG(EMBED_WORD_TABLE), ARG_OPTIONAL},
-                       {"gamma", LIKE_ARG(EMBED_WORD_TABLE)}, {"beta", LIKE_ARG(EMBED_WORD_TABLE)},
-                       {"mask", INT32_ONLY, ARG_OPTIONAL},
+                       {"position_embedding", LIKE_ARG(EMBED_WORD_VECTORS)},
+                       {"segment_embedding", LIKE_ARG(EMBED_WORD_VECTORS), ARG_OPTIONAL},
+                       {"gamma", LIKE_ARG(EMBED_WORD_VECTORS)},
+                       {"beta", LIKE_ARG(EMBED_WORD_VECTORS)}, {"mask", INT32_ONLY, ARG_OPTIONAL},
                        {"position_ids", INT32_ONLY, ARG_OPTIONAL}),
           .attrs = ATTR_SPECS({"epsilon", ATTR_FLOAT}, {"mask_index_type", ATTR_INT}),
           .max_results = 3, .infer = embed_infer, .expand = embed_expand);
