@@ -1,12 +1,13 @@
 # Benchmarks of the engine, and of the daemon under load.
 
-.PHONY: bench bench-texts bench-images bench-generation bench-tokenizers bench-server bench-graph bench-stopping bench-weights
+.PHONY: bench bench-texts bench-images bench-shapley bench-generation bench-tokenizers bench-server bench-graph bench-stopping bench-weights
 bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=regex, THREADS='1 2', QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
 ifeq ($(value MODELS),)
 	@$(MAKE) --no-print-directory bench-texts
 	@$(MAKE) --no-print-directory bench-images
+	@$(MAKE) --no-print-directory bench-shapley
 	@$(MAKE) --no-print-directory bench-generation
 	@$(MAKE) --no-print-directory bench-server
 endif
@@ -20,6 +21,9 @@ bench-texts: $(BUILD)/inferd $(MODEL_ENV_READY) ## 200 sentences, against tokeni
 
 bench-images: $(BUILD)/inferd $(MODEL_ENV_READY) ## a 12-megapixel JPEG, against Pillow and ONNX Runtime (DOCS=1)
 	@$(MODEL_PYTHON) -m bench.images $(if $(DOCS),--docs)
+
+bench-shapley: $(BUILD)/inferd $(MODEL_ENV_READY) ## Shapley values of three forests, against shap (DOCS=1)
+	@$(MODEL_PYTHON) -m bench.shapley $(if $(DOCS),--docs)
 
 # For this very CPU, since it stands for the most that the machine can do.
 $(BUILD)/read-rate: tests/tools/read_rate.c

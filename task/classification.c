@@ -2,7 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ir/graph/emit.h"
 #include "task/feeder.h"
+#include "task/margins.h"
 #include "task/ports.h"
 #include "task/scores.h"
 
@@ -119,6 +121,20 @@ static bool recognises_classification(const Task *task)
             !float_output_named(task, "pooler_output"));
 }
 
+/* Classical models do not name their logits, and a gradient is asked for by name. */
+static const char *add_margins(const Task *task, const Port *port, const ClassScores *part)
+{
+    Builder b = model_builder(task->model);
+    Expr *margins = margins_of(&b, port->value);
+    if (part->is_reversed)
+        margins = CALL(&b, Neg, margins);
+    if (part->adds_first_class) {
+        margins = CALL(&b, Reshape, margins, IR_INTS(&b, -1, 1));
+        margins = ir_concat(&b, EXPRS(CALL(&b, Neg, margins), margins), 1);
+    }
+    return model_add_value(task->model, "inferd.margins", margins);
+}
+
 static const void *bind_classification(Arena *arena, Task *task)
 {
     const Port *port = score_output(task);
@@ -139,6 +155,8 @@ static const void *bind_classification(Arena *arena, Task *task)
     arena_free(holder);
     require_label_count(task, width + part.adds_first_class);
     task_read_from(arena, task, port->name);
+    if (task_accepts(task, ITEM_ROW))
+        task->margins = add_margins(task, port, &part);
     return arena_copy(arena, &part, 1, sizeof part);
 }
 

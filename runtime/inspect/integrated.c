@@ -218,7 +218,7 @@ double model_integrate(Model *model, const Query *query, const Integration *inte
     require(steps >= 1 && steps <= MAX_INTEGRATION_STEPS, "steps is %" PRId64 ", expected 1 to %d",
             steps, MAX_INTEGRATION_STEPS);
     for (int i = 0; i < query->wrt.count && query->wrt.count > 1; i++)
-        require(model_input(model, query->wrt.items[i]),
+        require(query->feeds_any_value || model_input(model, query->wrt.items[i]),
                 "wrt: '%s' is not an input, so integrated gradients take it only by itself",
                 query->wrt.items[i]);
 

@@ -16,6 +16,7 @@ typedef struct {
 } Integration;
 
 /* As model_run, with the attributions for gradients. Returns their sum less
- * the change in the differentiated sum. `wrt` names inputs, or one other value. */
+ * the change in the differentiated sum. `wrt` names inputs, or one other value, or any
+ * values if the query may feed them. */
 double model_integrate(Model *model, const Query *query, const Integration *integration,
                        const Run *run, Answer *answer);

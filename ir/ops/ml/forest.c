@@ -375,29 +375,6 @@ const Forest *forest_from_node_list(Arena *arena, const Attrs *attrs)
     return forest_complete(arena, scratch, forest);
 }
 
-static inline bool test_holds(const Forest *forest, const Branch *branch, double x)
-{
-    if (isnan(x))
-        return branch->missing_holds || branch->test == TEST_NEQ;
-    if (branch->test == TEST_LEQ)
-        return x <= branch->threshold;
-    switch (branch->test) {
-    case TEST_LT:
-        return x < branch->threshold;
-    case TEST_GTE:
-        return x >= branch->threshold;
-    case TEST_GT:
-        return x > branch->threshold;
-    case TEST_EQ:
-        return x == branch->threshold;
-    case TEST_NEQ:
-        return x != branch->threshold;
-    default:
-        return bsearch(&x, forest->members + branch->members.first, (size_t)branch->members.count,
-                       sizeof x, compare_doubles) != NULL;
-    }
-}
-
 static void add_votes(const Forest *forest, int32_t leaf, double *totals)
 {
     for (int32_t i = forest->first_vote[leaf]; i < forest->first_vote[leaf + 1]; i++) {
@@ -430,7 +407,7 @@ void forest_score(const Forest *forest, const double *rows, int64_t count, int64
                 int row = walking[kept] = walking[i];
                 const Branch *branch = &forest->branches[at[row]];
                 at[row] =
-                    branch->next[test_holds(forest, branch, rows[row * width + branch->feature])];
+                    branch->next[branch_holds(forest, branch, rows[row * width + branch->feature])];
                 kept += at[row] >= 0;
             }
             left = kept;

@@ -2,7 +2,11 @@
  * operators keep in attrs->prepared. Branches may be shared, but never form a cycle. */
 #pragma once
 
+#include <math.h>
+#include <stdlib.h>
+
 #include "ir/graph/attrs.h"
+#include "ir/support/order.h"
 
 /* Both are numbered as TreeEnsemble numbers them. */
 typedef enum { TEST_LEQ, TEST_LT, TEST_GTE, TEST_GT, TEST_EQ, TEST_NEQ, TEST_MEMBER } BranchTest;
@@ -43,6 +47,29 @@ typedef struct {
     const double *base; /* for each target, or NULL */
     struct ForestForm *form;
 } Forest;
+
+static inline bool branch_holds(const Forest *forest, const Branch *branch, double x)
+{
+    if (isnan(x))
+        return branch->missing_holds || branch->test == TEST_NEQ;
+    if (branch->test == TEST_LEQ)
+        return x <= branch->threshold;
+    switch (branch->test) {
+    case TEST_LT:
+        return x < branch->threshold;
+    case TEST_GTE:
+        return x >= branch->threshold;
+    case TEST_GT:
+        return x > branch->threshold;
+    case TEST_EQ:
+        return x == branch->threshold;
+    case TEST_NEQ:
+        return x != branch->threshold;
+    default:
+        return bsearch(&x, forest->members + branch->members.first, (size_t)branch->members.count,
+                       sizeof x, compare_doubles) != NULL;
+    }
+}
 
 /* From the attributes of TreeEnsemble, and from those of TreeEnsembleRegressor. These raise. */
 const Forest *forest_from_links(Arena *arena, const Attrs *attrs);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/graph/emit.h"
 #include "ir/ops/ml/ml.h"
 
 static int64_t pair_count(int64_t classes)
@@ -76,12 +77,33 @@ static void decide_eval(const Eval *call)
     }
 }
 
+/* The decisions are a product of the kernel values, and the votes have no gradient. */
+static void decide_vjp(const Backward *call)
+{
+    Builder *b = call->b;
+    Ints per_class = attr_ints(call->attrs, "vectors_per_class");
+    const float *weights = attr_floats(call->attrs, "coefficients").items;
+    const int64_t *size = per_class.items, vectors = vector_count(per_class);
+    Arena *scratch = arena_child(b->arena);
+    Tensor slopes = tensor_zeros(scratch, DT_F32, &SHAPE(pair_count(per_class.count), vectors));
+    float *pair = slopes.data;
+    for (int64_t i = 0, from_i = 0; i < per_class.count; from_i += size[i++])
+        for (int64_t j = i + 1, from_j = from_i + size[i]; j < per_class.count;
+             from_j += size[j++], pair += vectors) {
+            memcpy(pair + from_i, weights + (j - 1) * vectors + from_i,
+                   (size_t)size[i] * sizeof *pair);
+            memcpy(pair + from_j, weights + i * vectors + from_j, (size_t)size[j] * sizeof *pair);
+        }
+    call->dx[0] = ir_matmul(b, call->dy[0], false, ir_constant(b, &slopes), false);
+    arena_free(scratch);
+}
+
 /* From kernel values [rows, vectors] to each pair's decision and each class's votes. */
 DEFINE_OP(SvmDecide, .domain = DOMAIN_INTERNAL, .args = ARGS({"kernel", DT_SET(DT_F32)}),
           .attrs = ATTR_SPECS({"vectors_per_class", ATTR_INTS}, {"coefficients", ATTR_FLOATS},
                               {"rho", ATTR_FLOATS}),
           .min_results = 2, .max_results = 2, .infer = decide_infer, .eval = decide_eval,
-          .cost = COST_BY_SHAPES);
+          .vjp = decide_vjp, .cost = COST_BY_SHAPES);
 
 static void couple_infer(const Infer *call)
 {

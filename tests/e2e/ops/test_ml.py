@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import Graph, node_case, randn
+from support.oracles import OnnxRuntime
 from support.plans import checked_kernels
 
 ML = "ai.onnx.ml"
@@ -258,6 +259,29 @@ def test_svm_classifier(engine, kernel, classes, probabilities):
         **platt,
     )
     engine.check(case)
+
+
+def test_the_decisions_of_an_svm_have_a_gradient(engine):
+    x, vectors, weights, seed = randn(2, 4), randn(5, 4), randn(2, 5), randn(2, 3)
+    g = Graph()
+    _, scores = g.SVMClassifier(
+        g.input(x, "x"),
+        outputs=2,
+        domain=ML,
+        kernel_type="LINEAR",
+        kernel_params=[0.0, 0.0, 0.0],
+        vectors_per_class=[2, 1, 2],
+        support_vectors=vectors.ravel().tolist(),
+        coefficients=weights.ravel().tolist(),
+        rho=floats(3),
+        classlabels_ints=[0, 1, 2],
+    )
+    case = g.build(scores)
+    with engine.serve(case) as server:
+        gradient = server.gradients({"x": x}, {scores: seed}, wrt=["x"])["x"]
+    decide = OnnxRuntime(case.model.SerializeToString()).run
+    slopes = [decide({"x": x + step})[0] - decide({"x": x})[0] for step in np.float32(np.eye(4))]
+    np.testing.assert_allclose(gradient, (slopes * seed).sum(axis=2).T, 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("one_class", [0, 1])
