@@ -72,7 +72,8 @@ float *decoder_run_cached(Arena *arena, const Decoder *decoder, const int32_t *i
                                   {"positions", {DT_I64, SHAPE(1, rows), positions}},
                                   {"cache", {DT_U64, SCALAR_SHAPE, &handle}},
                                   {"picks", {DT_I64, SHAPE(pick_count), picks}}};
-    return model_run(arena, decoder->cached, &(Query){inputs, COUNT_OF(inputs)}, &(Run){0})
+    return model_run(arena, decoder->cached, &(Query){inputs, COUNT_OF(inputs)},
+                     &(Run){.overlay = decoder->overlay})
         .outputs->tensor.data;
 }
 
@@ -108,7 +109,8 @@ Tensor decoder_run_ports(Arena *arena, const Decoder *decoder, const int32_t *id
             names[outputs++] = input->present->name;
     }
     Query query = {inputs, count, .outputs = {names, outputs}};
-    const NamedTensor *results = model_run(arena, decoder->model, &query, &(Run){0}).outputs;
+    const NamedTensor *results =
+        model_run(arena, decoder->model, &query, &(Run){.overlay = decoder->overlay}).outputs;
 
     arena_free(&past->arena);
     past->tensors = ARENA_NEW(&past->arena, Tensor, count);
@@ -139,11 +141,13 @@ static void take_cached_form(void *context)
             "the pass " DECODER_PASS " is switched off");
     Builder b = model_builder(model);
     const DecoderPorts *ports = decoder->ports;
+    const WeightSet *set = decoder->overlay ? &decoder->overlay->set : NULL;
     ExprList outputs = {0};
-    vec_push(b.arena, &outputs, model_loaded_value(model, ports->logits));
+    vec_push(b.arena, &outputs, model_loaded_value(model, ports->logits, set));
     for (int i = 0; i < ports->inputs.count; i++)
         if (ports->inputs.items[i].present)
-            vec_push(b.arena, &outputs, model_loaded_value(model, ports->inputs.items[i].present));
+            vec_push(b.arena, &outputs,
+                     model_loaded_value(model, ports->inputs.items[i].present, set));
     CachedForm form =
         cached_form_of(&b, ir_tuple(&b, outputs.items, outputs.count), ports, decoder->context);
     require(form.vocabulary > 0 && form.vocabulary <= INT32_MAX, "it gives no row of logits");
@@ -189,5 +193,18 @@ const Decoder *decoder_new(Arena *arena, Model *model, DecoderFacts facts)
         raise_again(&err);
     decoder->why_not = arena_printf(arena, "%s", err.message);
     take_own_ports(arena, decoder);
+    return decoder;
+}
+
+const Decoder *decoder_adapted(Arena *arena, const Decoder *base, Overlay *overlay,
+                               const Decoder *like)
+{
+    Decoder *decoder = arena_copy(arena, like ? like : base, 1, sizeof *base);
+    decoder->overlay = overlay;
+    if (!like && base->cached)
+        take_cached_form(&(Loading){arena, decoder});
+    require(decoder->page_bytes == base->page_bytes && decoder->context >= base->context &&
+                decoder->keeps_rows_apart == base->keeps_rows_apart,
+            "its attention is not of the model's kind");
     return decoder;
 }

@@ -20,10 +20,16 @@ typedef struct {
     Model *cached;         /* its cached form, or NULL */
     const char *why_not;   /* it has none */
     bool keeps_rows_apart; /* so that sequences can share steps and prefixes */
+    Overlay *overlay;      /* that it runs with, or NULL */
 } Decoder;
 
 /* The model is not yet shared. Raises if it cannot generate at all. */
 const Decoder *decoder_new(Arena *arena, Model *model, DecoderFacts facts);
+
+/* The same with an overlay, on pages of the same kind. `like`, if there is one, was adapted to the
+ * same set, and shares its plans. */
+const Decoder *decoder_adapted(Arena *arena, const Decoder *base, Overlay *overlay,
+                               const Decoder *like);
 
 /* The id, if the model has such a token. */
 int32_t decoder_token(const Decoder *decoder, int64_t id);

@@ -58,6 +58,7 @@ static void make_sequence(void *context)
     Sequence *s = starting->made = ARENA_NEW(arena, Sequence, 1);
     s->generator = starting->generator;
     s->spec = *spec;
+    s->spec.decoder = spec->decoder ? spec->decoder : s->generator->decoder;
     s->spec.end_ids = arena_copy(arena, spec->end_ids, (size_t)spec->end_count, sizeof(int32_t));
     s->most_length = length;
     s->prompt_hash = hash_bytes(hash_bytes(0, &spec->owner, sizeof spec->owner), spec->prompt,

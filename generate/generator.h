@@ -26,6 +26,7 @@ typedef struct {
     void (*notify)(void *context);
     void *context;
     bool notifies_each_token; /* and not only when it has ended, or has many unread */
+    const Decoder *decoder;   /* one that was adapted from the generator's, or NULL for that */
 } SequenceSpec;
 
 /* Copies the spec, into memory that is charged to the ledger. Raises for an empty prompt, an id

@@ -14,6 +14,7 @@ typedef struct KvCache KvCache;
 /* Cached prefixes are shared only between equal owners. */
 typedef struct {
     uint8_t bytes[32];
+    const void *weights; /* stands for those that computed them; NULL for the model's own */
 } Owner;
 
 typedef enum {

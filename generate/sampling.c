@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/support/random.h"
 #include "ir/support/stop.h"
 #include "runtime/cpu/controls.h"
 #include "runtime/cpu/sizes.h"
@@ -26,15 +27,6 @@ struct Sampler {
     SeenToken *seen; /* each id once; NULL without a penalty */
     size_t seen_count, seen_capacity;
 };
-
-/* SplitMix64. */
-static uint64_t next_random(uint64_t *state)
-{
-    uint64_t bits = *state += 0x9E3779B97F4A7C15;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    return bits ^ bits >> 31;
-}
 
 static int compare_seen(const void *a, const void *b)
 {
@@ -59,7 +51,7 @@ Sampler *sampler_new(Arena *arena, const Sampling *sampling, int vocabulary, con
     assert(sampling->likeliest_count <= MOST_LIKELIEST);
     Sampler *s = ARENA_NEW(arena, Sampler, 1);
     uint64_t seed = sampling->seed;
-    *s = (Sampler){*sampling, (size_t)vocabulary, next_random(&seed)};
+    *s = (Sampler){*sampling, (size_t)vocabulary, random_bits(&seed)};
     s->sampling.biases =
         arena_copy(arena, sampling->biases, (size_t)sampling->bias_count, sizeof(TokenScore));
     bool counts_prompt = sampling->repetition_penalty != 1;
@@ -189,7 +181,7 @@ static size_t draw_place(const float *masses, size_t count, uint64_t *random_sta
     double total = 0;
     for (size_t i = 0; i < count; i++)
         total += masses[i];
-    double point = total * (double)(next_random(random_state) >> 12) * 0x1p-52;
+    double point = total * (double)(random_bits(random_state) >> 12) * 0x1p-52;
     size_t place = 0;
     double sum = masses[0];
     while (sum <= point && place + 1 < count)

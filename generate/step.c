@@ -21,13 +21,22 @@ static int rows_left(const Sequence *s)
     return s->chain.length - s->chain.done;
 }
 
-/* Those that have waited longest for their next token. */
+static bool awaits_token(const Sequence *s)
+{
+    return can_run(s) && rows_left(s) <= 1;
+}
+
+/* The one that has waited longest for its next token, and the next of those with its weights. */
 static void gather_round(Step *step)
 {
     const Generator *g = step->generator;
     int most = g->decoder->keeps_rows_apart ? MOST_ROUND_ROWS : 1;
-    for (Sequence *s = g->oldest; s; s = s->younger) {
-        if (!can_run(s) || rows_left(s) > 1)
+    const Sequence *leader = NULL;
+    for (const Sequence *s = g->oldest; s; s = s->younger)
+        if (awaits_token(s) && (!leader || s->last_step < leader->last_step))
+            leader = s;
+    for (Sequence *s = g->oldest; leader && s; s = s->younger) {
+        if (!awaits_token(s) || s->spec.decoder != leader->spec.decoder)
             continue;
         int place = step->count;
         if (place == most) {
@@ -79,7 +88,7 @@ static void choose(Step *step)
 static void run_model(void *context)
 {
     Step *step = context;
-    const Decoder *decoder = step->generator->decoder;
+    const Decoder *decoder = step->members[0]->spec.decoder;
     Arena *arena = step->generator->step_memory;
     size_t workers = MIN(pool_size(), (size_t)step->count);
     step->scratch = arena_buffer(arena, workers, sampler_scratch_bytes(decoder->vocabulary));

@@ -13,12 +13,13 @@ ORDER = """
     ir/value ir/graph ir/autodiff
     ir/ops/shared ir/ops/shape ir/ops/math ir/ops/nn ir/ops/quantized ir/ops/text ir/ops/ml
     ir/ops/control ir/ops/attention
-    ir/analysis ir/passes ir/decoder ir/onnx
+    ir/analysis ir/passes ir/overlay ir/decoder ir/onnx
 
     runtime/cpu
     runtime/kernels/rows runtime/kernels/product runtime/kernels/conv runtime/kernels/attention
     runtime/kernels/isa runtime/kernels/trees
-    runtime/passes runtime/lower runtime/plan runtime/model runtime/inspect runtime/session
+    runtime/passes runtime/lower runtime/plan runtime/model runtime/inspect runtime/train
+    runtime/session
 
     generate task explain
 

@@ -62,7 +62,7 @@ $(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
 	@$(COMPILE) -c -o $@ $<
 
 # Plain -O2 in GCC leaves a loop of unknown length scalar.
-$(call objects_of,image/resize.c runtime/kernels/attention/paged.c ir/value/convert.c ir/ops/shared/elementwise.c ir/ops/nn/normalization.c \
+$(call objects_of,image/resize.c runtime/train/optimizer.c runtime/train/trainer.c runtime/kernels/attention/paged.c ir/value/convert.c ir/ops/shared/elementwise.c ir/ops/nn/normalization.c \
 	$(addprefix ir/ops/math/,activation.c arithmetic.c logic.c unary.c)): PROJECT_CFLAGS += -ftree-vectorize -fno-trapping-math
 
 # The web page's files go into the program.

@@ -11,6 +11,7 @@ void choice_start(Arena *arena, Choice *choice, const Generation *generation, Ge
     spec.end_count = choice->end_count = options->ignores_end ? 0 : generation->spec->end_ids.count;
     spec.sampling = options->sampling;
     spec.owner = options->owner;
+    spec.decoder = options->decoder;
     spec.notifies_each_token |= options->stop_count > 0;
     choice->text = reply_text_new(arena, &(ReplySpec){generation->tokenizer, prompt.ids,
                                                       options->continues_prompt ? prompt.length : 0,

@@ -12,6 +12,7 @@ typedef struct {
     const String *stops;
     int stop_count;
     Owner owner;
+    const Decoder *decoder; /* an adapter's, or NULL */
 } ChoiceOptions;
 
 typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH } Finish;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "ir/support/suggest.h"
 #include "task/feeder.h"
 #include "task/generation.h"
 
@@ -150,4 +151,18 @@ const char *task_label(Arena *arena, const Task *task, int64_t class_id)
 {
     return class_id < task->labels.count ? task->labels.items[class_id]
                                          : arena_printf(arena, "%" PRId64, class_id);
+}
+
+int64_t task_class_named(const Task *task, const char *label, const char *what)
+{
+    int64_t class_id = names_find(task->labels, label);
+    if (task->labels.count == 0)
+        require(parse_count(label, &class_id) && class_id < INT64_MAX,
+                "%s is '%.200s', but the model has no labels; give a number", what, label);
+    Suggestions suggestions = {label};
+    for (int i = 0; class_id < 0 && i < task->labels.count; i++)
+        suggestions_offer(&suggestions, task->labels.items[i]);
+    require(class_id >= 0, "%s: the model has no label '%.200s'%s", what, label,
+            suggestions_phrase(&suggestions));
+    return class_id;
 }

@@ -44,3 +44,5 @@ void task_require_kind(const Task *task, TaskKind kind);
 
 /* Of a class: its label, or else its number. */
 const char *task_label(Arena *arena, const Task *task, int64_t class_id);
+/* And back. `what` starts the error. */
+int64_t task_class_named(const Task *task, const char *label, const char *what);

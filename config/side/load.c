@@ -36,7 +36,8 @@ static const char *const watched_names[] = {"inferd.json",
                                             "1_Pooling",
                                             "2_Dense",
                                             "3_Dense",
-                                            "4_Dense"};
+                                            "4_Dense",
+                                            ADAPTERS_FOLDER};
 
 Names side_folders(Arena *arena, const char *model_path)
 {

@@ -3,6 +3,8 @@
 
 #include "task/task.h"
 
+#define ADAPTERS_FOLDER "adapters"
+
 /* Where side files are looked for: the file's folder, and above it if that is onnx/ or a version.
  */
 Names side_folders(Arena *arena, const char *model_path);

@@ -3,6 +3,7 @@
 
 #include "config/side/readers.h"
 #include "config/side/safetensors.h"
+#include "ir/onnx/files.h"
 
 #define POOLED "sentence_embedding"
 
@@ -68,20 +69,35 @@ static const char *within(const char *folder, const char *name)
     return arena_printf(json_arena(), "%s/%s", folder, name);
 }
 
+typedef struct {
+    const char *path;
+    DenseLayer *layer;
+} DenseFile;
+
+static void read_dense_weights(void *context)
+{
+    const DenseFile *dense = context;
+    DenseLayer *layer = dense->layer;
+    Safetensors file = safetensors_parse(file_read_all(json_arena(), dense->path));
+    layer->weight = safetensors_floats(json_arena(), &file, "linear.weight");
+    layer->bias = safetensors_floats(json_arena(), &file, "linear.bias");
+    require(layer->weight.data && layer->weight.shape.rank == 2, "it has no matrix linear.weight");
+    require(!layer->bias.data ||
+                shape_equal(&layer->bias.shape, &SHAPE(layer->weight.shape.dims[0])),
+            "linear.bias does not fit linear.weight");
+}
+
 static void read_dense(const SideFiles *side, const char *folder)
 {
     const char *path = side_path(side, within(folder, "model.safetensors"));
     require(path && side_read(side, within(folder, "config.json"), read_dense_config),
             "the Dense module needs config.json and model.safetensors in %.200s", folder);
     DenseLayer *layer = &side->spec->dense.items[side->spec->dense.count - 1];
-    Safetensors file = safetensors_open(path);
-    layer->weight = safetensors_floats(json_arena(), &file, "linear.weight");
-    layer->bias = safetensors_floats(json_arena(), &file, "linear.bias");
-    require(layer->weight.data && layer->weight.shape.rank == 2, "%s has no matrix linear.weight",
-            path);
-    require(!layer->bias.data ||
-                shape_equal(&layer->bias.shape, &SHAPE(layer->weight.shape.dims[0])),
-            "%s: linear.bias does not fit linear.weight", path);
+    Error err;
+    if (!attempt(read_dense_weights, &(DenseFile){path, layer}, &err)) {
+        fail_within(&err, "%s", path);
+        raise_again(&err);
+    }
 }
 
 static void read_module_list(const SideFiles *side, const json_t *modules)

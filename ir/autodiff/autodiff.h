@@ -5,14 +5,26 @@
 
 typedef enum {
     SEED_TENSOR, /* of the value's shape */
-    SEED_INDEX,  /* 1 at an index on the last axis, in every row */
+    SEED_INDEX,  /* 1 at an index along an axis: one for all rows, or one for each */
     SEED_ARGMAX, /* 1 at each row's largest element */
 } SeedKind;
+
+/* A zeroed one is the last. */
+typedef struct {
+    bool is_given;
+    int64_t number;
+} SeedAxis;
+
+static inline int64_t seed_axis_number(SeedAxis axis)
+{
+    return axis.is_given ? axis.number : -1;
+}
 
 typedef struct {
     Expr *value;
     SeedKind kind;
-    Expr *argument; /* the tensor, an int64 scalar, or NULL */
+    Expr *argument; /* the tensor, the int64 index or indices, or NULL */
+    SeedAxis axis;
 } SeededValue;
 
 /* Fills gradients[i] with that of sum(seed * value) with respect to wrt[i], which may be any

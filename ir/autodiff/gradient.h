@@ -18,8 +18,10 @@ bool gradient_wants(const Expr *gradient, int arg); /* of that Call */
 Expr *ir_zeros_like(Builder *b, Expr *like);
 Expr *ir_seed(Builder *b, const SeededValue *seed);
 
-/* The numbers of a SEED_INDEX or SEED_ARGMAX on a float value, in the value's type. Raises. */
-Tensor seed_at(Arena *arena, const char *name, const Tensor *value, SeedKind kind, int64_t index);
+/* The numbers of a SEED_INDEX on a float value, in the value's type; with no index, those of a
+ * SEED_ARGMAX. Raises. */
+Tensor seed_at(Arena *arena, const char *name, const Tensor *value, const Tensor *index,
+               int64_t axis);
 
 /* Is offered each Call in place of ir_gradient, and says whether it took it. It may leave a wanted
  * dx NULL, and keep account of that gradient by itself. */

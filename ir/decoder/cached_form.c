@@ -254,7 +254,13 @@ static Expr *convert(const Conversion *c, int64_t vocabulary)
     Expr *logits = ir_cast(c->b, rebuild(c, c->p->logits, pick(c, positions, 1), picked), DT_F32);
     logits = CALL(c->b, Reshape, logits, IR_INTS(c->b, -1, vocabulary));
     logits->name = "logits";
-    return ir_function(c->b, c->parameters, PARAMETER_COUNT, &logits, 1);
+    ExprList parameters = {0};
+    for (int i = 0; i < PARAMETER_COUNT; i++)
+        vec_push(c->scratch, &parameters, c->parameters[i]);
+    for (int i = 0; i < count; i++)
+        if (c->p->walk.order.items[i]->type.is_own_weight)
+            vec_push(c->scratch, &parameters, c->p->walk.order.items[i]);
+    return ir_function(c->b, parameters.items, parameters.count, &logits, 1);
 }
 
 /* How many a Gather has rows for, if it is by those positions. */
@@ -280,7 +286,8 @@ static void survey(const Conversion *c, CachedForm *form)
 {
     enum { ROWS = 1009 };
     Builder *b = &c->p->b;
-    Expr *args[PARAMETER_COUNT];
+    Expr **args = arena_copy(c->scratch, form->function->args, (size_t)form->function->arg_count,
+                             sizeof(Expr *));
     for (int i = 0; i < PARAMETER_COUNT; i++) {
         Type type = c->parameters[i]->type;
         if (type.shape.rank > 0)
@@ -297,7 +304,7 @@ static void survey(const Conversion *c, CachedForm *form)
             has_tokens[i] |= places[k] >= 0 && has_tokens[places[k]];
         for (int k = 0; has_tokens[i] && k < result_count(e); k++)
             form->mixes_rows |= shape_count(&result_type(e, k)->shape) % ROWS != 0;
-        if (is_call(e, OP(Gather)) && is_constant(e->args[0]))
+        if (is_call(e, OP(Gather)) && (is_constant(e->args[0]) || e->args[0]->type.is_own_weight))
             form->context = MIN(form->context, positions_in_table(e, args[POSITIONS]));
     }
 }

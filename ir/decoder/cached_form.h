@@ -4,7 +4,7 @@
  * vocabulary]
  *
  * Each attention is a CachedAttention, there is no mask, and only the rows that `picks` names go
- * through the last layers. */
+ * through the last layers. The Vars of an overlay are further parameters. */
 #pragma once
 
 #include "ir/decoder/ports.h"

@@ -45,9 +45,9 @@ static void type_probe(Probes *p, Probe *probe)
         args.count = 0;
         for (int k = 0; places && k < e->arg_count; k++)
             vec_push(p->b.arena, &args, places[k] < 0 ? NULL : typed[places[k]]);
-        typed[i] = e->kind == EXPR_VAR ? typed_input(p, probe, i)
-                   : places            ? ir_with_args(&p->b, e, args.items)
-                                       : e;
+        typed[i] = e->kind == EXPR_VAR && !e->type.is_own_weight ? typed_input(p, probe, i)
+                   : places ? ir_with_args(&p->b, e, args.items)
+                            : e;
         require(p->sources[i] != FROM_TOKENS || type_is_static(&typed[i]->type),
                 "the shape of %s depends on data", probed_name(p, i));
     }

@@ -106,6 +106,7 @@ void op_infer(const Infer *call)
         /* A rule that copies an argument's type would otherwise pass its value on. */
         if (!(call->op->flags & OP_SHAPE_ONLY))
             result->value = NULL;
+        result->is_own_weight = false;
         if (!shape_fits(&result->shape))
             raise_error(ERR_TOO_LARGE, "a result of shape %s would be too large",
                         SHAPE_TEXT(&result->shape));

@@ -24,6 +24,12 @@ Expr *module_value(const Module *module, const char *name)
     Expr *value = dict_get(&module->values, name);
     if (value)
         return value;
+    for (int i = 0; i < module->stored.count; i++) {
+        const char *own = module->stored.items[i].value->name;
+        if (own && strcmp(own, name) == 0)
+            raise_coded(ERR_INVALID, "unknown_value",
+                        "'%.500s' is the name of several weights, in different subgraphs", name);
+    }
     Suggestions nearest = {name};
     for (size_t i = 0; i < module->values.capacity; i++)
         if (module->values.entries[i].key)

@@ -21,13 +21,23 @@ typedef struct {
     const char *key, *value;
 } Metadatum;
 
+/* An initializer or a Constant node, in any graph of the file. */
+typedef struct {
+    Expr *value;
+    bool is_node, is_nested;
+} StoredTensor;
+
 typedef struct {
     Arena arena;
     WeightStore *weights;
     Expr *main; /* from the inputs that have no initializer to the outputs */
     VEC(Port) inputs, outputs;
-    Dict values; /* every named value of the main graph, to its Expr */
-    Map nodes;   /* from the `origin.items` of imported Calls to their FileNode */
+    VEC(StoredTensor) stored;
+    /* Every named value of the main graph, to its Expr; and every weight of a subgraph whose name
+     * is its own. */
+    Dict values;
+    Map nested; /* those weights */
+    Map nodes;  /* from the `origin.items` of imported Calls to their FileNode */
     VEC(const char *) dim_names;
     VEC(Metadatum) metadata;
     const char *producer; /* "" if the file names none */

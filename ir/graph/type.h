@@ -13,7 +13,8 @@ typedef struct Type {
      * container have. */
     const struct Type *fields;
     int field_count;
-    Expr *function; /* for DT_FUNCTION */
+    bool is_own_weight; /* of a Var that an overlay fills, and so the same for many runs */
+    Expr *function;     /* for DT_FUNCTION */
 } Type;
 
 static inline Type tensor_type(DType dtype, Shape shape)

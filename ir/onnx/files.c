@@ -99,3 +99,11 @@ void file_read(const File *file, size_t offset, void *bytes, size_t length)
         done += got > 0 ? (size_t)got : 0;
     }
 }
+
+String file_read_all(Arena *arena, const char *path)
+{
+    const File *file = file_open(arena, path);
+    char *bytes = arena_buffer(arena, file->size, 1);
+    file_read(file, 0, bytes, file->size);
+    return (String){bytes, file->size};
+}

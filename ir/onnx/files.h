@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "ir/support/arena.h"
+#include "ir/support/string.h"
 
 typedef struct {
     int descriptor;
@@ -19,3 +20,4 @@ const File *file_open(Arena *arena, const char *path);
 const File *file_open_beside(Arena *arena, const char *model_path, const char *location);
 
 void file_read(const File *file, size_t offset, void *bytes, size_t length);
+String file_read_all(Arena *arena, const char *path);

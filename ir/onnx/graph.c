@@ -64,6 +64,8 @@ static void define_initializer(void *context)
                                 : import_constant(importer, it->dense);
     constant->name = arena_string(importer->b.arena, it->name, strlen(it->name));
     scope_define(it->scope, it->name, constant);
+    vec_push(importer->b.arena, &importer->module->stored,
+             (StoredTensor){constant, .is_nested = it->scope->outer});
 }
 
 void import_initializers(Scope *scope, const Onnx__Graph *graph)

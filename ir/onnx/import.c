@@ -168,6 +168,27 @@ static Port import_output(Scope *scope, const Onnx__ValueInfo *info)
     return port;
 }
 
+/* Subgraphs may use a name twice between them, and then it names neither. */
+static void name_nested_weights(Importer *importer)
+{
+    Module *module = importer->module;
+    Dict last = {0}, doubled = {0};
+    for (int i = 0; i < module->stored.count; i++) {
+        Expr *weight = module->stored.items[i].value;
+        if (weight->name)
+            dict_put(importer->temp, dict_get(&last, weight->name) ? &doubled : &last, weight->name,
+                     weight);
+    }
+    for (int i = 0; i < module->stored.count; i++) {
+        Expr *weight = module->stored.items[i].value;
+        if (!module->stored.items[i].is_nested || !weight->name ||
+            dict_get(&doubled, weight->name) || dict_get(&module->values, weight->name))
+            continue;
+        dict_put(&module->arena, &module->values, weight->name, weight);
+        map_put(&module->arena, &module->nested, weight, weight);
+    }
+}
+
 static void import_main_graph(Importer *importer, const Onnx__Graph *graph)
 {
     refuse_unknown_operators(importer, graph);
@@ -194,6 +215,7 @@ static void import_main_graph(Importer *importer, const Onnx__Graph *graph)
         vec_push(importer->temp, &results, port.value);
     }
     module->values = scope.values;
+    name_nested_weights(importer);
     module->main =
         ir_function(&importer->b, params.items, params.count, results.items, results.count);
 }

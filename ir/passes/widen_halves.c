@@ -50,6 +50,8 @@ static Expr *widen(Rewriter *r, Expr *e)
 {
     Widening *widening = r->context;
     Builder *b = r->b;
+    if (is_call(e, OP(Cast)) && is_half(e) && e->args[0]->type.is_own_weight)
+        map_put(r->scratch, &widening->wide_of, e, e->args[0]); /* or small updates would be lost */
     if (e->kind != EXPR_CALL || !gains_from_widening(widening, e))
         return e;
     if (e->op == OP(Cast) && e->type.dtype == e->args[0]->type.dtype)

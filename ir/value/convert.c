@@ -1,6 +1,7 @@
 /* Every type widens exactly to one of five machine types, and each of those narrows to any. */
 #include "ir/value/convert.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -260,4 +261,12 @@ void convert_elements_in(ConvertMode mode, DType to_type, void *to, DType from_t
 void convert_elements(DType to_type, void *to, DType from_type, const void *from, int64_t count)
 {
     convert_elements_in(CONVERT_DEFAULT, to_type, to, from_type, from, count);
+}
+
+bool floats_are_finite(const float *numbers, size_t count)
+{
+    int others = 0;
+    for (size_t i = 0; i < count; i++)
+        others |= !(fabsf(numbers[i]) <= FLT_MAX);
+    return !others;
 }

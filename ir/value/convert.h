@@ -7,6 +7,8 @@
 /* Both types are any of TENSOR_TYPES but strings. Never raises. */
 void convert_elements(DType to_type, void *to, DType from_type, const void *from, int64_t count);
 
+bool floats_are_finite(const float *numbers, size_t count);
+
 /* Cast's other attributes, which matter only when the result is an 8-bit float. */
 typedef struct {
     bool saturate;

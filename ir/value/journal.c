@@ -114,8 +114,7 @@ void journal_rollback(Journal *journal)
     }
 }
 
-/* Raises if the budget could not take what the journal has added so far. */
-static void require_room(const Journal *journal, Budget *budget)
+void journal_require_room(const Journal *journal, Budget *budget)
 {
     if (!budget || journal->added <= journal->dropped)
         return;
@@ -133,13 +132,13 @@ void *shared_new(Journal *journal, Budget *budget, size_t bytes, void (*destroy)
     journal->added += total;
     Error err;
     if (!budget_try_take(payer, total, &err)) {
-        require_room(journal, budget); /* a lasting cause is the one to name */
+        journal_require_room(journal, budget); /* a lasting cause is the one to name */
         raise_again(&err);
     }
     Header *header = mem_zeroed(1, total);
     if (!header) {
         budget_return(payer, total);
-        require_room(journal, budget);
+        journal_require_room(journal, budget);
         raise_error(ERR_NO_MEMORY, "out of memory: could not get %zu bytes", total);
     }
     *header = (Header){1, 1, 0, total, budget, payer, destroy};
@@ -164,10 +163,17 @@ void shared_drop(Journal *journal, void *block)
     }
 }
 
-static void let_go(void *block)
+void *shared_pin(void *block)
 {
-    Header *header = header_of(block);
-    if (--header->references > 0)
+    if (block)
+        header_of(block)->references++;
+    return block;
+}
+
+void shared_unpin(void *block)
+{
+    Header *header = block ? header_of(block) : NULL;
+    if (!header || --header->references > 0)
         return;
     if (header->destroy)
         header->destroy(block);
@@ -177,10 +183,8 @@ static void let_go(void *block)
 
 void *shared_hold(Arena *holder, void *block)
 {
-    if (block) {
-        header_of(block)->references++;
-        arena_defer(holder, let_go, block);
-    }
+    if (block)
+        arena_defer(holder, shared_unpin, shared_pin(block));
     return block;
 }
 
@@ -191,7 +195,7 @@ void shared_release(void *block)
     Header *header = header_of(block);
     if (--header->owners == 0 && header->budget)
         budget_move(atomic_exchange(&header->payer, &in_transit), &in_transit, header->bytes);
-    let_go(block);
+    shared_unpin(block);
 }
 
 /* Copies the tensor's data to `base + at`, unless `base` is NULL, and returns where it ends.

@@ -19,6 +19,8 @@ void journal_save(Journal *journal, void *address, size_t size);
 /* The last thing before a commit: charges the blocks that will stay, less those that will go, to
  * their budget, which must be the same for all. Raises if they do not fit. */
 void journal_settle(Journal *journal);
+/* Raises if that budget could not take what has been added so far, less what was dropped. */
+void journal_require_room(const Journal *journal, Budget *budget);
 void journal_commit(Journal *journal);
 void journal_rollback(Journal *journal);
 
@@ -32,6 +34,9 @@ void *shared_retain(Journal *journal, void *block); /* unless it is rolled back 
 void shared_drop(Journal *journal, void *block);    /* once it is committed */
 void *shared_hold(Arena *holder, void *block);      /* until the arena is reset or freed */
 void shared_release(void *block);
+/* A hold that no arena has, so that it can be taken under a lock. Neither raises. */
+void *shared_pin(void *block);
+void shared_unpin(void *block);
 
 /* A copy whose `data` is a shared block that also holds its strings' bytes and its items. */
 Tensor shared_tensor(Journal *journal, Budget *budget, const Tensor *tensor);

@@ -15,6 +15,11 @@ typedef struct Tensor {
     int64_t capacity;
 } Tensor;
 
+typedef struct {
+    const char *name;
+    Tensor tensor;
+} NamedTensor;
+
 static inline int64_t tensor_count(const Tensor *tensor)
 {
     return shape_count(&tensor->shape);

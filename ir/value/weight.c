@@ -398,7 +398,7 @@ static void *allocate_form(Form *form)
     return form->in_region ? data : block_zeroed(bytes);
 }
 
-static bool is_same_packing(const Packing *a, const Packing *b)
+bool packing_equal(const Packing *a, const Packing *b)
 {
     return a->pack == b->pack && a->bytes == b->bytes && a->params_size == b->params_size &&
            (!a->params_size || !memcmp(a->params, b->params, a->params_size));
@@ -407,7 +407,7 @@ static bool is_same_packing(const Packing *a, const Packing *b)
 static Form *find_form(const Weight *weight, const Packing *packing)
 {
     Form *form = weight->forms;
-    while (form && !is_same_packing(&form->packing, packing))
+    while (form && !packing_equal(&form->packing, packing))
         form = form->next;
     return form;
 }

@@ -28,6 +28,8 @@ typedef struct {
     size_t bytes; /* of the packed form */
 } Packing;
 
+bool packing_equal(const Packing *a, const Packing *b);
+
 /* All below may raise. */
 WeightStore *weight_store_new(Arena *owner); /* whose budget pays for its weights */
 size_t weight_store_bytes(WeightStore *store);

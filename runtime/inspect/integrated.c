@@ -51,7 +51,9 @@ static const Seed *fixed_seeds(Arena *arena, const Query *query, const Answer *s
         require(dtype_in(value->dtype, FLOAT_TYPES), "seeds: '%s' is %s, expected a float tensor",
                 seeds[i].name, dtype_name(value->dtype));
         if (seeds[i].kind != SEED_TENSOR)
-            seeds[i].tensor = seed_at(arena, seeds[i].name, value, seeds[i].kind, seeds[i].index);
+            seeds[i].tensor = seed_at(arena, seeds[i].name, value,
+                                      seeds[i].kind == SEED_INDEX ? &seeds[i].tensor : NULL,
+                                      seed_axis_number(seeds[i].axis));
         seeds[i].kind = SEED_TENSOR;
     }
     return seeds;

@@ -1,11 +1,12 @@
 /* Conv and ConvTranspose, in either layout. */
 #include "runtime/kernels/conv/conv.h"
 
+#include "ir/overlay/overlay.h"
 #include "runtime/lower/images.h"
 #include "runtime/lower/panels.h"
 
 enum { MIXING_LEVEL = 3 };
-enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH, OPERAND_WEIGHTS, OPERAND_PACKED };
+enum { OPERAND_X, OPERAND_Y, OPERAND_SCRATCH, OPERAND_WEIGHTS, OPERAND_PACKED, OPERAND_OVERLAY };
 
 typedef struct {
     Conv conv;
@@ -14,6 +15,33 @@ typedef struct {
     const size_t *scratch_stride;
     const Upcoming *upcoming;
 } ConvParams;
+
+static void pack_weights(const void *params, const Tensor *original, void *packed)
+{
+    conv_pack(params, original->data, packed);
+}
+
+static void unpack_weights(const void *params, const void *packed, Tensor *original)
+{
+    conv_unpack(params, packed, original->data);
+}
+
+static Packing packing_of(const ConvFilter *filter)
+{
+    return (Packing){pack_weights, unpack_weights, filter, sizeof *filter,
+                     conv_packed_count(filter) * sizeof(float)};
+}
+
+static const void *packed_for_run(const Conv *conv, void *const *operands)
+{
+    ConvFilter filter = conv_filter(conv);
+    Packing packing = packing_of(&filter);
+    const void *kept =
+        overlay_packed(operands[OPERAND_OVERLAY], operands[OPERAND_WEIGHTS], &packing);
+    if (!kept)
+        conv_pack(&filter, operands[OPERAND_WEIGHTS], operands[OPERAND_PACKED]);
+    return kept ? kept : operands[OPERAND_PACKED];
+}
 
 static void conv_step(const void *params, void *const *operands)
 {
@@ -27,22 +55,9 @@ static void conv_step(const void *params, void *const *operands)
                    .scratch_stride = *p->scratch_stride,
                    .upcoming = p->upcoming->data,
                    .upcoming_bytes = p->upcoming->bytes};
-    if (!run.weights.cells) {
-        ConvFilter filter = conv_filter(&p->conv);
-        conv_pack(&filter, operands[OPERAND_WEIGHTS], operands[OPERAND_PACKED]);
-        run.weights.cells = operands[OPERAND_PACKED];
-    }
+    if (!run.weights.cells)
+        run.weights.cells = packed_for_run(&p->conv, operands);
     conv_run(&p->conv, &run);
-}
-
-static void pack_weights(const void *params, const Tensor *original, void *packed)
-{
-    conv_pack(params, original->data, packed);
-}
-
-static void unpack_weights(const void *params, const void *packed, Tensor *original)
-{
-    conv_unpack(params, packed, original->data);
 }
 
 Panels lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv)
@@ -51,8 +66,7 @@ Panels lower_conv_weights(Lowering *l, const Expr *call, const Conv *conv)
         return lower_panels(l, call->args[1], conv_factor(conv),
                             conv->batch * SLIDE_PRODUCT(conv->axes, output));
     ConvFilter filter = conv_filter(conv);
-    Packing packing = {pack_weights, unpack_weights, &filter, sizeof filter,
-                       conv_packed_count(&filter) * sizeof(float)};
+    Packing packing = packing_of(&filter);
     return (Panels){lower_packed(l, call->args[1]->weight, &packing)};
 }
 
@@ -111,6 +125,7 @@ static bool lower_conv(Lowering *l, const Group *group)
         ConvFilter filter = conv_filter(&p->conv);
         step_reads(l, lower_input(l, weights));
         step_scratch(l, conv_packed_count(&filter) * sizeof(float));
+        step_reads(l, lower_overlay(l));
     }
     if (p->tail)
         tail_attach(l, tail, y);

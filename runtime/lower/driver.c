@@ -114,6 +114,11 @@ const void *lower_packed(Lowering *l, Weight *weight, const Packing *packing)
     return packed;
 }
 
+Buffer *lower_overlay(Lowering *l)
+{
+    return new_buffer(l, 0, BASE_OVERLAY, 0);
+}
+
 const Upcoming *lower_upcoming(Lowering *l)
 {
     if (!l->upcoming)

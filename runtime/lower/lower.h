@@ -54,6 +54,9 @@ Buffer *lower_temporary(Lowering *l, size_t bytes);
 
 /* A weight in a form that all plans share. */
 const void *lower_packed(Lowering *l, Weight *weight, const Packing *packing);
+/* As an operand, the run's Overlay or NULL: overlay_packed may have the form of a weight that is no
+ * Constant. */
+Buffer *lower_overlay(Lowering *l);
 /* The packed weights that a later step will read, for prefetching. The plan's next lower_packed
  * fills this in; with none it stays empty. */
 typedef struct {

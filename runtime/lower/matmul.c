@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/ops/shared/blas.h"
+#include "ir/overlay/overlay.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/lower/epilogue.h"
@@ -13,6 +14,7 @@
 enum {
     SMALLEST_GEMV = 2048, /* elements of its matrix */
     SHORTEST_COLUMN = 64, /* that is worth a call of OpenBLAS for each row */
+    THINNEST_PACKED = 65, /* a low-rank factor is read where it lies, and takes no more memory */
 };
 
 typedef struct {
@@ -26,6 +28,8 @@ typedef struct {
     Tail *tail;
     int result, scratch;
     const size_t *scratch_stride; /* NULL if there is no scratch */
+    Factors own;                  /* of a B whose packed form an overlay may keep; or no parts */
+    int overlay;
 } FloatProduct;
 
 typedef struct {
@@ -65,8 +69,14 @@ static void multiply_matrix(void *context, size_t matrix, GemmTask *task)
 
 static void run_products(const void *params, void *const *operands)
 {
-    const FloatProduct *p = params;
-    gemm_batch(&p->each, p->matrices, multiply_matrix, &(Work){p, operands});
+    FloatProduct p = *(const FloatProduct *)params;
+    if (p.own.parts) {
+        Packing packing = factors_packing(&p.own);
+        const void *cells = overlay_packed(operands[p.overlay], operands[p.b.slot], &packing);
+        p.each.b = cells ? (Panels){cells} : p.each.b;
+        p.each.cached = !cells;
+    }
+    gemm_batch(&p.each, p.matrices, multiply_matrix, &(Work){&p, operands});
 }
 
 typedef struct {
@@ -141,11 +151,16 @@ static Matrices batch_of(const FloatProduct *p, const Expr *operand, size_t matr
     return matrices;
 }
 
-/* A constant that is one column would be packed with a whole vector's width of zeros. With a
- * constant, the choice must not depend on the rows, as their bits would. */
+static bool is_weight(const Expr *e)
+{
+    return is_constant(e) || e->type.is_own_weight;
+}
+
+/* A weight that is one column would be packed with a whole vector's width of zeros. With a
+ * weight, the choice must not depend on the rows, as their bits would. */
 static bool is_gemv(const Gemm *g, const Expr *b)
 {
-    if (is_constant(b))
+    if (is_weight(b))
         return g->n == 1 && g->k >= SHORTEST_COLUMN && g->k <= INT_MAX;
     size_t elements = g->m * g->n * g->k;
     return (g->n == 1 || g->m == 1) && elements >= SMALLEST_GEMV && elements <= INT_MAX;
@@ -192,7 +207,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
     *g = (Gemm){(size_t)shape_span(shape, row_axis, column_axis), n, k, .a_stride = k,
                 .c_stride = n};
     /* The rows of a batch of turned matrices have no one stride. */
-    bool vector = is_gemv(g, b) && (is_constant(b) || !turns_a || g->m == m);
+    bool vector = is_gemv(g, b) && (is_weight(b) || !turns_a || g->m == m);
     bool is_packed = is_constant(b) && !vector;
     g->b = is_packed ? constant_panels(l, b, factors)
                      : (Panels){NULL, FORMAT_STRIDED, .k_stride = factors.factor.k_stride,
@@ -202,7 +217,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
     p->a = batch_of(p, a, m * k);
     p->b = batch_of(p, b, is_packed ? gemm_packed_count(k, n) : k * n);
 
-    p->rows_apart = is_constant(b);
+    p->rows_apart = is_weight(b);
     bool is_turned = turns_a && m > 1 && k > 1;
     p->a_is_turned = is_turned && vector && !p->rows_apart;
     Buffer *rows = is_turned && !p->a_is_turned ? transposed_rows(l, a, m, k) : lower_input(l, a);
@@ -217,6 +232,10 @@ static bool lower_matmul(Lowering *l, const Group *group)
     p->result = step_writes(l, result);
     if (!is_packed)
         p->b.slot = step_reads(l, lower_input(l, b));
+    if (b->type.is_own_weight && factors.parts == 1 && MIN(k, n) >= THINNEST_PACKED) {
+        p->own = (Factors){1, factor_of_type(factors.factor, DT_F32)};
+        p->overlay = step_reads(l, lower_overlay(l));
+    }
     if (!vector && gemm_scratch_bytes(g))
         p->scratch = step_workspace(l, gemm_scratch_bytes(g), &p->scratch_stride);
     tail_attach(l, p->tail, result);

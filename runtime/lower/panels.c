@@ -30,14 +30,14 @@ static void unpack(const void *params, const void *packed, Tensor *original)
                       (char *)original->data + part * source_bytes(&b->factor));
 }
 
-static Packing packing_of(const Factors *b)
+Packing factors_packing(const Factors *b)
 {
     return (Packing){pack, unpack, b, sizeof *b, b->parts * packed_bytes(&b->factor)};
 }
 
 Panels lower_factors(Lowering *l, Weight *weight, Factors factors)
 {
-    Packing packing = packing_of(&factors);
+    Packing packing = factors_packing(&factors);
     return (Panels){lower_packed(l, weight, &packing), (Format)factors.factor.format};
 }
 
@@ -118,7 +118,7 @@ static bool store(Storage *s, Weight *weight, const Coding *coding, Factor f, bo
 static bool exists(const Storage *s)
 {
     Factors factors = {1, s->factor};
-    Packing packing = packing_of(&factors);
+    Packing packing = factors_packing(&factors);
     return weight_has_form(s->weight, &packing);
 }
 

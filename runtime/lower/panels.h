@@ -27,6 +27,8 @@ typedef struct {
     Factor factor;
 } Factors;
 
+Packing factors_packing(const Factors *b); /* which points to them */
+
 /* A weight just as it is, with those sizes, strides and format. */
 Panels lower_factors(Lowering *l, Weight *weight, Factors factors);
 

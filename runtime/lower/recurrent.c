@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/overlay/overlay.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
@@ -38,7 +39,7 @@ typedef struct {
 
 typedef struct {
     const Recurrence *p;
-    void *const *operands; /* the arguments come first, in their order */
+    void *const *operands; /* the arguments come first, in their order, and then the overlay */
     const float *r;
     size_t band; /* items in a task */
     int64_t first_step, end_step;
@@ -80,10 +81,20 @@ static void unpack_weights(const void *params, const void *packed, Tensor *origi
                     layout->depth, part_width(layout, i % 2));
 }
 
+static Packing packing_of(const Layout *layout)
+{
+    return (Packing){pack_weights, unpack_weights, layout, sizeof *layout,
+                     part_offset(layout, layout->directions, false) * sizeof(float)};
+}
+
 static const float *packed_weights(const Weights *weights, void *const *operands, int arg)
 {
-    if (weights->packed)
-        return weights->packed;
+    Packing packing = packing_of(&weights->layout);
+    const float *kept = weights->packed
+                            ? weights->packed
+                            : overlay_packed(operands[RNN_ARG_COUNT], operands[arg], &packing);
+    if (kept)
+        return kept;
     pack_weights(&weights->layout, &(Tensor){.data = operands[arg]}, operands[weights->scratch]);
     return operands[weights->scratch];
 }
@@ -292,14 +303,9 @@ static bool squash_for(const Gate *gate, Squash *squash)
     }
 }
 
-static size_t packed_bytes(const Layout *layout)
-{
-    return part_offset(layout, layout->directions, false) * sizeof(float);
-}
-
 static Weights weights_of(Lowering *l, const Expr *arg, Layout layout)
 {
-    Packing packing = {pack_weights, unpack_weights, &layout, sizeof layout, packed_bytes(&layout)};
+    Packing packing = packing_of(&layout);
     return (Weights){layout, is_constant(arg) ? lower_packed(l, arg->weight, &packing) : NULL};
 }
 
@@ -315,6 +321,7 @@ static void add_operands(Lowering *l, const Expr *call, Recurrence *p, double fl
     lower_step(l, "recurrent", run_recurrence, p, flops);
     for (int i = 0; i < RNN_ARG_COUNT; i++)
         step_reads(l, args[i]);
+    step_reads(l, lower_overlay(l));
     for (int i = 0; i < p->result_count; i++)
         p->results[i] = step_writes(l, results[i]);
     size_t bytes = (size_t)p->cell->directions * sizeof(float), batch = (size_t)p->n.batch;
@@ -324,9 +331,9 @@ static void add_operands(Lowering *l, const Expr *call, Recurrence *p, double fl
     p->inner = step_scratch(l, bytes * batch * (size_t)p->n.hidden);
     p->bias = step_scratch(l, bytes * p->width);
     if (!p->w.packed)
-        p->w.scratch = step_scratch(l, packed_bytes(&p->w.layout));
+        p->w.scratch = step_scratch(l, packing_of(&p->w.layout).bytes);
     if (!p->r.packed)
-        p->r.scratch = step_scratch(l, packed_bytes(&p->r.layout));
+        p->r.scratch = step_scratch(l, packing_of(&p->r.layout).bytes);
 }
 
 static bool lower_recurrent(Lowering *l, const Group *group)

@@ -6,7 +6,7 @@
 #include "runtime/passes/pipeline.h"
 
 /* A run has these bases, then one for each argument, then one for each result. */
-enum { BASE_ABSOLUTE, BASE_ACTIVATIONS, BASE_FIRST_ARGUMENT };
+enum { BASE_ABSOLUTE, BASE_ACTIVATIONS, BASE_OVERLAY, BASE_FIRST_ARGUMENT };
 
 typedef struct {
     Buffer *buffer; /* only until memory is planned; NULL for an omitted operand */

@@ -106,7 +106,7 @@ static void plan_main(void *context)
         const Type *type = &routine->function->args[i]->type;
         warming->guessed |= !shape_is_static(&type->shape);
         args[i] = (Tensor){type->dtype, guess_shape(&type->shape)};
-        if (warming->given) {
+        if (warming->given && !type->is_own_weight) {
             const Port *port = model_input(warming->model, routine->function->args[i]->name);
             args[i].shape = warming->given[port - warming->model->module->inputs.items];
         }
@@ -156,10 +156,11 @@ const char *model_add_value(Model *model, const char *name, Expr *value)
     return name;
 }
 
-Expr *model_loaded_value(const Model *model, const Port *output)
+Expr *model_loaded_value(Model *model, const Port *output, const WeightSet *set)
 {
-    return function_result(model->main->routine.function,
-                           cut_place(&model->main_outputs, output->value));
+    Cut cut = {model->options.passes.level, .fetched = model->main_outputs, .set = set};
+    const Variant *variant = set ? variant_get(model, &cut, true, &model->arena) : model->main;
+    return function_result(variant->routine.function, cut_place(&cut.fetched, output->value));
 }
 
 static void add_ports(void *context)

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "ir/autodiff/autodiff.h"
-#include "ir/graph/module.h"
+#include "ir/ops/nn/objective.h"
+#include "ir/overlay/overlay.h"
 #include "runtime/passes/pipeline.h"
 #include "runtime/plan/run.h"
 
@@ -36,10 +37,12 @@ const Module *model_module(const Model *model);
  * asks for it. The second returns the name. These raise. */
 Builder model_builder(Model *model);
 const char *model_add_value(Model *model, const char *name, Expr *value);
-/* The value of one of its outputs after the load passes. Its Vars are still the inputs'. */
-Expr *model_loaded_value(const Model *model, const Port *output);
+/* The value of one of its outputs after the load passes, until the model goes. Its Vars are still
+ * the inputs', and those of the set, which may be NULL. */
+Expr *model_loaded_value(Model *model, const Port *output, const WeightSet *set);
 /* A model of a Function that was built so, which shares its weights and keeps it alive. The ports
- * have the names of the Function's parameters and results. Raises. */
+ * have the names of the Function's parameters and results, and a run's overlay fills the Vars of
+ * its set. Raises. */
 Model *model_derive(Model *model, Expr *function);
 bool model_runs_pass(const Model *model, const Pass *pass);
 /* In place of its options' choice, before anything is planned. */
@@ -48,15 +51,16 @@ bool model_rounds_products(const Model *model);
 
 typedef struct {
     const char *name;
-    Tensor tensor;
-} NamedTensor;
+    SeedKind kind;
+    Tensor tensor; /* for SEED_INDEX, an int64 scalar or vector */
+    SeedAxis axis;
+} Seed;
 
 typedef struct {
-    const char *name;
-    SeedKind kind;
-    Tensor tensor; /* for SEED_TENSOR */
-    int64_t index; /* for SEED_INDEX */
-} Seed;
+    LossKind kind;
+    const char *name; /* of the value */
+    Tensor targets;
+} Loss;
 
 /* What to compute. Each distinct choice of names is compiled on first use, and cached. */
 typedef struct {
@@ -67,9 +71,11 @@ typedef struct {
     bool feeds_any_value; /* an input may also name a weight or an intermediate value */
     const Dict *aliases;  /* or NULL; more names, for values of the module that may have none */
     Names outputs;        /* any values; with NULL items, the model's outputs */
-    /* Gradients of sum(seed * value) with respect to each value in `wrt`. */
+    /* Gradients of sum(seed * value), or of the loss, with respect to each value in `wrt`. That may
+     * also name the factors of the run's overlay. */
     const Seed *seeds;
     int seed_count;
+    Loss loss;
     Names wrt;
     bool has_opt_level; /* in place of the model's */
     int opt_level;
@@ -83,6 +89,7 @@ typedef struct {
     int output_count;
     NamedTensor *gradients;
     int gradient_count;
+    double loss;
 } Answer;
 
 bool model_try_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err);

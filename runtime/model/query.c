@@ -10,8 +10,9 @@ typedef struct {
     Run *run;
     Answer *answer;
     Arena *arena;
-    Map fed; /* from an imported value to its Tensor */
+    Feeds feeds;
     Cut cut;
+    Tensor *results;
     Arena *holder; /* of the variant */
     Expr *running; /* the Function that has been given `args` */
     const Tensor *args;
@@ -40,7 +41,7 @@ static Expr *value_named(const Asking *a, const char *name)
     Expr *aliased = a->query->aliases ? dict_get(a->query->aliases, name) : NULL;
     if (aliased)
         return aliased;
-    if (a->run->only_if_quick && !dict_get(&a->model->module->values, name))
+    if (a->run && a->run->only_if_quick && !dict_get(&a->model->module->values, name))
         raise_error(ERR_NOT_QUICK, "finding the nearest names is not quick");
     return module_value(a->model->module, name);
 }
@@ -60,18 +61,43 @@ static void feed(Asking *a, const NamedTensor *input)
                         ? ""
                         : arena_printf(a->arena, ": rank %d, not %d", expected->shape.rank,
                                        given->shape.rank));
-    require(!map_get(&a->fed, value), "input '%s' is given twice", input->name);
-    map_put(a->arena, &a->fed, value, (void *)given);
+    require(!map_get(&a->feeds.values, value), "input '%s' is given twice", input->name);
+    map_put(a->arena, &a->feeds.values, value, (void *)given);
     if (value->kind != EXPR_VAR)
         vec_push(a->arena, &a->cut.overridden, value);
 }
 
-static NamedTensor *name_values(Asking *a, Names names, ExprList *values)
+static void feed_all(Asking *a)
+{
+    for (int i = 0; i < a->query->input_count; i++)
+        feed(a, &a->query->inputs[i]);
+    cut_normalize(&a->cut.overridden);
+}
+
+void variant_feed(Arena *arena, Model *model, const Query *query, Cut *cut, Feeds *feeds)
+{
+    Asking a = {model, query, .arena = arena, .feeds = *feeds, .cut = *cut};
+    feed_all(&a);
+    *cut = a.cut;
+    *feeds = a.feeds;
+}
+
+/* Its place in the overlay, if the name is a factor's; or -1. */
+static int factor_named(const Asking *a, const char *name)
+{
+    const OwnWeight *own = a->cut.set ? weight_set_find(a->cut.set, name) : NULL;
+    return own && own->kind != OWN_WHOLE ? (int)(own - a->cut.set->all.items) : -1;
+}
+
+static NamedTensor *name_values(Asking *a, Names names, ExprList *values, bool *factors)
 {
     NamedTensor *named = ARENA_NEW(a->arena, NamedTensor, names.count);
     for (int i = 0; i < names.count; i++) {
         named[i].name = names.items[i];
-        vec_push(a->arena, values, value_named(a, names.items[i]));
+        if (factors && factor_named(a, names.items[i]) >= 0)
+            factors[factor_named(a, names.items[i])] = true;
+        else
+            vec_push(a->arena, values, value_named(a, names.items[i]));
     }
     cut_normalize(values);
     return named;
@@ -88,10 +114,13 @@ static Names output_names(const Asking *a)
     return (Names){names, module->outputs.count};
 }
 
-static Tensor argument_for(const Asking *a, const ParameterFeed *feed, const Type *type)
+static Tensor argument_for(const Asking *a, const ParameterFeed *feed, const Expr *parameter)
 {
+    const Type *type = &parameter->type;
+    if (type->is_own_weight)
+        return weight_set_find(&a->run->overlay->set, parameter->name)->tensor;
     if (feed->value) {
-        const Tensor *given = map_get(&a->fed, feed->value);
+        const Tensor *given = map_get(&a->feeds.values, feed->value);
         if (!given && type->dtype == DT_OPTIONAL)
             return tensor_new(a->arena, DT_OPTIONAL, &SHAPE(0));
         if (!given)
@@ -99,20 +128,48 @@ static Tensor argument_for(const Asking *a, const ParameterFeed *feed, const Typ
                         feed->value->name, describe(a, type));
         return *given;
     }
-    const Seed *seed = &a->query->seeds[feed->seed];
-    if (seed->kind == SEED_INDEX)
-        return (Tensor){DT_I64, SCALAR_SHAPE, (void *)&seed->index};
+    if (feed->seed == FEED_OF_LOSS)
+        return a->feeds.targets;
+    const Seed *seed = &a->feeds.seeds[feed->seed];
     if (seed->tensor.dtype != type->dtype)
         raise_coded(ERR_INVALID, "dtype_mismatch", "the seed of '%s' has datatype %s, expected %s",
                     seed->name, dtype_name(seed->tensor.dtype), dtype_name(type->dtype));
     return seed->tensor;
 }
 
-static void take_results(const Asking *a, NamedTensor *named, int count, const ExprList *values,
-                         const Tensor *results)
+static void run_cut(void *context)
 {
-    for (int i = 0; i < count; i++)
-        named[i].tensor = results[cut_place(values, value_named(a, named[i].name))];
+    Asking *a = context;
+    a->holder = arena_child(a->arena);
+    const Variant *variant = variant_get(a->model, &a->cut, !a->run->only_if_quick, a->holder);
+    if (!variant)
+        raise_error(ERR_NOT_QUICK, "the run is not known to be quick");
+    Expr *function = variant->routine.function;
+    Tensor *args = ARENA_NEW(a->arena, Tensor, variant->feeds.count);
+    for (int i = 0; i < variant->feeds.count; i++)
+        args[i] = argument_for(a, &variant->feeds.items[i], function->args[i]);
+    a->results = ARENA_NEW(a->arena, Tensor, function_result_count(function));
+    a->running = function;
+    a->args = args;
+    execute(&a->model->engine, a->run, &variant->routine, args, a->results);
+}
+
+static void take_results(const Asking *a)
+{
+    const Cut *cut = &a->cut;
+    Answer *answer = a->answer;
+    for (NamedTensor *it = answer->outputs; it < answer->outputs + answer->output_count; it++)
+        it->tensor = a->results[cut_place(&cut->fetched, value_named(a, it->name))];
+    const Tensor *gradients = a->results + cut->fetched.count, *next = gradients + cut->wrt.count;
+    int own_count = cut->own_wrt ? cut->set->all.count : 0;
+    const Tensor **own = ARENA_NEW(a->arena, const Tensor *, own_count);
+    for (int i = 0; i < own_count; i++)
+        own[i] = cut->own_wrt[i] ? next++ : NULL;
+    for (NamedTensor *it = answer->gradients; it < answer->gradients + answer->gradient_count; it++)
+        it->tensor = factor_named(a, it->name) >= 0
+                         ? *own[factor_named(a, it->name)]
+                         : gradients[cut_place(&cut->wrt, value_named(a, it->name))];
+    answer->loss = cut->loss ? tensor_double(next, 0) : 0;
 }
 
 static void answer_query(void *context)
@@ -125,51 +182,59 @@ static void answer_query(void *context)
             cut->level, MAX_OPT_LEVEL);
     bool may_round = model_rounds_products(a->model) || a->model->rounds_activations;
     cut->is_exact = query->wrt.count > 0 || (query->is_exact && may_round);
-    for (int i = 0; i < query->input_count; i++)
-        feed(a, &query->inputs[i]);
-    cut_normalize(&cut->overridden);
+    cut->set = a->run->overlay && !a->model->source ? &a->run->overlay->set : NULL;
+    bool *factors =
+        cut->set && query->wrt.count ? ARENA_NEW(a->arena, bool, cut->set->all.count) : NULL;
+    cut->own_wrt = factors;
+    feed_all(a);
     Names outputs = output_names(a);
-    *a->answer = (Answer){name_values(a, outputs, &cut->fetched), outputs.count,
-                          name_values(a, query->wrt, &cut->wrt), query->wrt.count};
-    for (int i = 0; i < query->seed_count; i++)
+    *a->answer = (Answer){name_values(a, outputs, &cut->fetched, NULL), outputs.count,
+                          name_values(a, query->wrt, &cut->wrt, factors), query->wrt.count};
+    for (int i = 0; i < query->seed_count; i++) {
+        const Seed *seed = &query->seeds[i];
         vec_push(a->arena, &cut->seeds,
-                 (SeededValue){value_named(a, query->seeds[i].name), query->seeds[i].kind});
-    if (!cut->fetched.count && !cut->wrt.count)
+                 (SeededValue){value_named(a, seed->name), seed->kind, .axis = seed->axis});
+    }
+    cut->loss = query->loss.kind;
+    cut->lost = cut->loss ? value_named(a, query->loss.name) : NULL;
+    a->feeds.seeds = query->seeds;
+    a->feeds.targets = query->loss.targets;
+    if (!outputs.count && !query->wrt.count && !cut->loss)
         return;
+    run_cut(a);
+    take_results(a);
+}
 
-    a->holder = arena_child(a->arena);
-    const Variant *variant = variant_get(a->model, cut, !a->run->only_if_quick, a->holder);
-    if (!variant)
-        raise_error(ERR_NOT_QUICK, "the run is not known to be quick");
-    Tensor *args = ARENA_NEW(a->arena, Tensor, variant->feeds.count);
-    for (int i = 0; i < variant->feeds.count; i++)
-        args[i] =
-            argument_for(a, &variant->feeds.items[i], &variant->routine.function->args[i]->type);
-    Tensor *results = ARENA_NEW(a->arena, Tensor, cut->fetched.count + cut->wrt.count);
-    a->running = variant->routine.function;
-    a->args = args;
-    execute(&a->model->engine, a->run, &variant->routine, args, results);
-    take_results(a, a->answer->outputs, outputs.count, &cut->fetched, results);
-    take_results(a, a->answer->gradients, query->wrt.count, &cut->wrt,
-                 results + cut->fetched.count);
+static bool try_asking(void (*body)(void *context), Asking *a, Error *err)
+{
+    const Run *run = a->run;
+    Stop stop = {run->deadline_ns, run->cancelled}; /* for compiling the variant */
+    Stop *outer = stop_watch(&stop);
+    bool answered = attempt(body, a, err);
+    stop_watch(outer);
+    bool is_misfit = !answered && a->running && err->kind == ERR_INVALID;
+    if (is_misfit && run->only_if_quick)
+        fail(err, ERR_NOT_QUICK, "explaining a failure is not quick");
+    else if (is_misfit)
+        blame_failure(a->model->module, a->running, a->args, run->arena, err);
+    /* The run's arena may outlive the model, so it must not hold on to anything compiled. */
+    if (a->holder)
+        arena_free(a->holder);
+    return answered;
 }
 
 bool model_try_run(Model *model, const Query *query, Run *run, Answer *answer, Error *err)
 {
-    Asking asking = {model, query, run, answer, run->arena};
-    Stop stop = {run->deadline_ns, run->cancelled}; /* for compiling the variant */
-    Stop *outer = stop_watch(&stop);
-    bool answered = attempt(answer_query, &asking, err);
-    stop_watch(outer);
-    bool is_misfit = !answered && asking.running && err->kind == ERR_INVALID;
-    if (is_misfit && run->only_if_quick)
-        fail(err, ERR_NOT_QUICK, "explaining a failure is not quick");
-    else if (is_misfit)
-        blame_failure(model->module, asking.running, asking.args, run->arena, err);
-    /* The run's arena may outlive the model, so it must not hold on to anything compiled. */
-    if (asking.holder)
-        arena_free(asking.holder);
-    return answered;
+    return try_asking(answer_query, &(Asking){model, query, run, answer, run->arena}, err);
+}
+
+Tensor *variant_run(Model *model, const Cut *cut, const Feeds *feeds, Run *run)
+{
+    Asking a = {model, .run = run, .arena = run->arena, .feeds = *feeds, .cut = *cut};
+    Error err;
+    if (!try_asking(run_cut, &a, &err))
+        raise_again(&err);
+    return a.results;
 }
 
 Answer model_run(Arena *into, Model *model, const Query *query, const Run *like)

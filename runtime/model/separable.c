@@ -10,30 +10,17 @@ static const int64_t trial_rows[] = {1009, 1013};
 
 typedef struct {
     Model *model;
-    const Query *query;
+    const Query *query; /* for its inputs */
+    ExprList outputs;
     Arena *scratch;
     int64_t rows; /* 0 for the query's own */
     const char *reason;
 } RowTrial;
 
-static int output_count(const Model *model, const Query *query)
+static CacheKey verdict_key(const RowTrial *trial, Arena *arena)
 {
-    return query->outputs.items ? query->outputs.count : model->module->outputs.count;
-}
-
-static const char *output_name(const Model *model, const Query *query, int index)
-{
-    return query->outputs.items ? query->outputs.items[index]
-                                : model->module->outputs.items[index].name;
-}
-
-static Expr *output_at(const Model *model, const Query *query, int index)
-{
-    return module_value(model->module, output_name(model, query, index));
-}
-
-static CacheKey verdict_key(const Model *model, const Query *query, Arena *arena)
-{
+    const Model *model = trial->model;
+    const Query *query = trial->query;
     VEC(int64_t) words = {0};
     vec_push(arena, &words, KEY_TAG);
     vec_push(arena, &words, query->input_count);
@@ -43,8 +30,8 @@ static CacheKey verdict_key(const Model *model, const Query *query, Arena *arena
         for (int axis = 0; axis < shape->rank; axis++)
             vec_push(arena, &words, axis == 0 ? shape->rank : shape->dims[axis]);
     }
-    for (int i = 0; i < output_count(model, query); i++)
-        vec_push(arena, &words, (int64_t)output_at(model, query, i)->serial);
+    for (int i = 0; i < trial->outputs.count; i++)
+        vec_push(arena, &words, (int64_t)trial->outputs.items[i]->serial);
     return (CacheKey){words.items, (size_t)words.count};
 }
 
@@ -68,11 +55,7 @@ static Map bind_inputs(const RowTrial *trial, Builder *b)
 /* The wanted outputs, typed for the trial's number of rows. */
 static Unrolled bind_outputs(const RowTrial *trial, Builder *b)
 {
-    int count = output_count(trial->model, trial->query);
-    Expr **values = ARENA_NEW(b->arena, Expr *, count);
-    for (int i = 0; i < count; i++)
-        values[i] = output_at(trial->model, trial->query, i);
-    Expr *outputs = ir_tuple(b, values, count);
+    Expr *outputs = ir_tuple(b, trial->outputs.items, trial->outputs.count);
     Map bound = bind_inputs(trial, b);
     Walk needed = ir_walk(b->arena, outputs, 0);
     for (int i = 0; i < needed.order.count; i++) {
@@ -94,16 +77,17 @@ static void try_rows(void *context)
     Unrolled graph = bind_outputs(trial, &b);
     RowsFault fault = trial->rows ? rows_find_fault(&b, graph, trial->rows) : (RowsFault){0};
     trial->reason = fault.reason;
-    if (fault.reason && fault.output >= 0)
-        trial->reason =
-            arena_printf(trial->scratch, "output '%.200s' cannot be split by rows: %s",
-                         output_name(trial->model, trial->query, fault.output), fault.reason);
+    const char *name =
+        fault.reason && fault.output >= 0 ? trial->outputs.items[fault.output]->name : NULL;
+    if (name)
+        trial->reason = arena_printf(trial->scratch, "output '%.200s' cannot be split by rows: %s",
+                                     name, fault.reason);
 }
 
 /* Why the query is not separable at that many rows, or NULL. */
-static const char *fault_at(Model *model, const Query *query, int64_t rows, Arena *arena)
+static const char *fault_at(const RowTrial *asked, int64_t rows, Arena *arena)
 {
-    RowTrial trial = {model, query, arena_child(arena), rows};
+    RowTrial trial = {asked->model, asked->query, asked->outputs, arena_child(arena), rows};
     Error err;
     const char *reason = NULL;
     if (!attempt(try_rows, &trial, &err)) {
@@ -118,29 +102,29 @@ static const char *fault_at(Model *model, const Query *query, int64_t rows, Aren
     return reason;
 }
 
-static Separability examine(Model *model, const Query *query, Arena *arena)
+static Separability examine(const RowTrial *asked, Arena *arena)
 {
     const char *reason = NULL;
     for (size_t i = 0; i < COUNT_OF(trial_rows); i++)
-        if (!(reason = fault_at(model, query, trial_rows[i], arena)))
+        if (!(reason = fault_at(asked, trial_rows[i], arena)))
             return (Separability){.is_known = true, .is_separable = true};
-    return (Separability){.is_known = true,
-                          .reason = fault_at(model, query, 0, arena) ? NULL : reason};
+    return (Separability){.is_known = true, .reason = fault_at(asked, 0, arena) ? NULL : reason};
 }
 
 static void find_verdict(CacheEntry *entry, void *context)
 {
-    const RowTrial *asked = context;
-    Separability found = examine(asked->model, asked->query, &entry->arena);
+    Separability found = examine(context, &entry->arena);
     entry->payload = arena_copy(&entry->arena, &found, 1, sizeof found);
 }
 
-Separability model_separability(Model *model, const Query *query, bool may_compile, Arena *arena)
+Separability values_separability(Model *model, const Query *query, ExprList values,
+                                 bool may_compile, Arena *arena)
 {
+    RowTrial asked = {model, query, values};
     Arena *holder = arena_child(arena);
-    CacheKey key = verdict_key(model, query, arena);
+    CacheKey key = verdict_key(&asked, arena);
     CacheEntry *entry = cache_find(&model->engine.cache, key, holder);
-    CacheFiller filler = {find_verdict, &(RowTrial){model, query}};
+    CacheFiller filler = {find_verdict, &asked};
     if (!entry && may_compile)
         entry = cache_fill(&model->engine.cache, key, &filler, holder);
     Separability verdict = entry ? *(Separability *)entry->payload : (Separability){0};
@@ -148,4 +132,15 @@ Separability model_separability(Model *model, const Query *query, bool may_compi
         verdict.reason = arena_printf(arena, "%s", verdict.reason);
     arena_free(holder);
     return verdict;
+}
+
+Separability model_separability(Model *model, const Query *query, bool may_compile, Arena *arena)
+{
+    const Module *module = model->module;
+    ExprList values = {0};
+    for (int i = 0; i < (query->outputs.items ? query->outputs.count : module->outputs.count); i++)
+        vec_push(arena, &values,
+                 query->outputs.items ? module_value(module, query->outputs.items[i])
+                                      : module->outputs.items[i].value);
+    return values_separability(model, query, values, may_compile, arena);
 }

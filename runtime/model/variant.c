@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "ir/graph/emit.h"
+#include "ir/overlay/apply.h"
+
 static int by_serial(const void *a, const void *b)
 {
     uint64_t x = (*(Expr *const *)a)->serial, y = (*(Expr *const *)b)->serial;
@@ -38,9 +41,17 @@ static CacheKey variant_key(const Cut *cut, Arena *arena)
         for (int k = 0; k < lists[i]->count; k++)
             vec_push(arena, &words, (int64_t)lists[i]->items[k]->serial);
     }
+    vec_push(arena, &words, cut->loss);
+    vec_push(arena, &words, cut->loss ? (int64_t)cut->lost->serial : 0);
+    vec_push(arena, &words, cut->set ? cut->set->key.count : 0);
+    for (int64_t i = 0; cut->set && i < cut->set->key.count; i++)
+        vec_push(arena, &words, cut->set->key.items[i]);
+    for (int i = 0; cut->set && i < cut->set->all.count; i++)
+        vec_push(arena, &words, cut->own_wrt && cut->own_wrt[i]);
     for (int i = 0; i < cut->seeds.count; i++) {
         vec_push(arena, &words, (int64_t)cut->seeds.items[i].value->serial);
         vec_push(arena, &words, cut->seeds.items[i].kind);
+        vec_push(arena, &words, seed_axis_number(cut->seeds.items[i].axis));
     }
     return (CacheKey){words.items, (size_t)words.count};
 }
@@ -61,45 +72,105 @@ static Expr *add_var(Compilation *c, Expr *var, ParameterFeed feed)
     return var;
 }
 
-/* The fetched, seeded and `wrt` values in a graph that has Vars for what is fed. */
-static Expr **cut_graph(Compilation *c)
+/* A graph that has Vars for what is fed. Its roots are in the order of these. */
+typedef struct {
+    ExprList fetched, seeded, wrt;
+    Expr *lost;
+} Roots;
+
+static ExprList take_roots(Arena *arena, Expr *const **next, int count)
+{
+    *next += count;
+    return (ExprList){arena_copy(arena, *next - count, (size_t)count, sizeof(Expr *)), count,
+                      count};
+}
+
+static Roots cut_graph(Compilation *c)
 {
     Builder *b = &c->entry->b;
     const Cut *cut = c->cut;
-    const Expr *main = c->model->module->main;
-    for (int i = 0; i < function_param_count(main); i++)
-        add_var(c, main->args[i], (ParameterFeed){main->args[i]});
+    const Module *module = c->model->module;
+    for (int i = 0; i < function_param_count(module->main); i++)
+        add_var(c, module->main->args[i], (ParameterFeed){module->main->args[i]});
     Map fed = {0};
+    bool is_deep = cut->set;
+    for (int i = 0; i < cut->wrt.count; i++) {
+        if (map_get(&module->nested, cut->wrt.items[i])) {
+            map_put(c->scratch, &fed, cut->wrt.items[i], cut->wrt.items[i]);
+            is_deep = true;
+        }
+    }
     for (int i = 0; i < cut->overridden.count; i++) {
         const Expr *value = cut->overridden.items[i];
         const Port *port = value->name ? model_input(c->model, value->name) : NULL;
         Expr *var = ir_var(b, value->name ? value->name : "fed", port ? &port->type : &value->type);
         map_put(c->scratch, &fed, value, add_var(c, var, (ParameterFeed){value}));
+        is_deep |= map_get(&module->nested, value) != NULL;
     }
-    ExprList roots = {0};
+    ExprList all = {0};
     for (int i = 0; i < cut->fetched.count; i++)
-        vec_push(c->scratch, &roots, cut->fetched.items[i]);
+        vec_push(c->scratch, &all, cut->fetched.items[i]);
     for (int i = 0; i < cut->seeds.count; i++)
-        vec_push(c->scratch, &roots, cut->seeds.items[i].value);
+        vec_push(c->scratch, &all, cut->seeds.items[i].value);
     for (int i = 0; i < cut->wrt.count; i++)
-        vec_push(c->scratch, &roots, cut->wrt.items[i]);
-    return fed.count ? ir_substitute(b, ir_tuple(b, roots.items, roots.count), &fed)->args
-                     : roots.items;
+        vec_push(c->scratch, &all, cut->wrt.items[i]);
+    if (cut->loss)
+        vec_push(c->scratch, &all, cut->lost);
+
+    int own_count = cut->set ? cut->set->all.count : 0;
+    Expr **own = ARENA_NEW(c->scratch, Expr *, own_count);
+    Expr *root = ir_tuple(b, all.items, all.count);
+    root = is_deep     ? overlay_apply(b, module, root, &fed, cut->set, own)
+           : fed.count ? ir_substitute(b, root, &fed)
+                       : root;
+    Expr *const *next = root->args;
+    Roots roots = {.lost = cut->loss ? root->args[all.count - 1] : NULL};
+    roots.fetched = take_roots(c->scratch, &next, cut->fetched.count);
+    roots.seeded = take_roots(c->scratch, &next, cut->seeds.count);
+    roots.wrt = take_roots(c->scratch, &next, cut->wrt.count);
+    for (int i = 0; i < own_count; i++) {
+        add_var(c, own[i], (ParameterFeed){0});
+        if (cut->own_wrt && cut->own_wrt[i])
+            vec_push(c->scratch, &roots.wrt, own[i]);
+    }
+    return roots;
 }
 
-static void differentiate(Compilation *c, Expr *const *seeded, Expr **gradients)
+static Expr *argument_var(Compilation *c, const char *name, DType dtype, int seed)
+{
+    Type type = tensor_type(dtype, UNKNOWN_SHAPE);
+    return add_var(c, ir_var(&c->entry->b, name, &type), (ParameterFeed){NULL, seed});
+}
+
+static void add_gradients(Compilation *c, const Roots *roots, ExprList *results)
 {
     Builder *b = &c->entry->b;
-    int count = c->cut->seeds.count;
-    SeededValue *seeds = ARENA_NEW(c->scratch, SeededValue, count);
-    for (int i = 0; i < count; i++) {
-        seeds[i] = (SeededValue){seeded[i], c->cut->seeds.items[i].kind};
-        Type type = seeds[i].kind == SEED_INDEX ? tensor_type(DT_I64, SCALAR_SHAPE)
-                                                : tensor_type(seeded[i]->type.dtype, UNKNOWN_SHAPE);
-        if (seeds[i].kind != SEED_ARGMAX)
-            seeds[i].argument = add_var(c, ir_var(b, "seed", &type), (ParameterFeed){NULL, i});
+    const Cut *cut = c->cut;
+    VEC(SeededValue) seeds = {0};
+    for (int i = 0; i < cut->seeds.count; i++) {
+        SeededValue seed = cut->seeds.items[i];
+        seed.value = roots->seeded.items[i];
+        if (seed.kind != SEED_ARGMAX)
+            seed.argument = argument_var(
+                c, "seed", seed.kind == SEED_INDEX ? DT_I64 : seed.value->type.dtype, i);
+        vec_push(c->scratch, &seeds, seed);
     }
-    autodiff(b, seeds, count, seeded + count, c->cut->wrt.count, gradients);
+    Objective objective = {0};
+    if (cut->loss) {
+        const char *name = cut->loss == LOSS_CROSS_ENTROPY ? "labels" : "targets";
+        objective = ir_objective(b, cut->loss, roots->lost,
+                                 argument_var(c, name, loss_target_type(cut->loss), FEED_OF_LOSS));
+        vec_push(c->scratch, &seeds,
+                 (SeededValue){objective.mean, SEED_TENSOR, ir_scalar_like(b, objective.mean, 1)});
+    }
+    Expr **gradients = ARENA_NEW(c->scratch, Expr *, roots->wrt.count);
+    autodiff(b, seeds.items, seeds.count, roots->wrt.items, roots->wrt.count, gradients);
+    for (int i = 0; i < roots->wrt.count; i++)
+        vec_push(c->scratch, results, gradients[i]);
+    if (cut->loss) {
+        vec_push(c->scratch, results, objective.mean);
+        vec_push(c->scratch, results, objective.terms);
+    }
 }
 
 static void compile(CacheEntry *entry, void *context)
@@ -110,16 +181,13 @@ static void compile(CacheEntry *entry, void *context)
     weight_store_share(b->weights, c->model->module->weights);
     const Cut *cut = c->cut;
     c->scratch = arena_child(b->arena);
-    Expr **values = cut_graph(c);
-    int count = cut->fetched.count + cut->wrt.count;
-    Expr **results = ARENA_NEW(c->scratch, Expr *, count);
-    for (int i = 0; i < cut->fetched.count; i++)
-        results[i] = values[i];
-    if (cut->wrt.count)
-        differentiate(c, values + cut->fetched.count, results + cut->fetched.count);
+    Roots roots = cut_graph(c);
+    ExprList results = roots.fetched;
+    if (roots.wrt.count || cut->loss)
+        add_gradients(c, &roots, &results);
 
     Variant *variant = c->entry->payload = ARENA_NEW(b->arena, Variant, 1);
-    Walk needed = ir_walk(c->scratch, ir_tuple(b, results, count), 0);
+    Walk needed = ir_walk(c->scratch, ir_tuple(b, results.items, results.count), 0);
     ExprList params = {0};
     for (int i = 0; i < c->vars.count; i++) {
         if (walk_place(&needed, c->vars.items[i]) < 0)
@@ -128,7 +196,7 @@ static void compile(CacheEntry *entry, void *context)
         vec_push(b->arena, &variant->feeds,
                  *(ParameterFeed *)map_get(&c->feed_of, c->vars.items[i]));
     }
-    Expr *function = ir_function(b, params.items, params.count, results, count);
+    Expr *function = ir_function(b, params.items, params.count, results.items, results.count);
     arena_free(c->scratch);
 
     variant->options = c->model->options.passes;

@@ -115,6 +115,7 @@ static void run_schedule(Frame *frame, const Plan *plan, const Tensor *args, Ten
         ARENA_NEW(frame->memory, uintptr_t, BASE_FIRST_ARGUMENT + param_count + count);
     void **operands = ARENA_NEW(frame->memory, void *, schedule->most_operands);
     bases[BASE_ACTIVATIONS] = (uintptr_t)arena_buffer(frame->memory, schedule->activation_bytes, 1);
+    bases[BASE_OVERLAY] = (uintptr_t)execution->run->overlay;
     set_accessible(&(StepOperand){NULL, BASE_ACTIVATIONS, 0, schedule->activation_bytes}, 1, bases,
                    false);
     for (int i = 0; i < param_count; i++)

@@ -17,6 +17,7 @@ typedef struct Run {
     Arena *arena; /* holds the results; its budget bounds all of the run's memory */
 
     /* All below may be left zero. */
+    struct Overlay *overlay;      /* of the model: weights in place of, or beside, its own */
     int64_t deadline_ns;          /* on clock_ns(); past it the run fails with ERR_DEADLINE */
     const atomic_bool *cancelled; /* once true, the run fails with ERR_CANCELLED */
     /* Fail at once with ERR_NOT_QUICK unless the plan exists and is known to take less time

@@ -1,7 +1,7 @@
 /* Sends gradients back along a session's tape. */
 #pragma once
 
-#include "runtime/session/tape.h"
+#include "runtime/session/weights.h"
 
 typedef struct {
     const char *handle; /* of the forward array */
@@ -12,8 +12,10 @@ typedef struct {
 typedef struct {
     const char *model_name;
     Names wrt;
-    Model *model;           /* the one being served, if any; the tape's takes its place */
+    Callee callee;          /* the one being served, if any; the tape's takes its place */
     NamedTensor *gradients; /* filled, in the order of `wrt` */
+    /* With an optimizer `wrt` may have globs, and becomes the names of this one's tensors. */
+    Learner learner;
 } WeightGradients;
 
 typedef struct {
@@ -22,7 +24,9 @@ typedef struct {
     int seed_count;
     WeightGradients *weights;
     int model_count;
-    int64_t call_count; /* filled */
+    Names arrays;        /* whose gradients are wanted; with NULL items, all */
+    Optimizer optimizer; /* if it has a kind, the gradients update the session's weights */
+    int64_t call_count;  /* filled */
 } BackwardPass;
 
 /* The caller runs the models, with the session unlocked, on the tape as it stood at the start. All
@@ -31,9 +35,10 @@ typedef struct {
 typedef struct Walkback Walkback;
 Walkback *backward_begin(Session *session, BackwardPass *pass, Arena *arena);
 
-/* The next model to run, and its query in `scratch`, which is reset first. NULL once the pass is
+/* The next call to run, and its query in `scratch`, which is reset first. NULL once the pass is
  * filled. */
-const Callee *backward_next(Walkback *w, Arena *scratch, Query *query);
+const SessionCall *backward_next(Walkback *w, Arena *scratch, Query *query);
 void backward_add(Walkback *w, const Answer *answer); /* to that query */
 
+void backward_update(Walkback *w); /* then the learners, if there is an optimizer */
 void backward_commit(Walkback *w);

@@ -1,7 +1,7 @@
 /* Transactions, and waiting for a flow. */
 #include "runtime/session/session.h"
 
-#include "runtime/session/tape.h"
+#include "runtime/session/weights.h"
 
 typedef struct {
     Transaction transaction;
@@ -10,11 +10,16 @@ typedef struct {
     bool keep;
 } Attempt;
 
+void session_require_alive(const Session *session)
+{
+    if (session->ended)
+        raise_error(ERR_NOT_FOUND, "the session has ended");
+}
+
 static void run_body(void *context)
 {
     Attempt *a = context;
-    if (a->transaction.session->ended)
-        raise_error(ERR_NOT_FOUND, "the session has ended");
+    session_require_alive(a->transaction.session);
     a->body(&a->transaction, a->context);
     if (a->keep)
         journal_settle(&a->transaction.journal);
@@ -107,6 +112,7 @@ void session_end(Session *session)
     RELEASE_LIST(session->tape, previous)
     RELEASE_LIST(session->arrays, next)
     RELEASE_LIST(session->sources, next)
+    session_release_weights(session);
     pthread_mutex_unlock(&session->lock);
 }
 

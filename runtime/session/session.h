@@ -1,5 +1,5 @@
-/* A session: one client's arrays, gradient sources and tape. Any thread may use one, always
- * through a transaction. Everything here raises, unless it says otherwise. */
+/* A session: one client's arrays, gradient sources, tape and weights. Any thread may use one,
+ * always through a transaction. Everything here raises, unless it says otherwise. */
 #pragma once
 
 #include <pthread.h>
@@ -49,7 +49,7 @@ typedef struct Session {
     Budget budget;
 
     pthread_mutex_t lock;
-    bool ended;
+    atomic_bool ended;
     ArrayEntry *arrays;
     Source *sources;
     struct RecordedCall *tape; /* the last call */
@@ -58,6 +58,7 @@ typedef struct Session {
     /* Never held for long, so a request that ends waits for no other. It is taken after `lock`. */
     pthread_mutex_t waits_lock;
     FlowWaiter *waiters;
+    struct SessionWeights *weights;
     struct Turn *last_turn;
     struct Entrant *last_entrant;
     int newcomers;
@@ -82,6 +83,8 @@ typedef void (*TransactionBody)(Transaction *t, void *context);
 void session_apply(Session *session, Arena *arena, TransactionBody body, void *context);
 /* The same, but nothing changes either way: it shows whether the body would succeed. */
 void session_rehearse(Session *session, Arena *arena, TransactionBody body, void *context);
+
+void session_require_alive(const Session *session);
 
 /* Frees what the session holds and wakes its waiters. Never raises. */
 void session_end(Session *session);

@@ -46,6 +46,8 @@ static void destroy_recorded(void *block)
         shared_release(recorded->values[i].value.tensor.data);
         shared_release(recorded->values[i].array);
     }
+    if (recorded->call.is_own_overlay)
+        shared_release(recorded->call.overlay);
     const Callee *callee = &recorded->call.callee;
     if (callee->owner)
         callee->release(callee->owner);
@@ -91,10 +93,12 @@ static void record(Transaction *t, const SessionCall *call)
     *recorded = (RecordedCall){
         session->tape,
         {call->callee, recorded->values, recorded->values + call->input_count, call->input_count,
-         call->store_count},
+         call->store_count, .overlay = call->overlay},
     };
     /* A rollback gives up the references below itself, so the block must then hold none. */
     journal_save(journal, recorded->values, values_size);
+    JOURNAL_SAVE(journal, recorded->call.is_own_overlay);
+    recorded->call.is_own_overlay = call->is_own_overlay && shared_retain(journal, call->overlay);
     for (int i = 0; i < count; i++) {
         const CallValue *value = value_at(call, i);
         CallValue *kept = &recorded->values[i];

@@ -25,6 +25,8 @@ typedef struct {
     CallValue *inputs, *stores;
     int input_count, store_count;
     bool record;
+    Overlay *overlay;    /* that it runs with, or NULL */
+    bool is_own_overlay; /* and so a shared block; an adapter's lives as long as the callee */
 } SessionCall;
 
 /* Fills the tensors of the inputs that are slots, and checks what it can of the stores, changing

@@ -78,6 +78,7 @@ static void read_header(Reading *reading, const Value *header)
     const Value *parameters = parameters_of(header, "parameters");
     request->call.timeout_us = field_int(parameters, "timeout", 0);
     require(request->call.timeout_us >= 0, "timeout: expected microseconds from 0");
+    request->call.adapter = field_string(parameters, "adapter", NULL);
     bool binary = field_bool(parameters, "binary_data_output", false);
 
     Values inputs = value_list(field(header, "inputs"), "inputs");

@@ -27,6 +27,7 @@ struct Route {
     bool lenient;       /* unknown keys and query parameters are ignored */
     bool empty_reply;   /* it has no body at all */
     bool takes_binary;  /* tensors may follow the JSON of its body */
+    bool takes_file;    /* its body is any bytes, and its `body` is "" */
     bool takes_uploads; /* an image, a CSV file or a form may be its body */
 
     /* These make /openapi.json, and `query` and `body` also decide what a request may hold. Each

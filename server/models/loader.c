@@ -114,8 +114,9 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     const char *path = location_model_path(arena, load->location, config, number);
     served->model = model_load_held(arena, path);
     served_bind_config(served);
-    served->task = model_load_task(arena, served->model,
-                                   location_side_folders(arena, load->location, number), config);
+    Names folders = location_side_folders(arena, load->location, number);
+    served->task = model_load_task(arena, served->model, folders, config);
+    adapters_load(arena, &served->adapters, load->location->name, served->task, folders);
     Error err;
     if (!model_try_warm(served->model, &err))
         raise_again(&err);

@@ -45,8 +45,7 @@ static void close_folder(void *folder)
     closedir(folder);
 }
 
-/* Sorted, and without hidden entries. If it cannot be read, that is an error only if `needed`. */
-static Names list_folder(Arena *arena, const char *path, bool needed)
+Names list_folder(Arena *arena, const char *path, bool needed)
 {
     Arena *while_open = arena_child(arena);
     DIR *folder = opendir(path);

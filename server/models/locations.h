@@ -21,6 +21,9 @@ Locations locations_scan(Arena *arena);
 /* More words for when there are none, or "". */
 const char *locations_hint(Arena *arena);
 
+/* Sorted, and without hidden entries. If it cannot be read, that is an error only if `needed`. */
+Names list_folder(Arena *arena, const char *path, bool needed);
+
 /* The ONNX file of a model folder. Any other path is returned as it is. */
 const char *model_file_of(Arena *arena, const char *path);
 Names location_side_folders(Arena *arena, const Location *location, int64_t version);

@@ -55,6 +55,16 @@ ServedModel *served_hold(Arena *arena, ServedModel *served)
     return served;
 }
 
+static void retain_served(void *served)
+{
+    served_retain(served);
+}
+
+Callee served_callee(ServedModel *served)
+{
+    return (Callee){served->model, served->name, served, retain_served, release_served};
+}
+
 int64_t served_queue_limit(const ModelConfig *config)
 {
     return config->max_queue_size ? config->max_queue_size : settings.max_queue;

@@ -4,10 +4,10 @@
 #include <pthread.h>
 
 #include "config/model/model_config.h"
-#include "runtime/model/model.h"
+#include "runtime/session/tape.h"
 #include "server/core/scheduler.h"
+#include "server/models/adapters.h"
 #include "server/models/statistics.h"
-#include "task/generation.h"
 
 /* An input or output as /v2 shows it, which a config can change. */
 typedef struct {
@@ -23,6 +23,7 @@ typedef struct ServedModel {
     Model *model;
     const Task *task;
     Generator *generator; /* if it generates */
+    Adapters adapters;
     Queue *queue;
 
     const ModelConfig *config;
@@ -45,6 +46,8 @@ void served_release(ServedModel *served);
 void served_free_retired(void);
 /* Hands a reference to the arena. */
 ServedModel *served_hold(Arena *arena, ServedModel *served);
+/* For a session, which may keep it alive. */
+Callee served_callee(ServedModel *served);
 
 /* Fills the wire ports from the model and its config. Raises where the two disagree. */
 void served_bind_config(ServedModel *served);

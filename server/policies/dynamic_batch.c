@@ -50,8 +50,8 @@ static bool could_join(const Inference *inference)
     const ServedModel *served = inference->served;
     const Query *query = &inference->query;
     if (!served->config->dynamic_batching || inference->compute || query->seed_count > 0 ||
-        query->wrt.count > 0 || query->has_opt_level || query->is_exact || query->feeds_any_value ||
-        query->input_count == 0 || inference->timeline.rows < 1 ||
+        query->loss.kind || query->wrt.count > 0 || query->has_opt_level || query->is_exact ||
+        query->feeds_any_value || query->input_count == 0 || inference->timeline.rows < 1 ||
         inference->timeline.rows > served->config->max_batch_size)
         return false;
     for (int i = 0; i < query->input_count; i++) {
@@ -134,7 +134,9 @@ static Batch *find_or_open_batch(const Inference *inference)
     ServedModel *served = inference->served;
     Batch **link = open_batches(served);
     for (Batch *batch; (batch = *link); link = &batch->next_open) {
-        if (!same_but_for_rows(&batch->seats->inference->query, &inference->query))
+        const Inference *leader = batch->seats->inference;
+        if (leader->run.overlay != inference->run.overlay ||
+            !same_but_for_rows(&leader->query, &inference->query))
             continue;
         if (batch->rows + inference->timeline.rows <= served->config->max_batch_size)
             return batch;

@@ -58,6 +58,12 @@ Inference *inference_new_admitted(Job *job, ServedModel *served)
     return inference;
 }
 
+void inference_adapt(Inference *inference, const char *adapter)
+{
+    inference->adapter = adapter ? adapters_find(&inference->served->adapters, adapter) : NULL;
+    inference->run.overlay = adapter ? inference->adapter->overlay : NULL;
+}
+
 static const Policy *policy_for(Inference *inference)
 {
     for (size_t i = 0; i < COUNT_OF(policies); i++)

@@ -9,9 +9,13 @@
 
 #include "server/models/served.h"
 
+/* How long work of many runs goes on starting them before it queues again. */
+enum { INFERENCE_TURN_NS = 50 * 1000 * 1000 };
+
 typedef struct Inference {
     Job *job;
     ServedModel *served;
+    const Adapter *adapter; /* or NULL */
     Query query;
     Run run;       /* set up for the job; its arena may be changed */
     Answer answer; /* there when `done` runs */
@@ -34,6 +38,9 @@ Inference *inference_new(Job *job, ServedModel *served);
 /* The same for a later part of work that has been let in once. It waits its turn, but neither a
  * full queue nor the queue's timeout refuses it. */
 Inference *inference_new_admitted(Job *job, ServedModel *served);
+
+/* Runs with that adapter, or for NULL with none. Raises if the model has none of that name. */
+void inference_adapt(Inference *inference, const char *adapter);
 
 /* Takes its place in the model's queue ahead of inference_submit, or raises. It is for one that
  * first waits for others' runs. */

@@ -22,10 +22,20 @@ bool generation_is_served(void)
     return some_model_is_for(USE_GENERATION);
 }
 
-GenerateCall *generate_open(Job *job, const char *model, String key)
+/* Its keys and values are not the base's, so it is another owner too. */
+static void take_adapter(GenerateCall *call, const Adapter *adapter)
+{
+    if (adapter->generation_problem)
+        raise_coded(ERR_INVALID, "bad_adapter", "adapter '%.200s' cannot generate: %s",
+                    adapter->name, adapter->generation_problem);
+    call->options.decoder = adapter->decoder;
+    call->options.owner.weights = adapter;
+}
+
+GenerateCall *generate_open(Job *job, const char *model, const char *adapter, String key)
 {
     GenerateCall *call = &ARENA_NEW(&job->arena, Generating, 1)->call;
-    call->inference = inference_new(job, text_model_find(&job->arena, model, USE_GENERATION));
+    call->inference = text_inference_new(job, model, adapter, USE_GENERATION);
     call->generation = task_require_generation(call->inference->served->task);
     call->choices_each = 1;
     Sampling *sampling = &call->options.sampling;
@@ -33,6 +43,8 @@ GenerateCall *generate_open(Job *job, const char *model, String key)
     if (getrandom(&sampling->seed, sizeof sampling->seed, GRND_NONBLOCK) < 0)
         sampling->seed = (uint64_t)clock_ns();
     keys_digest(key, call->options.owner.bytes);
+    if (call->inference->adapter)
+        take_adapter(call, call->inference->adapter);
     return call;
 }
 

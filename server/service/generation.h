@@ -32,8 +32,8 @@ struct GenerateCall {
 
 bool generation_is_served(void);
 
-/* The name is as for text_model_find. The seed is a random one. */
-GenerateCall *generate_open(Job *job, const char *model, String key);
+/* The names are as for text_inference_new. The seed is a random one. */
+GenerateCall *generate_open(Job *job, const char *model, const char *adapter, String key);
 /* In place of job_continue. */
 void generate_submit(GenerateCall *call);
 

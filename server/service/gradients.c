@@ -7,9 +7,6 @@
 #include "server/models/registry.h"
 #include "server/service/visibility.h"
 
-/* How long a backward pass may go on starting calls of one model before it queues again. */
-enum { BACKWARD_TURN_NS = 50 * 1000 * 1000 };
-
 static Names without_repeats(Arena *arena, Names given)
 {
     const char **names = ARENA_NEW(arena, const char *, given.count);
@@ -61,10 +58,13 @@ void gradients_choose_wrt(GradientCall *call, Names wrt)
     const Model *model = inference->served->model;
     wrt = wrt.items ? without_repeats(arena, wrt) : default_wrt(call->infer);
     /* A weight's gradient does not show the weight, as its attribution would. */
-    for (int i = 0; i < wrt.count; i++)
-        if (call->is_integrated ||
-            !is_constant(dict_get(&model_module(model)->values, wrt.items[i])))
+    const Overlay *overlay = inference->run.overlay;
+    for (int i = 0; i < wrt.count; i++) {
+        bool is_weight = is_constant(dict_get(&model_module(model)->values, wrt.items[i])) ||
+                         (overlay && weight_set_find(&overlay->set, wrt.items[i]));
+        if (call->is_integrated || !is_weight)
             visible_value(model, wrt.items[i]);
+    }
     inference->query.wrt = wrt;
     call->baselines = ARENA_NEW(arena, const Tensor *, wrt.count);
 }
@@ -108,7 +108,10 @@ void backward_want_weights(BackwardCall *call, const char *model, Names weights)
     ServedModels versions = registry_list(arena, model);
     vec_push(arena, &call->weights,
              (WeightGradients){model, without_repeats(arena, weights),
-                               versions.count ? versions.items[versions.count - 1]->model : NULL});
+                               versions.count ? served_callee(versions.items[versions.count - 1])
+                                              : (Callee){0}});
+    if (call->pass.optimizer.kind)
+        turn_add_weights(arena, &call->visit->turn, model);
 }
 
 typedef struct {
@@ -116,7 +119,7 @@ typedef struct {
     Continuation answer;
     void *context;
     Walkback *walkback;
-    const Callee *callee; /* of the next call, or NULL */
+    const SessionCall *next; /* or NULL */
     Query query;
     Arena *one_call; /* holds that query, and its answer */
     Arena *one_turn; /* holds the child job */
@@ -127,19 +130,20 @@ typedef struct {
 
 static void find_next_call(GoingBack *back)
 {
-    back->callee = backward_next(back->walkback, back->one_call, &back->query);
+    back->next = backward_next(back->walkback, back->one_call, &back->query);
 }
 
 static void run_calls(void *context)
 {
     GoingBack *back = context;
     Inference *inference = back->inference;
-    for (int64_t until_ns = clock_ns() + BACKWARD_TURN_NS;;) {
+    for (int64_t until_ns = clock_ns() + INFERENCE_TURN_NS;;) {
+        inference->run.overlay = back->next->overlay;
         Answer answer =
             model_run(back->one_call, inference->served->model, &back->query, &inference->run);
         backward_add(back->walkback, &answer);
         find_next_call(back);
-        if (!back->callee || back->callee->owner != inference->served || clock_ns() >= until_ns)
+        if (!back->next || back->next->callee.owner != inference->served || clock_ns() >= until_ns)
             return;
         inference->query = back->query;
         inference_repeats(inference);
@@ -154,7 +158,7 @@ static void end_turn(void *context)
 static void queue_for_turn(void *context)
 {
     GoingBack *back = context;
-    ServedModel *served = back->callee->owner;
+    ServedModel *served = back->next->callee.owner;
     Inference *inference = back->inference = back->is_admitted
                                                  ? inference_new_admitted(back->child, served)
                                                  : inference_new(back->child, served);
@@ -174,7 +178,8 @@ static void go_on_back(void *context)
     GoingBack *back = context;
     Visit *visit = back->call->visit;
     arena_reset(back->one_turn);
-    if (!back->callee) {
+    if (!back->next) {
+        backward_update(back->walkback);
         back->answer(back->context);
         visit_enter(visit, commit, back->walkback);
         return;
@@ -199,8 +204,12 @@ static void begin_when_ready(void *context)
 
 void backward_submit(BackwardCall *call, Continuation answer, void *context)
 {
-    call->pass = (BackwardPass){call->pass.source, call->seeds.items, call->seeds.count,
-                                call->weights.items, call->weights.count};
+    BackwardPass *pass = &call->pass;
+    require(!pass->optimizer.kind || call->weights.count > 0,
+            "an optimizer needs 'wrt', with the model and the weights that it is to update");
+    *pass = (BackwardPass){pass->source,        call->seeds.items,   call->seeds.count,
+                           call->weights.items, call->weights.count, pass->arrays,
+                           pass->optimizer};
     GoingBack *back = ARENA_NEW(&call->visit->job->arena, GoingBack, 1);
     *back = (GoingBack){call, answer, context};
     begin_when_ready(back);

@@ -25,7 +25,7 @@ void gradients_submit(GradientCall *call, Continuation answer, void *context);
 
 typedef struct {
     Visit *visit;
-    BackwardPass pass; /* set its source, if any; the rest is filled */
+    BackwardPass pass; /* set its source, arrays and optimizer first; the rest is filled */
     VEC(SlotSeed) seeds;
     VEC(WeightGradients) weights;
 } BackwardCall;

@@ -1,7 +1,8 @@
 #include "server/service/infer.h"
 
+#include <string.h>
+
 #include "config/settings/settings.h"
-#include "runtime/session/tape.h"
 #include "server/models/registry.h"
 #include "server/service/items.h"
 #include "server/service/visibility.h"
@@ -9,10 +10,30 @@
 /* How long a profile may spend on timing more runs than one. */
 static const double timing_seconds = 0.25;
 
-InferCall *infer_open(Job *job, const char *model, const char *version)
+InferCall *infer_open(Job *job, ModelChoice choice)
 {
-    InferCall *call = ARENA_NEW(&job->arena, InferCall, 1);
-    call->inference = inference_new(job, registry_find(&job->arena, model, version));
+    Arena *arena = &job->arena;
+    InferCall *call = ARENA_NEW(arena, InferCall, 1);
+    ServedModel *served = choice.model ? NULL : registry_find(arena, NULL, choice.version);
+    const SessionWeights *own = NULL;
+    if (choice.session) {
+        feature_require(FEATURE_SESSIONS, "'session'");
+        call->visit = visit_session(job, choice.session);
+        own = session_weights(call->visit->session, arena, served ? served->name : choice.model);
+    }
+    served = own      ? own->callee.owner
+             : served ? served
+                      : registry_find(arena, choice.model, choice.version);
+    if (own && choice.version && *choice.version && strcmp(choice.version, served->version) != 0)
+        raise_error(ERR_CONFLICT, "the session's weights are for version %s of model '%s'",
+                    served->version, served->name);
+    call->inference = inference_new(job, served);
+    inference_adapt(call->inference, choice.adapter);
+    if (own)
+        call->inference->run.overlay = own->learner.overlay;
+    call->has_own_weights = own;
+    if (call->visit)
+        call->visit->inference = call->inference;
     return call;
 }
 
@@ -22,6 +43,7 @@ void infer_add_input(InferCall *call, const char *name, Tensor tensor)
     vec_push(&inference->job->arena, &call->inputs, (NamedTensor){name, tensor});
     inference->query.inputs = call->inputs.items;
     inference->query.input_count = call->inputs.count;
+    inference->query.feeds_any_value |= !model_input(inference->served->model, name);
 }
 
 void infer_add_items(InferCall *call, Items items, ItemOptions options)
@@ -163,28 +185,14 @@ static void run_on_slots(void *context)
     inference_submit(inference, answer_and_commit, run);
 }
 
-static void retain_served(void *served)
+static void enter_session(SessionRun *run)
 {
-    served_retain(served);
-}
-
-static void release_served(void *served)
-{
-    served_release(served);
-}
-
-static void enter_session(void *context)
-{
-    SessionRun *run = context;
     const InferCall *call = run->call;
     Job *job = call->inference->job;
-    ServedModel *served = call->inference->served;
-    run->visit = visit_session(job, call->session);
-    run->visit->inference = call->inference;
+    run->visit = call->visit;
     run->one_run = arena_child(&job->arena);
-    run->on_slots =
-        (SessionCall){{served->model, served->name, served, retain_served, release_served},
-                      .record = call->record};
+    run->on_slots = (SessionCall){served_callee(call->inference->served), .record = call->record,
+                                  call->inference->run.overlay, call->has_own_weights};
     if (call->record)
         feature_require(FEATURE_GRADIENTS, "recording a call");
     call->inference->query.is_exact = call->record; /* as its gradient will be */
@@ -199,13 +207,11 @@ void infer_submit(InferCall *call, Continuation answer, void *context)
         items_submit(call, answer, context);
         return;
     }
-    if (!call->session) {
+    if (!call->visit || (call->items && !infer_uses_slots(call))) {
         inference_submit(call->inference, answer, context);
         return;
     }
-    feature_require(FEATURE_SESSIONS, "'session'");
-    Job *job = call->inference->job;
-    SessionRun *run = ARENA_NEW(&job->arena, SessionRun, 1);
+    SessionRun *run = ARENA_NEW(&call->inference->job->arena, SessionRun, 1);
     *run = (SessionRun){call, answer, context};
-    job_continue(job, &session_queue, enter_session, run);
+    enter_session(run);
 }

@@ -23,15 +23,28 @@ typedef struct {
     ItemOptions options;
     ItemResult *results; /* then one for each item, unless the model has no task */
 
-    const char *session; /* or NULL, and then the next three are empty */
+    Visit *visit; /* to its session; or NULL, and then the next three are empty */
     SlotBindings reads, stores;
     bool record;
+    bool has_own_weights; /* which are the run's overlay */
 
     Profile profile; /* filled after infer_layer_by_layer */
 } InferCall;
 
-/* With a NULL name it is the only model, and with a NULL version the highest. */
-InferCall *infer_open(Job *job, const char *model, const char *version);
+/* Each may be NULL: for the only model, its highest version, no session and no adapter. A session's
+ * own weights come before an adapter, and bring their version. */
+typedef struct {
+    const char *model, *version, *session, *adapter;
+} ModelChoice;
+
+/* With a session, not on an I/O thread. */
+InferCall *infer_open(Job *job, ModelChoice choice);
+
+static inline bool infer_uses_slots(const InferCall *call)
+{
+    return call->reads.count > 0 || call->stores.count > 0 || call->record;
+}
+
 void infer_add_input(InferCall *call, const char *name, Tensor tensor);
 /* The answer then has outputs only if some are chosen, or the model has no task. */
 void infer_add_items(InferCall *call, Items items, ItemOptions options);

@@ -13,7 +13,7 @@ static void run_items(void *context)
     inference->timeline.rows = inference->timeline.rows_run = call->items->count;
 }
 
-/* A gradient, a profile or a call in a session is one run, so its items become ordinary inputs. Its
+/* A gradient, a profile or a call on slots is one run, so its items become ordinary inputs. Its
  * results come from runs of their own, in which no item is padded. */
 typedef struct {
     InferCall *call;
@@ -47,7 +47,8 @@ static void submit_converted(void *context)
 void items_submit(InferCall *call, Continuation answer, void *context)
 {
     Inference *inference = call->inference;
-    if (!call->session && !inference->compute && inference->query.seed_count == 0) {
+    if (!infer_uses_slots(call) && !inference->compute && inference->query.seed_count == 0 &&
+        !inference->query.loss.kind) {
         inference->compute = run_items;
         inference->compute_context = call;
         inference_submit(inference, answer, context);

@@ -223,6 +223,7 @@ void protocol_submit(const ProtocolCall *call, Inference *inference, Continuatio
 {
     if (call->timeout_us > 0 && !call->served->config->ignores_timeouts)
         job_limit_time(inference->job, (double)call->timeout_us / 1e6);
+    inference_adapt(inference, call->adapter);
     if (call->items.count > 0) {
         ItemsCall asked = {call, {inference}, answer, context};
         submit_items(arena_copy(call->arena, &asked, 1, sizeof asked));

@@ -10,7 +10,8 @@
 typedef struct {
     Arena *arena;
     const ServedModel *served;
-    int64_t timeout_us; /* 0 for none */
+    int64_t timeout_us;  /* 0 for none */
+    const char *adapter; /* or NULL */
 
     VEC(NamedTensor) inputs; /* shaped for the model */
     Items items;             /* in place of those, if it has a count */

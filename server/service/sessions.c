@@ -233,6 +233,8 @@ static void summarize_session(Transaction *t, void *context)
     const Session *session = t->session;
     for (const ArrayEntry *entry = session->arrays; entry; entry = entry->next)
         vec_push(t->journal.arena, &summary->arrays, summary_of(t->journal.arena, entry->array));
+    for (SessionWeights *own = session->weights; own; own = own->next)
+        vec_push(t->journal.arena, &summary->weights, shared_hold(t->journal.arena, own));
     summary->sources = session_sources(t);
     summary->calls = session->call_count;
     summary->bytes = session->budget.used;

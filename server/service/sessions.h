@@ -5,7 +5,7 @@
 
 #include "ir/support/text.h"
 #include "runtime/session/door.h"
-#include "runtime/session/turns.h"
+#include "runtime/session/weights.h"
 #include "server/policies/inference.h"
 
 void sessions_start(void);
@@ -79,6 +79,7 @@ typedef struct {
 typedef struct {
     VEC(ArraySummary) arrays;
     Names sources;
+    VEC(const SessionWeights *) weights;
     int64_t calls;
     size_t bytes;
 } SessionSummary;

@@ -70,7 +70,7 @@ static const char *only_model_for(Arena *arena, TextUse use)
     return only;
 }
 
-ServedModel *text_model_find(Arena *arena, const char *name, TextUse use)
+ServedModel *text_model_find(Arena *arena, const char *name, TextUse use, const Adapter **adapter)
 {
     if (!name || !*name) {
         Arena *scratch = arena_child(arena);
@@ -79,13 +79,32 @@ ServedModel *text_model_find(Arena *arena, const char *name, TextUse use)
     } else if (strchr(name, '/')) {
         name = strrchr(name, '/') + 1;
     }
-    return registry_find(arena, name, NULL);
+    const char *colon = name ? strrchr(name, ':') : NULL;
+    if (colon && registry_list(arena, name).count > 0) /* a model's own name may have one */
+        colon = NULL;
+    ServedModel *served = registry_find(
+        arena, colon ? arena_string(arena, name, (size_t)(colon - name)) : name, NULL);
+    *adapter = colon ? adapters_find(&served->adapters, colon + 1) : NULL;
+    return served;
 }
 
-InferCall *texts_open(Job *job, const char *name, TextUse use)
+const char *text_model_name(Arena *arena, const ServedModel *served, const Adapter *adapter)
+{
+    return adapter ? arena_printf(arena, "%s:%s", served->name, adapter->name) : served->name;
+}
+
+Inference *text_inference_new(Job *job, const char *name, const char *adapter, TextUse use)
+{
+    const Adapter *named;
+    Inference *inference = inference_new(job, text_model_find(&job->arena, name, use, &named));
+    inference_adapt(inference, adapter || !named ? adapter : named->name);
+    return inference;
+}
+
+InferCall *texts_open(Job *job, const char *name, const char *adapter, TextUse use)
 {
     InferCall *call = ARENA_NEW(&job->arena, InferCall, 1);
-    call->inference = inference_new(job, text_model_find(&job->arena, name, use));
+    call->inference = text_inference_new(job, name, adapter, use);
     if (use == USE_ANY)
         return call;
     const Task *task = call->inference->served->task;

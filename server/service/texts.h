@@ -10,10 +10,14 @@ TextUse text_use_of(const Task *task);
 bool some_model_is_for(TextUse use);
 bool texts_are_served(void);
 
-/* "OWNER/NAME" finds NAME. With no name it is the only model, or the only one for that use. */
-ServedModel *text_model_find(Arena *arena, const char *name, TextUse use);
+/* "OWNER/NAME" finds NAME, and "NAME:ADAPTER" also gives the adapter, which is otherwise NULL. With
+ * no name it is the only model, or the only one for that use. */
+ServedModel *text_model_find(Arena *arena, const char *name, TextUse use, const Adapter **adapter);
+const char *text_model_name(Arena *arena, const ServedModel *served, const Adapter *adapter);
+/* In place of inference_new. The adapter, unless it is NULL, comes before the name's. */
+Inference *text_inference_new(Job *job, const char *name, const char *adapter, TextUse use);
 /* In place of infer_open, for a model that must take texts and be good for that use. */
-InferCall *texts_open(Job *job, const char *name, TextUse use);
+InferCall *texts_open(Job *job, const char *name, const char *adapter, TextUse use);
 /* In place of infer_add_items. With a query, the items are its pairs with each text. */
 void texts_add(InferCall *call, const String *query, Items texts, ItemOptions options);
 

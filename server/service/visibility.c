@@ -23,3 +23,11 @@ const Expr *visible_value(const Model *model, const char *name)
         feature_require(FEATURE_GRAPH, "naming a value inside the model");
     return module_value(model_module(model), name);
 }
+
+const Type *feedable_type(const Model *model, const char *name)
+{
+    const Expr *inner = feature_enabled(FEATURE_GRAPH) && !model_input(model, name)
+                            ? dict_get(&model_module(model)->values, name)
+                            : NULL;
+    return inner ? &inner->type : &model_require_input(model, name)->type;
+}

@@ -8,3 +8,6 @@ void require_visible_output(const Model *model, const char *name);
 
 /* The value of that name, unless it is hidden. */
 const Expr *visible_value(const Model *model, const char *name);
+
+/* The type of the input of that name, or of a value that is not hidden. */
+const Type *feedable_type(const Model *model, const char *name);

@@ -101,7 +101,7 @@ static void run_model(void *context)
     query.has_opt_level = true;
     ask(trial, &query);
     query.has_opt_level = false;
-    query.seeds = &(Seed){module->outputs.items[0].name, SEED_INDEX};
+    query.seeds = &(Seed){module->outputs.items[0].name, SEED_ARGMAX};
     query.seed_count = 1;
     query.wrt = (Names){wrt, wrt_count};
     if (wrt_count)

@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from support.client import ApiError
 from support.models import Graph, randn
@@ -69,6 +70,18 @@ class Session:
     def backward(self, **body):
         reply = self.server.post(f"{self.path}/backward", body)
         return reply | {"gradients": {m: decode_all(g) for m, g in reply["gradients"].items()}}
+
+    def train(self, **body):
+        return self.server.post(f"{self.path}/train", body)
+
+    def download(self, model="model"):
+        return self.server.request("GET", f"{self.path}/weights/{model}").checked().body
+
+    def upload(self, file, model="model"):
+        self.server.request("PUT", f"{self.path}/weights/{model}", file).checked()
+
+    def weights(self, model="model"):
+        return safetensors.numpy.load(self.download(model))
 
     def info(self):
         return self.server.get(self.path)

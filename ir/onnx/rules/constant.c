@@ -26,6 +26,9 @@ static void import_constant_node(Node *node)
         Tensor value = attr_as_tensor(&node->attrs->items[0]);
         node->outputs[0] = ir_constant(node->b, &value);
     }
+    if (!node->scope->inlining)
+        vec_push(node->b->arena, &importer->module->stored,
+                 (StoredTensor){node->outputs[0], true, node->scope->outer});
 }
 
 DEFINE_IMPORT(NULL, Constant, EVERY_OPSET, import_constant_node);

@@ -6,27 +6,12 @@
 #include "ir/ops/shared/algebra.h"
 #include "ir/ops/shared/elements.h"
 #include "ir/support/clock.h"
+#include "ir/support/random.h"
 #include "ir/value/convert.h"
 
 enum { RANDOM_BLOCK = 256 };
 
-/* SplitMix64: the state only counts, so threads can claim stretches with one addition. */
 typedef uint64_t Stream;
-static const uint64_t STREAM_INCREMENT = 0x9E3779B97F4A7C15;
-
-static inline uint64_t next_bits(Stream *stream)
-{
-    uint64_t z = *stream += STREAM_INCREMENT;
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
-    z = (z ^ z >> 27) * 0x94D049BB133111EB;
-    return z ^ z >> 31;
-}
-
-/* In [0, 1). */
-static inline double next_fraction(Stream *stream)
-{
-    return (double)(int64_t)(next_bits(stream) >> 11) * 0x1p-53;
-}
 
 static const void *random_prepare(Arena *arena, const Op *op, const Attrs *attrs)
 {
@@ -38,14 +23,14 @@ static const void *random_prepare(Arena *arena, const Op *op, const Attrs *attrs
     else if (getrandom(&start, sizeof start, GRND_NONBLOCK) != sizeof start)
         start = (Stream)clock_ns();
     _Atomic Stream *shared = arena_zeroed(arena, 1, sizeof *shared);
-    atomic_init(shared, next_bits(&start));
+    atomic_init(shared, random_bits(&start));
     return (const void *)shared;
 }
 
 static Stream claim(const Eval *call)
 {
     uint64_t draws = (uint64_t)tensor_count(&call->results[0]) + 1;
-    return atomic_fetch_add((_Atomic Stream *)call->attrs->prepared, draws * STREAM_INCREMENT);
+    return atomic_fetch_add((_Atomic Stream *)call->attrs->prepared, draws * RANDOM_INCREMENT);
 }
 
 static DType result_dtype(const Infer *call, DType fallback, DTypeSet allowed)
@@ -101,7 +86,7 @@ static void draw_uniform(const Eval *call, Stream *stream, int64_t first, double
     int bits = dtype == DT_F64 ? 53 : dtype == DT_F32 ? 24 : dtype == DT_F16 ? 11 : 8;
     double unit = ldexp(high - low, -bits);
     for (int64_t i = 0; i < count; i++)
-        values[i] = low + (double)(int64_t)(next_bits(stream) >> (64 - bits)) * unit;
+        values[i] = low + (double)(int64_t)(random_bits(stream) >> (64 - bits)) * unit;
 }
 
 /* Box and Muller's pairs. */
@@ -111,8 +96,8 @@ static void draw_normal(const Eval *call, Stream *stream, int64_t first, double 
     (void)first;
     double mean = attr_float(call->attrs, "mean", 0), scale = attr_float(call->attrs, "scale", 1);
     for (int64_t i = 0; i < count; i += 2) {
-        double radius = scale * sqrt(-2 * log(1 - next_fraction(stream)));
-        float angle = (float)(2 * M_PI * next_fraction(stream));
+        double radius = scale * sqrt(-2 * log(1 - random_fraction(stream)));
+        float angle = (float)(2 * M_PI * random_fraction(stream));
         values[i] = mean + radius * cosf(angle);
         values[i + 1] = mean + radius * sinf(angle);
     }
@@ -123,7 +108,7 @@ static void draw_bernoulli(const Eval *call, Stream *stream, int64_t first, doub
 {
     convert_elements(DT_F64, values, call->args[0]->dtype, element_at(call->args[0], first), count);
     for (int64_t i = 0; i < count; i++)
-        values[i] = next_fraction(stream) < values[i];
+        values[i] = random_fraction(stream) < values[i];
 }
 
 #define RANDOM_ATTRS(...) ATTR_SPECS({"dtype", ATTR_INT}, {"seed", ATTR_FLOAT}, __VA_ARGS__)
@@ -187,7 +172,7 @@ static void multinomial_eval(const Eval *call)
                                                        : 0;
         for (int64_t sample = 0; sample < samples; sample++) {
             stop_check(1);
-            double point = next_fraction(&stream) * total;
+            double point = random_fraction(&stream) * total;
             int64_t low = 0, high = classes - 1;
             while (low < high) {
                 int64_t middle = (low + high) / 2;

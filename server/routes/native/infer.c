@@ -4,9 +4,11 @@
 #include <inttypes.h>
 
 #include "ir/support/stop.h"
+#include "server/core/reactor.h"
 #include "server/routes/native/sessions.h"
 #include "server/routes/native/upload.h"
 #include "server/service/catalog.h"
+#include "server/service/visibility.h"
 
 static const char *read_version(const Value *body)
 {
@@ -18,22 +20,23 @@ static const char *read_version(const Value *body)
 
 static void read_input(InferCall *call, const Value *body, const Value *value)
 {
-    const Port *port = model_require_input(call->inference->served->model, value->key);
-    const char *what = arena_printf(json_arena(), "input '%s'", value->key);
-    if (port->type.dtype == DT_MAP || !field(value, "array")) {
-        infer_add_input(call, port->name,
-                        input_from_json(call->inference->served->model, value).tensor);
+    const char *name = value->key, *what = arena_printf(json_arena(), "input '%s'", name);
+    const Model *model = call->inference->served->model;
+    const Type *type = feedable_type(model, name);
+    if (type->dtype == DT_MAP || !field(value, "array")) {
+        infer_add_input(call, name, tensor_from_json(value, type, what));
         return;
     }
-    require(call->session, "%s names a slot, but there is no 'session'", what);
+    require(call->visit, "%s names a slot, but there is no 'session'", what);
+    call->inference->query.feeds_any_value |= !model_input(model, name);
     vec_push(json_arena(), &call->reads,
-             (SlotBinding){port->name, slot_from_json(body, value, "", what)});
+             (SlotBinding){name, slot_from_json(body, value, "", what)});
 }
 
 static void read_stores(InferCall *call, const Value *body)
 {
     call->record = field_bool(body, "record", false);
-    require(call->session || (!field(body, "store") && !call->record),
+    require(call->visit || (!field(body, "store") && !call->record),
             "'store' and 'record' need a 'session'");
     Values stores = value_members(field(body, "store"), "store");
     for (int i = 0; i < stores.count; i++) {
@@ -44,14 +47,15 @@ static void read_stores(InferCall *call, const Value *body)
     }
 }
 
-static InferRequest *read_options(Request *request, const Value *body)
+InferRequest *infer_read_options(Request *request, const Value *body)
 {
     request_read_timeout(request, body);
-    InferCall *call =
-        infer_open(&request->job, field_string(body, "model", NULL), read_version(body));
+    const char *session = field_string(body, "session", request_parameter(request, "session"));
+    InferCall *call = infer_open(&request->job, (ModelChoice){field_string(body, "model", NULL),
+                                                              read_version(body), session,
+                                                              field_string(body, "adapter", NULL)});
     InferRequest *infer = ARENA_NEW(&request->job.arena, InferRequest, 1);
     *infer = (InferRequest){request, body, reply_form_from_json(body), call};
-    call->session = field_string(body, "session", NULL);
     if (field(body, "outputs"))
         infer_choose_outputs(call, value_names(field(body, "outputs"), "outputs"));
     return infer;
@@ -82,21 +86,27 @@ static void read_items(const InferRequest *infer, const Upload *upload)
     stop_watch_during(job->deadline_ns, &job->cancelled, add_items, &(ItemSource){infer, upload});
 }
 
-InferRequest *infer_read(Request *request, const Value *body)
+void infer_read_inputs(InferRequest *infer)
 {
-    InferRequest *infer = read_options(request, body);
+    const Value *body = infer->body;
     InferCall *call = infer->call;
     read_items(infer, NULL);
     Values inputs = value_members(field(body, "inputs"), "inputs");
     for (int i = 0; i < inputs.count; i++)
         read_input(call, body, &inputs.items[i]);
     read_stores(call, body);
+}
+
+InferRequest *infer_read(Request *request, const Value *body)
+{
+    InferRequest *infer = infer_read_options(request, body);
+    infer_read_inputs(infer);
     return infer;
 }
 
 InferRequest *infer_read_upload(Request *request, const Upload *upload)
 {
-    InferRequest *infer = read_options(request, upload->options);
+    InferRequest *infer = infer_read_options(request, upload->options);
     read_items(infer, upload);
     return infer;
 }
@@ -114,12 +124,31 @@ static void reply_outputs(void *context)
     reply_json(infer->request, infer_reply(infer));
 }
 
+typedef struct {
+    Request *request;
+    const Upload *upload; /* or NULL */
+    const Value *body;
+} Posted;
+
+static void read_and_submit(void *context)
+{
+    const Posted *posted = context;
+    InferRequest *infer = posted->upload ? infer_read_upload(posted->request, posted->upload)
+                                         : infer_read(posted->request, posted->body);
+    infer_submit(infer->call, reply_outputs, infer);
+}
+
 static void post_infer(Request *request)
 {
     const Upload *upload = request_upload(request);
-    InferRequest *infer =
-        upload ? infer_read_upload(request, upload) : infer_read(request, request_json(request));
-    infer_submit(infer->call, reply_outputs, infer);
+    Posted posted = {request, upload, upload ? upload->options : request_json(request)};
+    if (!is_io_thread() || !field(posted.body, "session")) {
+        read_and_submit(&posted);
+        return;
+    }
+    request_read_timeout(request, posted.body);
+    job_continue(&request->job, &session_queue, read_and_submit,
+                 arena_copy(&request->job.arena, &posted, 1, sizeof posted));
 }
 
 static json_t *ports_to_json(const Module *module, const Port *ports, int count, bool are_inputs)
@@ -133,6 +162,16 @@ static json_t *ports_to_json(const Module *module, const Port *ports, int count,
         json_add(list, port);
     }
     return list;
+}
+
+static void adapters_to_json(json_t *model, const Adapters *adapters)
+{
+    json_t *names = json_array();
+    for (int i = 0; i < adapters->all.count; i++)
+        if (!adapters->all.items[i]->problem)
+            json_add(names, json_text(adapters->all.items[i]->name));
+    if (json_array_size(names) > 0)
+        json_put(model, "adapters", names);
 }
 
 static void get_models(Request *request)
@@ -151,6 +190,7 @@ static void get_models(Request *request)
             ports_to_json(module, module->inputs.items, module->inputs.count, true), "outputs",
             ports_to_json(module, module->outputs.items, module->outputs.count, false));
         task_to_json(model, served->task);
+        adapters_to_json(model, &served->adapters);
         json_add(models, model);
         versions = json_array();
     }

@@ -76,6 +76,8 @@ static const char uploads[] =
 
 static json_t *request_body(const Route *route)
 {
+    if (route->takes_file)
+        return json_pack("{s{s{}}}", "content", "application/octet-stream");
     json_t *types = content(route, "application/json", fields_schema(route->body, !route->lenient));
     if (route->takes_uploads)
         json_object_update(types, json_loads(uploads, 0, NULL));

@@ -77,6 +77,14 @@ static void create_session(Request *request)
                  request);
 }
 
+static json_t *weights_to_json(const SessionWeights *own)
+{
+    const ServedModel *served = own->callee.owner;
+    return json_pack("{so so sI sI}", "model", json_text(served->name), "version",
+                     json_text(served->version), "step", (json_int_t)own->learner.step,
+                     "parameters", (json_int_t)weight_set_size(&own->learner.overlay->set));
+}
+
 SESSION_HANDLER(get_session)
 {
     SessionSummary summary = session_summary(visit);
@@ -85,6 +93,11 @@ SESSION_HANDLER(get_session)
         json_add(arrays, array_to_json(&summary.arrays.items[i]));
     json_put(reply, "arrays", arrays);
     json_put(reply, "sources", names_to_json(summary.sources));
+    json_t *weights = json_array();
+    for (int i = 0; i < summary.weights.count; i++)
+        json_add(weights, weights_to_json(summary.weights.items[i]));
+    if (summary.weights.count > 0)
+        json_put(reply, "weights", weights);
     json_put(reply, "calls", json_integer(summary.calls));
     json_put(reply, "bytes", json_integer((json_int_t)summary.bytes));
     reply_json(request, reply);
@@ -122,7 +135,7 @@ static const Route routes[] = {
      .reply = "session:string ttl_s:number", .summary = "Start a session"},
     {"GET", "/sessions/{session}", get_session, ROUTE_SESSION, FEATURE_SESSIONS,
      .reply = "session:string ttl_s:number arrays:[object] sources:[string] calls:integer "
-              "bytes:integer",
+              "bytes:integer weights?:[object]",
      .summary = "What a session holds"},
     {"DELETE", "/sessions/{session}", delete_session, ROUTE_SESSION, FEATURE_SESSIONS,
      .summary = "End a session"},

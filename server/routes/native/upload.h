@@ -7,7 +7,7 @@
 /* For Route.query. */
 #define UPLOAD_QUERY                                                    \
     "model?:string version?:string outputs?:[string] encoding?:string " \
-    "timeout_ms?:number " ITEM_OPTIONS
+    "timeout_ms?:number session?:string adapter?:string " ITEM_OPTIONS
 
 typedef struct {
     const Value *options; /* of the query and the form's fields, as a JSON body would have them */

@@ -30,7 +30,6 @@ static const struct {
     {"include_stop_str_in_output"},
     {"bad_words"},
     {"allowed_token_ids"},
-    {"adapter"},
     {"use_beam_search"},
     {"chat_template"},
     {"continue_final_message"},

@@ -6,6 +6,7 @@
 #include "server/http/access.h"
 #include "server/routes/openai/completion_request.h"
 #include "server/routes/openai/errors.h"
+#include "server/service/texts.h"
 
 typedef struct {
     Bytes text; /* both only if the reply is whole */
@@ -120,9 +121,11 @@ static json_t *envelope(const GenerateCall *call, json_t *choices, json_t *usage
     const char *object = !call->chat         ? "text_completion"
                          : call->is_streamed ? "chat.completion.chunk"
                                              : "chat.completion";
-    return json_pack("{so ss sI so so so*}", "id", json_text(c->id), "object", object, "created",
-                     (json_int_t)c->created, "model", json_text(call->inference->served->name),
-                     "choices", choices, "usage", usage);
+    return json_pack(
+        "{so ss sI so so so*}", "id", json_text(c->id), "object", object, "created",
+        (json_int_t)c->created, "model",
+        json_text(text_model_name(json_arena(), call->inference->served, call->inference->adapter)),
+        "choices", choices, "usage", usage);
 }
 
 static void gather(GenerateCall *call, int index, Delta delta)
@@ -233,8 +236,8 @@ static void complete(Request *request, const char *kind,
     const Value *body = request_json(request);
     Arena *arena = &request->job.arena;
     request_read_timeout(request, body);
-    GenerateCall *call =
-        generate_open(&request->job, field_string(body, "model", NULL), access_key(request));
+    GenerateCall *call = generate_open(&request->job, field_string(body, "model", NULL),
+                                       field_string(body, "adapter", NULL), access_key(request));
     read(call, body);
     Completion *c = call->context = ARENA_NEW(arena, Completion, 1);
     c->request = request;

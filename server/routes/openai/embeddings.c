@@ -16,7 +16,8 @@ typedef struct {
 static Asked *open_call(Request *request, const Value *body, TextUse use)
 {
     Asked *asked = ARENA_NEW(json_arena(), Asked, 1);
-    *asked = (Asked){request, texts_open(&request->job, field_string(body, "model", NULL), use)};
+    *asked = (Asked){request, texts_open(&request->job, field_string(body, "model", NULL),
+                                         field_string(body, "adapter", NULL), use)};
     return asked;
 }
 
@@ -24,7 +25,9 @@ static Asked *open_call(Request *request, const Value *body, TextUse use)
 static void reply_with_usage(const Asked *asked, json_t *reply)
 {
     json_int_t tokens = texts_token_count(asked->call);
-    json_put(reply, "model", json_text(asked->call->inference->served->name));
+    const Inference *inference = asked->call->inference;
+    json_put(reply, "model",
+             json_text(text_model_name(json_arena(), inference->served, inference->adapter)));
     json_put(reply, "usage", json_pack("{sI sI}", "prompt_tokens", tokens, "total_tokens", tokens));
     reply_json(asked->request, reply);
 }

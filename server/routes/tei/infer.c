@@ -17,7 +17,8 @@ typedef struct {
 static Asked *open_call(Request *request, const Value *body, TextUse use)
 {
     Asked *asked = ARENA_NEW(json_arena(), Asked, 1);
-    *asked = (Asked){request, body, texts_open(&request->job, tei_model_name(request, body), use)};
+    *asked =
+        (Asked){request, body, texts_open(&request->job, tei_model_name(request, body), NULL, use)};
     return asked;
 }
 
@@ -197,7 +198,8 @@ static void post_root(Request *request)
     } else {
         const ServedModel *served =
             text_model_find(json_arena(), tei_model_name(request, body),
-                            field(body, "parameters") ? USE_CLASSIFICATION : USE_EMBEDDING);
+                            field(body, "parameters") ? USE_CLASSIFICATION : USE_EMBEDDING,
+                            &(const Adapter *){NULL});
         (served->task->kind == TASK_CLASSIFICATION ? predict : embed)(request, body);
     }
 }

@@ -70,8 +70,8 @@ static json_t *model_type(const Task *task)
 
 static void get_info(Request *request)
 {
-    const ServedModel *served =
-        text_model_find(json_arena(), tei_model_name(request, NULL), USE_ANY);
+    const ServedModel *served = text_model_find(json_arena(), tei_model_name(request, NULL),
+                                                USE_ANY, &(const Adapter *){NULL});
     const Task *task = served->task;
     task_require_items(task, ITEM_TEXT);
     if (task->kind != TASK_EMBEDDING && task->kind != TASK_TOKEN_CLASSIFICATION)

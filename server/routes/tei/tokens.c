@@ -13,7 +13,8 @@ static Asked *open_call(Request *request, const Value *body)
 {
     Asked *asked = ARENA_NEW(json_arena(), Asked, 1);
     *asked = (Asked){
-        request, {texts_open(&request->job, tei_model_name(request, body), USE_ANY)->inference}};
+        request,
+        {texts_open(&request->job, tei_model_name(request, body), NULL, USE_ANY)->inference}};
     return asked;
 }
 
