@@ -188,6 +188,23 @@ static void trace_input(const RowGraph *graph, int place, const ColumnInput *inp
     take_sources(&graph->values[place], sources, count, place);
 }
 
+/* The type rules lose the number of texts in their normalizer. Their counts have a row for each. */
+static Expr *with_rows_of_texts(Builder *b, Expr *root, int64_t rows)
+{
+    Map typed = {0};
+    ExprList all = ir_walk(b->arena, root, 0).order;
+    for (int i = 0; i < all.count; i++) {
+        Expr *e = all.items[i];
+        const Shape *shape = &e->type.shape;
+        if (is_call(e, OP(TfIdfVectorizer)) && shape->rank == 2 && shape->dims[0] < 0) {
+            Expr *counts = CALL(b, Reshape, e, IR_INTS(b, rows, shape->dims[1]));
+            counts->name = e->name;
+            map_put(b->arena, &typed, e, counts);
+        }
+    }
+    return typed.count ? ir_substitute(b, root, &typed) : root;
+}
+
 RowGraph *row_graph_of(Builder *b, const Question *question, Expr *value)
 {
     Arena *arena = b->arena;
@@ -206,7 +223,7 @@ RowGraph *row_graph_of(Builder *b, const Question *question, Expr *value)
         map_put(arena, &inputs, var, input);
     }
     b->expands = true;
-    graph->root = ir_substitute(b, value, &bound);
+    graph->root = with_rows_of_texts(b, ir_substitute(b, value, &bound), graph->rows);
     graph->walk = ir_walk(arena, graph->root, 0);
     graph->values = ARENA_NEW(arena, RowValue, graph->walk.order.count);
     for (int place = 0; place < graph->walk.order.count; place++) {

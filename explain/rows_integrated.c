@@ -182,7 +182,8 @@ static double add_by_column(const Integrating *in, const Answer *answer, int row
     return total;
 }
 
-static void integrate_rows(const Integrating *in, const Run *run, Query query, int first, int count)
+static void integrate_rows(const Integrating *in, const Run *run, Query query, int first, int count,
+                           int steps_together)
 {
     const RowsAsked *asked = in->asked;
     const Question *question = asked->question;
@@ -199,7 +200,8 @@ static void integrate_rows(const Integrating *in, const Run *run, Query query, i
     query.wrt = in->names;
     query.feeds_any_value = true;
     Answer answer;
-    model_integrate(model, &query, &(Integration){question->steps, in->baselines}, run, &answer);
+    Integration integration = {question->steps, in->baselines, steps_together};
+    model_integrate(model, &query, &integration, run, &answer);
     for (int i = 0; i < count; i++) {
         int64_t place = first + i, element = i * asked->width + asked->elements[place];
         double value = tensor_double(&answer.outputs[0].tensor, element);
@@ -242,11 +244,11 @@ void rows_integrate(const RowsAsked *asked)
         arena_reset(run.arena);
         int count = MIN(most, asked->count - first);
         Query query = query_of(&in, &run, first, count);
-        if (count > 1 && !model_separability(task->model, &query, true, run.arena).is_separable) {
+        if (most > 1 && !model_separability(task->model, &query, true, run.arena).is_separable) {
             most = 1;
             continue;
         }
-        integrate_rows(&in, &run, query, first, count);
+        integrate_rows(&in, &run, query, first, count, in.has_fixed_batch ? 1 : most / count);
         first += count;
     }
 }

@@ -56,8 +56,10 @@ static json_t *row_to_json(const void *context, int place)
     const RowExplanation *row = &reply->found.rows[place];
     const Table *table = question->items->table;
     json_t *result = json_object(), *features = json_array();
-    if (row->class_id >= 0)
+    if (question->task->margins)
         put_class(result, question->task, row->class_id);
+    else if (row->class_id >= 0)
+        json_put(result, "target", json_integer(row->class_id));
     json_put(result, "score", float_to_json(row->score));
     json_put(result, "base_value", json_number(row->base_value));
     put_delta(result, question, row->convergence_delta);

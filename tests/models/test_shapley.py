@@ -10,6 +10,7 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn import ensemble, linear_model, neural_network, preprocessing, svm
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
@@ -179,6 +180,19 @@ def test_other_pipelines_add_up_to_their_margins(served, name):
     np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-4)
     if name.startswith("l"):  # A linear model's integrated gradients are its Shapley values.
         assert_exact(reply | {"method": "shap"}, predict, x[ROWS], x[BACKGROUND])
+
+
+@pytest.mark.parametrize("estimator", [forest(), linear_model.Ridge()], ids=["forest", "linear"])
+def test_a_column_of_text_is_one_player(served, estimator):
+    frame, y = people()
+    frame = frame[["age", "height"]].assign(note=frame["town"].str[-2:] + " size" + frame["size"])
+    columns = [("words", TfidfVectorizer(), "note"), ("rest", "passthrough", ["age", "height"])]
+    pipeline = make_pipeline(ColumnTransformer(columns, sparse_threshold=0), estimator).fit(
+        frame, y
+    )
+    x, server = frame.to_numpy(), served(skl2onnx.to_onnx(pipeline, frame[:1], target_opset=OPSETS))
+    reply = explain(server, x[ROWS], x[BACKGROUND]) | {"method": "shap"}
+    assert_exact(reply, margins(pipeline, "predict", frame), x[ROWS], x[BACKGROUND])
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,7 @@ HEADS = {
     "regressor": regressor,
     "exponent": lambda g, x: g.Exp(regressor(g, x)),
     "voting": voting,
+    "outputs": lambda g, x: g.Concat(regressor(g, x), regressor(g, x, 1), axis=1),
     "boosted": classifier(
         "TreeEnsembleClassifier",
         post_transform="LOGISTIC",
@@ -280,6 +281,14 @@ def test_the_features_of_a_column_move_together(server, model, like, read):
         reply = explain(server, rows, background, model=model, **target)
         assert [feature["name"] for feature in reply["results"][0]["features"]] == list(PEOPLE)
         assert_exact(reply, read(predict) if read else predict, rows, background)
+
+
+def test_a_regressor_of_several_outputs(server):
+    rows, background, predict = people(0, 8), people(1, 5), oracle(PIPELINES["outputs"])
+    reply = explain(server, rows, background, model="outputs")
+    assert field_of(reply, "target").tolist() == predict(rows).argmax(axis=1).tolist()
+    assert "label" not in reply["results"][0]
+    assert_exact(reply, predict, rows, background)
 
 
 def test_a_path_through_many_columns(server):
