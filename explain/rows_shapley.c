@@ -14,7 +14,6 @@ typedef struct {
 typedef struct {
     const Features *features;
     const int32_t *players; /* by feature */
-    const double *means;    /* of its elements over the background, once they are needed */
 } Part;
 
 /* The rows that are explained for one class. */
@@ -119,70 +118,47 @@ static void fetch_features(const Solving *s)
     }
 }
 
-static void add_rows(double *sums, const double *rows, int64_t count, int64_t width, int total)
-{
-    for (int64_t row = 0; row < count; row++) {
-        for (int64_t i = 0; i < width; i++)
-            sums[i] += rows[row * width + i] / total;
-        stop_check(width);
-    }
-}
-
-static const double *means_of(const Solving *s, const Expr *e, const Features *features)
-{
-    int count = s->background_count;
-    int64_t width = element_count(e) / s->asked->graph->rows;
-    double *means = ARENA_NEW(s->arena, double, width);
-    if (!is_ensemble(e)) {
-        add_rows(means, features->background, count, width, count);
-        return means;
-    }
-    double *scores = ARENA_NEW(s->arena, double, MIN(count, FOREST_ROWS) * width);
-    for (int row = 0; row < count; row += FOREST_ROWS) {
-        int rows = MIN(count - row, FOREST_ROWS);
-        forest_score(forest_of(e), features->background + row * features->width, rows,
-                     features->width, scores);
-        stop_check_found();
-        add_rows(means, scores, rows, width, count);
-    }
-    return means;
-}
-
 /* What comes from one column is that column's doing alone. */
-static void add_differences(const RowsAsked *asked, const Group *group, const Part *part,
-                            const double *weights)
+static double add_differences(const Solving *s, const Group *group, const Part *part,
+                              const double *weights)
 {
-    int64_t width = part->features->width;
-    for (int k = 0; k < group->places.count; k++) {
-        int64_t place = group->places.items[k];
-        const double *row = part->features->rows + place * width;
-        double *own = asked->attributions + place * asked->column_count;
-        for (int64_t i = 0; i < width; i++)
-            own[part->players[i]] += weights[i] == 0 ? 0 : weights[i] * (row[i] - part->means[i]);
-        stop_check(width);
+    const Features *features = part->features;
+    double base_value = 0;
+    for (int64_t i = 0, width = features->width; i < width; i++) {
+        if (weights[i] == 0)
+            continue;
+        double mean = 0;
+        for (int64_t row = 0; row < s->background_count; row++)
+            mean += features->background[row * width + i];
+        mean /= s->background_count;
+        base_value += weights[i] * mean;
+        for (int k = 0; k < group->places.count; k++) {
+            int64_t row = group->places.items[k];
+            s->asked->attributions[row * s->asked->column_count + part->players[i]] +=
+                weights[i] * (features->rows[row * width + i] - mean);
+        }
+        stop_check(s->background_count + group->places.count);
     }
+    return base_value;
 }
 
 /* Returns its mean over the background. */
 static double add_term(const Solving *s, const Group *group, const Term *term)
 {
-    const RowsAsked *asked = s->asked;
-    Part *part = map_get(&s->parts, term->value);
+    const Part *part = map_get(&s->parts, term->value);
+    if (!is_ensemble(term->value))
+        return add_differences(s, group, part, term->weights);
     const Features *features = part->features;
-    part->means = part->means ? part->means : means_of(s, term->value, features);
-    if (is_ensemble(term->value)) {
-        TreeGame game = {forest_of(term->value), term->weights,      part->players,
-                         asked->column_count,    features->width,    features->rows,
-                         features->background,   s->background_count};
-        tree_shapley_add(s->arena, &game, group->places.items, group->places.count,
-                         asked->attributions);
-    } else {
-        add_differences(asked, group, part, term->weights);
-    }
-    double mean = 0;
-    for (int64_t i = 0, width = element_count(term->value) / asked->graph->rows; i < width; i++)
-        mean += term->weights[i] == 0 ? 0 : term->weights[i] * part->means[i];
-    return mean;
+    TreeGame game = {.forest = forest_of(term->value),
+                     .weights = term->weights,
+                     .players = part->players,
+                     .player_count = s->asked->column_count,
+                     .width = features->width,
+                     .rows = features->rows,
+                     .background = features->background,
+                     .background_count = s->background_count};
+    return tree_shapley_add(s->arena, &game, group->places.items, group->places.count,
+                            s->asked->attributions);
 }
 
 void rows_shapley(const RowsAsked *asked)

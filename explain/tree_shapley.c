@@ -36,6 +36,7 @@ typedef struct {
     RowSet new_xs,
         new_zs; /* those that strayed on the edge to here, and not before, for `player` */
     int32_t player;
+    RowSet own_zs; /* those whose own path this is */
 
     const Branch *branch;
     RowSet xs_holding, zs_holding;
@@ -58,13 +59,15 @@ typedef struct {
     /* The tasks of one round: blocks of rows by parts of the forest. */
     const int *places;
     int count, block_rows, parts;
-    double *sums; /* [task][row][player] */
+    double *sums;                  /* [task][row][player] */
+    double background_sums[TASKS]; /* of the background's own leaves, in the task's trees */
 } Work;
 
 typedef struct Walker {
     Work *work;
     const double *x[SET_SIZE], *z[SET_SIZE];
     double *sums; /* [x][player] */
+    double background_sum;
     Level *path;
     RowSet *xs_astray, *zs_astray;                  /* by player */
     int32_t x_strays[SET_SIZE], z_strays[SET_SIZE]; /* for how many players */
@@ -126,6 +129,7 @@ static bool follow_edge(const Walker *w, Level *level, int side)
     }
     next->xs = xs;
     next->zs = zs;
+    next->own_zs = level->own_zs & ~zs_astray;
     next->new_xs = xs & xs_astray & ~w->xs_astray[player];
     next->new_zs = zs & zs_astray & ~w->zs_astray[player];
     return xs != 0;
@@ -158,6 +162,7 @@ static void settle(Walker *w, const Level *level, double sign)
 static void share_leaf(Walker *w, const Level *level, double value)
 {
     const Work *work = w->work;
+    w->background_sum += value * __builtin_popcountll(level->own_zs);
     EACH_ROW(x, level->xs) {
         int32_t b = w->x_strays[x];
         double loss = 0;
@@ -194,7 +199,7 @@ static bool walk_tree(Walker *w, TreeLink root, int x_count, int z_count)
     const TreeGame *game = w->work->game;
     Level *level = w->path;
     level->xs = first_rows(x_count);
-    level->zs = first_rows(z_count);
+    level->zs = level->own_zs = first_rows(z_count);
     for (int x = 0; x < x_count; x++)
         level->pairs[x] = level->zs;
     memset(w->gains, 0, (size_t)x_count * sizeof w->gains[0]);
@@ -242,6 +247,7 @@ static void run_task(void *context, size_t task, size_t worker)
     for (int x = 0; x < x_count; x++)
         w->x[x] = game->rows + work->places[first + x] * game->width;
     w->sums = memset(work->sums + task * task_sums(work), 0, task_sums(work) * sizeof(double));
+    w->background_sum = 0;
     for (int done = 0; done < game->background_count; done += SET_SIZE) {
         int z_count = MIN(SET_SIZE, game->background_count - done);
         for (int z = 0; z < z_count; z++)
@@ -251,6 +257,7 @@ static void run_task(void *context, size_t task, size_t worker)
                 !walk_tree(w, work->roots.items[tree], x_count, z_count))
                 return;
     }
+    work->background_sums[task] = w->background_sum;
 }
 
 static void run_round(Work *work, double *attributions)
@@ -327,8 +334,6 @@ static void make_walkers(Arena *arena, Work *work, size_t count)
 static void run_rounds(Arena *arena, Work *work, const int *places, int count, double *attributions)
 {
     const TreeGame *game = work->game;
-    int voters = game->forest->aggregate == AGGREGATE_AVERAGE ? game->forest->tree_count : 1;
-    work->scale = 1 / ((double)voters * game->background_count);
     work->parts = MIN(work->roots.count, TASKS);
     work->block_rows = MIN(MIN(count, SET_SIZE), MAX(MOST_TASK_SUMS / game->player_count, 1));
     int blocks = MIN(TASKS / work->parts, (count + work->block_rows - 1) / work->block_rows);
@@ -343,14 +348,35 @@ static void run_rounds(Arena *arena, Work *work, const int *places, int count, d
     }
 }
 
-void tree_shapley_add(Arena *arena, const TreeGame *game, const int *places, int count,
-                      double *attributions)
+/* Each block of rows has added up the same leaves, so the first stands for all. */
+static double base_value(const Work *work)
+{
+    const TreeGame *game = work->game;
+    const Forest *forest = game->forest;
+    double sum = 0;
+    for (int part = 0; part < work->parts; part++)
+        sum += work->background_sums[part];
+    for (int32_t i = 0; i < forest->tree_count; i++)
+        if (forest->roots[i] < 0)
+            sum += leaf_value(game, ~forest->roots[i]) * game->background_count;
+    sum *= work->scale;
+    for (int64_t target = 0; forest->base && target < forest->target_count; target++)
+        sum += game->weights[target] == 0 ? 0 : game->weights[target] * forest->base[target];
+    return sum;
+}
+
+double tree_shapley_add(Arena *arena, const TreeGame *game, const int *places, int count,
+                        double *attributions)
 {
     Arena *scratch = arena_child(arena);
     Work *work = ARENA_NEW(scratch, Work, 1);
+    int voters = game->forest->aggregate == AGGREGATE_AVERAGE ? game->forest->tree_count : 1;
     work->game = game;
+    work->scale = 1 / ((double)MAX(voters, 1) * game->background_count);
     find_trees(scratch, work);
-    if (work->roots.count > 0 && count > 0)
+    if (work->roots.count > 0)
         run_rounds(scratch, work, places, count, attributions);
+    double base = base_value(work);
     arena_free(scratch);
+    return base;
 }

@@ -15,7 +15,7 @@ typedef struct {
     int background_count;
 } TreeGame;
 
-/* Adds to attributions[row][player], for the rows at `places`. A row's bits depend neither on the
- * other rows nor on the threads. Raises. */
-void tree_shapley_add(Arena *arena, const TreeGame *game, const int *places, int count,
-                      double *attributions);
+/* Adds to attributions[row][player], for the one or more rows at `places`, and returns the worth of
+ * no player. A row's bits depend neither on the other rows nor on the threads. Raises. */
+double tree_shapley_add(Arena *arena, const TreeGame *game, const int *places, int count,
+                        double *attributions);

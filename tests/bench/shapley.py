@@ -16,7 +16,7 @@ from models import forests
 from support import ROOT, Server
 from support.shapley import attributions_of, explain
 
-TARGET, BACKGROUND, ROW_COUNTS = 1.0, 100, (1, 100)
+TARGET, BACKGROUND, ROUNDS = 1.0, 100, {1: 31, 100: 3}  # By the count of rows.
 PAGE = ROOT / "docs" / "explain.md"
 
 
@@ -48,7 +48,6 @@ def compare(server: Server, trained: forests.Trained, count: int, rounds: int) -
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--docs", action="store_true", help="put the results in the page")
     options = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
@@ -59,8 +58,8 @@ def main() -> bool:
             trained, path = forests.train(library, classes=2), Path(folder, "model.onnx")
             path.write_bytes(trained.model.SerializeToString())
             with Server(path, "--threads", 1) as server:
-                for count in ROW_COUNTS:
-                    ours, theirs, ratio = compare(server, trained, count, options.rounds)
+                for count, rounds in ROUNDS.items():
+                    ours, theirs, ratio = compare(server, trained, count, rounds)
                     lines += [
                         f"| {library} | {count} | {ours:,.1f} | {theirs:,.1f} | {ratio:.1f} |"
                     ]
