@@ -1,4 +1,5 @@
 #include "server/service/catalog.h"
+#include "ir/support/ambient.h"
 
 #include "config/settings/settings.h"
 #include "server/core/lifecycle.h"
@@ -125,4 +126,19 @@ void catalog_change(Job *job, RepositoryChange change, Continuation answer, void
     QueuedChange *queued = ARENA_NEW(&job->arena, QueuedChange, 1);
     *queued = (QueuedChange){job, change, answer, context};
     job_continue(job, &changes, make_change, queued);
+}
+
+bool weights_are_served(void)
+{
+    ServedModels all = registry_list(ambient_arena(), NULL);
+    bool found = false;
+    for (int i = 0; i < all.count && !found; i++) {
+        const Module *module = model_module(all.items[i]->model);
+        found = task_has_results(all.items[i]->task);
+        for (int k = 0; k < module->stored.count && !found; k++) {
+            const Expr *weight = module->stored.items[k].value;
+            found = is_float_weight(weight) && weight->type.shape.rank > 0;
+        }
+    }
+    return found;
 }

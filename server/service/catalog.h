@@ -42,3 +42,6 @@ typedef struct {
 void require_model_control(void);
 /* In place of job_continue. Changes go one at a time. */
 void catalog_change(Job *job, RepositoryChange change, Continuation answer, void *context);
+
+/* Whether some model has learned anything: it has a task, or a float weight that is no scalar. */
+bool weights_are_served(void);

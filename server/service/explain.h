@@ -10,9 +10,6 @@ typedef struct {
     Explanations found; /* filled */
 } ExplainCall;
 
-/* Whether any model has a task, and so answers that people would ask the reason for. */
-bool tasks_are_served(void);
-
 /* Sets the question's target to the class of that label. */
 void explain_choose_label(ExplainCall *call, const char *label);
 /* In place of job_continue. */

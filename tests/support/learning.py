@@ -1,5 +1,6 @@
 """A small network, and training in NumPy by central differences, to hold the daemon's to."""
 
+import hashlib
 import json
 import struct
 
@@ -87,6 +88,13 @@ def assert_weights(got, want, tolerance=2e-5):
     assert sorted(got) == sorted(want)
     for name, value in want.items():
         np.testing.assert_allclose(got[name], value, rtol=0, atol=tolerance, err_msg=name)
+
+
+def base_digest(weights):
+    digest = hashlib.sha256()
+    for name, value in sorted(weights.items()):
+        digest.update(name.encode() + b"\0" + hashlib.sha256(value.tobytes()).digest())
+    return digest.hexdigest()
 
 
 def header_of(file):

@@ -8,6 +8,7 @@
 #include "server/codec/explain_json.h"
 #include "server/codec/rows.h"
 #include "server/routes/native/infer.h"
+#include "server/service/catalog.h"
 #include "server/service/gradients.h"
 
 #define EXPLAIN_OPTIONS                                                             \
@@ -128,4 +129,4 @@ static const Route routes[] = {
      .summary = "Say which words, pixels, columns or inputs an answer is due to"},
 };
 
-ROUTE_GROUP(routes, .tag = "gradients", .is_offered = tasks_are_served)
+ROUTE_GROUP(routes, .tag = "gradients", .is_offered = weights_are_served)

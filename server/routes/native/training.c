@@ -6,6 +6,7 @@
 #include "server/codec/rows.h"
 #include "server/codec/training_json.h"
 #include "server/routes/native/infer.h"
+#include "server/service/catalog.h"
 #include "server/service/visibility.h"
 
 enum { USUAL_RANK = 8, USUAL_ALPHA = 16 };
@@ -132,4 +133,4 @@ static const Route routes[] = {
     {"DELETE", WEIGHTS_PATH, delete_weights, ROUTE_SESSION, FEATURE_SESSIONS,
      .summary = "Go back to the model's weights"},
 };
-ROUTE_GROUP(routes, .tag = "training")
+ROUTE_GROUP(routes, .tag = "training", .is_offered = weights_are_served)

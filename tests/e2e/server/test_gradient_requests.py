@@ -52,6 +52,10 @@ def test_kinds_of_seed(net):
         return net.gradients(seeds, wrt=["y"])["y"].tolist()
 
     assert seed_of({"y": {"index": 2}}) == [[0, 0, 1]] * 2
+    assert seed_of({"y": {"index": -3}}) == [[1, 0, 0]] * 2
+    assert seed_of({"y": {"index": [-1, 1]}}) == [[0, 0, 1], [0, 1, 0]]
+    assert seed_of({"y": {"index": [1, 0, 1], "axis": 0}}) == [[0, 1, 0], [1, 0, 1]]
+    assert seed_of({"y": {"index": "argmax", "axis": -2}}) == (net.y == net.y.max(0)).tolist()
     assert seed_of({"y": {"index": "argmax"}}) == np.eye(3)[net.y.argmax(1)].tolist()
     assert seed_of({"y": [[1, 2, 3], [4, 5, 6]]}) == [[1, 2, 3], [4, 5, 6]]
     assert seed_of({"hidden": {"index": 0}}) == [[0, 0, 0]] * 2
@@ -64,7 +68,11 @@ def test_bad_requests(net):
     for cause, seeds, body in [
         ("empty", {}, {}),
         ("index 3", {"y": {"index": 3}}, {}),
-        ("index -1", {"y": {"index": -1}}, {}),
+        ("index -4", {"y": {"index": -4}}, {}),
+        ("index 2, but that axis has 2", {"y": {"index": 2, "axis": 0}}, {}),
+        ("axis 2", {"y": {"index": 0, "axis": 2}}, {}),
+        ("3 indices, but .* 2 rows", {"y": {"index": [0, 1, 2]}}, {}),
+        ("in place of 'seeds'", good, {"loss": {"value": "y"}}),
         ("argmax", {"y": {"index": "max"}}, {}),
         (r"shape \[3, 3\]", {"y": randn(3, 3)}, {}),
         (r"shape \[3\]", {"y": randn(3)}, {"wrt": ["unused"]}),

@@ -6,7 +6,7 @@ import re
 import jsonschema
 import pytest
 
-from support import Server
+from support import Graph, Server
 from support.serving import metric, refused, scaler
 
 ODD_NAME = 'a "b"\\\n\x1b[2J} 1'
@@ -82,6 +82,8 @@ BODIES = {
     "/gradients": {"inputs": X, "seeds": {"y": {"index": 0}}},
     "/graph/debug": {"inputs": X},
     "/sessions/{session}/backward": {"source": "s"},
+    "/sessions/{session}/train": {"inputs": X, "weights": "*", "loss": {"value": "y"}},
+    "/explain": {"inputs": X},
     "/sessions/{session}/arrays": {"name": "fresh"},
     "write": {"index": 1, "value": [1]},
     "scatter": {"indices": [1], "value": [[1]]},
@@ -101,14 +103,21 @@ def set_up(server, path):
     server.post(arrays, {"name": "h", "size": 2, "element_shape": [1]})
     if not path.endswith("split"):
         server.post(f"{arrays}/h/write", {"index": 0, "value": [1]})
+    if "/weights/" in path:
+        server.post(f"/sessions/{session}/train", {"weights": "*", "steps": 0})
     if "/sources/" in path:
         server.post(f"{arrays}/h/grad", {"source": "s"})
     names = {"model": "m", "version": "1", "session": session, "source": "s", "file": "main.js"}
     return re.sub(r"\{(\w+)\}", lambda match: names.get(match[1], "h"), path)
 
 
+def weighted():
+    g = Graph()
+    return g.build(g.Mul(g.input([[1.0, 2.0]], "x"), [2.0, 3.0], outputs="y"))
+
+
 def test_openapi_is_true_to_the_routes(tmp_path):
-    with Server(scaler().save(tmp_path / "m.onnx"), "--model-control") as server:
+    with Server(weighted().save(tmp_path / "m.onnx"), "--model-control") as server:
         document = server.get("/openapi.json")
 
         def check(value, schema):
@@ -117,6 +126,7 @@ def test_openapi_is_true_to_the_routes(tmp_path):
             ).validate(value)
 
         assert {"/infer", "/metrics", "/v2/models/{model}/infer"} <= set(document["paths"])
+        assert {"/explain", "/sessions/{session}/train"} <= set(document["paths"])
         for path, methods in document["paths"].items():
             for method, operation in methods.items():
                 body = (
@@ -124,7 +134,10 @@ def test_openapi_is_true_to_the_routes(tmp_path):
                 )
                 if body is not None:
                     check(body, operation["requestBody"]["content"]["application/json"]["schema"])
-                reply = server.request(method.upper(), set_up(server, path), body)
+                target = set_up(server, path)
+                if method == "put":
+                    body = server.request("GET", target).body
+                reply = server.request(method.upper(), target, body)
                 assert reply.status == 200, f"{method} {path}: {reply.text}"
                 content = operation["responses"]["200"].get("content")
                 if content is None:
@@ -135,7 +148,7 @@ def test_openapi_is_true_to_the_routes(tmp_path):
                 if reply.headers.get_content_type() == "application/json":
                     closed = {"additionalProperties": False} if "properties" in schema else {}
                     check(reply.json(), schema | closed)
-            wrong = server.request("PUT", set_up(server, path))
+            wrong = server.request("PATCH", set_up(server, path))
             assert set(wrong.headers["Allow"].lower().split(", ")) == set(methods), path
             check(wrong.json(), {"$ref": "#/components/schemas/Error"})
 
@@ -150,4 +163,6 @@ def test_a_required_key_that_is_null_is_missing(serve, tmp_path):
                 error = refused(server.post, set_up(server, path), body | {key: None})
                 assert (error.status, error.message) == (400, f"the body: '{key}' is missing")
                 tried.add(key)
-    assert {"source", "index", "indices", "lengths", "value", "name", "seeds"} <= tried
+    assert {"source", "index", "indices", "lengths", "value", "name"} <= tried
+    error = refused(server.post, "/gradients", BODIES["/gradients"] | {"seeds": None})
+    assert error.message == "the body: 'seeds' is missing"

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support import INFERD, ApiError, Graph, Server, assert_same, randn, server
+from support.learning import ADAMW, Network
 from support.sessions import Session
 
 pytestmark = pytest.mark.no_tsan("minutes of work, one request at a time")
@@ -146,3 +147,32 @@ def test_recording_and_going_backward(faulty):
     check = same_as(backward(after_steps(2)))
     f.each_failure(lambda s: step(s, 1), lambda s: check(backward(s)), lambda: after_steps(1))
     f.each_failure(backward, check, lambda: after_steps(2))
+
+
+def test_training(faulty):
+    f = faulty(Network(70, 70).case())
+    x, sessions = {"x": randn(3, 70)}, []
+    body = {"inputs": x, "loss": {"cross_entropy": "logits", "labels": [0, 1, 2]}, "batch_size": 2}
+
+    def started():
+        f.load()
+        while sessions:
+            f.daemon.delete(sessions.pop().path)
+        sessions.append(Session(f.daemon))
+        sessions[0].train(weights="head.*", lora={"match": "first"}, optimizer=ADAMW, steps=0)
+        return sessions[0]
+
+    def train(session):
+        session.train(**body, steps=2)
+        return session
+
+    def upload(session):
+        session.upload(file)
+        return session
+
+    def check(session):
+        assert session.download() == file
+
+    file = train(started()).download()
+    f.each_failure(train, check, started)
+    f.each_failure(upload, check, started)

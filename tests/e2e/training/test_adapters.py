@@ -1,6 +1,5 @@
 """A session's weights as a safetensors file, and as an adapter in the repository."""
 
-import hashlib
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from support import Graph, Server, decode, models, randn, text_models
 from support.completions import cached_tokens, complete, picks, random_prompt
 from support.decoder_tokens import encode
 from support.decoders import Oracle, decoder_folder
-from support.learning import ADAMW, SGD, Network, assert_weights, header_of, rewritten
+from support.learning import ADAMW, SGD, Network, assert_weights, base_digest, header_of, rewritten
 from support.serving import add_model, eventually, metric, refused, replace
 from support.sessions import Session, raises_status
 
@@ -86,10 +85,7 @@ def lab(tmp_path_factory):
 
 
 def test_the_file_is_as_documented(lab):
-    digest = hashlib.sha256()
-    for name, value in sorted(lab.net.weights.items()):
-        digest.update(name.encode() + b"\0" + hashlib.sha256(value.tobytes()).digest())
-    metadata = {"format": "1", "base_model": "model", "base_digest": digest.hexdigest()}
+    metadata = {"format": "1", "base_model": "model", "base_digest": base_digest(lab.net.weights)}
     assert header_of(lab.file)["__metadata__"] == metadata | {"lora_alpha": "4"}
     own = safetensors.numpy.load(lab.file)
     np.testing.assert_allclose(lab.answers["bob"], lab.net.logits(lab.x, own), atol=1e-5)

@@ -142,7 +142,7 @@ def ssdlite(path):
     return export(module, path, feeds, outputs, {name: {0: "found"} for name in outputs})
 
 
-def small_cnn(path):
+def small_cnn_module():
     torch.manual_seed(0)
     module = nn.Sequential(
         nn.Conv2d(3, 16, 3, padding=1),
@@ -157,6 +157,11 @@ def small_cnn(path):
     )
     pictures = photographs(32)
     calibrate(module, lambda m: m(torch.from_numpy(pictures)))
+    return module, pictures
+
+
+def small_cnn(path):
+    module, pictures = small_cnn_module()
     # Without folding, the file's weights are the module's parameters.
     sample = export(module, path, [{"input": pictures}], ["logits"], do_constant_folding=False)
     return record_input_gradient(sample, module, "logits", weights=True)
