@@ -113,7 +113,8 @@ Explanations explain(Question *question, const Run *run)
     Error err;
     if (attempt(explain_watching, e, &err))
         return e->found;
-    if (strcmp(error_code(&err), "no_gradient") == 0)
+    bool blames_node = strncmp(err.message, "node ", strlen("node ")) == 0;
+    if (blames_node && strcmp(error_code(&err), "no_gradient") == 0)
         lack_gradient(question, &err);
     raise_again(&err);
 }

@@ -10,32 +10,6 @@ static bool is_of_class(const Expr *e, FusionClass fusion)
     return e->kind == EXPR_CALL && e->op->fusion == fusion;
 }
 
-static Expr *before_moves(Expr *e)
-{
-    while (is_of_class(e, FUSE_VIEW) || is_call(e, OP(Identity)) || is_call(e, OP(Cast)) ||
-           is_call(e, OP(ZipMap)))
-        e = e->args[0];
-    return e;
-}
-
-/* p, if it is [1 - p, p], as a model of two classes may give. */
-static Expr *second_of_two(Expr *e)
-{
-    if (!is_call(e, OP(Concat)) || e->arg_count != 2)
-        return e;
-    Expr *first = before_moves(e->args[0]), *second = before_moves(e->args[1]);
-    return is_call(first, OP(Sub)) && before_moves(first->args[1]) == second ? second : e;
-}
-
-Expr *find_logits(Expr *scores)
-{
-    Expr *e = before_moves(scores);
-    e = second_of_two(is_call(e, OP(Normalizer)) ? before_moves(e->args[0]) : e);
-    bool squashes =
-        is_call(e, OP(Softmax)) || is_call(e, OP(LogSoftmax)) || is_call(e, OP(Sigmoid));
-    return squashes ? e->args[0] : scores;
-}
-
 /* What a value has to do with the ids. */
 typedef enum { IS_FIXED, IS_IDS, IS_LOOKED_UP, IS_OTHER } Part;
 

@@ -4,9 +4,6 @@
 
 #include "runtime/model/model.h"
 
-/* What a final Softmax or Sigmoid made these scores of, or else the scores themselves. */
-Expr *find_logits(Expr *scores);
-
 /* The float vectors that the ids pick from a table, on the way to `value`. */
 Expr *find_word_vectors(Arena *arena, Expr *value, const Expr *ids);
 

@@ -35,15 +35,18 @@ static Grid grid_of(const Tensor *heatmap)
 {
     Grid grid = {.rows = (int)MIN(heatmap->shape.dims[0], MOST_CELLS),
                  .columns = (int)MIN(heatmap->shape.dims[1], MOST_CELLS)};
-    float largest = 0;
+    float largest = 0, least = INFINITY;
     for (int row = 0; row < grid.rows; row++)
         for (int column = 0; column < grid.columns; column++) {
             grid.cells[row][column] = mean_of_cell(heatmap, &grid, row, column);
             largest = fmaxf(largest, fabsf(grid.cells[row][column]));
+            least = fminf(least, grid.cells[row][column]);
         }
+    /* Every pixel has some saliency, which would tint the whole picture. */
+    float common = least > 0 && least < largest ? least : 0;
     for (int row = 0; row < grid.rows && largest > 0; row++)
         for (int column = 0; column < grid.columns; column++)
-            grid.cells[row][column] /= largest;
+            grid.cells[row][column] = (grid.cells[row][column] - common) / (largest - common);
     return grid;
 }
 
@@ -71,9 +74,10 @@ static float grey_of(const uint8_t *pixel)
 /* On a grey picture, so that all colour is heat: yellow to red for the target, and blue against. */
 static void paint(uint8_t *pixel, float heat)
 {
-    static const float mild[2][3] = {{255, 220, 40}, {90, 200, 255}};
-    static const float strong[2][3] = {{225, 20, 10}, {20, 70, 230}};
-    float grey = grey_of(pixel), strength = fabsf(heat), cover = 0.7F * fminf(1.5F * strength, 1);
+    static const float mild[2][3] = {{255, 245, 0}, {90, 200, 255}};
+    static const float strong[2][3] = {{240, 0, 0}, {20, 70, 230}};
+    float grey = grey_of(pixel), strength = fabsf(heat);
+    float cover = 0.62F * fminf(4 * strength * strength, 1);
     for (int c = 0; c < 3; c++)
         pixel[c] = (uint8_t)lrintf(
             mix(grey, mix(mild[heat < 0][c], strong[heat < 0][c], strength), cover));

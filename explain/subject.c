@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "explain/layers.h"
 #include "runtime/inspect/integrated.h"
 #include "runtime/model/separable.h"
 #include "task/join.h"
@@ -31,6 +30,15 @@ static const char *usual_output(Arena *arena, const Task *task)
     return port->name;
 }
 
+static Expr *usual_value(const Task *task, Expr *output)
+{
+    if (classifies(task))
+        return module_value(model_module(task->model), task->margins);
+    bool squashes = is_call(output, OP(Softmax)) || is_call(output, OP(LogSoftmax)) ||
+                    is_call(output, OP(Sigmoid));
+    return squashes ? output->args[0] : output;
+}
+
 void subject_open(Subject *subject, const NamedTensor *inputs, int input_count)
 {
     const Question *question = subject->question;
@@ -40,7 +48,7 @@ void subject_open(Subject *subject, const NamedTensor *inputs, int input_count)
     subject->output =
         question->value ? question->value : usual_output(subject->scratch, question->task);
     Expr *named = module_value(model_module(subject->model), subject->output);
-    subject->value = question->value ? named : find_logits(named);
+    subject->value = question->value ? named : usual_value(question->task, named);
     require(dtype_in(subject->value->type.dtype, FLOAT_TYPES),
             "value: '%s' is %s, and only floats can be explained", subject->output,
             dtype_name(named->type.dtype));
@@ -59,9 +67,10 @@ static bool scores_classes(const Subject *subject)
     const Task *task = subject->question->task;
     if (!classifies(task))
         return false;
-    Expr *scores = module_value(model_module(subject->model), task->values.items[0]);
-    return subject->value == find_logits(scores) ||
-           find_logits(subject->value) == find_logits(scores);
+    const Module *module = model_module(subject->model);
+    const Expr *logits = module_value(module, task->margins), *value = subject->value;
+    return value == module_value(module, task->values.items[0]) || value == logits ||
+           value == logits->args[0];
 }
 
 /* A vector has a number for each row only if the inputs have that many. */

@@ -155,8 +155,7 @@ static const void *bind_classification(Arena *arena, Task *task)
     arena_free(holder);
     require_label_count(task, width + part.adds_first_class);
     task_read_from(arena, task, port->name);
-    if (task_accepts(task, ITEM_ROW))
-        task->margins = add_margins(task, port, &part);
+    task->margins = add_margins(task, port, &part);
     return arena_copy(arena, &part, 1, sizeof part);
 }
 

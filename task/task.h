@@ -16,7 +16,7 @@ typedef struct {
 
     Names labels; /* may be empty, and then classes go by number */
     Names values; /* the values of the graph that results are read from */
-    /* Of a classifier of rows: the value that has each class's score before its last transform. */
+    /* Of a classifier: the value that has each class's score before its last transform. */
     const char *margins;
 } Task;
 

@@ -1,6 +1,7 @@
 // Entities in their text, boxes over their picture, embeddings, and the answers to a table.
 import { areShares } from "./classes.js";
 import { download, facts, html, link, note, show, styled, svg } from "./dom.js";
+import { Explainer } from "./explain.js";
 import { countText, numberText, percentText } from "./format.js";
 import { LEAST_THRESHOLD } from "./item-fields.js";
 import { bar } from "./reports.js";
@@ -158,10 +159,20 @@ export function describeTable(run) {
   const save = () => download("results.json", JSON.stringify({ results, outputs }));
   const leftOut = (names, noun) =>
     names?.length > 0 && note(`Ignored ${countText(names.length, noun)}: ${names.join(", ")}`);
+  let picked = 0;
+  const which = html("span", { class: "muted small" }, "the first row, or click another");
+  const explain = (row) => {
+    picked = row;
+    show(which, `row ${row + 1}, against the file's rows`);
+    explainer.explain({ row, count: rows.length });
+  };
+  const explainer = new Explainer(run, () => explain(picked), which);
+  const canExplain = !results?.[0].embedding;
   return [
-    html("div", { class: "rows" }, sortableTable(columns, rows)),
+    html("div", { class: "rows" }, sortableTable(columns, rows, canExplain && explain)),
     leftOut(ignored?.columns, "column"),
     leftOut(ignored?.lines, "line"),
     html("p", { class: "actions" }, link("Save results.json", save)),
+    canExplain && explainer.element,
   ];
 }

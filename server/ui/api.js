@@ -63,6 +63,13 @@ export const postTable = (model, file) =>
     body: file,
   });
 
+// Each of `fields` is a string or a Blob.
+export function postForm(path, fields) {
+  const body = new FormData();
+  for (const [name, value] of Object.entries(fields)) body.append(name, value);
+  return call(path, { method: "POST", body });
+}
+
 // Yields the JSON of each server-sent event before OpenAI's [DONE].
 export async function* postForEvents(path, body, signal) {
   const response = await send(path, { method: "POST", body: JSON.stringify(body), signal });

@@ -1,10 +1,9 @@
-// The best classes as bars, with the saliency of the one that is picked.
-import { html, note, problem, show, styled, turns } from "./dom.js";
+// The best classes as bars. A click on one explains it.
+import { html, show, styled } from "./dom.js";
+import { Explainer } from "./explain.js";
 import { numberText, percentText } from "./format.js";
 import { isFloat } from "./inputs.js";
 import { bar } from "./reports.js";
-import { scoreOutput } from "./runs.js";
-import { drawSaliency } from "./saliency.js";
 
 const TOP = 5;
 const classNames = new Map(); // by model, from a file that the user chose
@@ -22,7 +21,7 @@ const ranking = (data) => [...data.keys()].sort((a, b) => data[b] - data[a]);
 export const areShares = (labels) => labels.every(({ score }) => score >= 0 && score <= 1);
 
 // `attributes` gives those of a label's row.
-function labelRows(labels, attributes = () => ({ disabled: true })) {
+function labelRows(labels, attributes) {
   const hasBars = areShares(labels);
   return labels.map((one) =>
     html(
@@ -35,55 +34,39 @@ function labelRows(labels, attributes = () => ({ disabled: true })) {
   );
 }
 
-// Canvases side by side at one height. A caption may be left out.
-export function pictures(...figures) {
-  const figure = ([canvas, caption]) =>
-    styled(html("figure", {}, canvas, caption && html("figcaption", {}, caption)), {
-      "--ratio": Math.min(Math.max(canvas.width / canvas.height, 0.25), 4),
-    });
-  return html("div", { class: "pictures" }, figures.map(figure));
+export function smallPicture({ canvas }) {
+  const ratio = Math.min(Math.max(canvas.width / canvas.height, 0.25), 4);
+  const figure = styled(html("figure", {}, canvas), { "--ratio": ratio });
+  return html("div", { class: "pictures" }, figure);
 }
 
-// Each of `top` has its `index` in the output, a `score`, and maybe a `label`.
-function describeExplained(run, output, top) {
-  const { model, picture } = run;
-  const floats = model.inputs.filter((port) => isFloat(port.datatype));
-  const input = floats.find((port) => !picture || port.name !== "pixel_mask")?.name;
+// Each of `top` has a `score`, the `options` that explain it, and a `label` or else an `index`.
+function describeClasses(run, top) {
+  const { model, picture, request } = run;
+  const canExplain = !request.inputs || model.inputs.some((port) => isFloat(port.datatype));
   const list = html("div", { class: "classes" });
-  const alone = () => picture && pictures([picture.canvas]);
-  const figure = html("div", {}, alone());
-  const turn = turns();
+  const explainer = new Explainer(run, () => explain(explained ?? top[0]));
   let explained = null;
 
-  async function explain(index) {
-    const isLatest = turn();
-    explained = index;
+  function nameOf({ index, label }) {
+    const names = index !== undefined && classNames.get(model.name);
+    return String((names ? names[index] : label) ?? "") || `class ${index}`;
+  }
+
+  function explain(one) {
+    explained = one;
     render();
-    await run.timing; // which a gradient would disturb
-    if (!isLatest()) return;
-    try {
-      const heat = await drawSaliency(run, input, output, index);
-      const figures = picture ? [[picture.canvas, "Picture"]] : [];
-      if (isLatest()) show(figure, pictures(...figures, [heat, "Saliency"]));
-    } catch (error) {
-      const isOff = error.cause === 403;
-      const words = isOff ? note("No saliency: gradients are switched off.") : problem(error);
-      if (isLatest()) show(figure, alone(), words);
-    }
+    explainer.explain(one.options, nameOf(one));
   }
 
   function render() {
-    const names = classNames.get(model.name);
-    const named = top.map((one) => ({
-      ...one,
-      label: String((names ? names[one.index] : one.label) ?? "") || `class ${one.index}`,
-    }));
-    const attributes = ({ index }) => ({
-      disabled: input === undefined,
-      title: input !== undefined && "Show the saliency of this class",
-      "aria-pressed": String(index === explained),
-      onclick: () => explain(index),
+    const attributes = ({ one }) => ({
+      disabled: !canExplain,
+      title: canExplain && "Explain this class",
+      "aria-pressed": String(one === explained),
+      onclick: () => explain(one),
     });
+    const named = top.map((one) => ({ one, score: one.score, label: nameOf(one) }));
     show(list, labelRows(named, attributes));
   }
 
@@ -93,15 +76,15 @@ function describeExplained(run, output, top) {
     render();
   }
 
-  if (picture && input !== undefined) explain(top[0].index);
-  else render();
+  render();
   const chooser = html("input", { type: "file", class: "unseen", onchange: readNames });
   const title = "A text file with one name on each line";
   return [
-    figure,
+    picture && smallPicture(picture),
     list,
     top.some(({ label }) => label === undefined) &&
       html("label", { class: "link small", title }, "Name the classes…", chooser),
+    canExplain && explainer.element,
   ];
 }
 
@@ -114,23 +97,21 @@ export function describeScores(run, output) {
   const weights = isFinal ? data : data.map((score) => Math.exp(score - data[ranked[0]]));
   const sum = total(weights);
   const names = Object.hasOwn(run.model.labels, output) ? run.model.labels[output] : labels;
-  const classAt = (index) => ({ index, label: names?.[index], score: weights[index] / sum });
-  return describeExplained(run, output, ranked.slice(0, TOP).map(classAt));
+  const classAt = (index) => ({
+    index,
+    label: names?.[index],
+    score: weights[index] / sum,
+    options: { value: output, target: index },
+  });
+  return describeClasses(run, ranked.slice(0, TOP).map(classAt));
 }
 
-// Of a result. Its labels are in the order of their scores, which gives each one's index.
+// Of a result. The best is left to the daemon, since two classes may have one label.
 export function describeLabels(run, { labels }) {
-  const output = scoreOutput(run.model);
-  const data = run.picture && run.outputs?.[output].data;
-  if (!(data?.length >= labels.length)) {
-    const list = html("div", { class: "classes" }, labelRows(labels));
-    return [run.picture && pictures([run.picture.canvas]), list];
-  }
-  const ranked = ranking(data);
   const classAt = ({ label, score }, place) => ({
-    index: ranked[place],
-    label: label === String(ranked[place]) ? undefined : label,
+    ...(run.picture && /^\d+$/.test(label) ? { index: Number(label) } : { label }),
     score,
+    options: place ? { target: label } : {},
   });
-  return describeExplained(run, output, labels.map(classAt));
+  return describeClasses(run, labels.map(classAt));
 }

@@ -6,9 +6,10 @@ import {
   describeTable,
   rowCount,
 } from "./answers.js";
-import { describeLabels, describeScores, isScores, pictures } from "./classes.js";
+import { describeLabels, describeScores, isScores, smallPicture } from "./classes.js";
 import { describeRequest } from "./curl.js";
 import { html, link, note, show } from "./dom.js";
+import { Explainer } from "./explain.js";
 import { countText, typeText } from "./format.js";
 import { describeTensor } from "./tensor-view.js";
 
@@ -26,7 +27,7 @@ function describeOutputs(run) {
   const mayBeClasses = run.request.inputs || run.picture;
   const scores = mayBeClasses && outputs.find(([, tensor]) => isScores(tensor))?.[1];
   return [
-    run.picture && !scores && html("section", {}, pictures([run.picture.canvas])),
+    run.picture && !scores && html("section", {}, smallPicture(run.picture)),
     outputs.map(([name, tensor]) =>
       output(
         name,
@@ -34,6 +35,7 @@ function describeOutputs(run) {
         tensor === scores ? describeScores(run, name) : describeTensor(tensor, { brief: true }),
       ),
     ),
+    run.request.rows && html("section", {}, new Explainer(run).element),
   ];
 }
 
@@ -59,7 +61,7 @@ function describeResults(run, repeat) {
     return output("Boxes", `${picture.width}×${picture.height}`, drawn);
   }
   const title = results.length > 1 ? "Embeddings" : "Embedding";
-  const parts = [picture && pictures([picture.canvas]), describeEmbeddings(results), notes];
+  const parts = [picture && smallPicture(picture), describeEmbeddings(results), notes];
   return output(title, countText(embedding.length, "dimension"), parts);
 }
 

@@ -3,17 +3,9 @@
 // the `reason` why there is none.
 import { ifForbidden, post, postTable } from "./api.js";
 import { drawPicture } from "./image.js";
-import { isDynamic, isFloat, shapeOf } from "./inputs.js";
-
-const SCORE_OUTPUTS = ["logits", "probabilities", "output_probability", "probs"];
+import { isDynamic, shapeOf } from "./inputs.js";
 
 const debug = (request) => post("graph/debug", { ...request, trace: true });
-
-// The output that the daemon takes a classifier's scores from.
-export function scoreOutput({ outputs }) {
-  const floats = outputs.filter((port) => isFloat(port.datatype)).map((port) => port.name);
-  return SCORE_OUTPUTS.find((name) => floats.includes(name)) ?? floats[0];
-}
 
 // Where looking inside is switched off, the model can still be tried.
 export async function runTensors(model, request) {
@@ -37,9 +29,7 @@ async function timeItems(model, request) {
 
 // The answer comes first, as timing the layers takes several runs.
 export async function runItems(model, request, file) {
-  // Saliency needs a label's place among the scores.
-  const scores = file && model.task === "classification" && scoreOutput(model);
-  const reply = await post("infer", scores ? { ...request, outputs: [scores] } : request);
+  const reply = await post("infer", request);
   const picture = file && (await drawPicture(file));
   const timing = timeItems(model, request).catch(({ message }) => ({ reason: message }));
   return { ...reply, model, request, file, picture, timing };

@@ -128,6 +128,8 @@ def test_a_run_shows_classes_times_values_and_its_curl_line(visit, server):
     run_json(page, (DIGITS / "request.json").read_text())
     expect(page.locator(".classes button").first).to_contain_text("class 7")
     expect(page.locator("#optimized .heat-6").first).to_be_attached()
+    button(page, "Explain").click()
+    expect(page.locator(".explanation canvas")).to_have_attribute("width", "8")
 
     *_, url, _, _, body = shlex.split(page.inner_text("#curl"))
     assert url == f"{server.url}/infer"

@@ -159,27 +159,66 @@ def test_entities_are_marked_by_code_points(visit, server):
     assert page.text_content(".entities") == text
 
 
-def expect_saliency_on_the_left(page):
-    left, right = page.locator(".saliency").evaluate(
-        "canvas => [2, 13].map(x => canvas.getContext('2d').getImageData(x, 8, 1, 1).data[0])"
+def heat_at(page, *places):
+    """How much redder than blue the heat map is, at shares of its width and height."""
+    return page.get_by_role("img", name="Heat map").evaluate(
+        """(canvas, places) => places.map(([x, y]) => {
+            const at = [x * canvas.width, y * canvas.height, 1, 1];
+            const [red, , blue] = canvas.getContext('2d').getImageData(...at).data;
+            return red - blue;
+        })""",
+        places,
     )
+
+
+def expect_heat_on_the_left(page):
+    left, right = heat_at(page, [0.2, 0.5], [0.8, 0.5])
     assert left > right + 100
+
+
+def explain(page, action=None):
+    """The daemon's result for what the page asks."""
+    with page.expect_response("**/explain") as answered:
+        (action or button(page, "Explain")).click()
+    expect(page.locator(".explanation[aria-busy]")).to_have_count(0)
+    return answered.value.json()["results"][0]
+
+
+def test_words_are_coloured_by_their_attributions(visit, server):
+    page = visit(server, "classifier")
+    texts = ["😀 a <b>good</b>\n  cat", MARKUP[:10]]
+    run_text(page, *texts)
+    best = result(server, "classifier", text=[texts])["labels"][0]["label"]
+    assert explain(page)["label"] == best
+    found = explain(page, page.locator(".classes button", has_text=MARKUP))
+    assert found["label"] == MARKUP
+    assert page.locator(".words").all_text_contents() == texts
+    marks = page.locator(".words mark").evaluate_all(
+        """marks => marks.map(({ textContent, className, style }) =>
+            [textContent, className, Number(style.getPropertyValue('--strength'))])"""
+    )
+    largest = max(abs(token["attribution"]) for token in found["tokens"])
+    for token, (text, side, strength) in zip(found["tokens"], marks, strict=True):
+        assert text == token["text"]
+        signed = {"for": strength, "against": -strength}[side]
+        assert signed == pytest.approx(token["attribution"] / largest)
+    expect(page.locator(".legend")).to_contain_text(f"for {MARKUP}")
+    assert page.locator("#results :is(b, img)").count() == 0
 
 
 def test_a_picture_is_classified_timed_and_explained(visit, server, tmp_path):
     page = visit(server, "colour")
     name = "it's green.png"
-    with page.expect_request("**/gradients") as sent:
-        drop(page, name, GREEN)
-    assert sent.value.post_data_json["seeds"]["scores"]["data"] == [0, 1, 0]
+    drop(page, name, GREEN)
     (tmp_path / name).write_bytes(GREEN)
     labels = run_curl_line(page, tmp_path)["results"][0]["labels"]
     assert labels[0]["label"] == MARKUP
     expect_labels(page, labels)
-    expect_saliency_on_the_left(page)
-    with page.expect_request("**/gradients") as sent:
-        page.locator(".classes button", has_text="blue").click()
-    assert sent.value.post_data_json["seeds"]["scores"]["data"] == [0, 0, 1]
+    assert explain(page)["label"] == MARKUP
+    expect(button(page, "Grad-CAM")).to_have_attribute("aria-pressed", "true")
+    assert explain(page, button(page, "Saliency"))["heatmap"]["shape"] == [16, 16]
+    expect_heat_on_the_left(page)
+    assert explain(page, page.locator(".classes button", has_text="blue"))["target"] == 2
 
     expect(page.locator("#layers tbody tr").first).to_be_visible()
     page.locator(".ports").get_by_text("image").click()
@@ -187,17 +226,15 @@ def test_a_picture_is_classified_timed_and_explained(visit, server, tmp_path):
     expect(page.locator("#details .planes canvas")).to_have_count(3)
 
 
-def test_saliency_lies_over_the_crop(visit, server):
-    """The picture's sides are white, and are cropped away. Its middle is dark above."""
-    image = Image.new("RGB", (96, 32), "white")
-    image.paste((0, 140, 0), (32, 0, 64, 16))
+def test_heat_lies_over_the_crop(visit, server):
+    """The model sees the picture's middle third, and scores the left half of that."""
     page = visit(server, "colour")
-    drop(page, "wide.png", saved(image))
-    size, above, below = page.locator(".saliency").evaluate(
-        """canvas => [[canvas.width, canvas.height],
-            ...[2, 13].map(y => canvas.getContext('2d').getImageData(12, y, 1, 1).data[0])]"""
-    )
-    assert size == [16, 16] and below > above + 60
+    drop(page, "wide.png", saved(Image.new("RGB", (96, 32), (10, 250, 30))))
+    explain(page)
+    explain(page, button(page, "Saliency"))
+    outside, left, right = heat_at(page, [0.2, 0.5], [0.4, 0.5], [0.6, 0.5])
+    assert left > 100 and outside == right == 0
+    expect(page.locator(".explanation .note")).to_contain_text("cropped away")
 
 
 def test_a_pasted_picture_can_be_saved_and_its_classes_named(visit, server):
@@ -227,7 +264,7 @@ def test_a_model_with_no_recipe_shows_the_file_to_write(serve, visit, server, tm
     page = visit(serve(save_folder(tmp_path / "mended", colour_case(), inferd=settings)))
     drop(page, "green.png", GREEN)
     expect(page.locator(".classes button").first).to_contain_text("class 1")
-    expect_saliency_on_the_left(page)
+    assert explain(page)["target"] == 1
 
 
 @pytest.mark.parametrize("disabled", ["graph", "gradients", "graph,gradients"])
@@ -236,10 +273,11 @@ def test_items_where_features_are_switched_off(visit, serve, server, root, disab
     page = visit(serve(*models, "--disable", disabled), "colour")
     drop(page, "green.png", GREEN)
     expect(page.locator(".classes button").first).to_contain_text(MARKUP)
+    button(page, "Explain").click()
     if "gradients" in disabled:
         expect(page.locator(".note")).to_contain_text("gradients are switched off")
     else:
-        expect_saliency_on_the_left(page)
+        assert heat_at(page, [0.2, 0.5])[0] > 100
     expect(page.get_by_role("img", name="green.png")).to_be_visible()
     assert (page.locator("#layers tbody tr").count() > 0) == ("graph" not in disabled)
     page.select_option("#model", "tagger")
@@ -300,6 +338,28 @@ def test_a_row_comes_from_a_form_of_its_columns(visit, server, root):
     page.click("#run")
     expect(page.locator("#results .problem")).to_contain_text("is not a number")
     assert page.locator("#side img").count() == 1
+
+
+def test_each_feature_has_a_bar(visit, server):
+    """The model doubles each column, so a class is due to its own column alone."""
+    page = visit(server, "named")
+    for name, value in zip(COLUMNS, ["0.5", "3", "-1"], strict=True):
+        page.get_by_label(name, exact=True).fill(value)
+    page.click("#run")
+    explain(page)
+    bars = page.locator(".features li")
+    expect(bars).to_have_text([f"{MARKUP}3+6.00", "__proto__0.50.00", 'it\'s "big"-10.00'])
+    header = f'__proto__,{MARKUP},"it\'s ""big"""\n'
+    file = {"name": "usual.csv", "mimeType": "text/csv", "buffer": f"{header}0,4,0\n0,6,0".encode()}
+    page.set_input_files(".explanation input", file)
+    expect(bars.first).to_have_text(f"{MARKUP}3-4.00")
+    expect(page.locator(".explanation .note")).to_contain_text("10, to this row's 6")
+    assert bars.first.locator(".against").bounding_box()["width"] == 80
+
+    drop(page, "rows.csv", f"{header}1,0,0\n0,0,5\n".encode())
+    explain(page, page.locator(".rows tbody tr").nth(1))
+    expect(bars.first).to_have_text('it\'s "big"5+5.00')
+    assert page.locator("#results img").count() == 0
 
 
 def test_columns_without_names_are_one_list(visit, server):

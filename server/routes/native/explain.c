@@ -2,6 +2,7 @@
 #include "server/service/explain.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "ir/support/stop.h"
 #include "runtime/inspect/integrated.h"
@@ -61,6 +62,16 @@ static void read_choices(ExplainCall *call, const Value *body)
             "'layer' is for Grad-CAM, on 'images'");
 }
 
+/* A string of several lines is a CSV file. */
+static Items background_rows(const Value *value, const Task *task)
+{
+    String text = value->kind == VALUE_STRING ? value_bytes(value, "it") : (String){""};
+    if (!memchr(text.bytes, '\n', text.length))
+        return rows_from_json(value, task);
+    text.bytes = arena_string(json_arena(), text.bytes, text.length);
+    return rows_from_csv(text, task);
+}
+
 static void read_background(void *context)
 {
     ExplainRequest *asked = context;
@@ -71,7 +82,7 @@ static void read_background(void *context)
     if (infer->items) {
         require(infer->items->kind == ITEM_ROW, "it goes with 'rows' or 'inputs'");
         Items rows =
-            value ? rows_from_json(value, task) : rows_from_csv(asked->upload->background, task);
+            value ? background_rows(value, task) : rows_from_csv(asked->upload->background, task);
         require(rows.count > 0, "it has no rows");
         question->background = rows.table;
         return;
