@@ -142,8 +142,19 @@ static void blocks_for_any_caches(void **state)
         check_format(format, 130, 35, 530);
         cpu.l2_bytes = 262144;
         check_format(format, 100, 140, 530);
+        check_format(format, 100, 70, 1060);
     }
     cpu = real;
+}
+
+static void thin_products(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 24; trial++) {
+        size_t thin = 1 + random_below(32), other = 1 + random_below(70);
+        size_t n = 256 + (random_below(2) ? random_below(500) : 64 * random_below(8));
+        check_format(FORMAT_STRIDED, trial % 2 ? thin : other, n, trial % 2 ? other : thin);
+    }
 }
 
 /* Of one row and one column. `size` gets the sum of the terms' sizes. */
@@ -241,6 +252,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_products),
                                        cmocka_unit_test(blocks_for_any_caches),
+                                       cmocka_unit_test(thin_products),
                                        cmocka_unit_test(codes_times_rounded_activations),
                                        cmocka_unit_test(the_largest_integers_do_not_saturate),
                                        cmocka_unit_test(float16_keeps_infinity_and_nan)};

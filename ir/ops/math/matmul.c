@@ -135,6 +135,18 @@ static Expr *as_matrices(Builder *b, Expr *x, Shape batch, int64_t rows, int64_t
     return ir_reshape(b, x, &batch);
 }
 
+/* The transpose of x, times y. A product copies a first operand that is transposed, so where y and
+ * the result are together smaller than x, those two are transposed instead. */
+static Expr *turned_product(Builder *b, Expr *x, Expr *y, bool turns_y)
+{
+    const Shape *left = &x->type.shape, *right = &y->type.shape;
+    if (left->rank != 2 || right->rank != 2 || turns_y ||
+        (double)right->dims[1] * (double)(left->dims[0] + left->dims[1]) >=
+            (double)shape_count(left))
+        return ir_matmul(b, x, true, y, turns_y);
+    return IR_TRANSPOSE(b, ir_matmul(b, y, true, x, false), 1, 0);
+}
+
 static void matmul_vjp(const Backward *call)
 {
     Builder *b = call->b;
@@ -160,8 +172,9 @@ static void matmul_vjp(const Backward *call)
             x = IR_RESHAPE(b, x, rows, left.columns);
             dy = IR_RESHAPE(b, dy, rows, right.columns);
         }
-        Expr *dw = right.transposed ? ir_matmul(b, dy, true, x, left.transposed)
-                                    : ir_matmul(b, x, !left.transposed, dy, false);
+        Expr *dw = right.transposed  ? turned_product(b, dy, x, left.transposed)
+                   : left.transposed ? ir_matmul(b, x, false, dy, false)
+                                     : turned_product(b, x, dy, false);
         call->dx[1] = ir_reshape(b, ir_sum_to(b, dw, &w->type.shape), &call->args[1]->type.shape);
     }
 }

@@ -29,7 +29,8 @@ VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GE
     }
 }
 
-VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format format)
+VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format format,
+                        bool is_turned)
 {
     size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
     vf sum[GEMM_ROWS][VECTORS];
@@ -54,7 +55,9 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
         size_t k = 0;
         for (; k + UNROLLED_K <= depth; k += UNROLLED_K, prefetch += span) {
             prefetch_span(prefetch, span);
-            if (apart)
+            if (is_turned)
+                prefetch += (k + UNROLLED_K) % PANEL ? 0 : apart - span * (PANEL / UNROLLED_K);
+            else if (apart)
                 prefetch_span(prefetch + apart, span);
             UNROLL
             for (size_t i = 0; i < UNROLLED_K; i++, b += b_stride)
@@ -69,11 +72,14 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
     store_sums(t, sum, rows, vectors);
 }
 
-#define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32)
+#define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, false)
 DEFINE_TILE(tile, FLOAT32_TILE_OF)
 
-#define FLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT16)
-#define BFLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_BFLOAT16)
+#define TURNED_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, true)
+DEFINE_TILE(turned_tile, TURNED_TILE_OF)
+
+#define FLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT16, false)
+#define BFLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_BFLOAT16, false)
 EACH_HEIGHT(DEFINE_SHAPE, VECTORS, float16, FLOAT16_TILE_OF)
 EACH_HEIGHT(DEFINE_SHAPE, VECTORS, bfloat16, BFLOAT16_TILE_OF)
 
@@ -164,6 +170,14 @@ static void pack_panel(float *panel, const float *b, size_t k_stride, size_t n_s
     }
 }
 
+static void turn_square(float *to, const float *from)
+{
+    for (size_t i = 0; i < PANEL; i += VEC_LANES)
+        EACH(v, (size_t)VECTORS)
+    vf_transpose_square(to + v * VEC_LANES * PANEL + i, PANEL, from + i * PANEL + v * VEC_LANES,
+                        PANEL);
+}
+
 static double burn(size_t rounds)
 {
     enum { SUMS = GEMM_ROWS * VECTORS };
@@ -184,5 +198,5 @@ static double burn(size_t rounds)
     return 2.0 * VEC_LANES * SUMS * (double)rounds;
 }
 
-const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,  tile,       half_tile,
-                                            wide_tile, finish, pack_panel, burn};
+const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,  tile,       half_tile,   turned_tile,
+                                            wide_tile, finish, pack_panel, turn_square, burn};

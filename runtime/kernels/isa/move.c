@@ -80,7 +80,7 @@ static void transpose(float *to, size_t to_stride, const float *from, size_t fro
             float *y = to + j * to_stride + i;
             const float *x = from + i * from_stride + j;
             if (i + VEC_LANES <= rows && j + VEC_LANES <= columns)
-                transpose_square(y, to_stride, x, from_stride, VEC_LANES, VEC_LANES);
+                vf_transpose_square(y, to_stride, x, from_stride);
             else
                 transpose_square(y, to_stride, x, from_stride, size_min(VEC_LANES, rows - i),
                                  size_min(VEC_LANES, columns - j));

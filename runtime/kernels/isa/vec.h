@@ -306,3 +306,35 @@ VEC_INLINE void vf_transpose(vf rows[VEC_LANES])
             rows[i] = zipped[i];
     }
 }
+
+/* The same, from memory to memory. With AVX2, loads put the halves of the rows in place, and leave
+ * only the shuffles within each half. */
+VEC_INLINE void vf_transpose_square(float *to, size_t to_stride, const float *from,
+                                    size_t from_stride)
+{
+#if defined(ISA_avx2)
+    UNROLL
+    for (size_t column = 0; column < VEC_LANES; column += 4) {
+        __m256 x[4];
+        UNROLL
+        for (size_t i = 0; i < 4; i++)
+            x[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + column,
+                                      from + i * from_stride + column);
+        __m256 low[] = {_mm256_unpacklo_ps(x[0], x[1]), _mm256_unpacklo_ps(x[2], x[3])};
+        __m256 high[] = {_mm256_unpackhi_ps(x[0], x[1]), _mm256_unpackhi_ps(x[2], x[3])};
+        vf_store(to + column * to_stride, _mm256_shuffle_ps(low[0], low[1], 0x44));
+        vf_store(to + (column + 1) * to_stride, _mm256_shuffle_ps(low[0], low[1], 0xEE));
+        vf_store(to + (column + 2) * to_stride, _mm256_shuffle_ps(high[0], high[1], 0x44));
+        vf_store(to + (column + 3) * to_stride, _mm256_shuffle_ps(high[0], high[1], 0xEE));
+    }
+#else
+    vf square[VEC_LANES];
+    UNROLL
+    for (size_t i = 0; i < VEC_LANES; i++)
+        square[i] = vf_load(from + i * from_stride);
+    vf_transpose(square);
+    UNROLL
+    for (size_t i = 0; i < VEC_LANES; i++)
+        vf_store(to + i * to_stride, square[i]);
+#endif
+}

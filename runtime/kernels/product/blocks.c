@@ -56,8 +56,8 @@ static size_t copied_rows(const Gemm *g)
     return round_up(size_min(size_min(rows, MOST_COPIED_ROWS), g->m), GEMM_ROWS);
 }
 
-/* Whether so many rows share strips of B that are expanded once for them all, into half of L2. That
- * pays where expanding means gathering. */
+/* Whether so many rows share strips of B that are expanded once for them all, and then read as
+ * packed weights are. That pays where expanding means gathering. */
 static bool shares_strips(const Gemm *g, size_t rows)
 {
     return (g->b.format == FORMAT_STRIDED || g->b.is_turned) && !g->windows &&
@@ -66,23 +66,32 @@ static bool shares_strips(const Gemm *g, size_t rows)
 
 static size_t strip_panels(void)
 {
-    return size_max(l2_floats(0.5) / SLAB_DEPTH / gemm_kernels()->panel, 1);
+    return size_max(l2_floats(1) / MAX_DEPTH / gemm_kernels()->panel, 1);
 }
 
 /* It holds what has been expanded of B, or the sums that wait for `finish`. */
-static size_t slab_bytes(const Gemm *g, size_t panels)
+static size_t slab_bytes(const Gemm *g)
 {
-    size_t rows = panels * round_up(size_min(g->k, SLAB_DEPTH), WIDEST_PANEL) + EXPANSION_MARGIN;
+    size_t rows = round_up(size_min(g->k, SLAB_DEPTH), WIDEST_PANEL) + EXPANSION_MARGIN;
     size_t sums = (size_t)(FINISH_ROWS + GEMM_ROWS) * WIDEST_PANEL;
     return size_max(rows * gemm_kernels()->panel, sums) * sizeof(float);
+}
+
+static size_t strip_bytes(const Gemm *g)
+{
+    size_t rows = strip_panels() * round_up(size_min(g->k, MAX_DEPTH), WIDEST_PANEL);
+    return (rows + EXPANSION_MARGIN) * gemm_kernels()->panel * sizeof(float);
 }
 
 size_t gemm_scratch_bytes(const Gemm *g)
 {
     size_t row_bytes = gathered_row_bytes(g) + prepared_row_bytes(g);
     if (row_bytes)
-        return slab_bytes(g, 1) + round_up(copied_rows(g) * row_bytes, 64);
-    return is_expanded(&g->b) ? slab_bytes(g, shares_strips(g, g->m) ? strip_panels() : 1) : 0;
+        return slab_bytes(g) + round_up(copied_rows(g) * row_bytes, 64);
+    if (!is_expanded(&g->b))
+        return 0;
+    size_t bytes = size_max(slab_bytes(g), shares_strips(g, g->m) ? strip_bytes(g) : 0);
+    return size_max(bytes, g->b.format == FORMAT_STRIDED ? thin_slab_floats() * sizeof(float) : 0);
 }
 
 /* For a few tiles, converting 16-bit floats in each costs less than a slab does. */
@@ -123,9 +132,12 @@ size_t rows_in_block(const Gemm *g, size_t rows)
 uintptr_t weights_at(const Gemm *g, size_t column, size_t row)
 {
     const Panels *b = &g->b;
+    if (b->is_turned)
+        return (uintptr_t)panel_cells(b, g->n, row) +
+               column * gemm_kernels()->panel * formats[b->format].bits / 8;
     size_t down = cells_down(b->format, g->k + b->padding);
     size_t cell = column * down + (row >> formats[b->format].shift) * panel_width(g->n, column);
-    return (uintptr_t)b->cells + (b->is_turned ? 0 : cell * cell_bytes(b->format));
+    return (uintptr_t)b->cells + cell * cell_bytes(b->format);
 }
 
 /* --- Panels and tiles --- */
@@ -140,13 +152,14 @@ static void sweep_panel(GemmTile *tile, const Rows *a, Deal deal, const float **
     const IntegerRules *integers = integer_rules(tile->product);
     bool leaves_sums = integers && integers->finish;
     bool has_more_to_do = leaves_sums || (tile->epilogue && tile->epilogue->program);
+    size_t run = tile->product->b.is_turned ? gemm_kernels()->panel : tile->depth;
     Block *out = &tile->out;
     for (size_t t = 0, done = 0, pending = 0; t < deal.tiles; t++) {
         out->rows = deal.height + (t < deal.taller);
         for (size_t r = 0; r < out->rows; r++, done++)
             pointers[r] = (const float *)(a->data + done * a->stride);
         a->tile(tile);
-        tile->prefetch += tile->prefetch_pitch * tile->depth;
+        tile->prefetch += tile->prefetch_pitch * run;
         out->data += out->rows * out->stride;
         out->row += out->rows;
         pending += out->rows;
@@ -178,8 +191,8 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
     const IntegerRules *integers = integer_rules(g);
     const size_t panel = gemm_kernels()->panel, end = area.column + area.columns;
     const size_t down = cells_down(b->format, g->k + b->padding);
-    const size_t panel_bytes = b->is_turned ? 0 : down * panel * cell_bytes(b->format);
     const size_t step_bytes = panel * (integers ? 32 : formats[b->format].bits) / 8;
+    const size_t panel_bytes = panel * (b->is_turned ? step_bytes : down * cell_bytes(b->format));
     const bool converts = converts_in_tiles(g, area.rows), expands = is_expanded(b);
     const bool leaves_sums = integers && integers->finish;
     Deal deal = {divide_up(area.rows, a.tile_rows)};
@@ -199,11 +212,13 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
         .out.stride = leaves_sums ? WIDEST_PANEL : g->c_stride,
         .accumulate = first > 0 || g->accumulate,
         .epilogue = first + depth == g->k ? g->epilogue : NULL,
-        .prefetch_pitch = g->cached      ? 0
-                          : b->is_turned ? 1
-                                         : divide_up(step_bytes, deal.tiles << has_two_streams),
+        .prefetch_pitch = g->cached ? 0 : divide_up(step_bytes, deal.tiles << has_two_streams),
         .product = g,
     };
+    if (b->is_turned) {
+        a.tile = gemm_kernels()->turned_tile;
+        tile.prefetch_apart = weights_at(g, 0, panel) - weights_at(g, 0, 0);
+    }
     uintptr_t piece = weights_at(g, area.column, first);
     for (size_t j = area.column; j < end; j += panel, piece += panel_bytes) {
         if (stop_due(area.rows * (tile.depth + 16)))
@@ -253,7 +268,7 @@ static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t th
 
 static void multiply_by_strips(const Gemm *g, Block area, float *slab)
 {
-    size_t panel = gemm_kernels()->panel, most = depth_in_block(g, area.rows);
+    size_t panel = gemm_kernels()->panel, most = even_block(g->k, MAX_DEPTH, size_max(panel, 16));
     size_t width = even_block(area.columns, strip_panels() * panel, panel);
     for (size_t column = area.column, end = column + area.columns; column < end; column += width)
         for (size_t first = 0; first < g->k && !stop_due(most * width); first += most) {
@@ -284,17 +299,16 @@ static void take_rows(const Gemm *g, size_t row, size_t count, Worker *w)
     w->rows = count;
     w->given = (Rows){g->a, g->a_stride * a_element(g), gemm_kernels()->tile, GEMM_ROWS};
     if (g->windows) {
-        w->given.data = w->scratch + slab_bytes(g, 1);
+        w->given.data = w->scratch + slab_bytes(g);
         w->given.stride = gathered_row_bytes(g);
-        gather_windows(g->windows, g->a, row, count, w->scratch + slab_bytes(g, 1),
-                       w->given.stride);
+        gather_windows(g->windows, g->a, row, count, w->scratch + slab_bytes(g), w->given.stride);
     } else {
         w->given.data += row * w->given.stride;
     }
     w->prepared = w->given;
     if (integer_rules(g))
         w->prepared = integer_rules(g)->prepare(
-            g, w->given, count, w->scratch + slab_bytes(g, 1) + count * gathered_row_bytes(g));
+            g, w->given, count, w->scratch + slab_bytes(g) + count * gathered_row_bytes(g));
 }
 
 /* Sends each run of rows to the weights that can take it. */
@@ -317,8 +331,8 @@ static bool multiply_runs(const Gemm *g, const Worker *w, Block area, uintptr_t 
 
 void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *w)
 {
-    if (shares_strips(g, area.rows)) {
-        multiply_by_strips(g, area, (float *)w->scratch);
+    if (is_thin(g) || shares_strips(g, area.rows)) {
+        (is_thin(g) ? multiply_thin : multiply_by_strips)(g, area, (float *)w->scratch);
         return;
     }
     if (area.rows < GEMM_ROWS)

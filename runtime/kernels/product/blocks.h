@@ -54,3 +54,8 @@ void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *worker);
 
 /* Takes what columns it has a quicker way to the same bits for, and returns the rest. */
 Block multiply_few_rows(const Gemm *g, Block area);
+
+/* Products that have a way of their own to the same bits, through a slab of so many floats. */
+bool is_thin(const Gemm *g);
+size_t thin_slab_floats(void);
+void multiply_thin(const Gemm *g, Block area, float *slab);

@@ -50,22 +50,22 @@ static void expand_turned(const Panels *b, size_t k, size_t n, size_t column, si
                           size_t rows, float *to)
 {
     const GemmKernels *kernels = gemm_kernels();
-    size_t columns = size_min(kernels->panel, n - column), width = panel_width(n, column);
-    size_t skipped = column % 16;
+    const size_t panel = kernels->panel, columns = size_min(panel, n - column);
+    const size_t width = panel_width(n, column), skipped = column % 16;
     float *spare = to + rows * width;
-    for (size_t done = 0; done < rows; done += kernels->panel) {
-        size_t stored_width = panel_width(k, first + done);
-        size_t bytes = kernels->panel * stored_width * formats[b->format].bits / 8;
-        const char *square = panel_cells(b, n, first + done) + column / kernels->panel * bytes;
-        for (size_t line = 0; column + columns < n && line < bytes; line += 64)
-            __builtin_prefetch(square + bytes + line, 0, 2);
-        if (b->format != FORMAT_FLOAT32) {
+    for (size_t done = 0; done < rows; done += panel) {
+        size_t count = size_min(panel, rows - done);
+        size_t stored_width = count == panel ? panel : panel_width(k, first + done);
+        const float *square = spare + skipped * stored_width;
+        if (b->format == FORMAT_FLOAT32)
+            square = (const float *)panel_cells(b, n, first + done) + column * stored_width;
+        else
             formats[b->format].expand(b, n, k, first + done, column - skipped, skipped + columns,
                                       spare);
-            square = (const char *)(spare + skipped * stored_width);
-        }
-        kernels->pack_panel(to + done * width, (const float *)square, 1, stored_width,
-                            size_min(kernels->panel, rows - done), columns);
+        if (count == panel && columns == panel)
+            kernels->turn_square(to + done * width, square);
+        else
+            kernels->pack_panel(to + done * width, square, 1, stored_width, count, columns);
     }
 }
 

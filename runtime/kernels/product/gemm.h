@@ -82,12 +82,16 @@ typedef struct GemmKernels {
     size_t lanes, panel;
     void (*tile)(const GemmTile *tile);
     void (*half_tile)(const GemmTile *tile); /* on a whole panel of 16-bit floats */
+    /* As `tile`, but it prefetches the squares of a turned B: after each `panel` rows, it goes on
+     * `prefetch_apart` from where those began. */
+    void (*turned_tile)(const GemmTile *tile);
     /* One tap across two or more whole panels of that depth, as long as the rows times the panels
      * are at most GEMM_ROWS. Prefetches nothing. */
     void (*wide_tile)(const GemmTile *tile);
     void (*finish)(const Epilogue *epilogue, const Block *block);
     void (*pack_panel)(float *panel, const float *b, size_t k_stride, size_t n_stride, size_t k,
                        size_t columns);
+    void (*turn_square)(float *to, const float *from); /* of `panel` rows and columns */
     /* Does nothing but multiply and add, `rounds` times. Returns the FLOPs done. */
     double (*burn)(size_t rounds);
 } GemmKernels;
