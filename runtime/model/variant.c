@@ -136,6 +136,37 @@ static Roots cut_graph(Compilation *c)
     return roots;
 }
 
+static PassOptions options_of(const Compilation *c)
+{
+    PassOptions options = c->model->options.passes;
+    options.level = c->cut->level;
+    options.is_exact = c->cut->is_exact;
+    return options;
+}
+
+static void simplify_before_autodiff(Compilation *c, Roots *roots)
+{
+    for (int i = 0; i < roots->wrt.count; i++)
+        if (!survives_passes_before_autodiff(roots->wrt.items[i]))
+            return;
+    VEC(Expr **) places = {0};
+    for (int i = 0; i < roots->fetched.count; i++)
+        vec_push(c->scratch, &places, &roots->fetched.items[i]);
+    for (int i = 0; i < roots->seeded.count; i++)
+        vec_push(c->scratch, &places, &roots->seeded.items[i]);
+    if (roots->lost)
+        vec_push(c->scratch, &places, &roots->lost);
+    Expr **values = ARENA_NEW(c->scratch, Expr *, places.count);
+    for (int i = 0; i < places.count; i++)
+        values[i] = *places.items[i];
+    Builder *b = &c->entry->b;
+    Expr *function = passes_run_before_autodiff(
+        &(PassContext){b, options_of(c)},
+        ir_function(b, c->vars.items, c->vars.count, values, places.count));
+    for (int i = 0; i < places.count; i++)
+        *places.items[i] = function_result(function, i);
+}
+
 static Expr *argument_var(Compilation *c, const char *name, DType dtype, int seed)
 {
     Type type = tensor_type(dtype, UNKNOWN_SHAPE);
@@ -182,6 +213,8 @@ static void compile(CacheEntry *entry, void *context)
     const Cut *cut = c->cut;
     c->scratch = arena_child(b->arena);
     Roots roots = cut_graph(c);
+    if (roots.wrt.count)
+        simplify_before_autodiff(c, &roots);
     ExprList results = roots.fetched;
     if (roots.wrt.count || cut->loss)
         add_gradients(c, &roots, &results);
@@ -199,9 +232,7 @@ static void compile(CacheEntry *entry, void *context)
     Expr *function = ir_function(b, params.items, params.count, results.items, results.count);
     arena_free(c->scratch);
 
-    variant->options = c->model->options.passes;
-    variant->options.level = cut->level;
-    variant->options.is_exact = cut->is_exact;
+    variant->options = options_of(c);
     PassContext passes = {b, variant->options};
     passes.records = c->entry->pinned ? &variant->load_passes : NULL;
     function = passes_run(&passes, PHASE_LOAD, function);

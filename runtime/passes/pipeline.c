@@ -30,6 +30,7 @@ const Pass *pass_at(PassPhase phase, size_t index)
         PASS(recompose_norms),
         PASS(sink_expand),
         PASS(attention),
+        PASS(hoist_picks),
         PASS(transpose_matmul),
         PASS(fold_scales),
         PASS(layout),
@@ -47,4 +48,17 @@ const Pass *pass_at(PassPhase phase, size_t index)
 Expr *passes_run(PassContext *context, PassPhase phase, Expr *function)
 {
     return pipeline_run(pass_at, context, phase, function);
+}
+
+static const Pass *pass_before_autodiff(PassPhase phase, size_t index)
+{
+    (void)phase;
+    const Pass *const passes[] = {PASS(recompose_activations), PASS(recompose_norms),
+                                  PASS(hoist_picks)};
+    return index < COUNT_OF(passes) ? passes[index] : NULL;
+}
+
+Expr *passes_run_before_autodiff(PassContext *context, Expr *function)
+{
+    return pipeline_run(pass_before_autodiff, context, PHASE_LOAD, function);
 }

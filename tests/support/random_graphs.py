@@ -53,6 +53,7 @@ STEPS = {
     dense.expansion: 1,
     dense.product: 4,
     dense.feed_forward: 1,
+    dense.pooled_token: 1,
     dense.whole_numbers: 0.5,
     dense.normalization: 3,
     dense.flat_rows: 1,

@@ -113,6 +113,19 @@ def feed_forward(g, x, shape):
     return g.Add(g.MatMul(inner, g.given(g.normal(width, depth, scale=width**-0.5))), x)
 
 
+def pooled_token(g, x, shape):
+    """A layer of which one place is read, perhaps through a low-rank term."""
+    depth = shape[-1]
+    y = g.MatMul(x, g.given(g.normal(depth, depth, scale=depth**-0.5)))
+    if g.chance():
+        down = g.MatMul(x, g.given(g.normal(depth, 3, scale=depth**-0.5)))
+        y = g.Add(y, g.MatMul(down, g.given(g.normal(3, depth))))
+    y = g.Add(g.Tanh(y), g.pick([x, g.operand(g.broadcast_shape(shape))]))
+    if depth > 3 and g.chance():
+        y = g.LayerNormalization(y, g.normal(depth), epsilon=0.1)
+    return g.Gather(y, np.int64(g.pick([0, -1, [0]])), axis=g.axis(shape))
+
+
 def whole_numbers(g, x, shape):
     """A product that is exact, then arithmetic whose last bit shows in a step function."""
     depth, width, rows = g.pick(SIZES), g.pick(CHANNELS), g.pick(SIZES)
