@@ -240,6 +240,7 @@ static const Translation translations[] = {
     {"HardSigmoid", write_hard_sigmoid, OPCODE_MUL_ADD},
     {"HardSwish", write_unary, OPCODE_HARD_SWISH},
     {"Gelu", write_gelu, OPCODE_GELU},
+    {"GeluSlope", write_unary, OPCODE_GELU_SLOPE},
     {"Swish", write_swish, OPCODE_SILU},
     {"Mish", write_mish, OPCODE_SOFTPLUS},
     {"Elu", write_with_alpha, OPCODE_ELU},

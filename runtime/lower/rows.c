@@ -116,6 +116,30 @@ static bool lower_group_norm(Lowering *l, const Group *group)
 DEFINE_LOWERING(InstanceNormalization, .lower = lower_group_norm);
 DEFINE_LOWERING(GroupNormalization, .lower = lower_group_norm);
 
+static void run_normalization_gradient(const void *params, void *const *operands)
+{
+    normalize_gradient(operands[1], operands[0], operands[2], params);
+}
+
+static bool lower_normalization_gradient(Lowering *l, const Group *group)
+{
+    const Expr *call = group->call;
+    if (!is_plain_float(call))
+        return false;
+    AxisShape rows = around_axes(&call->type.shape, 1, 2);
+    Normalization norm = {rows.outer,
+                          1,
+                          rows.length,
+                          1,
+                          .centres = attr_int(call->attrs, "centred", 0),
+                          .epsilon = attr_float(call->attrs, "epsilon", 0)};
+    add_step(l, call, "normalize_gradient", run_normalization_gradient, &norm, sizeof norm);
+    step_reads(l, lower_input(l, call->args[1]));
+    return true;
+}
+
+DEFINE_LOWERING(NormalizationGrad, .lower = lower_normalization_gradient);
+
 static void run_reduction(const void *params, void *const *operands)
 {
     const AxisStep *s = params;

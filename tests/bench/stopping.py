@@ -22,7 +22,7 @@ SAMPLES = 3
 def ask(server, run, case, deadline_ms):
     """The step that the deadline fell in (None if the run ended), and how late the reply was."""
     path, body = "/infer", {"inputs": encode_all(case.inputs, False), "timeout_ms": deadline_ms}
-    if run.kernel == "pooling_gradient":
+    if run.kernel.endswith("_gradient"):
         path, body = "/gradients", body | {"seeds": {"y": [1.0]}, "wrt": ["image"]}
     started = time.monotonic()
     reply = server.request("POST", path, body)

@@ -175,6 +175,12 @@ def pooling_gradient(g, image, window):
     return g.AveragePool(x, kernel_shape=window)
 
 
+def norm_gradient(g, length):
+    """Likewise."""
+    x = g.Expand(g.input(ones(1)), [1, length], outputs="image")
+    return g.LayerNormalization(x, F32(1))
+
+
 def run(kernel, shape, write, *args, endless=False, level=3, repeats=1, **options):
     return LongRun(kernel, shape, lambda g: write(g, *args, **options), endless, level, repeats)
 
@@ -218,6 +224,7 @@ KERNEL_RUNS = [
     run("gemm", "one panel", on_full, "MatMul", [1024, 2**18], ones(2**18, 8), repeats=8),
     run("gemm-dynamic", "square", product, (2**13, 2**13), (2**13, 2**14)),
     run("gemm-dynamic", "one long sum", product, (2, 2**25), (2**25, 2)),
+    run("gemm-dynamic", "few rows", product, (32, 2**14), (2**14, 2**14)),
     run("gemm-dynamic", "outer product", product, (2**14, 1), (1, 2**15)),
     run("gemm-fast", "square", on_full, "MatMul", [2**14, 2**12], ones(2**12, 2**12)),
     run("gemm-fast", "deep", on_full, "MatMul", [2**12, 2**16], ones(2**16, 256)),
@@ -233,6 +240,7 @@ KERNEL_RUNS = [
     run("nbits-gemm", "one panel", nbits, 256, 2**21, 16),
     run("nbits-int8-gemm", "square", nbits, 2**14, 2**12, 2**13, 4),
     run("normalize", "one row", on_full, "LayerNormalization", [1, 2 * HUGE], F32(1)),
+    run("normalize_gradient", "one row", norm_gradient, HUGE // 4),
     run("normalize", "one channel", on_full, "InstanceNormalization", [1, 1, HUGE], [2.0], [1.0]),
     run("openblas-gemv", "one long sum", product, (1, HUGE), (HUGE, 1), repeats=16),
     run("openblas-gemv", "one row", product, (1, 2**14), (2**14, 2**14), repeats=16),

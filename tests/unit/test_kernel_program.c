@@ -50,6 +50,9 @@ static double exact_unary(Opcode opcode, double x)
         return x * erfc(-x * M_SQRT1_2) / 2;
     case OPCODE_GELU_TANH:
         return x * (1 + tanh(M_2_SQRTPI * M_SQRT1_2 * (x + 0.044715 * x * x * x))) / 2;
+    case OPCODE_GELU_SLOPE:
+        return isinf(x) ? x > 0
+                        : (erfc(-x * M_SQRT1_2) + M_2_SQRTPI * M_SQRT1_2 * x * exp(x * x / -2)) / 2;
     case OPCODE_HARD_SWISH:
         return x * fmin(fmax(x / 6 + 0.5, 0), 1);
     default:
@@ -101,6 +104,8 @@ static double tolerance(Opcode opcode, double a, double b, double wanted)
     double ulps = 4 * FLT_EPSILON * fabs(wanted) + 2 * FLT_TRUE_MIN;
     if (opcode == OPCODE_GELU || opcode == OPCODE_GELU_TANH || opcode == OPCODE_HARD_SWISH)
         return ulps + 2e-7 * fmin(fabs(a), 6);
+    if (opcode == OPCODE_GELU_SLOPE)
+        return 3e-7;
     if (opcode == OPCODE_SIGMOID || opcode == OPCODE_SILU)
         return ulps + 100 * FLT_MIN;
     return opcode == OPCODE_MUL_ADD ? ulps + FLT_EPSILON * fabs(a * b) : ulps;

@@ -116,6 +116,41 @@ static void normalizations(void **state)
     }
 }
 
+static void check_gradient_row(const Normalization *norm, const float *dx, const float *x,
+                               const float *dy)
+{
+    size_t length = norm->channels;
+    AxisShape row = {1, length, 1};
+    double mean = norm->centres ? exact_reduction(x, row, REDUCTION_MEAN) : 0;
+    double shift = norm->centres ? exact_reduction(dy, row, REDUCTION_MEAN) : 0;
+    double variance = norm->epsilon, along = 0;
+    for (size_t i = 0; i < length; i++) {
+        variance += (x[i] - mean) * (x[i] - mean) / (double)length;
+        along += (x[i] - mean) * dy[i] / (double)length;
+    }
+    for (size_t i = 0; i < length; i++)
+        assert_close(dx[i] * sqrt(variance), dy[i] - shift - (x[i] - mean) * along / variance,
+                     2e-5);
+}
+
+/* Some rows have squares that float32 cannot hold. */
+static void normalization_gradients(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 60; trial++) {
+        size_t length = 1 + random_below(trial % 10 ? 200 : 9000);
+        Normalization norm = {1 + random_below(5), 1, length, 1, random_below(2), 0.5F};
+        size_t count = norm.rows * length;
+        float *x = guarded_floats(count), *dy = guarded_floats(count), *dx = guarded_floats(count);
+        for (size_t i = 0; i < count; i++)
+            dx[i] = x[i] = trial % 3 ? x[i] + 1000 : x[i] * 1e25F;
+        normalize_gradient(dx, trial % 2 ? x : dx, dy, &norm);
+        for (size_t at = 0; at < count; at += length)
+            check_gradient_row(&norm, dx + at, x + at, dy + at);
+        guarded_free_all();
+    }
+}
+
 /* Rows of one number, and of its nearest neighbours. */
 static void flat_rows(void **state)
 {
@@ -145,8 +180,8 @@ static void flat_rows(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(reductions), cmocka_unit_test(softmaxes),
-                                       cmocka_unit_test(normalizations),
-                                       cmocka_unit_test(flat_rows)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(reductions), cmocka_unit_test(softmaxes), cmocka_unit_test(normalizations),
+        cmocka_unit_test(normalization_gradients), cmocka_unit_test(flat_rows)};
     return RUN_FOR_EACH_ISA(tests);
 }

@@ -134,12 +134,9 @@ FLOAT_LOOPS(Mish, tanh(SOFTPLUS(x)) * x)
 UNARY_GRADIENT(Mish, ir_mul(b, dy, mish_slope(b, x)))
 PLAIN_ACTIVATION(Mish);
 
-static Expr *gelu_slope(Builder *b, Expr *x)
-{
-    Expr *gate = ir_plus(b, ir_times(b, CALL(b, Erf, ir_times(b, x, M_SQRT1_2)), 0.5), 0.5);
-    Expr *bell = CALL(b, Exp, ir_times(b, ir_square(b, x), -0.5));
-    return gated_slope(b, x, gate, ir_times(b, bell, GELU_SCALE / 2));
-}
+FLOAT_LOOPS(GeluSlope, (erfc((T)-M_SQRT1_2 * x) + (T)GELU_SCALE * x * exp(x * x / -2)) / 2)
+DEFINE_OP(GeluSlope, .domain = DOMAIN_INTERNAL, .args = ARGS({"X", FLOAT_TYPES}),
+          ELEMENTWISE(ON_FLOATS(GeluSlope)), ELEMENTWISE_HOOKS);
 
 /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
 static Expr *tanh_gelu_slope(Builder *b, Expr *x)
@@ -152,7 +149,8 @@ static Expr *tanh_gelu_slope(Builder *b, Expr *x)
 
 FLOAT_LOOPS(Gelu, alpha != 0 ? SIGMOID((T)(2 * GELU_SCALE) * (x + (T)GELU_CUBIC * x * x * x)) * x
                              : erfc((T)-M_SQRT1_2 * x) * x / 2)
-UNARY_GRADIENT(Gelu, ir_mul(b, dy, alpha_of(call) != 0 ? tanh_gelu_slope(b, x) : gelu_slope(b, x)))
+UNARY_GRADIENT(Gelu,
+               ir_mul(b, dy, alpha_of(call) != 0 ? tanh_gelu_slope(b, x) : CALL(b, GeluSlope, x)))
 ACTIVATION(Gelu, FLOAT_TYPES, ATTR_SPECS({"approximate", ATTR_STRING}),
            .parameters = {{"approximate", .choices = (const char *const[]){"none", "tanh", NULL}}});
 

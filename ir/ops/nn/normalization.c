@@ -39,6 +39,26 @@ static void apply_in_place(const Op *op, const Tensor *y, void *operand, const S
     elementwise_apply(op, NULL, (const Tensor *[]){y, &shaped}, 2, y);
 }
 
+typedef struct {
+    double mean, inverse; /* of the deviation */
+} RowMoments;
+
+static RowMoments normalize_row(double *y, const double *x, int64_t length, bool centred,
+                                double epsilon)
+{
+    stop_check(length);
+    double total = 0, squares = 0;
+    for (int64_t i = 0; centred && i < length; i++)
+        total += x[i];
+    double mean = total / (double)length;
+    for (int64_t i = 0; i < length; i++)
+        squares += (x[i] - mean) * (x[i] - mean);
+    double inverse = 1 / sqrt(squares / (double)length + epsilon);
+    for (int64_t i = 0; i < length; i++)
+        y[i] = (x[i] - mean) * inverse;
+    return (RowMoments){mean, inverse};
+}
+
 static void normalize_eval(const Eval *call)
 {
     const Tensor *scale = call->args[1], *bias = call->arg_count > 2 ? call->args[2] : NULL;
@@ -49,23 +69,39 @@ static void normalize_eval(const Eval *call)
     const double *x = call->args[0]->data;
     double *y = call->results[0].data, epsilon = epsilon_of(call->attrs);
     for (int64_t row = 0; row < rows; row++, x += length, y += length) {
-        stop_check(length);
-        double total = 0, squares = 0;
-        for (int64_t i = 0; g.centred && i < length; i++)
-            total += x[i];
-        double mean = total / (double)length;
-        for (int64_t i = 0; i < length; i++)
-            squares += (x[i] - mean) * (x[i] - mean);
-        double inverse = 1 / sqrt(squares / (double)length + epsilon);
-        for (int64_t i = 0; i < length; i++)
-            y[i] = (x[i] - mean) * inverse;
+        RowMoments moments = normalize_row(y, x, length, g.centred, epsilon);
         for (int i = 1; i < call->result_count; i++)
-            ((double *)call->results[i].data)[row] = i == 1 ? mean : inverse;
+            ((double *)call->results[i].data)[row] = i == 1 ? moments.mean : moments.inverse;
     }
     apply_in_place(OP(Mul), &call->results[0], scale->data, &g.affine[0]);
     if (bias)
         apply_in_place(OP(Add), &call->results[0], bias->data, &g.affine[1]);
 }
+
+static void gradient_eval(const Eval *call)
+{
+    const int64_t *dims = call->args[0]->shape.dims, length = dims[1];
+    const double *x = call->args[0]->data, *dy = call->args[1]->data;
+    double *dx = call->results[0].data, epsilon = epsilon_of(call->attrs);
+    bool centred = attr_int(call->attrs, "centred", 0);
+    for (int64_t row = 0; row < dims[0]; row++, x += length, dy += length, dx += length) {
+        double inverse = normalize_row(dx, x, length, centred, epsilon).inverse;
+        double along = 0, total = 0;
+        for (int64_t i = 0; i < length; i++) {
+            along += dy[i] * dx[i];
+            total += centred ? dy[i] : 0;
+        }
+        for (int64_t i = 0; i < length; i++)
+            dx[i] = (dy[i] - (dx[i] * along + total) / (double)length) * inverse;
+    }
+}
+
+/* The gradient of a matrix whose rows are normalised, with no scale. */
+DEFINE_OP(NormalizationGrad, .domain = DOMAIN_INTERNAL,
+          .args = ARGS({"X", FLOAT_TYPES}, {"dY", LIKE_ARG(0)}),
+          .attrs = ATTR_SPECS({"centred", ATTR_INT}, {"epsilon", ATTR_FLOAT}),
+          .precision = EVAL_DOUBLE, .infer = infer_like_first, .eval = gradient_eval,
+          .cost = COST_BY_SHAPES);
 
 static Expr *inverse_deviation(Builder *b, Expr *variance, const Attrs *attrs)
 {
@@ -107,15 +143,16 @@ static void normalize_vjp(const Backward *call)
         return;
 
     Expr *d_unit = ir_mul(b, dy, ir_reshape(b, ir_cast(b, scale, dtype), &g.affine[0]));
-    d_unit = ir_reshape(b, d_unit, &g.view);
-    Expr *along = ir_reduce(b, OP(ReduceMean), ir_mul(b, d_unit, unit), axes, true);
-    if (call->result_count > 2 && call->dy[2])
-        along = ir_add(b, along,
-                       ir_mul(b, ir_times(b, ir_cast(b, call->dy[2], dtype), share), inverse));
-    Expr *dx = ir_sub(b, d_unit, ir_mul(b, unit, along));
-    if (g.centred)
-        dx = ir_sub(b, dx, ir_reduce(b, OP(ReduceMean), d_unit, axes, true));
-    dx = ir_mul(b, dx, inverse);
+    Shape rows = SHAPE(shape_span(&g.view, 0, g.axis), shape_span(&g.view, g.axis, g.view.rank));
+    const Attrs *attrs = ATTRS(b, INT_ATTR("centred", g.centred),
+                               FLOAT_ATTR("epsilon", (float)epsilon_of(call->attrs)));
+    Expr *dx = CALL_WITH(b, NormalizationGrad, attrs, ir_reshape(b, x, &rows),
+                         ir_reshape(b, d_unit, &rows));
+    dx = ir_reshape(b, dx, &g.view);
+    if (call->result_count > 2 && call->dy[2]) {
+        Expr *d_inverse = ir_times(b, ir_cast(b, call->dy[2], dtype), share);
+        dx = ir_sub(b, dx, ir_mul(b, unit, ir_mul(b, d_inverse, ir_square(b, inverse))));
+    }
     if (call->result_count > 1 && call->dy[1])
         dx = ir_add(b, dx, ir_times(b, ir_cast(b, call->dy[1], dtype), share));
     call->dx[0] = ir_cast(b, ir_reshape(b, dx, &type->shape), type->dtype);

@@ -48,7 +48,9 @@ typedef struct View {
     X(SELECT, vf_select(a != 0, b, c))
 
 /* Those of one operand that take several vectors abreast. */
-#define LONG_OPERATIONS(X) X(SIGMOID, vf_sigmoid_all) X(SILU, vf_silu_all) X(GELU, vf_gelu_all)
+#define LONG_OPERATIONS(X)     \
+    X(SIGMOID, vf_sigmoid_all) \
+    X(SILU, vf_silu_all) X(GELU, vf_gelu_all) X(GELU_SLOPE, vf_gelu_slope_all)
 
 typedef vf (*Formula)(vf a, vf b, vf c);
 

@@ -282,8 +282,9 @@ static void finish_row(float *y, const float *x, const Normalization *norm, size
         finish_vector(y, x, m, scale, bias, whole, length - whole);
 }
 
-/* For a row whose squares are too large or too small for float32. */
-static void normalize_in_double(float *y, const float *x, size_t length, const Normalization *norm)
+/* For a row whose squares are too large or too small for float32. Returns its factor. */
+static double normalize_in_double(float *y, const float *x, size_t length,
+                                  const Normalization *norm)
 {
     double mean = norm->centres ? mean_of(x, length) : 0, squares = 0;
     EACH_STRETCH(begin, end, length)
@@ -293,6 +294,7 @@ static void normalize_in_double(float *y, const float *x, size_t length, const N
     EACH_STRETCH(begin, end, length)
         for (size_t i = begin; i < end; i++)
             y[i] = (float)((x[i] - mean) * factor);
+    return factor;
 }
 
 /* Short rows go several at a time, so that one's sum is on its way while another's is waited for.
@@ -326,6 +328,48 @@ static void normalize_rows(float *y, const float *x, const Normalization *norm, 
             }
         }
     }
+}
+
+VEC_INLINE float dot_product(const float *x, const float *y, size_t length)
+{
+    vf total = vf_zero();
+    for (size_t i = 0; i < length && !(i && stop_due(ROW_RUN));) {
+        vf sums[CHAINS] = {0};
+        size_t end = size_min(i + ROW_RUN, length);
+        for (; i + (size_t)CHAINS * VEC_LANES <= end; i += (size_t)CHAINS * VEC_LANES)
+            EACH(c, (size_t)CHAINS)
+        sums[c] = vf_fma(vf_load(x + i + c * VEC_LANES), vf_load(y + i + c * VEC_LANES), sums[c]);
+        for (; i < end; i += VEC_LANES) {
+            size_t n = size_min(VEC_LANES, end - i);
+            sums[0] = vf_fma(vf_load_n(x + i, n), vf_load_n(y + i, n), sums[0]);
+        }
+        total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    }
+    return vf_sum(total);
+}
+
+/* The normalised row goes to dx first. Then dy loses its part along that, and its mean. */
+static void normalize_gradient_row(float *dx, const float *x, const float *dy,
+                                   const Normalization *norm)
+{
+    size_t length = norm->channels * norm->run;
+    double mean = norm->centres ? mean_of(x, length) : 0;
+    float centre = (float)mean, rest = (float)(mean - centre);
+    float variance =
+        fold_row(FOLD_SQUARES, x, length, centre) / (float)length - rest * rest + norm->epsilon;
+    float factor = 1 / sqrtf(variance);
+    if (variance >= FLT_MIN && variance <= FLT_MAX)
+        rescale(dx, x, length, centre, factor, -rest * factor);
+    else
+        factor = (float)normalize_in_double(dx, x, length, norm);
+    vf along = vf_set(-dot_product(dx, dy, length) / (float)length);
+    float shift = norm->centres ? (float)mean_of(dy, length) : 0;
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i += VEC_LANES) {
+            size_t n = size_min(VEC_LANES, end - i);
+            vf left = vf_fma(vf_load_n(dx + i, n), along, vf_load_n(dy + i, n) - shift);
+            vf_store_n(dx + i, left * factor, n);
+        }
 }
 
 /* Calls `function` with the fold of a reduction as a constant first argument. */
@@ -426,6 +470,6 @@ static void reduce_columns(float *y, const float *x, size_t length, size_t strid
         vf_store_n(y + j, totals[j / VEC_LANES], size_min(VEC_LANES, columns - j));
 }
 
-const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,      softmax_rows, softmax_columns,
-                                          exponentiate,   softmax_mass, scale_row,
-                                          normalize_rows, reduce_rows,  reduce_columns};
+const RowKernels ISA_NAME(row_kernels) = {
+    VEC_LANES, softmax_rows,   softmax_columns,        exponentiate, softmax_mass,
+    scale_row, normalize_rows, normalize_gradient_row, reduce_rows,  reduce_columns};

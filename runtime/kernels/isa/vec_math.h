@@ -255,6 +255,20 @@ VEC_INLINE void vf_gelu_all(vf *x, size_t count)
     EACH(i, count) x[i] *= vf_select(x[i] > 0, 1 - tail[i], (vf)((vi)tail[i] & (x[i] > -6)));
 }
 
+/* Its derivative, within 3e-7. At -|x| that is the bell curve times a polynomial. */
+VEC_INLINE void vf_gelu_slope_all(vf *x, size_t count)
+{
+    vf low[ABREAST], bell[ABREAST];
+    EACH(i, count) low[i] = vf_min(vf_set(6), vf_abs(x[i]));
+    EACH(i, count) bell[i] = low[i] * low[i] * -0.721347520F;
+    VF_POLYNOMIAL_ALL(low, count, 1.67824305e-06F, -3.60402883e-05F, 0.000345986104F,
+                      -0.00200030534F, 0.00800266396F, -0.0244101267F, 0.061244376F, -0.132562593F,
+                      0.249931023F, -0.79788065F, 0.5F);
+    vf_exp2_all(bell, count);
+    EACH(i, count) low[i] *= bell[i];
+    EACH(i, count) x[i] = vf_select(x[i] > 0, 1 - low[i], (vf)((vi)low[i] & ~(x[i] <= -6)));
+}
+
 /* (1 + tanh u) / 2 is the sigmoid of 2u. */
 VEC_INLINE vf vf_gelu_tanh(vf x)
 {

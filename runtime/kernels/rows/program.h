@@ -36,6 +36,7 @@ typedef enum Opcode {
     OPCODE_SILU,
     OPCODE_GELU,
     OPCODE_GELU_TANH,
+    OPCODE_GELU_SLOPE,
     OPCODE_HARD_SWISH,
     /* Of in[0] and in[1]. */
     OPCODE_ADD,

@@ -13,6 +13,7 @@ typedef struct RowJob {
     bool logarithm;
     Reduction reduction;
     const Normalization *norm;
+    const float *dy;
 } RowJob;
 
 static void run_strips(RowJob *job, RangeTask task)
@@ -55,6 +56,20 @@ void normalize(float *y, const float *x, const Normalization *norm)
 {
     AxisShape shape = {norm->rows, norm->channels * norm->run, 1};
     run_strips(&(RowJob){y, x, shape, 1, .norm = norm}, normalize_range);
+}
+
+static void normalize_gradient_range(void *context, size_t begin, size_t end)
+{
+    const RowJob *job = context;
+    size_t length = job->shape.length;
+    for (size_t at = begin * length; at < end * length; at += length)
+        row_kernels()->normalize_gradient_row(job->y + at, job->x + at, job->dy + at, job->norm);
+}
+
+void normalize_gradient(float *dx, const float *x, const float *dy, const Normalization *norm)
+{
+    AxisShape shape = {norm->rows, norm->channels * norm->run, 1};
+    run_strips(&(RowJob){dx, x, shape, 1, .norm = norm, .dy = dy}, normalize_gradient_range);
 }
 
 static void reduce_range(void *context, size_t begin, size_t end)

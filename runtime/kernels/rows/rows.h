@@ -32,6 +32,8 @@ typedef struct Normalization {
 /* All of these run on the pool. But for a reduction, y may be x. */
 void softmax(float *y, const float *x, AxisShape shape, bool logarithm);
 void normalize(float *y, const float *x, const Normalization *norm);
+/* Of a norm with no scale. dx may be x, but not dy. */
+void normalize_gradient(float *dx, const float *x, const float *dy, const Normalization *norm);
 void reduce_axis(float *y, const float *x, AxisShape shape, Reduction reduction);
 
 typedef struct RowKernels {
@@ -51,6 +53,8 @@ typedef struct RowKernels {
     void (*scale_row)(float *x, size_t length, float factor);
     void (*normalize_rows)(float *y, const float *x, const Normalization *norm, size_t begin,
                            size_t end);
+    void (*normalize_gradient_row)(float *dx, const float *x, const float *dy,
+                                   const Normalization *norm);
     void (*reduce_rows)(float *y, const float *x, size_t rows, size_t length, Reduction reduction);
     /* Along the rows of at most REDUCE_COLUMNS adjacent columns. */
     void (*reduce_columns)(float *y, const float *x, size_t length, size_t stride, size_t columns,

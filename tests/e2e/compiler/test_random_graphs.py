@@ -18,8 +18,8 @@ SEEDS_FOR_EACH_VISIT = 400
 KERNELS = """attention cast conv_bands conv_depthwise conv_direct conv_merged conv_thin
     conv_winograd_2x2 conv_winograd_4x4 copy dequantize elementwise gemm gemm-dynamic int8-binary
     int8-conv int8-depthwise int8-gemm int8-table move nbits-gemm nbits-int8-gemm normalize
-    openblas-gemv pooling pooling_gradient quantize quantize-dynamic recurrent reduce softmax
-    transpose trees trees-general"""
+    normalize_gradient openblas-gemv pooling pooling_gradient quantize quantize-dynamic recurrent
+    reduce softmax transpose trees trees-general"""
 # These need larger weights than random graphs have, so they have tests of their own.
 LARGE_KERNELS = "conv_fast gather-packed gemm-fast"
 NOT_KERNELS = {"reference", "dynamic", "planned at run time"}
@@ -76,9 +76,10 @@ def check(engine, seed):
                 with np.errstate(over="ignore"):
                     want = reference_gradients[name].astype(got.dtype)
                 assert_close(got, want, f"level {level}, gradient of {name}", share=1e-3)
-    # No route shows the plan of a gradient, but every pool lies between an input and a seed.
-    if trial.wrt and ("kernel", "pooling") in reached:
-        reached.add(("kernel", "pooling_gradient"))
+    # No route shows the plan of a gradient, but these lie between an input and a seed.
+    for kernel in "pooling", "normalize":
+        if trial.wrt and ("kernel", kernel) in reached:
+            reached.add(("kernel", f"{kernel}_gradient"))
     return reached
 
 
