@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "ir/graph/walk.h"
+#include "ir/ops/control/control.h"
 #include "ir/overlay/products.h"
 #include "ir/support/suggest.h"
 
@@ -88,10 +89,18 @@ static bool takes_as_parameter(const Expr *call, int arg)
     return !is_shape_arg(call->op, arg);
 }
 
-static ExprList parameters_of(Arena *arena, const Module *module)
+typedef struct {
+    Expr *weight;
+    const Expr *reader;
+} Parameter;
+
+typedef VEC(Parameter) Parameters;
+
+static Parameters parameters_of(Arena *arena, const Module *module)
 {
-    ExprList all = ir_walk(arena, module->main, WALK_FUNCTIONS).order, parameters = {0};
-    Map outer = {0}, taken = {0}, lone_numbers = {0};
+    ExprList all = ir_walk(arena, module->main, WALK_FUNCTIONS).order;
+    Parameters parameters = {0};
+    Map outer = {0}, lone_numbers = {0};
     for (int i = 0; i < module->stored.count; i++) {
         const StoredTensor *stored = &module->stored.items[i];
         if (stored->is_node && shape_count(&stored->value->type.shape) == 1)
@@ -102,34 +111,45 @@ static ExprList parameters_of(Arena *arena, const Module *module)
         if (call->kind != EXPR_CALL || call->op == OP(Identity))
             continue;
         note_captures(arena, &outer, call);
-        for (int k = 0; k < call->arg_count - attr_int(call->attrs, "captures", 0); k++) {
+        for (int k = 0; k < call->arg_count - capture_count(call->attrs); k++) {
             Expr *arg = call->args[k] ? captured_value(&outer, call->args[k]) : NULL;
-            if (!arg || !arg->name || !is_float_weight(arg) || arg->type.shape.rank == 0 ||
-                !takes_as_parameter(call, k) || map_get(&taken, arg) ||
-                map_get(&lone_numbers, without_identities(arg)))
-                continue;
-            map_put(arena, &taken, arg, arg);
-            vec_push(arena, &parameters, arg);
+            if (arg && arg->name && is_float_weight(arg) && arg->type.shape.rank > 0 &&
+                takes_as_parameter(call, k) && !map_get(&lone_numbers, without_identities(arg)))
+                vec_push(arena, &parameters, (Parameter){arg, call});
         }
     }
     return parameters;
+}
+
+static bool matches_either(const char *pattern, const Expr *weight, const Expr *reader)
+{
+    return name_matches(pattern, weight->name) ||
+           (reader->origin.count && name_matches(pattern, reader->origin.items[0]));
+}
+
+static _Noreturn void fail_unmatched(const char *pattern, Parameters parameters)
+{
+    Suggestions nearest = {pattern};
+    for (int i = 0; i < parameters.count; i++)
+        suggestions_offer(&nearest, parameters.items[i].weight->name);
+    raise_coded(ERR_INVALID, "unknown_value", "'%.500s' matches no float weight%s", pattern,
+                suggestions_phrase(&nearest));
 }
 
 void weight_set_add_wholes(Arena *arena, WeightSet *set, const Module *module, Names patterns)
 {
     check_patterns(patterns, "weights");
     Arena *scratch = arena_child(arena);
-    ExprList parameters = parameters_of(scratch, module);
+    Parameters parameters = parameters_of(scratch, module);
     Map chosen = {0};
     for (int i = 0; i < patterns.count; i++) {
         const char *pattern = patterns.items[i];
         Expr *named = dict_get(&module->values, pattern);
         bool is_exact = named && is_float_weight(named), has_match = false;
-        ExprList candidates = is_exact ? (ExprList){&named, 1} : parameters;
-        Suggestions nearest = {pattern};
+        Parameters candidates = is_exact ? (Parameters){&(Parameter){named}, 1} : parameters;
         for (int k = 0; k < candidates.count; k++) {
-            Expr *weight = candidates.items[k];
-            if (!is_exact && !name_matches(pattern, weight->name))
+            Expr *weight = candidates.items[k].weight;
+            if (!is_exact && !matches_either(pattern, weight, candidates.items[k].reader))
                 continue;
             has_match = true;
             require_own_name(module, weight);
@@ -137,11 +157,8 @@ void weight_set_add_wholes(Arena *arena, WeightSet *set, const Module *module, N
                 vec_push(arena, &set->all, whole_of(weight));
             map_put(scratch, &chosen, weight, weight);
         }
-        for (int k = 0; !has_match && k < parameters.count; k++)
-            suggestions_offer(&nearest, parameters.items[k]->name);
         if (!has_match)
-            raise_coded(ERR_INVALID, "unknown_value", "'%.500s' matches no float weight%s", pattern,
-                        suggestions_phrase(&nearest));
+            fail_unmatched(pattern, parameters);
     }
     arena_free(scratch);
 }
@@ -170,9 +187,7 @@ void weight_set_add_factors(Arena *arena, WeightSet *set, const Module *module, 
         bool has_match = false;
         for (int k = 0; k < products.count; k++) {
             Expr *weight = products.items[k].weight;
-            Names node = products.items[k].call->origin;
-            if (!name_matches(pattern, weight->name) &&
-                !(node.count && name_matches(pattern, node.items[0])))
+            if (!matches_either(pattern, weight, products.items[k].call))
                 continue;
             has_match = true;
             require_own_name(module, weight);

@@ -30,7 +30,8 @@ int64_t own_rank(const OwnWeight *factor);
  * once. */
 bool is_float_weight(const Expr *e);
 
-/* Each name or glob must match something. A glob passes over what nobody means to train. */
+/* Each name or glob must match a weight, or a node that reads one. A glob passes over what nobody
+ * means to train. */
 void weight_set_add_wholes(Arena *arena, WeightSet *set, const Module *module, Names patterns);
 /* For the products whose node or weight matches. */
 void weight_set_add_factors(Arena *arena, WeightSet *set, const Module *module, Names patterns,

@@ -1,4 +1,6 @@
 /* From a query by names to a variant and its arguments, checking all that the client gave. */
+#include <string.h>
+
 #include "ir/graph/print.h"
 #include "runtime/model/blame.h"
 #include "runtime/model/variant.h"
@@ -215,7 +217,7 @@ static bool try_asking(void (*body)(void *context), Asking *a, Error *err)
     bool is_misfit = !answered && a->running && err->kind == ERR_INVALID;
     if (is_misfit && run->only_if_quick)
         fail(err, ERR_NOT_QUICK, "explaining a failure is not quick");
-    else if (is_misfit)
+    else if (is_misfit && strcmp(error_code(err), BAD_TARGETS) != 0)
         blame_failure(a->model->module, a->running, a->args, run->arena, err);
     /* The run's arena may outlive the model, so it must not hold on to anything compiled. */
     if (a->holder)

@@ -103,7 +103,7 @@ static void check_lesson(const Lesson *lesson)
     const Shape *targets = &lesson->loss.targets.shape;
     if (lesson->loss.kind != LOSS_VALUE && !examples->is_one_run &&
         (targets->rank == 0 || targets->dims[0] != examples->count))
-        raise_coded(ERR_INVALID, "shape_mismatch", "there are %d items, but %" PRId64 " %s",
+        raise_coded(ERR_INVALID, BAD_TARGETS, "there are %d items, but %" PRId64 " %s",
                     examples->count, targets->rank ? targets->dims[0] : 1,
                     lesson->loss.kind == LOSS_MSE ? "targets" : "labels");
     require(lesson->batch_size >= 1 && lesson->batch_size <= MOST_BATCH_SIZE,

@@ -189,13 +189,20 @@ static void go_on_back(void *context)
     job_continue(visit->job, &session_queue, go_on_back, back);
 }
 
+static void begin(void *context)
+{
+    GoingBack *back = context;
+    Visit *visit = back->call->visit;
+    back->walkback = backward_begin(visit->session, &back->call->pass, &visit->job->arena);
+}
+
 static void begin_when_ready(void *context)
 {
     GoingBack *back = context;
     Visit *visit = back->call->visit;
     if (!visit_is_ready(visit, begin_when_ready, back))
         return;
-    back->walkback = backward_begin(visit->session, &back->call->pass, &visit->job->arena);
+    stop_watch_during(visit->job->deadline_ns, &visit->job->cancelled, begin, back);
     back->one_call = arena_child(&visit->job->arena);
     back->one_turn = arena_child(&visit->job->arena);
     find_next_call(back);

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import timm
@@ -97,11 +98,10 @@ def test_lora_on_distilbert(serve, optimizer, tmp_path):
 
     module = transformers.AutoModelForSequenceClassification.from_pretrained(text_folders.SST2)
     module.eval().requires_grad_(False)
-    nodes = server.get("/graph/nodes", limit=10**5)["nodes"]
-    for node in nodes:
-        if node.get("op") == "MatMul" and f"{nodes[node['args'][1]]['name']}.lora_A" in start:
-            a, b = (start[f"{nodes[node['args'][1]]['name']}.lora_{end}"] for end in "AB")
-            layer = module.get_submodule(".".join(node["origin"][0].split("/")[1:-1]))
+    for node in onnx.load(folder / "model.onnx").graph.node:
+        if node.op_type == "MatMul" and f"{node.input[1]}.lora_A" in start:
+            a, b = (start[f"{node.input[1]}.lora_{end}"] for end in "AB")
+            layer = module.get_submodule(".".join(node.name.split("/")[1:-1]))
             layer.register_forward_hook(lambda _, x, y, a=a, b=b: y + 2 * x[0] @ a @ b)
     tokenizer = transformers.AutoTokenizer.from_pretrained(text_folders.SST2)
 

@@ -46,14 +46,16 @@ static void infer_targets(const Infer *call)
     bool are_labels = given->dtype == DT_I64;
     Shape value = shape_in(call->args[VALUE_SHAPE]->value), expected = value;
     if (are_labels) {
-        require(value.rank > 0 && value.dims[value.rank - 1] > 1,
+        if (value.rank == 0 || value.dims[value.rank - 1] < 2)
+            raise_coded(
+                ERR_INVALID, BAD_TARGETS,
                 "cross_entropy needs two classes or more on the last axis, and '%s' has shape %s; "
                 "one score is trained with mse",
                 name, SHAPE_TEXT(&value));
         expected.rank--;
     }
     if (!fits(&given->shape, &expected) && !(are_labels && is_padded(&given->shape, &expected)))
-        raise_coded(ERR_INVALID, "shape_mismatch",
+        raise_coded(ERR_INVALID, BAD_TARGETS,
                     "'%s' has shape %s, so the %s need the shape %s, not %s", name,
                     SHAPE_TEXT(&value), are_labels ? "labels" : "targets", SHAPE_TEXT(&expected),
                     SHAPE_TEXT(&given->shape));
@@ -76,12 +78,12 @@ static void eval_targets(const Eval *call)
         int64_t label = ((const int64_t *)given->data)[i];
         bool is_inside = i % stride < length;
         if (is_inside ? label == NO_LABEL : label != NO_LABEL && label != SKIPPED_LABEL)
-            raise_coded(ERR_INVALID, "shape_mismatch",
+            raise_coded(ERR_INVALID, BAD_TARGETS,
                         "an item has too %s labels: '%s' has %" PRId64 " rows for it",
                         is_inside ? "few" : "many", name,
                         result->shape.dims[result->shape.rank - 1]);
         if (is_inside && label != SKIPPED_LABEL && (label < 0 || label >= classes))
-            raise_coded(ERR_INVALID, "out_of_range",
+            raise_coded(ERR_INVALID, BAD_TARGETS,
                         "a label is %" PRId64 ", but '%s' has the classes 0 to %" PRId64, label,
                         name, classes - 1);
         if (is_inside)

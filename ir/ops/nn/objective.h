@@ -5,6 +5,8 @@
 
 typedef enum { LOSS_NONE, LOSS_CROSS_ENTROPY, LOSS_MSE, LOSS_VALUE } LossKind;
 
+#define BAD_TARGETS "bad_targets" /* the code of an error that is the labels' or the targets' */
+
 enum { SKIPPED_LABEL = -100 };
 /* Fills up the shorter ones among lists of labels. */
 #define NO_LABEL INT64_MIN

@@ -2,6 +2,7 @@
 #include "server/service/training.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "server/codec/rows.h"
 #include "server/codec/training_json.h"
@@ -104,6 +105,8 @@ static void get_weights(Request *request)
 
 static void put_weights(Request *request)
 {
+    require(strlen(request->body) < request->body_length || !strstr(request->body, "data_offsets"),
+            "the file has lost its zero bytes; with curl, use -T or --data-binary, and not -d");
     reply_json(request, json_object());
     weights_upload(named_session(request), request_parameter(request, "model"),
                    request_query(request, "version"),

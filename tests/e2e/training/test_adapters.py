@@ -2,6 +2,8 @@
 
 import shutil
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -11,7 +13,7 @@ import pytest
 import safetensors.numpy
 from onnx import numpy_helper
 
-from support import Graph, Server, decode, models, randn, text_models
+from support import ROOT, Graph, Server, decode, models, randn, text_models
 from support.completions import cached_tokens, complete, picks, random_prompt
 from support.decoder_tokens import encode
 from support.decoders import Oracle, decoder_folder
@@ -183,6 +185,7 @@ def test_files_that_are_refused_by_name(lab):
         (file[:20], "cut short within its header"),
         (file + b"\n", "1 bytes after its last tensor"),
         (b"", "it is empty"),
+        (file.replace(b"\0", b""), "with curl, use -T"),
         (b"PK\3\4" + file, "it is a ZIP archive"),
         (b"\0\0\0\1\0\0\0\0{}", "its header has 16777216 bytes"),
     ]:
@@ -289,3 +292,10 @@ def test_what_is_switched_off_and_limited(serve, tmp_path):
     assert refused(Session(server).train, **body, weights="*", steps=10**6).status == 429
     server = serve(path, "--disable", "gradients")
     assert refused(Session(server).train, **body, weights="*").status == 403
+
+
+def test_the_example_of_two_customers(serve, tmp_path):
+    server = serve(shutil.copy(ROOT / "examples/digits/digits.onnx", tmp_path), "--poll", "0.02")
+    command = [sys.executable, ROOT / "examples/customers/teach.py", tmp_path, server.url]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "berlin reads 1" in printed and "boston reads 7" in printed

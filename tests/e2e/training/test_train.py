@@ -109,7 +109,9 @@ def lesson(x, labels, **body):
 @pytest.mark.parametrize("model", ["model", "branching"])
 def test_all_weights_follow_the_formulas(lab, session, optimizer, model):
     x, labels = randn(6, 4), [0, 2, -100, 1, 1, 0]
-    body = lesson(x, labels, model=model, weights=["body.*", "head.*"], optimizer=optimizer)
+    body = lesson(
+        x, labels, model=model, weights=["first", "body.b", "head.*"], optimizer=optimizer
+    )
     first, second = session.train(**body, steps=5), session.train(**body, steps=3)
     learner = Learner(lab.net.weights, optimizer)
     for _ in range(8):
@@ -343,7 +345,7 @@ def test_refusals_that_depend_on_the_model(session):
         session.train(model="branching", weights="*", steps=0)
     for labels, cause in (([[0] * 5, [0] * 4], "too few"), ([[0] * 6, [0] * 5], "too many")):
         loss = {"cross_entropy": "logits", "labels": labels}
-        with raises_status(400, "shape_mismatch", f"{cause} labels: 'logits' has 5 rows"):
+        with raises_status(400, "bad_targets", f"{cause} labels: 'logits' has 5 rows for it$"):
             session.train(model="tags", text=["a bad film"] * 2, weights="*", loss=loss)
     assert "weights" not in session.info()
 
