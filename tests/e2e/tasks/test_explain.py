@@ -6,6 +6,7 @@ import io
 import jsonschema
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 from support import Graph, Server, decode, text_models
@@ -51,10 +52,10 @@ PLACES, MIXING, TO_CLASSES = normal(POSITIONS + 1, WIDTH), normal(WIDTH, 8) / 4,
 ONES, ZEROS = np.ones(WIDTH, np.float32), np.zeros(WIDTH, np.float32)
 
 
-def text_logits(vectors):
+def text_logits(vectors, to_classes=TO_CLASSES):
     x = vectors + PLACES[1 : vectors.shape[-2] + 1]
     x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
-    return np.tanh(np.tanh(x @ MIXING).mean(-2) * 3) @ TO_CLASSES
+    return np.tanh(np.tanh(x @ MIXING).mean(-2) * 3) @ to_classes
 
 
 LOOKUPS = {
@@ -87,7 +88,8 @@ def text_model(folder, lookup="plain", shape=("batch", "tokens"), ending=None, f
         x = g.Add(LOOKUPS[lookup](g, ids), g.Gather(PLACES, positions))
         x = g.LayerNormalization(x, ONES, epsilon=1e-12)
     pooled = g.ReduceMean(g.Tanh(g.MatMul(x, MIXING)), [1], keepdims=0)
-    logits = g.MatMul(g.Tanh(g.Mul(pooled, 3.0), outputs="pooled"), TO_CLASSES, outputs="inner")
+    pooled = g.Tanh(g.Mul(pooled, 3.0), outputs="pooled")
+    logits = g.MatMul(pooled, g.const(TO_CLASSES, "head"), outputs="inner")
     case = g.build((ending or Graph.node)(g, "Identity", logits, outputs="logits"), annotate=False)
     case.model.graph.output[0].type.tensor_type.elem_type = 1
     config = {"architectures": ["BertForSequenceClassification"]}
@@ -271,6 +273,21 @@ def test_target_and_value(server):
     assert inner["score"] == pytest.approx(decode(pooled["outputs"]["pooled"])[0, 6], abs=1e-5)
     (state,) = explain(server, "embedder", text=text, value="last_hidden_state", target=9)
     assert [token["text"] for token in state["tokens"]] == ["good", "dog"]
+
+
+def test_a_session_and_an_adapter_are_explained_with_their_own_weights(server, serve, tmp_path):
+    text, session = "good dog", server.post("/sessions")["session"]
+    loss = {"cross_entropy": "logits", "labels": ["so-so"]}
+    body = {"text": text, "loss": loss, "weights": ["head"], "optimizer": {"name": "sgd", "lr": 2}}
+    server.post(f"/sessions/{session}/train", {"model": "plain"} | body)
+    file = server.request("GET", f"/sessions/{session}/weights/plain").checked().body
+    head = safetensors.numpy.load(file)["head"]
+    assert np.abs(head - TO_CLASSES).max() > 0.1
+    (result,) = explain(server, "plain", text=text, session=session)
+    check_words(result, text, function=lambda x: text_logits(x, head))
+    check_words(explain(server, "plain", text=text)[0], text)
+    adapted = serve(text_model(tmp_path / "m", files={"adapters/own.safetensors": file}))
+    assert explain(adapted, "m", text=text, adapter="own") == [result]
 
 
 PHOTO = picture(SIDE, SIDE)
