@@ -1,8 +1,8 @@
 /* Heat maps of a picture: Grad-CAM, saliency and integrated gradients. */
 #include <math.h>
 
+#include "explain/heat_png.h"
 #include "explain/layers.h"
-#include "explain/overlay.h"
 #include "explain/subject.h"
 #include "ir/support/stop.h"
 #include "task/images.h"
@@ -136,6 +136,6 @@ void explain_picture(Subject *subject)
     locate_canvas(feed_placement(subject->feed, subject->place), found->box);
     if (subject->question->wants_overlay)
         found->png =
-            overlay_png(subject->run->arena, subject->feed->items->images[subject->place].bytes,
-                        &found->heatmap, found->box);
+            heat_png(subject->run->arena, subject->feed->items->images[subject->place].bytes,
+                     &found->heatmap, found->box);
 }

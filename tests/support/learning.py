@@ -61,7 +61,7 @@ class Learner:
     def __init__(self, weights, optimizer):
         self.weights = {name: np.float64(value) for name, value in weights.items()}
         self.options, self.steps, self.losses = optimizer, 0, []
-        self.moments = {name: (0, 0) for name in weights}
+        self.moments = dict.fromkeys(weights, (0, 0))
 
     def update(self, gradients):
         o, self.steps = self.options, self.steps + 1

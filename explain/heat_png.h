@@ -6,4 +6,4 @@
 
 /* The whole of the upright image, made smaller if it is large. The heat map is float32, and covers
  * `box` of the image's pixels. Raises. */
-String overlay_png(Arena *arena, String image, const Tensor *heatmap, const float box[4]);
+String heat_png(Arena *arena, String image, const Tensor *heatmap, const float box[4]);

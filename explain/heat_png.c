@@ -1,4 +1,4 @@
-#include "explain/overlay.h"
+#include "explain/heat_png.h"
 
 #include <math.h>
 
@@ -102,7 +102,7 @@ static float part_between(int pixel, int shown, int original, float begin, float
     return (((float)pixel + 0.5F) * (float)original / (float)shown - begin) / (end - begin);
 }
 
-String overlay_png(Arena *arena, String image, const Tensor *heatmap, const float box[4])
+String heat_png(Arena *arena, String image, const Tensor *heatmap, const float box[4])
 {
     Arena *scratch = arena_child(arena);
     ImageFile file = image_inspect(image.bytes, image.length);
