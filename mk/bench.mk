@@ -1,6 +1,6 @@
 # Benchmarks of the engine, and of the daemon under load.
 
-.PHONY: bench bench-texts bench-images bench-shapley bench-generation bench-tokenizers bench-server bench-graph bench-stopping bench-weights
+.PHONY: bench bench-texts bench-images bench-shapley bench-generation bench-training bench-tokenizers bench-server bench-graph bench-stopping bench-weights
 bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=regex, THREADS='1 2', QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
@@ -9,6 +9,7 @@ ifeq ($(value MODELS),)
 	@$(MAKE) --no-print-directory bench-images
 	@$(MAKE) --no-print-directory bench-shapley
 	@$(MAKE) --no-print-directory bench-generation
+	@$(MAKE) --no-print-directory bench-training
 	@$(MAKE) --no-print-directory bench-server
 endif
 
@@ -32,6 +33,10 @@ $(BUILD)/read-rate: tests/tools/read_rate.c
 
 bench-generation: $(BUILD)/inferd $(BUILD)/read-rate $(MODEL_ENV_READY) ## SmolLM2, against onnxruntime-genai (PARTS=, THREADS=, ROUNDS=, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.generation $(if $(PARTS),--parts $(PARTS)) \
+		$(if $(THREADS),--threads $(THREADS)) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(DOCS),--docs)
+
+bench-training: $(BUILD)/inferd $(MODEL_ENV_READY) ## training against PyTorch, and adapters against the base (PARTS=, THREADS=, ROUNDS=, DOCS=1)
+	@$(MODEL_PYTHON) -m bench.training $(if $(PARTS),--parts $(PARTS)) \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(DOCS),--docs)
 
 bench-graph: $(BUILD)/inferd $(MODEL_ENV_READY) ## layer times against whole runs, and the cost of long chains
