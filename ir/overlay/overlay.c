@@ -99,6 +99,8 @@ void overlay_start_from_base(Overlay *overlay, uint64_t seed, Arena *scratch)
         stop_check(tensor_count(&own->tensor));
         if (own->kind == OWN_LORA_A)
             draw_factor(own, seed);
+        if (own->kind == OWN_LORA_B)
+            memset(own->tensor.data, 0, tensor_bytes(&own->tensor));
         if (own->kind == OWN_WHOLE)
             convert_elements(DT_F32, own->tensor.data, weight->type.dtype,
                              weight_hold(weight->weight, holder)->data, tensor_count(&own->tensor));

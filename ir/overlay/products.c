@@ -21,6 +21,15 @@ void note_captures(Arena *arena, Map *outer, const Expr *call)
     }
 }
 
+Map captures_among(Arena *arena, ExprList walked)
+{
+    Map outer = {0};
+    for (int i = walked.count - 1; i >= 0; i--)
+        if (walked.items[i]->kind == EXPR_CALL)
+            note_captures(arena, &outer, walked.items[i]);
+    return outer;
+}
+
 static bool keeps_the_matrix(const Expr *e)
 {
     return e->kind == EXPR_CALL && IS_ONE_OF(e->op, OP(Identity), OP(Cast), OP(Transpose),
@@ -51,10 +60,7 @@ WeightProducts weight_products(Arena *arena, Expr *function)
 {
     Arena *scratch = arena_child(arena);
     ExprList all = ir_walk(scratch, function, WALK_FUNCTIONS).order;
-    Map outer = {0};
-    for (int i = all.count - 1; i >= 0; i--)
-        if (is_control_flow(all.items[i]))
-            note_captures(scratch, &outer, all.items[i]);
+    Map outer = captures_among(scratch, all);
     WeightProducts products = {0};
     WeightProduct product;
     for (int i = 0; i < all.count; i++)

@@ -16,6 +16,7 @@ typedef VEC(WeightProduct) WeightProducts;
 bool weight_product_of(const Expr *call, const Map *outer, WeightProduct *product);
 /* Notes that for the Functions of a Call. */
 void note_captures(Arena *arena, Map *outer, const Expr *call);
-Expr *captured_value(const Map *outer, Expr *e); /* or itself */
+Map captures_among(Arena *arena, ExprList walked); /* for all Calls of a WALK_FUNCTIONS */
+Expr *captured_value(const Map *outer, Expr *e);   /* or itself */
 
 WeightProducts weight_products(Arena *arena, Expr *function); /* in its subgraphs too */

@@ -78,9 +78,14 @@ static OwnWeight factor_of(Arena *arena, const WeightProduct *product, OwnKind k
 
 /* --- Whole weights --- */
 
-/* Statistics, scales of codes and what decides a shape are no parameters. */
+/* Statistics, scales of codes, rotary tables and what decides a shape are no parameters. */
 static bool takes_as_parameter(const Expr *call, int arg)
 {
+    if (IS_ONE_OF(call->op, OP(RotaryEmbedding), OP(MicrosoftRotaryEmbedding),
+                  OP(GroupQueryAttention)) &&
+        (!strcmp(call->op->args[arg].name, "cos_cache") ||
+         !strcmp(call->op->args[arg].name, "sin_cache")))
+        return false;
     if (IS_ONE_OF(call->op, OP(BatchNormalization), OP(TrainingBatchNormalization)))
         return arg < 3;
     if (IS_ONE_OF(call->op, OP(QuantizeLinear), OP(DequantizeLinear), OP(DequantizeBnb4),
@@ -96,25 +101,63 @@ typedef struct {
 
 typedef VEC(Parameter) Parameters;
 
+static bool only_scales_or_moves(const Expr *e)
+{
+    return e->kind == EXPR_CALL && dtype_in(e->type.dtype, FLOAT_TYPES) &&
+           IS_ONE_OF(e->op, OP(Mul), OP(Div), OP(MatMul), OP(Einsum), OP(Cast), OP(Identity),
+                     OP(Where), OP(Concat), OP(Expand), OP(Reshape), OP(Transpose), OP(Unsqueeze));
+}
+
+static bool is_vector(const Shape *shape)
+{
+    int long_axes = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        long_axes += shape->dims[axis] != 1;
+    return long_axes <= 1;
+}
+
+/* Those of an encoding of positions: vectors that scale an angle with both a sine and a cosine. */
+static void add_frequencies(Arena *arena, ExprList all, const Map *outer, Map *fixed)
+{
+    Map has_sine = {0}, seen = {0};
+    ExprList left = {0};
+    for (int i = 0; i < all.count; i++)
+        if (is_call(all.items[i], OP(Sin)))
+            map_put(arena, &has_sine, all.items[i]->args[0], all.items[i]);
+    for (int i = 0; i < all.count; i++)
+        if (is_call(all.items[i], OP(Cos)) && map_get(&has_sine, all.items[i]->args[0]))
+            vec_push(arena, &left, all.items[i]->args[0]);
+    while (left.count > 0) {
+        Expr *e = captured_value(outer, left.items[--left.count]);
+        if (map_get(&seen, e))
+            continue;
+        map_put(arena, &seen, e, e);
+        if (is_constant(e) && is_vector(&e->type.shape))
+            map_put(arena, fixed, e, e);
+        for (int k = 0; only_scales_or_moves(e) && k < e->arg_count; k++)
+            vec_push(arena, &left, e->args[k]);
+    }
+}
+
 static Parameters parameters_of(Arena *arena, const Module *module)
 {
     ExprList all = ir_walk(arena, module->main, WALK_FUNCTIONS).order;
     Parameters parameters = {0};
-    Map outer = {0}, lone_numbers = {0};
+    Map outer = captures_among(arena, all), fixed = {0};
     for (int i = 0; i < module->stored.count; i++) {
         const StoredTensor *stored = &module->stored.items[i];
         if (stored->is_node && shape_count(&stored->value->type.shape) == 1)
-            map_put(arena, &lone_numbers, stored->value, stored->value);
+            map_put(arena, &fixed, stored->value, stored->value);
     }
+    add_frequencies(arena, all, &outer, &fixed);
     for (int i = all.count - 1; i >= 0; i--) {
         const Expr *call = all.items[i];
         if (call->kind != EXPR_CALL || call->op == OP(Identity))
             continue;
-        note_captures(arena, &outer, call);
         for (int k = 0; k < call->arg_count - capture_count(call->attrs); k++) {
             Expr *arg = call->args[k] ? captured_value(&outer, call->args[k]) : NULL;
             if (arg && arg->name && is_float_weight(arg) && arg->type.shape.rank > 0 &&
-                takes_as_parameter(call, k) && !map_get(&lone_numbers, without_identities(arg)))
+                takes_as_parameter(call, k) && !map_get(&fixed, without_identities(arg)))
                 vec_push(arena, &parameters, (Parameter){arg, call});
         }
     }

@@ -108,11 +108,13 @@ static const OwnWeight *factor_in(const Overlay *overlay, const char *name)
     return own && own->kind != OWN_WHOLE ? own : NULL;
 }
 
-/* Factors are chosen among those that the session has, as nothing here could say their rank. */
-static WeightSet set_named(const Walkback *w, const WeightGradients *weights)
+/* Factors are chosen among those of the session or the adapter, as nothing here could say their
+ * rank. */
+static WeightSet set_named(const Walkback *w, const WeightGradients *weights,
+                           const Overlay *adapter)
 {
     const SessionWeights *own = session_weights(w->session, w->arena, weights->model_name);
-    WeightSet known = own ? own->learner.overlay->set : (WeightSet){0};
+    WeightSet known = own ? own->learner.overlay->set : adapter ? adapter->set : (WeightSet){0};
     WeightSet set = {.alpha = known.alpha};
     bool *is_chosen = ARENA_NEW(w->arena, bool, known.all.count);
     VEC(const char *) others = {0};
@@ -135,10 +137,12 @@ static WeightSet set_named(const Walkback *w, const WeightGradients *weights)
     return set;
 }
 
-static void start_learner(const Walkback *w, WeightGradients *weights)
+/* A session with no weights yet starts from those that the gradients are of. */
+static void start_learner(const Walkback *w, WeightGradients *weights, const SessionCall *last)
 {
-    WeightSet set = set_named(w, weights);
-    weights->learner = session_learner(w->session, w->arena, &weights->callee, &set, &(Learner){0},
+    Learner start = {last->is_own_overlay ? NULL : last->overlay};
+    WeightSet set = set_named(w, weights, start.overlay);
+    weights->learner = session_learner(w->session, w->arena, &weights->callee, &set, &start,
                                        w->pass->optimizer, 0);
     session_require_room(w->session, w->arena, &(WeightChange){weights->callee, weights->learner});
     set = weights->learner.overlay->set;
@@ -158,7 +162,7 @@ static void start_weight_sums(const Walkback *w, WeightGradients *weights, const
             "wrt: model '%s' has no call on the tape, so there is nothing to learn from",
             weights->model_name);
     if (w->pass->optimizer.kind)
-        start_learner(w, weights);
+        start_learner(w, weights, last);
     const Overlay *overlay = weights->learner.overlay ? weights->learner.overlay
                              : last                   ? last->overlay
                                                       : NULL;
@@ -279,6 +283,23 @@ static Query query_through(Walkback *w, Arena *scratch, const SessionCall *call)
     return query;
 }
 
+/* Only an overlay tells a weight from those that the file writes as Identities of it. So a call
+ * that had none is learned from with one that changes nothing. */
+static const SessionCall *as_it_runs_again(const Walkback *w, Arena *scratch,
+                                           const SessionCall *call)
+{
+    WeightGradients *weights = dict_get(&w->by_model, call->callee.name);
+    if (call->overlay || !weights || !weights->learner.overlay)
+        return call;
+    if (!weights->unchanged) {
+        weights->unchanged = overlay_new(w->arena, &weights->learner.overlay->set);
+        overlay_start_from_base(weights->unchanged, 0, scratch);
+    }
+    SessionCall *again = arena_copy(scratch, call, 1, sizeof *call);
+    again->overlay = weights->unchanged;
+    return again;
+}
+
 const SessionCall *backward_next(Walkback *w, Arena *scratch, Query *query)
 {
     while (w->calls_done < w->calls.count) {
@@ -286,7 +307,7 @@ const SessionCall *backward_next(Walkback *w, Arena *scratch, Query *query)
         arena_reset(scratch);
         *query = query_through(w, scratch, call);
         if (query->wrt.count > 0 && query->seed_count > 0)
-            return call;
+            return as_it_runs_again(w, scratch, call);
     }
     return NULL;
 }

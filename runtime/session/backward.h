@@ -16,6 +16,7 @@ typedef struct {
     NamedTensor *gradients; /* filled, in the order of `wrt` */
     /* With an optimizer `wrt` may have globs, and becomes the names of this one's tensors. */
     Learner learner;
+    Overlay *unchanged; /* of its set, with the model's numbers; made when first needed */
 } WeightGradients;
 
 typedef struct {

@@ -28,7 +28,11 @@ InferCall *infer_open(Job *job, ModelChoice choice)
         raise_error(ERR_CONFLICT, "the session's weights are for version %s of model '%s'",
                     served->version, served->name);
     call->inference = inference_new(job, served);
-    inference_adapt(call->inference, choice.adapter);
+    /* A reload may have brought the adapter since the session's weights held this version back. */
+    if (own && choice.adapter && !dict_get(&served->adapters.by_name, choice.adapter))
+        adapters_find(&registry_find(arena, served->name, NULL)->adapters, choice.adapter);
+    else
+        inference_adapt(call->inference, choice.adapter);
     if (own)
         call->inference->run.overlay = own->learner.overlay;
     call->has_own_weights = own;

@@ -1,6 +1,7 @@
 #include "server/service/texts.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "config/settings/settings.h"
@@ -70,6 +71,18 @@ static const char *only_model_for(Arena *arena, TextUse use)
     return only;
 }
 
+/* Both names may have colons of their own, so it is the one after the longest name of a model. */
+static const char *colon_before_adapter(Arena *arena, const char *name)
+{
+    const char *last = strrchr(name, ':');
+    if (!last || registry_list(arena, name).count > 0)
+        return NULL;
+    for (size_t at = MIN((size_t)(last - name), NAME_MAX); at > 0; at--)
+        if (name[at] == ':' && registry_list(arena, arena_string(arena, name, at)).count > 0)
+            return name + at;
+    return last;
+}
+
 ServedModel *text_model_find(Arena *arena, const char *name, TextUse use, const Adapter **adapter)
 {
     if (!name || !*name) {
@@ -79,9 +92,7 @@ ServedModel *text_model_find(Arena *arena, const char *name, TextUse use, const 
     } else if (strchr(name, '/')) {
         name = strrchr(name, '/') + 1;
     }
-    const char *colon = name ? strrchr(name, ':') : NULL;
-    if (colon && registry_list(arena, name).count > 0) /* a model's own name may have one */
-        colon = NULL;
+    const char *colon = name ? colon_before_adapter(arena, name) : NULL;
     ServedModel *served = registry_find(
         arena, colon ? arena_string(arena, name, (size_t)(colon - name)) : name, NULL);
     *adapter = colon ? adapters_find(&served->adapters, colon + 1) : NULL;

@@ -19,7 +19,7 @@ from support.decoder_tokens import encode
 from support.decoders import Oracle, decoder_folder
 from support.learning import ADAMW, SGD, Network, assert_weights, base_digest, header_of, rewritten
 from support.serving import add_model, eventually, metric, refused, replace
-from support.sessions import Session, raises_status
+from support.sessions import Session, raises_status, seeds_for
 
 LORA = {"match": "*", "rank": 2, "alpha": 4}
 BATCHING = "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 20000 }"
@@ -78,8 +78,12 @@ def lab(tmp_path_factory):
                 "losses"
             ]
             replace(folders[name] / "adapters" / "own.safetensors", session.download(name))
+            whole = Session(first)
+            whole.train(model=name, weights="*", steps=0)
+            replace(folders[name] / "adapters" / "whole.safetensors", whole.download(name))
         session.train(model="embedder", text="a cat", loss={"value": "last_hidden_state"}, **body)
         replace(root / "embedder" / "adapters" / "own.safetensors", session.download("embedder"))
+        replace(root / "embedder" / "adapters" / "own:v2.safetensors", session.download("embedder"))
         asked = {"model": "embedder", "text": "a dog", "session": session.id}
         lab.embedding = first.post("/infer", asked)["results"][0]["embedding"]
     with Server(*sources) as lab.server:
@@ -148,6 +152,17 @@ def test_a_session_goes_on_from_an_adapter_or_a_file(lab):
         assert lab.server.request(method, f"{started.path}/weights/model").status == 404
 
 
+@pytest.mark.parametrize("wrt", [[], ["head.b", "*.lora_?"]])
+def test_backward_goes_on_from_the_adapter_that_was_recorded(lab, wrt):
+    session, taught, x = Session(lab.server), Session(lab.server), {"x": lab.x}
+    y, body = session.array("y", 1), {"model": "model", "adapter": "bob"}
+    session.infer(x, **body, store={"logits": y[0]}, record=True)
+    seeds = seeds_for(y, [np.full((2, 3), 1 / 6, "f")])
+    session.backward(seeds=seeds, wrt={"model": wrt}, optimizer=SGD)
+    taught.train(**body, inputs=x, loss={"value": "logits"}, optimizer=SGD)
+    assert_weights(session.weights(), taught.weights())
+
+
 def test_whole_weights_are_packed_once_for_each_update(lab):
     session = Session(lab.server)
     body = {"model": "packed", "inputs": lab.packed.inputs, "loss": {"value": "y"}}
@@ -205,6 +220,7 @@ def test_embeddings_by_the_adapters_name(lab):
     base = lab.server.post("/v1/embeddings", {"model": "embedder", "input": "a dog"})
     assert base["data"][0]["embedding"] != lab.embedding
     assert "embedder:own" in [model["id"] for model in lab.server.get("/v1/models")["data"]]
+    assert lab.server.get("/v1/models/embedder:own:v2")["id"] == "embedder:own:v2"
     assert refused(lab.server.get, "/v1/models/embedder:none").status == 404
 
 
@@ -248,6 +264,16 @@ def test_a_decoder_learns_its_texts(lab, name):
     assert surprise(f"{name}:own") < lab.losses[name][-1] < lab.losses[name][0]
 
 
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_glob_leaves_a_decoders_positions_alone(lab, name):
+    own = safetensors.numpy.load_file(lab.root / name / "adapters" / "whole.safetensors")
+    assert own and not {"cos_cache", "sin_cache"} & set(own)
+    frequencies = np.float32(10000.0 ** -(np.arange(8) / 8))
+    assert not any(np.array_equal(weight, frequencies) for weight in own.values())
+    base, got = (picks(complete(lab.server, [5, 6], 1, model=m)) for m in (name, f"{name}:whole"))
+    np.testing.assert_allclose(got, base, atol=0.02)
+
+
 def test_sequences_of_an_adapter_and_its_base_stay_apart(lab):
     def ask(job):
         return complete(lab.server, random_prompt(70, job[1]), 12, model=job[0])
@@ -271,6 +297,7 @@ def test_reloading(serve, tmp_path):
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: server.get("/models")["models"][0].get("adapters"))
     np.testing.assert_array_equal(server.infer(x, adapter="new")["logits"], answer)
+    np.testing.assert_array_equal(session.infer(x, adapter="new")["logits"], answer)
 
     replace(tmp_path / "model.onnx", Network().case())
     server.process.send_signal(signal.SIGHUP)

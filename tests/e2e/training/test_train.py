@@ -201,6 +201,17 @@ def test_a_glob_takes_parameters_and_leaves_their_twins(lab, session):
     np.testing.assert_allclose(session.infer({"x": x}, model="twins")["y"], want, atol=1e-6)
 
 
+@pytest.mark.parametrize("wrt", [["*"], ["scale", "bias"]])
+def test_backward_leaves_twins_as_train_does(lab, session, wrt):
+    x, y, taught = {"x": randn(4, 3)}, session.array("y", 1), Session(lab.server)
+    session.infer(x, model="twins", store={"y": y[0]}, record=True)
+    seeds = seeds_for(y, [np.full((4, 3), 1 / 12, "f")])
+    session.backward(seeds=seeds, wrt={"twins": wrt}, optimizer=SGD)
+    taught.train(model="twins", inputs=x, loss={"value": "y"}, weights=wrt, optimizer=SGD)
+    np.testing.assert_allclose(session.weights("twins")["bias"], -SGD["lr"] / 3, rtol=1e-5)
+    assert_weights(session.weights("twins"), taught.weights("twins"))
+
+
 def runs_of(server, model, act):
     def runs():
         return sum(
