@@ -8,6 +8,7 @@
 
 #include "ir/graph/evaluate.h"
 #include "ir/graph/rewrite.h"
+#include "ir/graph/section.h"
 
 typedef struct {
     Op op;
@@ -90,6 +91,37 @@ static Expr *conform(Builder *b, const Op *op, Expr *dx, const Type *type)
                      ir_ints(b, type->shape.dims, type->shape.rank));
 }
 
+static void apply_rule(const Backward *call)
+{
+    (call->op->vjp ? call->op->vjp : expansion_vjp)(call);
+}
+
+/* Where dy is zero but for one section, as after the token that a classifier reads, the rule runs
+ * on that section alone. False if it cannot. */
+static bool apply_rule_to_section(const Backward *call)
+{
+    Builder *b = call->b;
+    Section section;
+    Expr *dy = call->result_count == 1 ? ir_without_zeros(b, call->dy[0], &section) : NULL;
+    if (!dy)
+        return false;
+    const Expr forward = {EXPR_CALL, call->arg_count, (Expr **)call->args,
+                          call->op,  call->attrs,     .type = call->results[0]->type};
+    if (!keeps_sections_apart(&forward, section))
+        return false;
+    Expr **args = ARENA_NEW(b->arena, Expr *, op_padded_arg_count(call->op, call->arg_count));
+    for (int i = 0; i < call->arg_count; i++)
+        args[i] = ir_section(b, call->args[i], section_of_arg(&forward, i, section));
+    Expr *result = ir_section(b, call->results[0], section);
+    apply_rule(&(Backward){b, call->op, call->attrs, call->arg_count, args, 1, &result, &dy,
+                           call->wanted, call->dx});
+    for (int i = 0; i < call->arg_count; i++)
+        if (call->dx[i])
+            call->dx[i] = ir_among_zeros(b, call->dx[i], section_of_arg(&forward, i, section),
+                                         &call->args[i]->type.shape);
+    return true;
+}
+
 static void expand_gradient(const Expansion *call)
 {
     Builder *b = call->b;
@@ -106,9 +138,18 @@ static void expand_gradient(const Expansion *call)
         dy[i - arg_count - results] = call->args[i];
     Expr **dx = ARENA_NEW(b->arena, Expr *, padded);
 
-    void (*vjp)(const Backward *) = forward->op->vjp ? forward->op->vjp : expansion_vjp;
-    vjp(&(Backward){b, forward->op, forward->attrs, arg_count, args, results,
-                    call->args + arg_count, dy, gradient->wanted, dx});
+    Backward backward = {b,
+                         forward->op,
+                         forward->attrs,
+                         arg_count,
+                         args,
+                         results,
+                         call->args + arg_count,
+                         dy,
+                         gradient->wanted,
+                         dx};
+    if (!apply_rule_to_section(&backward))
+        apply_rule(&backward);
     Expr **result = call->results;
     for (int i = 0; i < arg_count; i++)
         if (gradient->wanted[i])

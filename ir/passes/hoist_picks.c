@@ -1,155 +1,112 @@
-/* A classifier reads only the first token of its last layer, or the last. This moves such a Gather
- * before the products, norms and element-wise Calls that treat each token alone. Either end may be
- * picked from an axis that is broadcast, so the axis need not have a known length. */
+/* A classifier reads one token of its last layer. This moves such a Gather or Slice before the
+ * products, norms and element-wise Calls that treat each token alone. */
+#include "ir/graph/section.h"
+#include "ir/ops/shape/slice.h"
 #include "ir/passes/pass.h"
 
-/* What all the users of a value read of it. */
 typedef struct {
-    int axis; /* counted from the end, so negative; 0 for the whole value */
-    bool takes_last, has_users;
-} Pick;
+    Section wanted; /* all that its users read, if it can be made alone */
+    bool has_users;
+    Expr *whole;
+    Expr *section; /* NULL unless making it alone spares a product some rows */
+} Value;
 
-static void expand_once_typed(const Expansion *call)
+static Section section_of_slice(const Expr *e)
 {
-    call->results[0] = call->args[0];
+    SliceBox box;
+    if (!is_call(e, OP(Slice)) || !slice_of_call(e, &box))
+        return (Section){0};
+    const Shape *whole = &e->args[0]->type.shape;
+    Section section = {0};
+    for (int i = 0; i < whole->rank; i++) {
+        if (box.shape.dims[i] == whole->dims[i] && box.step[i] == 1)
+            continue;
+        if (section.axis || box.shape.dims[i] != 1)
+            return (Section){0};
+        section = (Section){i - whole->rank, box.start[i]};
+    }
+    return section;
 }
 
-static void once_typed_vjp(const Backward *call)
+static Section picked_by(const Expr *e)
 {
-    call->dx[0] = call->dy[0];
+    return is_call(e, OP(Gather)) ? section_of_gather(e->attrs, e->args[0], e->args[1])
+                                  : section_of_slice(e);
 }
 
-/* The first argument. The second keeps Calls that no longer run until their shapes are checked. */
-DEFINE_OP(OnceTyped, .domain = DOMAIN_INTERNAL,
-          .args = ARGS({"value", FLOAT_TYPES}, {"shape", INDEX_TYPES}), .infer = infer_like_first,
-          .expand = expand_once_typed, .vjp = once_typed_vjp);
-
-static Pick pick_of_gather(const Expr *e)
+static void add_user(Value *value, Section read)
 {
-    double index;
-    if (!is_call(e, OP(Gather)) || !dtype_in(e->type.dtype, FLOAT_TYPES) ||
-        e->args[0]->type.shape.rank < 1 || !is_known_scalar(e->args[1], &index) ||
-        (index != 0 && index != -1))
-        return (Pick){0};
-    int rank = e->args[0]->type.shape.rank;
-    return (Pick){axis_in(attr_int(e->attrs, "axis", 0), rank) - rank, index == -1};
+    value->wanted = !value->has_users || section_equals(value->wanted, read) ? read : (Section){0};
+    value->has_users = true;
 }
 
-static bool has_axis(const Expr *e, int axis)
-{
-    const Shape *shape = &e->type.shape;
-    return shape->rank + axis >= 0 && shape->dims[shape->rank + axis] != 1;
-}
-
-static bool is_product(const Expr *e)
-{
-    return e->op == OP(MatMulNBits) || (e->op == OP(MatMul) && e->args[1]->type.shape.rank == 2 &&
-                                        !attr_int(e->attrs, "transA", 0));
-}
-
-/* Whether each place along the axis follows from the same place of the arguments. */
-static bool can_narrow(const Expr *e, int axis)
-{
-    if (!axis || e->kind != EXPR_CALL || result_count(e) != 1 || !has_axis(e, axis))
-        return false;
-    bool multiplies = is_product(e);
-    for (int k = 0; k < e->arg_count; k++)
-        if (e->args[k] && e->args[k]->type.shape.rank == UNKNOWN_RANK)
-            return false;
-    int rank = e->type.shape.rank;
-    if (e->op == OP(LayerNormalization) || e->op == OP(RMSNormalization))
-        return rank + axis < axis_in(attr_int(e->attrs, "axis", -1), rank);
-    return multiplies ? axis < -1 : e->op->fusion == FUSE_ELEMENTWISE;
-}
-
-/* What a Call reads of an argument when only `pick` is wanted of it. */
-static Pick pick_of_arg(const Expr *e, int k, Pick pick)
-{
-    bool is_weight = k > 0 && is_product(e);
-    return is_weight || !has_axis(e->args[k], pick.axis) ? (Pick){0} : pick;
-}
-
-static void add_user(Pick *all, Pick user)
-{
-    bool agrees = all->axis == user.axis && all->takes_last == user.takes_last;
-    *all = (Pick){!all->has_users || agrees ? user.axis : 0, user.takes_last, true};
-}
-
-/* Leaves an axis in the Picks of the Calls that can be narrowed. */
-static void find_picks(const Walk *walk, Pick *picks)
+static void find_wanted(const Walk *walk, Value *values)
 {
     for (int i = walk->order.count - 1; i >= 0; i--) {
         const Expr *e = walk->order.items[i];
         const int *places = walk->arg_places.items[i];
-        if (!can_narrow(e, picks[i].axis))
-            picks[i].axis = 0;
+        Section *wanted = &values[i].wanted;
+        if (!wanted->axis || !keeps_sections_apart(e, *wanted))
+            *wanted = (Section){0};
         for (int k = 0; places && k < e->arg_count; k++)
             if (places[k] >= 0)
-                add_user(&picks[places[k]], picks[i].axis ? pick_of_arg(e, k, picks[i])
-                                            : k == 0      ? pick_of_gather(e)
-                                                          : (Pick){0});
+                add_user(&values[places[k]], wanted->axis ? section_of_arg(e, k, *wanted)
+                                             : k == 0     ? picked_by(e)
+                                                          : (Section){0});
     }
 }
 
-static Expr *sliced(Builder *b, Expr *x, Pick pick)
+static void rebuild(Builder *b, Arena *scratch, const Walk *walk, Value *values, int place)
 {
-    return ir_slice(b, x, x->type.shape.rank + pick.axis, pick.takes_last ? -1 : 0,
-                    pick.takes_last ? INT64_MAX : 1);
-}
-
-typedef struct {
-    Expr *whole;
-    Expr *narrow; /* NULL unless that spares a product some rows */
-} Forms;
-
-static Expr *narrowed(Builder *b, const Expr *e, Pick pick, const int *places, const Forms *forms,
-                      Expr **args)
-{
-    bool pays = is_product(e);
-    for (int k = 0; k < e->arg_count; k++)
-        pays |= places[k] >= 0 && forms[places[k]].narrow;
-    for (int k = 0; pays && k < e->arg_count; k++)
-        if (args[k] && pick_of_arg(e, k, pick).axis)
-            args[k] = forms[places[k]].narrow ? forms[places[k]].narrow : sliced(b, args[k], pick);
-    return pays ? ir_with_args(b, e, args) : NULL;
-}
-
-static Forms forms_of(PassContext *context, int place, Pick pick, const Forms *forms,
-                      Arena *scratch)
-{
-    Builder *b = context->b;
-    Expr *e = context->walk.order.items[place];
-    const int *places = context->walk.arg_places.items[place];
-    bool changed = false;
-    for (int k = 0; places && k < e->arg_count; k++)
-        changed |= places[k] >= 0 && forms[places[k]].whole != e->args[k];
-    Expr *picked = places && is_call(e, OP(Gather)) ? forms[places[0]].narrow : NULL;
-    if (!places || (!changed && !picked && !pick.axis))
-        return (Forms){e};
-
-    Expr **args = ARENA_NEW(scratch, Expr *, e->arg_count);
-    for (int k = 0; k < e->arg_count; k++)
-        args[k] = places[k] < 0 ? NULL : forms[places[k]].whole;
+    Value *value = &values[place];
+    Expr *e = value->whole = walk->order.items[place];
+    const int *places = walk->arg_places.items[place];
+    bool has_changed = false, follows_section = false;
+    for (int k = 0; places && k < e->arg_count; k++) {
+        has_changed |= places[k] >= 0 && values[places[k]].whole != e->args[k];
+        follows_section |= places[k] >= 0 && values[places[k]].section;
+    }
+    bool narrows = value->wanted.axis && (follows_section || e->op->fusion == FUSE_ANCHOR);
     b->origin = e->origin;
-    if (picked)
-        args[0] = context->phase == PHASE_LOAD ? CALL(b, OnceTyped, picked, CALL(b, Shape, args[0]))
-                                               : picked;
-    Expr *whole = changed || picked ? ir_with_args(b, e, args) : e;
-    return (Forms){whole, pick.axis ? narrowed(b, e, pick, places, forms, args) : NULL};
+    if (follows_section && !narrows) {
+        value->whole = ir_reshape(b, values[places[0]].section, &e->type.shape);
+        value->whole->name = e->name;
+        value->whole->origin = origins_join(b->arena, value->whole->origin, e->origin);
+        return;
+    }
+    if (!places || (!has_changed && !narrows))
+        return;
+    Expr **args = ARENA_NEW(scratch, Expr *, e->arg_count);
+    for (int k = 0; k < e->arg_count; k++) {
+        const Value *arg = places[k] < 0 ? NULL : &values[places[k]];
+        if (arg && narrows)
+            args[k] = arg->section ? arg->section
+                                   : ir_section(b, arg->whole, section_of_arg(e, k, value->wanted));
+        else if (arg)
+            args[k] = arg->whole;
+    }
+    if (!narrows) {
+        value->whole = ir_with_args(b, e, args);
+    } else if (e->op->fusion == FUSE_VIEW) {
+        Shape shape = section_shape(&e->type.shape, value->wanted);
+        value->section = ir_reshape(b, args[0], &shape);
+    } else {
+        value->section = ir_with_args(b, e, args);
+    }
 }
 
 static Expr *hoist_picks(PassContext *context, Expr *function)
 {
+    Builder *b = context->b;
     int count = context->walk.order.count;
-    Arena *scratch = arena_child(context->b->arena);
-    Pick *picks = ARENA_NEW(scratch, Pick, count);
-    Forms *forms = ARENA_NEW(scratch, Forms, count);
-    find_picks(&context->walk, picks);
-    Names outer_origin = context->b->origin;
+    Arena *scratch = arena_child(b->arena);
+    Value *values = ARENA_NEW(scratch, Value, count);
+    find_wanted(&context->walk, values);
+    Names outer_origin = b->origin;
     for (int i = 0; i < count; i++)
-        forms[i] = forms_of(context, i, picks[i], forms, scratch);
-    context->b->origin = outer_origin;
-    function = forms[count - 1].whole;
+        rebuild(b, scratch, &context->walk, values, i);
+    b->origin = outer_origin;
+    function = values[count - 1].whole;
     arena_free(scratch);
     return function;
 }

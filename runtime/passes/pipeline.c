@@ -29,8 +29,8 @@ const Pass *pass_at(PassPhase phase, size_t index)
         PASS(recompose_activations),
         PASS(recompose_norms),
         PASS(sink_expand),
-        PASS(attention),
         PASS(hoist_picks),
+        PASS(attention),
         PASS(transpose_matmul),
         PASS(fold_scales),
         PASS(layout),
@@ -53,8 +53,7 @@ Expr *passes_run(PassContext *context, PassPhase phase, Expr *function)
 static const Pass *pass_before_autodiff(PassPhase phase, size_t index)
 {
     (void)phase;
-    const Pass *const passes[] = {PASS(recompose_activations), PASS(recompose_norms),
-                                  PASS(hoist_picks)};
+    const Pass *const passes[] = {PASS(recompose_activations), PASS(recompose_norms)};
     return index < COUNT_OF(passes) ? passes[index] : NULL;
 }
 

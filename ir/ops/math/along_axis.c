@@ -57,7 +57,8 @@ static Expr *sum_along(const Backward *call, Expr *x)
 
 static bool comes_from_selection(const Expr *dy)
 {
-    while (is_call(dy, OP(Cast)) || (dy->kind == EXPR_CALL && dy->op->fusion == FUSE_VIEW))
+    while (is_call(dy, OP(Cast)) || is_call(dy, OP(Pad)) ||
+           (dy->kind == EXPR_CALL && dy->op->fusion == FUSE_VIEW))
         dy = dy->args[0];
     return is_call(dy, OP(Where));
 }

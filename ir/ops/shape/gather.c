@@ -1,6 +1,7 @@
 /* Selecting slices by index or by condition. */
 #include "ir/ops/shape/gather.h"
 
+#include "ir/graph/section.h"
 #include "ir/ops/shared/arguments.h"
 #include "ir/ops/shared/elements.h"
 #include "ir/ops/shared/gradient_rules.h"
@@ -48,7 +49,15 @@ static void gather_eval(const Eval *call)
 
 static void gather_vjp(const Backward *call)
 {
-    const Attrs *attrs = with_result_shape(call->b, call->attrs, &call->args[0]->type.shape);
+    const Shape *whole = &call->args[0]->type.shape;
+    Section section = section_of_gather(call->attrs, call->args[0], call->args[1]);
+    if (section.axis) {
+        Shape shape = section_shape(whole, section);
+        call->dx[0] =
+            ir_among_zeros(call->b, ir_reshape(call->b, call->dy[0], &shape), section, whole);
+        return;
+    }
+    const Attrs *attrs = with_result_shape(call->b, call->attrs, whole);
     call->dx[0] = CALL_WITH(call->b, GatherGrad, attrs, call->dy[0], call->args[1]);
 }
 

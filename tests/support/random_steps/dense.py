@@ -123,7 +123,16 @@ def pooled_token(g, x, shape):
     y = g.Add(g.Tanh(y), g.pick([x, g.operand(g.broadcast_shape(shape))]))
     if depth > 3 and g.chance():
         y = g.LayerNormalization(y, g.normal(depth), epsilon=0.1)
-    return g.Gather(y, np.int64(g.pick([0, -1, [0]])), axis=g.axis(shape))
+    if g.chance():
+        y, shape = g.Transpose(y), shape[::-1]
+    if g.chance():
+        shape = [*shape[:-2], 1, math.prod(shape[-2:])]
+        y = g.Reshape(y, shape)
+    axis = g.axis(shape)
+    index = g.below(shape[axis])
+    if g.chance(0.3):
+        return g.Slice(y, [index], [index + 1], [axis])
+    return g.Gather(y, np.int64(g.pick([index, -1, [index]])), axis=axis)
 
 
 def whole_numbers(g, x, shape):
