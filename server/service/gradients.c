@@ -21,12 +21,14 @@ static Names without_repeats(Arena *arena, Names given)
     return (Names){names, count};
 }
 
-static bool is_given(const Query *query, const char *name)
+static Names given_names(Arena *arena, const InferCall *call)
 {
-    for (int i = 0; i < query->input_count; i++)
-        if (strcmp(query->inputs[i].name, name) == 0)
-            return true;
-    return false;
+    VEC(const char *) names = {0};
+    for (int i = 0; i < call->inputs.count; i++)
+        vec_push(arena, &names, call->inputs.items[i].name);
+    for (int i = 0; i < call->reads.count; i++)
+        vec_push(arena, &names, call->reads.items[i].name);
+    return (Names){names.items, names.count};
 }
 
 /* An input that the request may leave out, and does, has no shape for its zeros. */
@@ -34,17 +36,25 @@ static Names default_wrt(const InferCall *call)
 {
     const Inference *inference = call->inference;
     const Module *module = model_module(inference->served->model);
-    const char **names = ARENA_NEW(&inference->job->arena, const char *, module->inputs.count);
+    Arena *arena = &inference->job->arena;
+    Names given = given_names(arena, call);
+    const char **names = ARENA_NEW(arena, const char *, module->inputs.count + given.count);
     int count = 0, floats = 0;
     for (int i = 0; i < module->inputs.count; i++) {
         const Port *port = &module->inputs.items[i];
         if (port_is_optional(port) || !dtype_in(port->type.dtype, FLOAT_TYPES))
             continue;
         floats++;
-        if (call->items || is_given(&inference->query, port->name))
+        if (call->items || names_find(given, port->name) >= 0)
             names[count++] = port->name;
     }
-    require(floats > 0,
+    for (int i = 0; i < given.count; i++) {
+        const Expr *inner = dict_get(&module->values, given.items[i]);
+        if (!model_input(inference->served->model, given.items[i]) &&
+            dtype_in(inner->type.dtype, FLOAT_TYPES) && !is_float_weight(inner))
+            names[count++] = given.items[i];
+    }
+    require(floats > 0 || count > 0,
             "model '%s' has no float input, so `wrt` must name a weight or a value "
             "inside it, such as an embedding's output",
             inference->served->name);

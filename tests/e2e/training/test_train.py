@@ -463,3 +463,14 @@ def test_an_inner_value_can_be_an_input(lab):
     hidden, w = randn(2, 5), lab.net.weights
     got = lab.server.infer({"hidden": hidden}, model="model")["logits"]
     np.testing.assert_allclose(got, hidden @ w["head.w"].T + w["head.b"], atol=1e-6)
+
+
+def test_wrt_defaults_to_slots_and_inner_values_too(lab, session):
+    x, slots, seeds = randn(2, 4), session.array("x", 1), {"logits": {"index": 1}}
+    slots.write(0, x)
+    body = {"model": "model", "session": session.id, "inputs": {"x": slots[0]}, "seeds": seeds}
+    got = decode_all(lab.server.post("/gradients", body)["gradients"])
+    assert_weights(got, lab.server.gradients({"x": x}, seeds, model="model"), 0)
+    w = randn(3, 5)
+    got = lab.server.gradients({"hidden": randn(2, 5), "head.w": w}, seeds, model="model")
+    assert_weights(got, {"hidden": w[[1, 1]]})
