@@ -130,6 +130,7 @@ Tensor decoder_run_ports(Arena *arena, const Decoder *decoder, const int32_t *id
 typedef struct {
     Arena *arena;
     Decoder *decoder;
+    const WeightSet *set; /* or NULL */
 } Loading;
 
 static void take_cached_form(void *context)
@@ -139,15 +140,15 @@ static void take_cached_form(void *context)
     Model *model = decoder->model;
     require(model_runs_pass(model, &(Pass){DECODER_PASS, 1}),
             "the pass " DECODER_PASS " is switched off");
-    Builder b = model_builder(model);
+    Builder b = builder_in(loading->arena);
     const DecoderPorts *ports = decoder->ports;
-    const WeightSet *set = decoder->overlay ? &decoder->overlay->set : NULL;
+    const WeightSet *set = loading->set;
     ExprList outputs = {0};
-    vec_push(b.arena, &outputs, model_loaded_value(model, ports->logits, set));
+    vec_push(b.arena, &outputs, model_loaded_value(b.arena, model, ports->logits, set));
     for (int i = 0; i < ports->inputs.count; i++)
         if (ports->inputs.items[i].present)
             vec_push(b.arena, &outputs,
-                     model_loaded_value(model, ports->inputs.items[i].present, set));
+                     model_loaded_value(b.arena, model, ports->inputs.items[i].present, set));
     CachedForm form =
         cached_form_of(&b, ir_tuple(&b, outputs.items, outputs.count), ports, decoder->context);
     require(form.vocabulary > 0 && form.vocabulary <= INT32_MAX, "it gives no row of logits");
@@ -196,15 +197,14 @@ const Decoder *decoder_new(Arena *arena, Model *model, DecoderFacts facts)
     return decoder;
 }
 
-const Decoder *decoder_adapted(Arena *arena, const Decoder *base, Overlay *overlay,
-                               const Decoder *like)
+Decoder decoder_adapted(Arena *arena, const Decoder *base, const WeightSet *set)
 {
-    Decoder *decoder = arena_copy(arena, like ? like : base, 1, sizeof *base);
-    decoder->overlay = overlay;
-    if (!like && base->cached)
-        take_cached_form(&(Loading){arena, decoder});
-    require(decoder->page_bytes == base->page_bytes && decoder->context >= base->context &&
-                decoder->keeps_rows_apart == base->keeps_rows_apart,
+    Decoder decoder = *base;
+    model_hold(arena, model_retain(base->model)); /* for longer than the set's variant */
+    if (base->cached)
+        take_cached_form(&(Loading){arena, &decoder, set});
+    require(decoder.page_bytes == base->page_bytes && decoder.context >= base->context &&
+                decoder.keeps_rows_apart == base->keeps_rows_apart,
             "its attention is not of the model's kind");
     return decoder;
 }

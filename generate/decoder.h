@@ -26,10 +26,8 @@ typedef struct {
 /* The model is not yet shared. Raises if it cannot generate at all. */
 const Decoder *decoder_new(Arena *arena, Model *model, DecoderFacts facts);
 
-/* The same with an overlay, on pages of the same kind. `like`, if there is one, was adapted to the
- * same set, and shares its plans. */
-const Decoder *decoder_adapted(Arena *arena, const Decoder *base, Overlay *overlay,
-                               const Decoder *like);
+/* The same for overlays of that set, on pages of the same kind. The model may be shared. */
+Decoder decoder_adapted(Arena *arena, const Decoder *base, const WeightSet *set);
 
 /* The id, if the model has such a token. */
 int32_t decoder_token(const Decoder *decoder, int64_t id);

@@ -50,13 +50,15 @@ static Query fill_prompt(const Examples *examples, Arena *arena, const int *plac
             convert_elements(value.dtype, value.data, DT_I32, prompt.ids, prompt.length - 1);
         inputs[i] = (NamedTensor){input->port->name, value};
     }
-    return (Query){inputs, all->ports->inputs.count};
+    Tensor next = {DT_I32, SHAPE(1, prompt.length - 1), (void *)(prompt.ids + 1)};
+    return (Query){inputs, all->ports->inputs.count,
+                   .loss.targets = tensor_as(arena, &next, DT_I64)};
 }
 
-Examples examples_of_prompts(Arena *arena, const Task *task, const Items *texts, Tensor *labels)
+Examples examples_of_prompts(Arena *arena, const Task *task, const Items *texts)
 {
     const Generation *generation = task_require_generation(task);
-    int count = texts->count, longest = 0;
+    int count = texts->count;
     require(count > 0 && count <= MAX_TEXTS_OR_IMAGES, "text has %d items, expected 1 to %d", count,
             MAX_TEXTS_OR_IMAGES);
     Prompts *all = arena_zeroed(arena, 1, sizeof *all + (size_t)count * sizeof(PromptIds));
@@ -66,12 +68,6 @@ Examples examples_of_prompts(Arena *arena, const Task *task, const Items *texts,
                 i);
         all->prompts[i] = prompt_from_text(arena, generation, texts->texts[i].first);
         require(all->prompts[i].length > 1, "text[%d] has one token, and so no next one", i);
-        longest = MAX(longest, all->prompts[i].length - 1);
     }
-    *labels = tensor_new(arena, DT_I64, &SHAPE(count, longest));
-    int64_t *next = labels->data;
-    for (const PromptIds *prompt = all->prompts; prompt < all->prompts + count; prompt++)
-        for (int at = 1; at <= longest; at++)
-            *next++ = at < prompt->length ? prompt->ids[at] : NO_LABEL;
     return (Examples){count, .fixed_rows = 1, .fill = fill_prompt, all};
 }

@@ -8,4 +8,4 @@ Examples examples_of_items(Arena *arena, const Task *task, const Items *items,
                            const ItemOptions *options);
 
 /* For a model that generates: each text as a prompt, with its next tokens for labels. */
-Examples examples_of_prompts(Arena *arena, const Task *task, const Items *texts, Tensor *labels);
+Examples examples_of_prompts(Arena *arena, const Task *task, const Items *texts);

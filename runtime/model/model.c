@@ -156,10 +156,10 @@ const char *model_add_value(Model *model, const char *name, Expr *value)
     return name;
 }
 
-Expr *model_loaded_value(Model *model, const Port *output, const WeightSet *set)
+Expr *model_loaded_value(Arena *holder, Model *model, const Port *output, const WeightSet *set)
 {
     Cut cut = {model->options.passes.level, .fetched = model->main_outputs, .set = set};
-    const Variant *variant = set ? variant_get(model, &cut, true, &model->arena) : model->main;
+    const Variant *variant = set ? variant_get(model, &cut, true, holder) : model->main;
     return function_result(variant->routine.function, cut_place(&cut.fetched, output->value));
 }
 

@@ -37,12 +37,12 @@ const Module *model_module(const Model *model);
  * asks for it. The second returns the name. These raise. */
 Builder model_builder(Model *model);
 const char *model_add_value(Model *model, const char *name, Expr *value);
-/* The value of one of its outputs after the load passes, until the model goes. Its Vars are still
- * the inputs', and those of the set, which may be NULL. */
-Expr *model_loaded_value(Model *model, const Port *output, const WeightSet *set);
-/* A model of a Function that was built so, which shares its weights and keeps it alive. The ports
- * have the names of the Function's parameters and results, and a run's overlay fills the Vars of
- * its set. Raises. */
+/* The value of one of its outputs after the load passes, for as long as `holder`. Its Vars are
+ * still the inputs', and those of the set, which may be NULL. */
+Expr *model_loaded_value(Arena *holder, Model *model, const Port *output, const WeightSet *set);
+/* A model of a Function that was built on those, which shares its weights and keeps it alive. The
+ * ports have the names of the Function's parameters and results, and a run's overlay fills the Vars
+ * of its set. Raises. */
 Model *model_derive(Model *model, Expr *function);
 bool model_runs_pass(const Model *model, const Pass *pass);
 /* In place of its options' choice, before anything is planned. */

@@ -14,7 +14,8 @@ typedef struct Examples {
         int64_t form;
         int most_together;
     } * fits;
-    /* The inputs of one run. An example may come more than once. */
+    /* The inputs of one run, in which an example may come more than once. Where each run is one
+     * example, it may bring the loss's targets too. */
     Query (*fill)(const struct Examples *examples, Arena *arena, const int *places, int count);
     const void *context;
 } Examples;

@@ -14,7 +14,8 @@ enum { MOST_FED_BYTES = 8 << 20 };
 /* The frontier of one run. */
 typedef struct {
     int rows;
-    int64_t form; /* a hash of its shapes, but for the rows */
+    int64_t form;   /* a hash of its shapes, but for the rows */
+    Tensor targets; /* if the examples brought them */
     Tensor values[];
 } Kept;
 
@@ -101,7 +102,7 @@ static void check_lesson(const Lesson *lesson)
 {
     const Examples *examples = &lesson->examples;
     const Shape *targets = &lesson->loss.targets.shape;
-    if (lesson->loss.kind != LOSS_VALUE && !examples->is_one_run &&
+    if (lesson->loss.targets.data && !examples->is_one_run &&
         (targets->rank == 0 || targets->dims[0] != examples->count))
         raise_coded(ERR_INVALID, BAD_TARGETS, "there are %d items, but %" PRId64 " %s",
                     examples->count, targets->rank ? targets->dims[0] : 1,
@@ -149,6 +150,8 @@ static const Kept *run_to_frontier(const Trainer *t, const int *places, int coun
     const Tensor *computed = cut.fetched.count ? variant_run(t->model, &cut, &feeds, &run) : NULL;
     Kept *kept = arena_zeroed(t->keeping, 1, sizeof *kept + t->frontier.count * sizeof(Tensor));
     kept->rows = count;
+    if (query.loss.targets.data)
+        kept->targets = tensor_copy(t->keeping, &query.loss.targets);
     for (int i = 0; i < t->frontier.count; i++) {
         const Tensor *fed = map_get(&feeds.values, t->frontier.items[i]);
         kept->values[i] = tensor_clone(t->keeping, fed ? fed : computed++);
@@ -207,7 +210,9 @@ static void add_run(const Trainer *t, Sums *sums, Arena *arena, const Tensor *fr
                     const int *places, int count)
 {
     Feeds feeds = {.targets = t->lesson.loss.targets};
-    if (t->after.loss != LOSS_VALUE && !t->lesson.examples.is_one_run)
+    if (!feeds.targets.data)
+        feeds.targets = t->kept_rows[*places].kept->targets;
+    else if (!t->lesson.examples.is_one_run)
         feeds.targets = tensor_take_rows(arena, &feeds.targets, places, count);
     for (int i = 0; i < t->frontier.count; i++)
         map_put(arena, &feeds.values, t->frontier.items[i], (void *)&frontier[i]);

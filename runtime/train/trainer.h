@@ -9,7 +9,7 @@ enum { MOST_BATCH_SIZE = 1 << 20 };
 
 typedef struct {
     Examples examples;
-    Loss loss; /* its targets have a row for each example, unless that is one run */
+    Loss loss; /* any targets have a row for each example, unless that is one run */
     int64_t steps;
     int64_t batch_size; /* 0 for all */
 } Lesson;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "task/texts.h"
+
 static int64_t label_from_json(const Value *value, const Task *task)
 {
     if (value->kind == VALUE_STRING)
@@ -20,11 +22,12 @@ static Tensor labels_from_json(const Value *value, const Task *task, int64_t fil
 {
     Values items = value->kind == VALUE_OBJECT ? (Values){0} : as_list(value);
     Values *rows = ARENA_NEW(json_arena(), Values, items.count);
-    int longest = 0;
+    int longest = 0, shortest = INT32_MAX;
     bool has_lists = false, is_deeper = false;
     for (int i = 0; i < items.count && !is_deeper; i++) {
         rows[i] = as_list(&items.items[i]);
         longest = MAX(longest, rows[i].count);
+        shortest = MIN(shortest, rows[i].count);
         has_lists |= items.items[i].kind == VALUE_LIST;
         is_deeper = rows[i].count > 0 && rows[i].items->kind == VALUE_LIST;
     }
@@ -34,6 +37,12 @@ static Tensor labels_from_json(const Value *value, const Task *task, int64_t fil
                 dtype_name(given.dtype));
         return tensor_as(json_arena(), &given, DT_I64);
     }
+    /* Filling them up must not make much of a small body. */
+    require(
+        shortest >= longest || longest <= task_max_length(task),
+        "labels: an item has %d, and another %d; lists may differ only for texts, and within the "
+        "model's most tokens",
+        shortest, longest);
     Shape shape = has_lists ? SHAPE(items.count, longest) : SHAPE(items.count);
     Tensor labels = tensor_new(json_arena(), DT_I64, &shape);
     int64_t *next = labels.data;

@@ -11,16 +11,21 @@ typedef struct {
     const char *problem;
     const Decoder *decoder; /* if the model generates */
     const char *generation_problem;
+
+    uint64_t fingerprint;        /* of its file */
+    Arena *memory, *cached_form; /* shared: all this, and what a decoder's set needs */
 } Adapter;
 
 typedef struct {
-    AdapterBase base;
+    AdapterBase *base;
     VEC(Adapter *) all; /* in the order of their folders and names */
     Dict by_name;
 } Adapters;
 
-/* The model is not yet shared, and `arena` outlives it. Logs the files that cannot be used. */
-void adapters_load(Arena *arena, Adapters *adapters, const char *model_name, const Task *task,
+/* Fills in all but the base, and logs the files that cannot be used. Those of `before`, which may
+ * be NULL, are not read again unless they have changed. The model may be serving, but only one
+ * thread at a time may call this. */
+void adapters_load(Arena *arena, Adapters *adapters, const Adapters *before, const Task *task,
                    Names folders);
 
 /* One that can be used. */

@@ -8,6 +8,7 @@
 #include "ir/support/ambient.h"
 #include "ir/support/clock.h"
 #include "ir/support/ledger.h"
+#include "ir/support/shared_arena.h"
 #include "ir/support/suggest.h"
 #include "ir/support/text_file.h"
 #include "server/core/log.h"
@@ -17,8 +18,8 @@
 
 /* What the loader remembers of a model. */
 typedef struct {
-    uint64_t tried; /* the fingerprint of its last load, good or bad */
-    bool held_back; /* by the unload route */
+    Fingerprint tried; /* at its last load, good or bad */
+    bool held_back;    /* by the unload route */
 } Memo;
 
 static struct {
@@ -92,7 +93,35 @@ static void read_labels(const Load *load, Arena *arena, ModelConfig *config)
     }
 }
 
-static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprint)
+static void load_core(Load *load, ServedModel *served, Names folders)
+{
+    Arena *core = served->core = shared_arena_new(&served->arena);
+    ModelConfig *config = read_config(load, core);
+    read_labels(load, core, config);
+    if (!load->location->is_folder)
+        config->filename = arena_printf(core, "%s", basename(load->location->path));
+    served->config = config;
+    const char *path = location_model_path(core, load->location, config, served->number);
+    served->model = model_load_held(core, path);
+    served_bind_config(served);
+    served->task = model_load_task(core, served->model, folders, config);
+    AdapterBase base = {served->model, arena_printf(core, "%s", load->location->name)};
+    served->adapters.base = arena_copy(core, &base, 1, sizeof base);
+}
+
+static void share_core(ServedModel *served, const ServedModel *before)
+{
+    served->core = shared_arena_hold(&served->arena, before->core);
+    served->config = before->config;
+    served->model = before->model;
+    served_bind_config(served);
+    served->task = before->task;
+    served->adapters.base = before->adapters.base;
+}
+
+/* `before`, if there is one, differs only in its adapters. */
+static ServedModel *load_version(Load *load, int64_t number, Fingerprint fingerprint,
+                                 const ServedModel *before)
 {
     int64_t started_ns = clock_ns();
     ServedModel *served = mem_zeroed(1, sizeof *served);
@@ -106,24 +135,20 @@ static ServedModel *load_version(Load *load, int64_t number, uint64_t fingerprin
     served->number = number;
     served->version = arena_printf(arena, "%" PRId64, number);
     served->fingerprint = fingerprint;
-    ModelConfig *config = read_config(load, arena);
-    read_labels(load, arena, config);
-    if (!load->location->is_folder)
-        config->filename = arena_printf(arena, "%s", basename(load->location->path));
-    served->config = config;
-    const char *path = location_model_path(arena, load->location, config, number);
-    served->model = model_load_held(arena, path);
-    served_bind_config(served);
     Names folders = location_side_folders(arena, load->location, number);
-    served->task = model_load_task(arena, served->model, folders, config);
-    adapters_load(arena, &served->adapters, load->location->name, served->task, folders);
+    if (before)
+        share_core(served, before);
+    else
+        load_core(load, served, folders);
+    adapters_load(arena, &served->adapters, before ? &before->adapters : NULL, served->task,
+                  folders);
     Error err;
-    if (!model_try_warm(served->model, &err))
+    if (!before && !model_try_warm(served->model, &err))
         raise_again(&err);
     served->generator = model_start_generator(arena, served->task);
-    if (served->generator)
+    if (!before && served->generator)
         decoder_warm(task_generation(served->task)->decoder);
-    if (location_fingerprint(load->arena, load->location, number) != fingerprint)
+    if (location_fingerprint(load->arena, load->location, number).model != fingerprint.model)
         raise_error(ERR_CONFLICT, "its files changed while they were being read");
     registry_adopt(load->entry, served);
     served->load_seconds = (double)(clock_ns() - started_ns) / 1e9;
@@ -139,14 +164,14 @@ static void load_versions(void *context)
     Int64s numbers = location_versions(arena, load->location, config);
     ServedModels current = registry_list(arena, name), wanted = {0}, fresh = {0};
     for (int i = 0; i < numbers.count; i++) {
-        uint64_t fingerprint = location_fingerprint(arena, load->location, numbers.items[i]);
+        Fingerprint fingerprint = location_fingerprint(arena, load->location, numbers.items[i]);
         ServedModel *served = NULL;
         for (int j = 0; load->reuse && j < current.count; j++)
             if (current.items[j]->number == numbers.items[i] &&
-                current.items[j]->fingerprint == fingerprint)
+                current.items[j]->fingerprint.model == fingerprint.model)
                 served = current.items[j];
-        if (!served) {
-            served = load_version(load, numbers.items[i], fingerprint);
+        if (!served || !fingerprint_equal(served->fingerprint, fingerprint)) {
+            served = load_version(load, numbers.items[i], fingerprint, served);
             vec_push(arena, &fresh, served);
         }
         vec_push(arena, &wanted, served);
@@ -211,7 +236,8 @@ static void scan(void *context)
         Error err;
         if (memo->held_back ||
             (refresh->reason == SCAN_POLL &&
-             memo->tried == location_fingerprint(refresh->arena, location, ALL_VERSIONS)))
+             fingerprint_equal(memo->tried,
+                               location_fingerprint(refresh->arena, location, ALL_VERSIONS))))
             continue;
         if (!load_model(refresh->arena, location, (String){0}, true, &err) &&
             refresh->reason == SCAN_FIRST && !settings.keep_going) {

@@ -313,41 +313,50 @@ const char *location_model_path(Arena *arena, const Location *location, const Mo
     return is_directory(path) ? join_path(arena, path, "model.onnx") : path;
 }
 
-static uint64_t mix_path(Arena *arena, uint64_t hash, const char *path, int depth)
+static void mix_path(Arena *arena, Fingerprint *print, uint64_t *hash, const char *path, int depth)
 {
     struct stat info;
-    hash = hash_bytes(hash, path, strlen(path));
-    if (stat(path, &info) != 0)
-        return hash;
-    if (!S_ISDIR(info.st_mode)) {
+    bool is_there = stat(path, &info) == 0;
+    if (strcmp(basename(path), ADAPTERS_FOLDER) == 0 && (!is_there || S_ISDIR(info.st_mode)))
+        hash = &print->adapters;
+    *hash = hash_bytes(*hash, path, strlen(path));
+    if (is_there && !S_ISDIR(info.st_mode)) {
         int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
                            info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
-        return hash_bytes(hash, facts, sizeof facts);
+        *hash = hash_bytes(*hash, facts, sizeof facts);
+        return;
     }
-    Names names = depth > 0 ? list_folder(arena, path, false) : (Names){0};
+    Names names = is_there && depth > 0 ? list_folder(arena, path, false) : (Names){0};
     for (int i = 0; i < names.count; i++)
-        hash = mix_path(arena, hash, join_path(arena, path, names.items[i]), depth - 1);
-    return hash;
+        mix_path(arena, print, hash, join_path(arena, path, names.items[i]), depth - 1);
 }
 
-uint64_t location_fingerprint(Arena *arena, const Location *location, int64_t version)
+uint64_t path_fingerprint(Arena *arena, const char *path)
+{
+    Fingerprint print = {0};
+    mix_path(arena, &print, &print.model, path, 0);
+    return print.model;
+}
+
+Fingerprint location_fingerprint(Arena *arena, const Location *location, int64_t version)
 {
     /* Exporters give external data one of these names. */
     static const char *const suffixes[] = {"", ".data", "_data"};
-    uint64_t hash = 0;
+    Fingerprint print = {0};
     for (size_t i = 0; !location->is_folder && i < COUNT_OF(suffixes); i++)
-        hash = mix_path(arena, hash, arena_printf(arena, "%s%s", location->path, suffixes[i]), 0);
+        mix_path(arena, &print, &print.model,
+                 arena_printf(arena, "%s%s", location->path, suffixes[i]), 0);
     Names beside = location->is_folder
                        ? (Names){0}
                        : side_watched_paths(arena, side_folders(arena, location->path));
     for (int i = 0; i < beside.count; i++)
-        hash = mix_path(arena, hash, beside.items[i], 1);
+        mix_path(arena, &print, &print.model, beside.items[i], 1);
     Names names = location->is_folder ? list_folder(arena, location->path, false) : (Names){0};
     for (int i = 0; i < names.count; i++) {
         int64_t number;
         if (version == ALL_VERSIONS || !parse_version(names.items[i], &number) || number == version)
-            hash = mix_path(arena, hash, join_path(arena, location->path, names.items[i]),
-                            FINGERPRINT_DEPTH);
+            mix_path(arena, &print, &print.model, join_path(arena, location->path, names.items[i]),
+                     FINGERPRINT_DEPTH);
     }
-    return hash;
+    return print;
 }

@@ -36,6 +36,16 @@ Int64s location_versions(Arena *arena, const Location *location, const ModelConf
 const char *location_model_path(Arena *arena, const Location *location, const ModelConfig *config,
                                 int64_t version);
 
-/* Changes when one of the files of a version does, or for ALL_VERSIONS of any. */
+/* Each changes when one of its files does. */
+typedef struct {
+    uint64_t model, adapters;
+} Fingerprint;
+
+static inline bool fingerprint_equal(Fingerprint a, Fingerprint b)
+{
+    return a.model == b.model && a.adapters == b.adapters;
+}
+
 enum { ALL_VERSIONS = -1 };
-uint64_t location_fingerprint(Arena *arena, const Location *location, int64_t version);
+Fingerprint location_fingerprint(Arena *arena, const Location *location, int64_t version);
+uint64_t path_fingerprint(Arena *arena, const char *path);

@@ -7,6 +7,7 @@
 #include "runtime/session/tape.h"
 #include "server/core/scheduler.h"
 #include "server/models/adapters.h"
+#include "server/models/locations.h"
 #include "server/models/statistics.h"
 
 /* An input or output as /v2 shows it, which a config can change. */
@@ -32,11 +33,12 @@ typedef struct ServedModel {
     pthread_mutex_t policy_lock;
     void *policy_state; /* under that lock; NULL while no request is waiting */
     double load_seconds;
-    uint64_t fingerprint; /* of its files when it was loaded */
-    int64_t number;       /* the version */
+    Fingerprint fingerprint; /* of its files when it was loaded */
+    int64_t number;          /* the version */
     atomic_bool warned_of_batching;
     atomic_int references;
     struct ServedModel *next_retired;
+    Arena *core; /* has the model, its config and its task; shared with a reload of only adapters */
     Arena arena;
 } ServedModel;
 

@@ -45,7 +45,7 @@ static Examples examples_of(TrainCall *call)
     const ServedModel *served = inference->served;
     Arena *arena = inference->run.arena;
     if (call->prompts.texts)
-        return examples_of_prompts(arena, served->task, &call->prompts, &call->lesson.loss.targets);
+        return examples_of_prompts(arena, served->task, &call->prompts);
     if (infer->items)
         return examples_of_items(arena, served->task, infer->items, &infer->options);
     return examples_of_tensors(served->model, &inference->query, call->lesson.batch_size);
@@ -167,7 +167,7 @@ static const SessionWeights *required_weights(Visit *visit, const char *model)
 static void write_file(void *context)
 {
     Transfer *t = context;
-    t->file = adapter_file_write(&t->served->adapters.base, t->change.learner.overlay);
+    t->file = adapter_file_write(t->served->adapters.base, t->change.learner.overlay);
 }
 
 String weights_download(Visit *visit, const char *model)
@@ -199,7 +199,7 @@ static void submit_change(Transfer transfer)
 static void read_file(void *context)
 {
     Transfer *t = context;
-    WeightSet set = adapter_file_read(&t->served->adapters.base, t->file);
+    WeightSet set = adapter_file_read(t->served->adapters.base, t->file);
     t->change =
         (WeightChange){served_callee(t->served), {overlay_new(&t->visit->job->arena, &set)}};
 }

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from support import Server, randn
+from support.completions import complete, picks, random_prompt
+from support.decoders import decoder_folder
 from support.learning import ADAMW, SGD, Network
-from support.serving import eventually, metric, raw_request, refused, send
+from support.serving import eventually, metric, raw_request, refused, replace, send
 from support.sessions import Session
 
 SETS = [{"weights": "head.*"}, {"weights": "*"}, {"lora": {"match": "*", "rank": 2}}]
@@ -98,3 +100,39 @@ def test_ending_the_session_ends_its_training(server):
         eventually(is_under_way)
         session.delete()
         assert training.result().status == 404
+
+
+def test_adapters_come_and_go_while_a_decoder_generates(serve, tmp_path):
+    folder = decoder_folder(tmp_path / "chat", attention="gqa_packed", layers=1)
+    server, prompt, files = serve(f"model={folder}", "--poll", "0.01"), random_prompt(5), []
+    session, is_over = Session(server), threading.Event()
+    for _ in range(2):
+        session.train(text="the cat sat", loss={"cross_entropy": "logits"}, lora={"match": "*"})
+        files.append(session.download())
+
+    def answer(name):
+        return picks(complete(server, prompt, 6, model=name))
+
+    def save(name, file):
+        replace(folder / "adapters" / f"{name}.safetensors", file)
+        eventually(lambda: name in server.get("/models")["models"][0].get("adapters", []))
+        return answer(f"model:{name}")
+
+    def keep_asking(name, wanted):
+        while not is_over.is_set():
+            assert answer(name) == wanted
+
+    first, second = save("first", files[0]), save("second", files[1])
+    assert first != second
+    with ThreadPoolExecutor(2) as pool:
+        wanted = {"model": answer("model"), "model:second": second}
+        askers = [pool.submit(keep_asking, *pair) for pair in wanted.items()]
+        try:
+            (folder / "adapters" / "first.safetensors").unlink()
+            assert [save(f"next{i}", files[i]) for i in range(2)] == [first, second]
+            save("next0", files[1])
+            eventually(lambda: answer("model:next0") == second)
+        finally:
+            is_over.set()
+    assert [asker.result() for asker in askers] == [None, None]
+    assert refused(answer, "model:first").status == 404

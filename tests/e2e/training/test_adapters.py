@@ -293,10 +293,12 @@ def test_reloading(serve, tmp_path):
     server = serve(net.case().save(tmp_path / "model.onnx"))
     session = trained(server)
     answer = session.infer(x)["logits"]
+    compiled = metric(server, "inferd_plan_cache_misses_total")
     replace(tmp_path / "adapters" / "new.safetensors", session.download())
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: server.get("/models")["models"][0].get("adapters"))
     np.testing.assert_array_equal(server.infer(x, adapter="new")["logits"], answer)
+    assert metric(server, "inferd_plan_cache_misses_total") == compiled, "it is the same model"
     np.testing.assert_array_equal(session.infer(x, adapter="new")["logits"], answer)
 
     replace(tmp_path / "model.onnx", Network().case())

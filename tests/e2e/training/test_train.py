@@ -320,6 +320,7 @@ REFUSALS = [
         ({"loss": {"cross_entropy": "logits", "labels": labels}} | more, 400, message)
         for labels, more, message in [
             ([0, 3], {}, "a label is 3, but 'logits' has the classes 0 to 2"),
+            ([[0] * 9, 0], {}, "an item has 1, and another 9"),
             ([0, -1], {}, "a label is -1"),
             ([0, "cat"], {}, "the model has no labels"),
             ([0, 1, 2], {}, "need the shape [2], not [3]"),
