@@ -77,18 +77,14 @@ Expr *find_word_vectors(Arena *arena, Expr *value, const Expr *ids)
     return found;
 }
 
-Expr *find_float_input(Arena *arena, Expr *value, Expr *input)
+Expr *find_logits(Expr *output)
 {
-    if (dtype_in(input->type.dtype, FLOAT_TYPES))
-        return input;
-    Walk walk = ir_walk(arena, value, 0);
-    for (int i = 0; i < walk.order.count; i++) {
-        Expr *e = walk.order.items[i];
-        if ((is_call(e, OP(Cast)) || is_call(e, OP(DequantizeLinear))) && e->args[0] == input &&
-            dtype_in(e->type.dtype, FLOAT_TYPES))
-            return e;
-    }
-    return NULL;
+    const Expr *e = output;
+    while (is_call(e, OP(Identity)) || is_call(e, OP(Cast)))
+        e = e->args[0];
+    bool squashes =
+        is_call(e, OP(Softmax)) || is_call(e, OP(LogSoftmax)) || is_call(e, OP(Sigmoid));
+    return squashes ? e->args[0] : output;
 }
 
 /* A value with the shapes of the query. */
@@ -113,6 +109,27 @@ static bool has_ints(Ints ints, const int64_t *expected, int64_t count)
            memcmp(ints.items, expected, (size_t)count * sizeof *expected) == 0;
 }
 
+static bool swaps_layout(const Expr *e, bool is_channels_last)
+{
+    static const int64_t orders[2][4] = {{0, 2, 3, 1}, {0, 3, 1, 2}};
+    return is_call(e, OP(Transpose)) &&
+           has_ints(attr_ints(e->attrs, "perm"), orders[is_channels_last], 4);
+}
+
+FeatureMap find_float_pixels(Arena *arena, Expr *value, FeatureMap pixels)
+{
+    ExprList order = ir_walk(arena, value, 0).order;
+    for (int i = 0; i < order.count && !dtype_in(pixels.value->type.dtype, FLOAT_TYPES); i++) {
+        Expr *e = order.items[i];
+        bool swaps = swaps_layout(e, pixels.is_channels_last);
+        bool keeps =
+            is_call(e, OP(Identity)) || is_call(e, OP(Cast)) || is_call(e, OP(DequantizeLinear));
+        if ((swaps || keeps) && e->args[0] == pixels.value)
+            pixels = (FeatureMap){e, pixels.is_channels_last != swaps};
+    }
+    return dtype_in(pixels.value->type.dtype, FLOAT_TYPES) ? pixels : (FeatureMap){0};
+}
+
 /* A vision transformer's one convolution only cuts the picture into tiles. */
 static bool cuts_patches(const Expr *conv)
 {
@@ -125,10 +142,8 @@ static bool cuts_patches(const Expr *conv)
 static int inherited_axis(const Expr *typed, const Mapping *arg)
 {
     int axis = arg->height_axis;
-    if (is_call(typed, OP(Transpose))) {
-        const int64_t swaps_layout[2][4] = {{0, 3, 1, 2}, {0, 2, 3, 1}};
-        return has_ints(attr_ints(typed->attrs, "perm"), swaps_layout[axis - 1], 4) ? 3 - axis : 0;
-    }
+    if (is_call(typed, OP(Transpose)))
+        return swaps_layout(typed, axis == 1) ? 3 - axis : 0;
     const int64_t *own = typed->type.shape.dims + axis, *other = arg->typed->type.shape.dims + axis;
     return own[0] == other[0] && own[1] == other[1] ? axis : 0;
 }

@@ -67,10 +67,13 @@ static void weigh_channels(Subject *subject, FeatureMap map)
 static void rate_pixels(Subject *subject)
 {
     const ImageInputs *inputs = task_image_inputs(subject->question->task);
-    Expr *floats = find_float_input(subject->scratch, subject->value, inputs->pixels->value);
-    require(floats, "the model does not turn its pixels into floats, so they have no gradient");
-    const char *name = floats == inputs->pixels->value ? inputs->pixels->name
-                                                       : subject_name(subject, "pixels", floats);
+    FeatureMap floats =
+        find_float_pixels(subject->scratch, subject->value,
+                          (FeatureMap){inputs->pixels->value, inputs->is_channels_last});
+    require(floats.value, "the model works on its pixels as integers, so they have no gradient");
+    const char *name = floats.value == inputs->pixels->value
+                           ? inputs->pixels->name
+                           : subject_name(subject, "pixels", floats.value);
     subject_predict(subject, NULL);
     bool integrates = subject->question->method == METHOD_INTEGRATED;
     int64_t area = extent_area(feed_placement(subject->feed, subject->place)->canvas);
@@ -79,7 +82,7 @@ static void rate_pixels(Subject *subject)
                                            MIN(PIXELS_PER_RUN / area, MOST_TOGETHER))
                              ->tensor
                        : subject_gradient(subject, name, NULL);
-    Planes colours = planes_of(subject, &rates, inputs->is_channels_last);
+    Planes colours = planes_of(subject, &rates, floats.is_channels_last);
     float *heat = new_heatmap(subject, &colours);
     for (int64_t i = 0; i < area; i++) {
         stop_check(colours.channels);

@@ -5,6 +5,7 @@
 #include "explain/links.h"
 #include "ir/graph/evaluate.h"
 #include "ir/graph/rewrite.h"
+#include "ir/overlay/apply.h"
 #include "task/ports.h"
 #include "task/table.h"
 
@@ -205,7 +206,18 @@ static Expr *with_rows_of_texts(Builder *b, Expr *root, int64_t rows)
     return typed.count ? ir_substitute(b, root, &typed) : root;
 }
 
-RowGraph *row_graph_of(Builder *b, const Question *question, Expr *value)
+/* Shapley values are computed from the graph's constants, so those must be the run's own. */
+static Expr *with_own_weights(Builder *b, const Module *module, Expr *value, const WeightSet *set,
+                              Map *bound)
+{
+    Expr **vars = ARENA_NEW(b->arena, Expr *, set->all.count);
+    value = overlay_apply(b, module, value, &(Map){0}, set, vars);
+    for (int i = 0; i < set->all.count; i++)
+        map_put(b->arena, bound, vars[i], ir_constant(b, &set->all.items[i].tensor));
+    return value;
+}
+
+RowGraph *row_graph_of(Builder *b, const Question *question, const Overlay *overlay, Expr *value)
 {
     Arena *arena = b->arena;
     const Columns *columns = task_columns(question->task);
@@ -222,6 +234,9 @@ RowGraph *row_graph_of(Builder *b, const Question *question, Expr *value)
         map_put(arena, &bound, port->value, var);
         map_put(arena, &inputs, var, input);
     }
+    if (overlay)
+        value =
+            with_own_weights(b, model_module(question->task->model), value, &overlay->set, &bound);
     b->expands = true;
     graph->root = with_rows_of_texts(b, ir_substitute(b, value, &bound), graph->rows);
     graph->walk = ir_walk(arena, graph->root, 0);

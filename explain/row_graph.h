@@ -27,7 +27,8 @@ typedef struct {
     RowValue *values; /* by place */
 } RowGraph;
 
-RowGraph *row_graph_of(Builder *b, const Question *question, Expr *value);
+/* `overlay` may be NULL. */
+RowGraph *row_graph_of(Builder *b, const Question *question, const Overlay *overlay, Expr *value);
 
 static inline RowValue *row_value(const RowGraph *graph, const Expr *e)
 {

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "explain/layers.h"
 #include "task/margins.h"
 #include "task/run.h"
 
@@ -59,8 +60,10 @@ static const char *first_float_output(const Task *task)
 
 static void choose_class(RowExplanation *row, const float *scores, int64_t count, int64_t target)
 {
-    require(target < count, "target is %" PRId64 ", and the model scores %" PRId64 " %s", target,
-            count, count == 1 ? "number for a row" : "classes or outputs");
+    if (target >= count)
+        raise_coded(ERR_INVALID, "out_of_range",
+                    "target is %" PRId64 ", and the model scores %" PRId64 " %s", target, count,
+                    count == 1 ? "number for a row" : "classes or outputs");
     require(count > 0, "the model gives no number for a row");
     row->class_id = MAX(target, 0);
     for (int64_t i = 1; target < 0 && i < count; i++)
@@ -107,17 +110,28 @@ static const int64_t *choose_elements(const RowsAsked *asked)
     return elements;
 }
 
-static const RowGraph *find_graph(Builder *b, const Question *question, const char *name)
+/* A model with no classes may still end in a transform. Trees need no name for what is before it,
+ * and in other models that becomes the `name`. */
+static const RowGraph *find_graph(Builder *b, RowsAsked *asked)
 {
-    Expr *value = module_value(model_module(question->task->model), name);
+    const Question *question = asked->question;
+    const Module *module = model_module(question->task->model);
+    Expr *value = module_value(module, asked->name), *before;
     require(dtype_in(value->type.dtype, FLOAT_TYPES), "value: '%.200s' is %s, expected floats",
-            name, dtype_name(value->type.dtype));
-    const RowGraph *graph = row_graph_of(b, question, value);
-    if (question->value || has_classes(question->task) || !row_value(graph, graph->root)->has_trees)
+            asked->name, dtype_name(value->type.dtype));
+    const RowGraph *graph = row_graph_of(b, question, asked->run->overlay, value);
+    if (question->value || has_classes(question->task))
         return graph;
     b->expands = false;
-    Expr *margins = margins_of(b, value);
-    return margins == value ? graph : row_graph_of(b, question, margins);
+    if (row_value(graph, graph->root)->has_trees) {
+        before = margins_of(b, value);
+    } else {
+        before = find_logits(value);
+        if (before == value || !before->name || dict_get(&module->values, before->name) != before)
+            return graph;
+        asked->name = before->name;
+    }
+    return before == value ? graph : row_graph_of(b, question, asked->run->overlay, before);
 }
 
 static ExplainMethod choose_method(const Question *question, bool has_trees)
@@ -148,7 +162,7 @@ RowExplanation *explain_rows(Question *question, const Run *run)
                                      : first_float_output(task);
     /* It holds the model's weights, so it must not last as long as the results. */
     Builder b = builder_in(arena_child(run->arena));
-    const RowGraph *graph = asked.graph = find_graph(&b, question, asked.name);
+    const RowGraph *graph = asked.graph = find_graph(&b, &asked);
     question->method = choose_method(question, row_value(graph, graph->root)->has_trees);
     if (element_count(graph->root) < 0 || shape_dim(&graph->root->type.shape, 0) != graph->rows)
         raise_coded(ERR_INVALID, "not_explainable",

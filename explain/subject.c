@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "explain/layers.h"
 #include "runtime/inspect/integrated.h"
 #include "runtime/model/separable.h"
 #include "task/join.h"
@@ -32,11 +33,8 @@ static const char *usual_output(Arena *arena, const Task *task)
 
 static Expr *usual_value(const Task *task, Expr *output)
 {
-    if (classifies(task))
-        return module_value(model_module(task->model), task->margins);
-    bool squashes = is_call(output, OP(Softmax)) || is_call(output, OP(LogSoftmax)) ||
-                    is_call(output, OP(Sigmoid));
-    return squashes ? output->args[0] : output;
+    return classifies(task) ? module_value(model_module(task->model), task->margins)
+                            : find_logits(output);
 }
 
 void subject_open(Subject *subject, const NamedTensor *inputs, int input_count)

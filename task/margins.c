@@ -2,7 +2,7 @@
 
 #include "ir/graph/emit.h"
 
-enum { MOST_DEPTH = 32, MOST_CALLS = 1 << 16 };
+enum { MOST_DEPTH = 32, MOST_ARGUMENTS = 1 << 16 };
 
 typedef struct {
     Builder *b;
@@ -15,6 +15,12 @@ static bool is_one(const Expr *e)
 {
     double value;
     return is_known_scalar(e, &value) && value == 1;
+}
+
+static bool is_positive(const Expr *e)
+{
+    double value;
+    return is_known_scalar(e, &value) && value > 0;
 }
 
 /* SOFTMAX_ZERO hides its zeros first, within the same node. */
@@ -41,12 +47,16 @@ static Expr *undo_arguments(Undoing *u, const Expr *call, int count, int depth)
 static Expr *undo(Undoing *u, const Expr *e, int depth)
 {
     if (e->kind != EXPR_CALL || !dtype_in(e->type.dtype, FLOAT_TYPES) || depth == MOST_DEPTH ||
-        u->allowance-- <= 0)
+        u->allowance < e->arg_count)
         return NULL;
+    u->allowance -= e->arg_count;
     Builder *b = u->b;
     const Op *op = e->op;
     if (IS_ONE_OF(op, OP(Softmax), OP(LogSoftmax), OP(Sigmoid), OP(Probit), OP(Exp)))
         return unmasked(e);
+    /* XGBoost's export applies the intercept of a logarithmic link last. */
+    if (op == OP(Mul) && is_call(e->args[0], OP(Exp)) && is_positive(e->args[1]))
+        return CALL(b, Add, e->args[0]->args[0], CALL(b, Log, e->args[1]));
     if (IS_ONE_OF(op, OP(Normalizer), OP(LpNormalization))) {
         Expr *inner = undo(u, e->args[0], depth + 1);
         return inner ? inner : ir_cast(b, e->args[0], e->type.dtype);
@@ -70,6 +80,6 @@ static Expr *undo(Undoing *u, const Expr *e, int depth)
 
 Expr *margins_of(Builder *b, Expr *scores)
 {
-    Expr *margins = undo(&(Undoing){b, MOST_CALLS}, scores, 0);
+    Expr *margins = undo(&(Undoing){b, MOST_ARGUMENTS}, scores, 0);
     return margins ? margins : scores;
 }

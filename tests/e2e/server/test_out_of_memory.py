@@ -1,5 +1,6 @@
 """Fails each of the daemon's allocations in turn. Under ASan a leak fails the daemon's exit."""
 
+import base64
 import contextlib
 import itertools
 import os
@@ -9,7 +10,17 @@ import struct
 import numpy as np
 import pytest
 
-from support import INFERD, ApiError, Graph, Server, assert_same, randn, server
+from support import (
+    INFERD,
+    ApiError,
+    Graph,
+    Server,
+    assert_same,
+    randn,
+    served_tasks,
+    server,
+    text_models,
+)
 from support.learning import ADAMW, Network
 from support.sessions import Session
 
@@ -57,8 +68,8 @@ def faulty(engine, monkeypatch):
         listener.bind(f"\0{name}")
         listener.listen()
 
-        def start(case):
-            flags = engine.save(case), "--model-control"
+        def start(case=None, folder=None):
+            flags = f"model={folder}" if folder else engine.save(case), "--model-control"
             daemon = stack.enter_context(Server(*flags, env={"ALLOCATION_SWITCH": name}))
             return Faulty(daemon, stack.enter_context(listener.accept()[0]))
 
@@ -176,3 +187,49 @@ def test_training(faulty):
     file = train(started()).download()
     f.each_failure(train, check, started)
     f.each_failure(upload, check, started)
+
+
+def stump_beside_a_line():
+    g = Graph()
+    x = g.input(randn(1, 2), "x", shape=["n", 2])
+    tree = g.TreeEnsembleRegressor(
+        x,
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=[0, 0, 0],
+        nodes_nodeids=[0, 1, 2],
+        nodes_featureids=[1, 0, 0],
+        nodes_values=[0.5, 0.0, 0.0],
+        nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"],
+        nodes_truenodeids=[1, 0, 0],
+        nodes_falsenodeids=[2, 0, 0],
+        target_treeids=[0, 0],
+        target_nodeids=[1, 2],
+        target_ids=[0, 0],
+        target_weights=[1.0, 3.0],
+    )
+    return g.build(g.Add(tree, g.MatMul(x, randn(2, 1), outputs="line")))
+
+
+@pytest.mark.parametrize("items", ["text", "images", "rows"])
+def test_explaining(faulty, tmp_path, items):
+    if items == "text":
+        f = faulty(folder=text_models.classifier(tmp_path / "m"))
+        bodies = [{"text": "a cat", "steps": 2}]
+    elif items == "images":
+        f = faulty(folder=served_tasks.colour_classifier(tmp_path / "m"))
+        file = base64.b64encode(served_tasks.picture((9, 99, 199))).decode()
+        bodies = [{"images": file, "overlay": True}]
+    else:
+        f = faulty(stump_beside_a_line())
+        rows = {"rows": [[1, 2]], "background": "0,0.25\n3,1\n", "steps": 2}
+        bodies = [rows, rows | {"value": "line"}]
+
+    def explain(_=None):
+        return [f.daemon.post("/explain", body) for body in bodies]
+
+    def check(replies):
+        assert replies == expected
+
+    expected = explain()
+    f.each_failure(explain, check)  # With its plans made: test_requests fails the making of those.

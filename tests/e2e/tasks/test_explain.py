@@ -129,7 +129,10 @@ def picture_model(folder, fit="stretch", last=False, patches=False, batch="batch
     g = Graph()
     if last:
         x = g.input(np.uint8([0]), "pixels", [batch, SIDE, SIDE, 3])
-        x = g.Transpose(g.Div(g.Cast(x, to=1), 255.0), perm=[0, 3, 1, 2])
+        if last == "turned as bytes":
+            x = g.Div(g.Cast(g.Transpose(x, perm=[0, 3, 1, 2]), to=1), 255.0)
+        else:
+            x = g.Transpose(g.Div(g.Cast(x, to=1), 255.0), perm=[0, 3, 1, 2])
     else:
         x = g.input(np.float32([0]), "pixels", [batch, 3, "h", "w"])
     y = g.Tanh(g.Conv(x, KERNEL, strides=[3 if patches else 2] * 2), outputs="early")
@@ -196,6 +199,7 @@ def server(root):
         f"embedder={text_models.embedder(root / 'embedder')}",
         picture_model(root / "cnn"),
         picture_model(root / "last", last=True),
+        picture_model(root / "early", last="turned as bytes"),
         picture_model(root / "pair", batch=2),
         picture_model(root / "patches", patches=True),
         *(spotter(root / fit, fit) for fit in ["crop", "letterbox"]),
@@ -305,7 +309,8 @@ def gradcam(features, head):
 
 
 @pytest.mark.parametrize(
-    ("model", "layer"), [("cnn", "gated"), ("last", "turned"), ("pair", "gated")]
+    ("model", "layer"),
+    [("cnn", "gated"), ("last", "turned"), ("early", "turned"), ("pair", "gated")],
 )
 def test_heat_maps(server, model, layer):
     features = feature_map(PIXELS)
@@ -319,7 +324,7 @@ def test_heat_maps(server, model, layer):
     def logit(x):
         return map_logits(feature_map(x))[..., 1]
 
-    unit = 255 if model == "last" else 1
+    unit = 255 if layer == "turned" else 1
     found = heat(server, model, method="saliency", target=1)[2]
     assert_close(found * unit, np.abs(gradient(logit, PIXELS)).max(0))
     _, result, found = heat(server, model, method="integrated", target=1, steps=3)

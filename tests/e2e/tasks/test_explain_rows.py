@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from support import ApiError, Graph, Server
+from support import ApiError, Graph, Server, decode
 from support.oracles import OnnxRuntime
 from support.random_forests import forest_case
 from support.shapley import assert_exact, attributions_of, explain, field_of
@@ -129,6 +129,7 @@ HEADS = {
     "features": lambda g, x: x,
     "regressor": regressor,
     "exponent": lambda g, x: g.Exp(regressor(g, x)),
+    "poisson": lambda g, x: g.Mul(g.Exp(regressor(g, x)), [math.e]),
     "voting": voting,
     "outputs": lambda g, x: g.Concat(regressor(g, x), regressor(g, x, 1), axis=1),
     "boosted": classifier(
@@ -178,7 +179,14 @@ def network(g, x):
     return g.Concat(g.Sub(1.0, p), p, axis=1, outputs="probabilities")
 
 
+def linear(g, x):
+    """It has no task, as PyTorch's networks that end in log_softmax have none."""
+    logits = g.Add(g.MatMul(x, g.const(WEIGHTS, "w")), g.const(WEIGHTS[0], "b"), outputs="inner")
+    return g.Identity(g.LogSoftmax(logits), outputs="y")
+
+
 MATRICES = {
+    "linear": on_matrix(3, linear),
     "long": trees_on_matrix(LONG, chain((i, 0.5) for i in range(LONG))),
     "deep": trees_on_matrix(3, chain((i % 3, i) for i in range(3000))),
     "ladder": trees_on_matrix(40, [*((0, i, 0.5, i + 1, i + 1) for i in range(40)), (0, 1)]),
@@ -269,6 +277,7 @@ def both_signs(predict):
         ("voting", "voting", None),
         ("forest", "forest", None),
         ("exponent", "regressor", None),
+        ("poisson", "regressor", lambda predict: lambda x: predict(x) + 1),
         ("unread", "regressor", None),
         ("boosted", "regressor", both_signs),
     ],
@@ -375,6 +384,46 @@ def test_a_network_is_integrated_from_the_mean(server, model):
         reply = explain(server, rows, background, model=model, steps=steps, **fields)
         np.testing.assert_allclose(attributions_of(reply), expected * signs[:, None], atol=1e-5)
         np.testing.assert_allclose(field_of(reply, "convergence_delta"), deltas * signs, atol=1e-5)
+
+
+def test_the_logits_of_a_model_with_no_task(server):
+    x = np.float32([[1, 2, -3]])
+    expected = x * WEIGHTS[:, 4]
+    reply = explain(server, x, model="linear", target=4)
+    np.testing.assert_allclose(attributions_of(reply), expected, atol=1e-5)
+    reply = explain(server, None, model="linear", target=4, inputs={"x": x})
+    np.testing.assert_allclose(
+        decode(reply["results"][0]["attributions"]["x"]), expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("own", [{"weights": ["w", "b"]}, {"lora": {"match": "w", "rank": 1}}])
+def test_shapley_values_of_a_session_s_own_weights(server, own):
+    rows, background = np.float32([[1, 2, -3]]), np.float32([[0, 1, 0], [2, 2, 1]])
+    asked = {"model": "linear", "session": server.post("/sessions")["session"]}
+    body = {
+        "model": "linear",
+        "inputs": {"x": rows},
+        "optimizer": {"name": "sgd", "lr": 0.01},
+    } | own
+    loss = {"cross_entropy": "inner", "labels": [int(np.argmin(rows @ WEIGHTS))]}
+    server.post(f"/sessions/{asked['session']}/train", body | {"loss": loss})
+
+    def predict(x):
+        return server.infer({"x": x}, outputs=["inner"], **asked)["inner"]
+
+    assert np.abs(predict(rows) - rows @ WEIGHTS - WEIGHTS[0]).max() > 0.1
+    reply = explain(server, rows, background, method="shap", **asked)
+    assert_exact(reply, predict, rows, background)
+
+
+def test_a_wide_concatenation_of_scores_loads_in_little_memory(serve, tmp_path):
+    def head(g, x):
+        for _ in range(2):
+            x = g.LpNormalization(g.Slice(g.Concat(*[x] * 6000, axis=1), [0], [2], [1]))
+        return g.Identity(x, outputs="probabilities")
+
+    assert serve(save(tmp_path, "wide", on_matrix(2, head))).status("VmHWM") < 250_000
 
 
 ONE = people(0, 1).tolist()
