@@ -29,7 +29,7 @@ LAYERS = {
     "all layers": ["q_lin", "k_lin", "v_lin", "out_lin", "lin1", "lin2"],
 }
 TEXT_TOKENS = {"64": [64], "128": [128], "10 to 40": range(10, 41)}
-REQUEST_TOKENS = 16, 128
+REQUEST_TOKENS, REQUEST_ROUND_TOKENS = (16, 128), 512
 # Each is one token.
 WORDS = "the a film story was is not very good bad dull warm and but we they loved hated".split()  # noqa: SIM905
 SPIN_SECONDS = 0.25  # PyTorch's threads keep their cores for nearly this long after a step
@@ -166,7 +166,7 @@ def requests(threads, rounds):
                 for tokens in REQUEST_TOKENS:
                     body = {"text": text_of(tokens, random.Random(0))}
                     sides = partial(ask, body | {"adapter": layers.split()[0]}), partial(ask, body)
-                    *ms, ratio = take_turns(*sides, 5 * rounds)
+                    *ms, ratio = take_turns(*sides, rounds * REQUEST_ROUND_TOKENS // tokens)
                     name = f"A request with an adapter, {layers}, {tokens} tokens"
                     yield name, "the base", *ms, ratio, REQUEST_TARGET
 
