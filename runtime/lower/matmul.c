@@ -56,6 +56,10 @@ static Gemm product_at(const FloatProduct *p, void *const *operands, size_t matr
         g.upcoming = p->upcoming->data;
         g.upcoming_bytes = p->upcoming->bytes;
     }
+    if (g.cached && matrix + 1 < p->matrices) {
+        g.next_a = matrix_at(&p->a, &p->batch, operands, matrix + 1).data;
+        g.next_b = matrix_at(&p->b, &p->batch, operands, matrix + 1).data;
+    }
     return g;
 }
 

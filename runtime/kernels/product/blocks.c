@@ -181,6 +181,19 @@ static void sweep_panel(GemmTile *tile, const Rows *a, Deal deal, const float **
     }
 }
 
+/* Spreads that over all the panels, if both operands would stay in cache. */
+static bool prefetch_next_product(const Gemm *g, GemmTile *tile, size_t tiles_in_panel)
+{
+    size_t floats = g->k * size_max(g->m, g->n);
+    if (!g->next_a || 2 * floats > l2_floats(STREAMED_SHARE))
+        return false;
+    size_t steps = divide_up(g->n, gemm_kernels()->panel) * tiles_in_panel * g->k;
+    tile->prefetch_pitch = divide_up(floats * sizeof(float), steps);
+    tile->prefetch = (uintptr_t)g->next_a;
+    tile->prefetch_apart = (uintptr_t)g->next_b - tile->prefetch;
+    return true;
+}
+
 /* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. The tiles of each
  * panel share out the prefetching of the next, and the last prefetches `then`. False if a stop is
  * due. */
@@ -219,13 +232,15 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
         a.tile = gemm_kernels()->turned_tile;
         tile.prefetch_apart = weights_at(g, 0, panel) - weights_at(g, 0, 0);
     }
+    const bool looks_to_next = prefetch_next_product(g, &tile, deal.tiles);
     uintptr_t piece = weights_at(g, area.column, first);
     for (size_t j = area.column; j < end; j += panel, piece += panel_bytes) {
         if (stop_due(area.rows * (tile.depth + 16)))
             return false;
         if (g->n - j < panel)
             tile.b_stride = panel_width(g->n, j);
-        tile.prefetch = j + panel < end ? piece + panel_bytes : then;
+        if (!looks_to_next)
+            tile.prefetch = j + panel < end ? piece + panel_bytes : then;
         if (converts)
             a.tile = tile.b_stride == panel ? gemm_kernels()->half_tile : gemm_kernels()->tile;
         if (converts && tile.b_stride == panel) {

@@ -33,6 +33,8 @@ typedef struct Gemm {
     /* The weights that will be read after B, or NULL. The last panel prefetches their start. */
     const void *upcoming;
     size_t upcoming_bytes;
+    /* The operands of a batch's next product, to prefetch in place of a cached B; or NULL. */
+    const void *next_a, *next_b;
 } Gemm;
 
 /* Enough for any fewer rows too. It is 0 for a matrix and plain float32 panels. */
