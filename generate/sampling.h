@@ -17,9 +17,9 @@ typedef struct {
     int top_k;         /* 0 for all. It and top_p keep every equal of the last token they keep. */
     float top_p, min_p;
     float presence_penalty, frequency_penalty, repetition_penalty;
-    uint64_t seed;
-    const TokenScore *biases;
     int bias_count;
+    const TokenScore *biases;
+    uint64_t seed;
     bool wants_logprobs;
     int likeliest_count;
 } Sampling;

@@ -144,10 +144,10 @@ String safetensors_write(const NamedTensor *tensors, int count, Names metadata)
         bytes = end;
     }
     const char *text = json_dumps(header, JSON_COMPACT);
-    uint64_t length = align_up(strlen(text), sizeof length);
+    uint64_t written = strlen(text), length = align_up(written, sizeof length);
     char *file = arena_buffer(json_arena(), sizeof length + length + bytes, 1);
     char *next = mempcpy(file, &length, sizeof length);
-    memcpy(memset(next, ' ', length), text, strlen(text));
+    memset(mempcpy(next, text, written), ' ', length - written);
     next += length;
     for (int i = 0; i < count; next += tensor_bytes(&tensors[i++].tensor))
         bulk_copy(next, tensors[i].tensor.data, tensor_bytes(&tensors[i].tensor));

@@ -223,12 +223,13 @@ static void add_run(const Trainer *t, Sums *sums, Arena *arena, const Tensor *fr
     int own_count = t->after.set->all.count;
     double terms = tensor_double(&gradients[own_count + 1], 0);
     sums->terms += terms;
-    sums->loss += terms > 0 ? terms * tensor_double(&gradients[own_count], 0) : 0;
-    if (terms > 0 && !sums->gradients) {
+    bool has_terms = terms > 0;
+    sums->loss += has_terms ? terms * tensor_double(&gradients[own_count], 0) : 0;
+    if (has_terms && !sums->gradients) {
         *sums = (Sums){gradients, terms, terms, sums->loss};
         return;
     }
-    for (int i = 0; terms > 0 && i < own_count; i++) {
+    for (int i = 0; has_terms && i < own_count; i++) {
         float *sum = sums->gradients[i].data, share = (float)(terms / sums->first_terms);
         const float *term = gradients[i].data;
         EACH_STRETCH(begin, end, (size_t)tensor_count(&gradients[i]))
