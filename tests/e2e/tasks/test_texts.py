@@ -131,7 +131,11 @@ def test_dense_modules_are_applied(serve, tmp_path, dtype):
     [
         (["Dense"], {"2_Dense/pytorch_model.bin": b"PK"}, "model.safetensors"),
         (["Dense"], {"2_Dense/model.safetensors": b"short"}, "not a safetensors file"),
-        (["Dense"], {"2_Dense/model.safetensors": safetensors(weight=randn(2, 8))[:-1]}, "offsets"),
+        (
+            ["Dense"],
+            {"2_Dense/model.safetensors": safetensors(weight=randn(2, 8))[:-1]},
+            "cut short",
+        ),
         (["Dense"], {"2_Dense/model.safetensors": safetensors(weight=randn(2, 7))}, "7"),
         ([], {"1_Pooling/config.json": {"pooling_mode": ["mean", "cls"]}}, "in that order"),
         (["LayerNorm"], {}, "LayerNorm"),
