@@ -20,13 +20,13 @@ Examples examples_of_items(Arena *arena, const Task *task, const Items *items,
 {
     Feed *feed = arena_copy(arena, &(Feed){task, items, options}, 1, sizeof *feed);
     int fixed_rows = feed_prepare(arena, feed);
-    struct ExampleFit *fits = ARENA_NEW(arena, struct ExampleFit, items->count);
+    ItemFit *fits = ARENA_NEW(arena, ItemFit, items->count);
     for (int i = 0; i < items->count; i++) {
         int64_t form = feed->fits[i].form;
         int64_t most = items->kind == ITEM_TEXT    ? TOKENS_IN_RUN / MAX(form, 1)
                        : items->kind == ITEM_IMAGE ? IMAGES_IN_RUN
                                                    : ROWS_IN_RUN;
-        fits[i] = (struct ExampleFit){form, (int)most};
+        fits[i] = (ItemFit){form, (int)most};
     }
     return (Examples){items->count, fixed_rows, .fits = fits, fill_items, feed};
 }

@@ -3,6 +3,7 @@
  * Everything here raises, and names the item at fault. */
 #pragma once
 
+#include "runtime/model/forms.h"
 #include "task/task.h"
 
 /* A request's items on their way to a model. */
@@ -10,12 +11,7 @@ typedef struct {
     const Task *task;
     const Items *items;
     const ItemOptions *options;
-    /* Set by `prepare`. Items of one `form` have inputs of one shape, and up to `most_together` of
-     * them are worth running at once. */
-    struct ItemFit {
-        int64_t form;
-        int most_together;
-    } * fits;
+    ItemFit *fits; /* set by `prepare` */
     ItemResult *results;
     void *prepared; /* the feeder's own, and for heads that know that feeder */
 } Feed;

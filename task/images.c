@@ -198,9 +198,8 @@ static void prepare_images(Arena *arena, Feed *feed)
         photo->arena.budget = arena->budget;
         naming_the_item(arena, inspect_photo, (PhotoJob){album, photo});
         Extent canvas = photo->placement.canvas;
-        feed->fits[i] =
-            (struct ItemFit){(int64_t)canvas.height * (MAX_CANVAS_SIDE + 1) + canvas.width,
-                             (int)MIN(pixels_per_run / extent_area(canvas), MOST_TOGETHER)};
+        feed->fits[i] = (ItemFit){(int64_t)canvas.height * (MAX_CANVAS_SIDE + 1) + canvas.width,
+                                  (int)MIN(pixels_per_run / extent_area(canvas), MOST_TOGETHER)};
     }
     arena_defer(arena, free_album, album);
 }

@@ -1,7 +1,5 @@
 #include "task/run.h"
 
-#include <stdlib.h>
-
 #include "ir/support/stop.h"
 #include "runtime/model/separable.h"
 #include "task/feeder.h"
@@ -21,17 +19,6 @@ typedef struct {
     Query *query; /* of task_fill_query */
 } Running;
 
-typedef struct {
-    int64_t form;
-    int place;
-} SortKey;
-
-static int by_form(const void *a, const void *b)
-{
-    const SortKey *x = a, *y = b;
-    return x->form != y->form ? (x->form > y->form) - (x->form < y->form) : x->place - y->place;
-}
-
 static int *places_by_form(Arena *arena, const Feed *feed)
 {
     int count = feed->items->count, *places = ARENA_NEW(arena, int, count);
@@ -42,10 +29,10 @@ static int *places_by_form(Arena *arena, const Feed *feed)
     }
     if (is_sorted)
         return places;
-    SortKey *keys = ARENA_NEW(arena, SortKey, count);
+    ItemPlace *keys = ARENA_NEW(arena, ItemPlace, count);
     for (int i = 0; i < count; i++)
-        keys[i] = (SortKey){feed->fits[i].form, i};
-    qsort(keys, (size_t)count, sizeof *keys, by_form);
+        keys[i] = (ItemPlace){feed->fits[i].form, i};
+    sort_by_form(keys, count);
     for (int i = 0; i < count; i++)
         places[i] = keys[i].place;
     return places;
@@ -136,7 +123,7 @@ int feed_prepare(Arena *arena, Feed *feed)
     int64_t rows = port_dim(task_inputs(arena, feed->task).items[0], 0);
     require(rows != 0 && rows <= MAX_TEXTS_OR_IMAGES, "the model's batch is fixed at %lld",
             (long long)rows);
-    feed->fits = ARENA_NEW(arena, struct ItemFit, items->count);
+    feed->fits = ARENA_NEW(arena, ItemFit, items->count);
     feed->results = ARENA_NEW(arena, ItemResult, items->count);
     feeder_of(items->kind)->prepare(arena, feed);
     return (int)MAX(rows, 0);
@@ -152,10 +139,10 @@ static void run_all(void *context)
 {
     Running *r = context;
     prepare(r);
-    const struct ItemFit *fits = r->feed.fits;
+    const ItemFit *fits = r->feed.fits;
     const int *places = places_by_form(r->run->arena, &r->feed);
     for (int first = 0, total = r->feed.items->count, count; first < total; first += count) {
-        struct ItemFit fit = fits[places[first]];
+        ItemFit fit = fits[places[first]];
         int most = r->runs_alone ? 1 : r->fixed_rows ? r->fixed_rows : fit.most_together;
         count = 1;
         while (count < most && first + count < total &&

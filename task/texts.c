@@ -221,7 +221,7 @@ static void prepare_texts(Arena *arena, Feed *feed)
             all[i] = encode(scratch, feed, feed_encoded_text(scratch, feed, i), what);
             all[i].items = arena_copy(arena, all[i].items, (size_t)all[i].count, sizeof(Token));
             int length = MAX(all[i].count, inputs->fixed_length);
-            feed->fits[i] = (struct ItemFit){length, tokens_per_run / length};
+            feed->fits[i] = (ItemFit){length, tokens_per_run / length};
             feed->results[i] = (ItemResult){.token_count = all[i].count, .was_cut = all[i].was_cut};
         }
         arena_reset(scratch);

@@ -18,14 +18,9 @@ static size_t room_for(const Tensor *tensor)
     return align_up(tensor_bytes(tensor), TENSOR_ALIGNMENT);
 }
 
-static size_t key_bytes(const WeightSet *set)
-{
-    return (size_t)set->key.count * sizeof(int64_t);
-}
-
 size_t overlay_bytes(const WeightSet *set)
 {
-    size_t bytes = sizeof(Overlay) + key_bytes(set) + TENSOR_ALIGNMENT;
+    size_t bytes = sizeof(Overlay) + weight_set_key_bytes(set) + TENSOR_ALIGNMENT;
     for (const OwnWeight *own = set->all.items; own < set->all.items + set->all.count; own++)
         bytes += sizeof *own + strlen(own->name) + 1 + room_for(&own->tensor);
     return bytes;
@@ -37,7 +32,7 @@ Overlay *overlay_place(void *block, const WeightSet *set)
     int count = set->all.count;
     OwnWeight *all = (OwnWeight *)(overlay + 1);
     int64_t *key = mempcpy(all, set->all.items, (size_t)count * sizeof *all);
-    char *next = mempcpy(key, set->key.items, key_bytes(set));
+    char *next = mempcpy(key, set->key.items, weight_set_key_bytes(set));
     for (int i = 0; i < count; i++) {
         all[i].name = next;
         next = stpcpy(next, set->all.items[i].name) + 1;

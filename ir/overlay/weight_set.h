@@ -21,6 +21,11 @@ typedef struct {
     Ints key;           /* equal for equal sets of one model */
 } WeightSet;
 
+static inline size_t weight_set_key_bytes(const WeightSet *set)
+{
+    return (size_t)set->key.count * sizeof *set->key.items;
+}
+
 enum { MOST_RANK = 1024, MOST_PATTERNS = 4096 };
 
 const char *own_suffix(OwnKind kind);

@@ -1,19 +1,16 @@
 /* What a model is trained on: items, or tensors. Everything here raises. */
 #pragma once
 
+#include "runtime/model/forms.h"
 #include "runtime/model/model.h"
 
 typedef struct Examples {
     int count;
     int fixed_rows;  /* that the model insists on, or 0 */
     bool is_one_run; /* there is one example, which is a whole batch */
-    /* Of items. Those of one form have inputs of one shape, and `most_together` never depends on
-     * the load, since the sums of gradients do on it. Tensors have none, and a batch of them is not
-     * divided. */
-    const struct ExampleFit {
-        int64_t form;
-        int most_together;
-    } * fits;
+    /* Of items. Their `most_together` never depends on the load, since the sums of gradients do on
+     * it. Tensors have none, and a batch of them is not divided. */
+    const ItemFit *fits;
     /* The inputs of one run, in which an example may come more than once. Where each run is one
      * example, it may bring the loss's targets too. */
     Query (*fill)(const struct Examples *examples, Arena *arena, const int *places, int count);

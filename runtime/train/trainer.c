@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/model/separable.h"
@@ -166,19 +165,8 @@ static const Kept *run_to_frontier(const Trainer *t, const int *places, int coun
     return kept;
 }
 
-typedef struct {
-    int64_t form;
-    int place;
-} Sorted;
-
-static int by_form(const void *a, const void *b)
-{
-    const Sorted *x = a, *y = b;
-    return x->form != y->form ? (x->form > y->form) - (x->form < y->form) : x->place - y->place;
-}
-
 /* Moves the places of the next run from the sorted list to `places`, and returns their count. */
-static int next_run(const Sorted *sorted, int left, int64_t most, int *places)
+static int next_run(const ItemPlace *sorted, int left, int64_t most, int *places)
 {
     int count = 0;
     do
@@ -189,13 +177,13 @@ static int next_run(const Sorted *sorted, int left, int64_t most, int *places)
 
 static void keep_missing_rows(Trainer *t, const int *batch, int size)
 {
-    const struct ExampleFit *fits = t->lesson.examples.fits;
-    Sorted *missing = ARENA_NEW(t->one_step, Sorted, size);
+    const ItemFit *fits = t->lesson.examples.fits;
+    ItemPlace *missing = ARENA_NEW(t->one_step, ItemPlace, size);
     int left = 0, *places = ARENA_NEW(t->one_step, int, size);
     for (int i = 0; i < MIN(size, t->lesson.examples.count); i++)
         if (!t->kept_rows[batch[i]].kept)
-            missing[left++] = (Sorted){fits ? fits[batch[i]].form : 0, batch[i]};
-    qsort(missing, (size_t)left, sizeof *missing, by_form);
+            missing[left++] = (ItemPlace){fits ? fits[batch[i]].form : 0, batch[i]};
+    sort_by_form(missing, left);
     for (int count; left > 0; missing += count, left -= count) {
         count = next_run(missing, left, fits ? fits[missing->place].most_together : left, places);
         const Kept *kept = run_to_frontier(t, places, count);
@@ -265,7 +253,7 @@ static Tensor *stack_rows(const Trainer *t, Arena *arena, const int *places, int
 
 static int64_t most_in_run(const Trainer *t, int place)
 {
-    const struct ExampleFit *fits = t->lesson.examples.fits;
+    const ItemFit *fits = t->lesson.examples.fits;
     size_t bytes = 1;
     for (int i = 0; i < t->frontier.count; i++)
         bytes += row_bytes(t->kept_rows[place].kept, i);
@@ -276,11 +264,11 @@ static int64_t most_in_run(const Trainer *t, int place)
 static void run_rows(Trainer *t, Sums *sums, const int *batch, int left)
 {
     keep_missing_rows(t, batch, left);
-    Sorted *sorted = ARENA_NEW(t->one_step, Sorted, left);
+    ItemPlace *sorted = ARENA_NEW(t->one_step, ItemPlace, left);
     int *places = ARENA_NEW(t->one_step, int, left);
     for (int i = 0; i < left; i++)
-        sorted[i] = (Sorted){t->kept_rows[batch[i]].kept->form, batch[i]};
-    qsort(sorted, (size_t)left, sizeof *sorted, by_form);
+        sorted[i] = (ItemPlace){t->kept_rows[batch[i]].kept->form, batch[i]};
+    sort_by_form(sorted, left);
     for (int count; left > 0; sorted += count, left -= count) {
         count = next_run(sorted, left, most_in_run(t, sorted->place), places);
         Arena *arena = arena_child(t->one_step);

@@ -30,16 +30,11 @@ static void read_overlay(void *context)
     overlay_freeze(l->adapter->overlay, l->arena->budget);
 }
 
-static size_t key_bytes(const Adapter *adapter)
-{
-    return (size_t)adapter->overlay->set.key.count * sizeof(int64_t);
-}
-
 static void note_decoder(Loading *l, Adapter *adapter)
 {
     if (adapter->decoder)
         dict_put_bytes(l->scratch, &l->decoders, adapter->overlay->set.key.items,
-                       key_bytes(adapter), adapter);
+                       weight_set_key_bytes(&adapter->overlay->set), adapter);
 }
 
 static void adapt_decoder(void *context)
@@ -47,7 +42,7 @@ static void adapt_decoder(void *context)
     Loading *l = context;
     Adapter *adapter = l->adapter;
     const WeightSet *set = &adapter->overlay->set;
-    const Adapter *like = dict_get_bytes(&l->decoders, set->key.items, key_bytes(adapter));
+    const Adapter *like = dict_get_bytes(&l->decoders, set->key.items, weight_set_key_bytes(set));
     adapter->cached_form = like ? shared_arena_hold(adapter->memory, like->cached_form)
                                 : shared_arena_new(adapter->memory);
     Decoder decoder =

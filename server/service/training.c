@@ -204,17 +204,19 @@ static void read_file(void *context)
         (WeightChange){served_callee(t->served), {overlay_new(&t->visit->job->arena, &set)}};
 }
 
+static void read_file_by_name(void *context)
+{
+    Error err;
+    if (attempt(read_file, context, &err))
+        return;
+    fail_within(&err, "the file");
+    raise_again(&err);
+}
+
 void weights_upload(Visit *visit, const char *model, const char *version, String file)
 {
     Transfer transfer = {visit, registry_find(&visit->job->arena, model, version), file};
-    Error err;
-    Stop *outer = stop_watch(&(Stop){visit->job->deadline_ns, &visit->job->cancelled});
-    bool is_read = attempt(read_file, &transfer, &err);
-    stop_watch(outer);
-    if (!is_read) {
-        fail_within(&err, "the file");
-        raise_again(&err);
-    }
+    watching(visit->job, read_file_by_name, &transfer);
     submit_change(transfer);
 }
 
