@@ -27,7 +27,7 @@ ORDER = """
 
     server/core server/models server/policies server/service
     server/codec server/http server/routes/native server/routes/v2
-    server/routes/openai server/routes/tei server/commands server
+    server/routes/openai server/routes/tei server/grpc server/grpc/methods server/commands server
 """
 ROOMS = ORDER.split()
 
@@ -38,11 +38,13 @@ CONFINED = {
         "server/codec/",
         "server/http/",
         "server/routes/",
+        "server/grpc/methods/",
         "server/commands/",
         "server/main.c",
     ),
     r"microhttpd": ("server/http/",),
-    r"protobuf-c|onnx\.pb-c": ("ir/onnx/",),
+    r"nghttp2": ("server/grpc/",),
+    r"protobuf-c|\w+\.pb-c": ("ir/onnx/", "server/grpc/methods/"),
     r"\w*intrin\.h|arm_neon|cpuid": ("runtime/cpu/", "runtime/kernels/", "runtime/lower/"),
 }
 

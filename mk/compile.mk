@@ -29,7 +29,7 @@ OPENBLAS ?= $(or $(wildcard /usr/lib/$(TARGET)/openblas-pthread/libopenblas.a),-
 OPENBLAS_WRAPS := -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
 ENGINE_LIBS := -lprotobuf-c -lpcre2-8 -lutf8proc -ljpeg -lspng -lwebp \
 	$(OPENBLAS_WRAPS) $(OPENBLAS) -lm
-SERVER_LIBS := -lmicrohttpd -lgnutls -ljansson -lcsv -lz
+SERVER_LIBS := -lmicrohttpd -lnghttp2 -lgnutls -ljansson -lcsv -lz
 
 sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

@@ -17,6 +17,7 @@ build    libjansson-dev           header jansson.h
 build    libjpeg-dev              header jerror.h
 build    libmicrohttpd-dev        header microhttpd.h
 build    libgnutls28-dev          header gnutls/gnutls.h
+build    libnghttp2-dev           header nghttp2/nghttp2.h
 build    libopenblas-pthread-dev  library libopenblas.a
 build    libpcre2-dev             library libpcre2-8.so
 build    libprotobuf-c-dev        header protobuf-c/protobuf-c.h

@@ -31,7 +31,7 @@ typedef struct {
     Names operands; /* the arguments that are not flags */
 
     const char *config, *host;
-    int64_t port;
+    int64_t port, grpc_port, metrics_port;
     Names model_repository;
     bool keep_going, model_control;
     double poll, drain_delay, drain_timeout;
@@ -54,6 +54,13 @@ typedef struct {
 
     const char *log_format, *log_level;
     bool log_requests;
+
+    /* What only `inferd tritonserver` sets. */
+    bool loads_by_name; /* a model is loaded only if it is in `load_model`, or by request */
+    Names load_model;   /* "*" is all */
+    const char *model_config_name; /* NAME/configs/THIS.pbtxt is preferred to NAME/config.pbtxt */
+    bool strict_readiness;         /* the server is not ready while a model has failed to load */
+    bool follows_triton; /* in a request's `timeout`, and in failing a load whose warm-up fails */
 
     /* Options of one command, which are flags only. */
     Names shape, text;

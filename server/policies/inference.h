@@ -12,10 +12,18 @@
 /* How long work of many runs goes on starting them before it queues again. */
 enum { INFERENCE_TURN_NS = 50 * 1000 * 1000 };
 
+/* A request's place in one of Triton's sequences. It is in none if it has neither kind of id. */
+typedef struct {
+    uint64_t number;
+    String text;
+    bool starts, ends;
+} SequenceTag;
+
 typedef struct Inference {
     Job *job;
     ServedModel *served;
     const Adapter *adapter; /* or NULL */
+    SequenceTag sequence;
     Query query;
     Run run;       /* set up for the job; its arena may be changed */
     Answer answer; /* there when `done` runs */

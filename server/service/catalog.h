@@ -36,6 +36,7 @@ IndexEntries catalog_index(Arena *arena, bool only_ready);
 typedef struct {
     const char *model;
     bool unloads;
+    bool with_members;  /* of an ensemble that it unloads: Triton's `unload_dependents` */
     String config_json; /* in place of its config.pbtxt, unless the bytes are NULL */
 } RepositoryChange;
 

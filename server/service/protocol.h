@@ -12,6 +12,7 @@ typedef struct {
     const ServedModel *served;
     int64_t timeout_us;  /* 0 for none */
     const char *adapter; /* or NULL */
+    SequenceTag sequence;
 
     VEC(NamedTensor) inputs; /* shaped for the model */
     Items items;             /* in place of those, if it has a count */

@@ -1,6 +1,7 @@
 /* Triton's model repository extension. */
 #include <string.h>
 
+#include "server/codec/v2_models.h"
 #include "server/http/route.h"
 #include "server/service/catalog.h"
 
@@ -8,15 +9,7 @@ static void post_index(Request *request)
 {
     IndexEntries index =
         catalog_index(&request->job.arena, field_bool(request_json(request), "ready", false));
-    json_t *list = json_array();
-    for (int i = 0; i < index.count; i++) {
-        const IndexEntry *entry = &index.items[i];
-        json_add(list,
-                 json_pack("{so ss* so* ss*}", "name", json_text(entry->name), "state",
-                           entry->state, "reason", entry->reason ? json_text(entry->reason) : NULL,
-                           "version", entry->version));
-    }
-    reply_json(request, list);
+    reply_json(request, v2_index_json(index));
 }
 
 static void reply_nothing(void *request)

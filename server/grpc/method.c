@@ -1,0 +1,14 @@
+#include "server/grpc/method.h"
+
+static MethodGroup *groups;
+
+void method_group_register(MethodGroup *group)
+{
+    group->next = groups;
+    groups = group;
+}
+
+const MethodGroup *method_groups(void)
+{
+    return groups;
+}
