@@ -43,10 +43,13 @@ ISA_FLAGS_neon = $(if $(IS_CLANG),,-fno-schedule-insns)
 ISA_SOURCES := $(call sources_in,runtime/kernels/isa)
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(patsubst %.c,$(BUILD)/obj/%.$(isa).o,$(ISA_SOURCES)))
 
-PROTO_HEADER := $(BUILD)/gen/onnx.pb-c.h
+GRPC_PROTOS := $(sort $(wildcard server/grpc/methods/*.proto))
+GRPC_GENERATED := $(patsubst %.proto,%.pb-c,$(notdir $(GRPC_PROTOS)))
+GENERATED_HEADERS := $(addprefix $(BUILD)/gen/,onnx.pb-c.h $(GRPC_GENERATED:=.h) grpc_descriptors.inc)
 ENGINE_SOURCES := $(filter-out $(ISA_SOURCES),$(call sources_in,ir runtime generate text image))
 ENGINE_OBJECTS := $(call objects_of,$(ENGINE_SOURCES)) $(ISA_OBJECTS) $(BUILD)/obj/onnx.pb-c.o
-SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,task explain config server)))
+SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,task explain config server))) \
+	$(GRPC_GENERATED:%=$(BUILD)/obj/%.o)
 
 COMPILE = $(CC) $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(PROJECT_LDFLAGS) $(LDFLAGS)
@@ -57,7 +60,7 @@ $(BUILD)/inferd: $(BUILD)/obj/server/main.o $(SERVER_OBJECTS) $(ENGINE_OBJECTS)
 	$(call show,LINK)
 	@$(LINK) -o $@ $^ $(SERVER_LIBS) $(ENGINE_LIBS)
 
-$(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
+$(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS)
 	$(call show,CC)
 	@$(COMPILE) -c -o $@ $<
 
@@ -80,11 +83,18 @@ $(BUILD)/obj/%.$(1).o: %.c
 endef
 $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa),$(isa))))
 
-$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: ir/onnx/%.proto
+vpath %.proto ir/onnx server/grpc/methods
+$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto
 	$(call show,PROTO)
-	@protoc-c --proto_path=ir/onnx --c_out=$(BUILD)/gen $<
+	@protoc-c --proto_path=$(<D) --c_out=$(BUILD)/gen $<
 
-$(BUILD)/obj/onnx.pb-c.o: $(BUILD)/gen/onnx.pb-c.c
+# What gRPC's reflection serves, as the numbers of an array of bytes.
+$(BUILD)/gen/grpc_descriptors.inc: $(GRPC_PROTOS)
+	$(call show,PROTO)
+	@protoc-c --proto_path=$(<D) --descriptor_set_out=$(@:.inc=.pb) $^
+	@od -An -v -tu1 $(@:.inc=.pb) | sed 's/[0-9][0-9]*/&,/g' > $@
+
+$(BUILD)/obj/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(GENERATED_HEADERS)
 	$(call show,CC)
 	@$(COMPILE) -c -o $@ $<
 

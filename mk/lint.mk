@@ -27,7 +27,7 @@ lint-tidy: $(TIDY_TARGETS)
 
 $(addprefix tidy/,$(ISA_SOURCES)): TIDY_FLAGS += $(ISA_FLAGS_$(TIDY_ISA)) -DISA_$(TIDY_ISA) -DISA=$(TIDY_ISA)
 tidy/$(PAGE_SOURCE): TIDY_FLAGS += $(PAGE_FLAGS)
-$(TIDY_TARGETS): tidy/%: | $(PROTO_HEADER)
+$(TIDY_TARGETS): tidy/%: | $(GENERATED_HEADERS)
 	@clang-tidy --quiet $* -- $(TIDY_FLAGS) -fno-caret-diagnostics
 
 format: $(VENV_READY) ## format C and Python

@@ -1,13 +1,11 @@
 #include "ir/onnx/wire.h"
 
+#include "ir/onnx/protobuf.h"
 #include "ir/support/formats.h"
 #include "ir/support/ledger.h"
 
 enum {
     SMALLEST_BLOCK = 64 << 10,
-    /* An honest file of unpacked lists comes to about 40 times its size; one of nothing but empty
-     * messages to 150. */
-    BYTES_PER_FILE_BYTE = 64,
     BYTES_FOR_ANY_FILE = 32 << 20,
 };
 
@@ -34,7 +32,7 @@ Wire *wire_new(Arena *arena, size_t file_bytes)
 {
     Wire *wire = ARENA_NEW(arena, Wire, 1);
     wire->budget.what = "parsing a file of this size";
-    wire->budget.limit = BYTES_FOR_ANY_FILE + BYTES_PER_FILE_BYTE * file_bytes;
+    wire->budget.limit = BYTES_FOR_ANY_FILE + UNPACKED_BYTES_PER_BYTE * file_bytes;
     wire->budget.kind = ERR_TOO_LARGE;
     wire->budget.parent = &all_models;
     wire->arena = arena_child(arena);
@@ -42,35 +40,19 @@ Wire *wire_new(Arena *arena, size_t file_bytes)
     return wire;
 }
 
-typedef struct {
-    Wire *wire;
-    size_t bytes;
-    void *memory;
-} Request;
-
-static void allocate_or_raise(void *context)
-{
-    Request *request = context;
-    Wire *wire = request->wire;
-    if (request->bytes < SMALLEST_BLOCK) {
-        request->memory = arena_zeroed(wire->arena, request->bytes, 1);
-        return;
-    }
-    WireBlock *block = ARENA_NEW(wire->arena, WireBlock, 1);
-    arena_defer(wire->arena, free_block, block);
-    budget_take(&all_models, request->bytes);
-    *block = (WireBlock){block_alloc(request->bytes), request->bytes};
-    if (!block->memory)
-        raise_error(ERR_NO_MEMORY, "out of memory: could not allocate %zu bytes", request->bytes);
-    map_put(wire->arena, &wire->blocks, block->memory, block);
-    request->memory = block->memory;
-}
-
 static void *allocate(void *context, size_t bytes)
 {
-    Request request = {context, bytes};
-    request.wire->failed |= !attempt(allocate_or_raise, &request, &request.wire->failure);
-    return request.memory;
+    Wire *wire = context;
+    if (bytes < SMALLEST_BLOCK)
+        return arena_zeroed(wire->arena, bytes, 1);
+    WireBlock *block = ARENA_NEW(wire->arena, WireBlock, 1);
+    arena_defer(wire->arena, free_block, block);
+    budget_take(&all_models, bytes);
+    *block = (WireBlock){block_alloc(bytes), bytes};
+    if (!block->memory)
+        raise_error(ERR_NO_MEMORY, "out of memory: could not allocate %zu bytes", bytes);
+    map_put(wire->arena, &wire->blocks, block->memory, block);
+    return block->memory;
 }
 
 static void release(void *context, void *memory)
@@ -92,11 +74,8 @@ bool wire_take_block(Wire *wire, const ProtobufCBinaryData *field)
 static const void *unpack(Wire *wire, const ProtobufCMessageDescriptor *kind, const void *bytes,
                           size_t length)
 {
-    ProtobufCAllocator allocator = {allocate, release, wire};
-    const void *message = protobuf_c_message_unpack(kind, &allocator, length, bytes);
-    if (wire->failed)
-        raise_again(&wire->failure);
-    return message;
+    return protobuf_unpack(kind, (String){bytes, length},
+                           (ProtobufCAllocator){allocate, release, wire});
 }
 
 const void *wire_nested(Wire *wire, const ProtobufCMessageDescriptor *kind,
@@ -107,37 +86,16 @@ const void *wire_nested(Wire *wire, const ProtobufCMessageDescriptor *kind,
     return message;
 }
 
-static bool read_varint(const uint8_t **next, const uint8_t *end, uint64_t *value)
-{
-    *value = 0;
-    for (int shift = 0; *next < end; shift += 7) {
-        uint8_t byte = *(*next)++;
-        *value |= shift < 64 ? (uint64_t)(byte & 0x7f) << shift : 0;
-        if (byte < 0x80)
-            return true;
-    }
-    return false;
-}
-
 /* Whether the bytes start as a model does and stop inside one of its fields. */
-static bool is_cut_short(const uint8_t *next, size_t length)
+static bool is_cut_short(const char *bytes, size_t length)
 {
-    enum { VARINT = 0, DELIMITED = 2, IR_VERSION_TAG = 1 << 3 | VARINT };
-    if (next[0] != IR_VERSION_TAG)
-        return false;
-    for (const uint8_t *end = next + length; next < end;) {
-        uint64_t tag, value;
-        if (!read_varint(&next, end, &tag))
-            return true;
-        if (tag % 8 != VARINT && tag % 8 != DELIMITED)
-            return false;
-        if (!read_varint(&next, end, &value))
-            return true;
-        if (tag % 8 == DELIMITED && value > (uint64_t)(end - next))
-            return true;
-        next += tag % 8 == DELIMITED ? value : 0;
-    }
-    return false;
+    enum { IR_VERSION_TAG = 1 << 3 };
+    String rest = {bytes, length};
+    ProtobufField field;
+    FieldOutcome outcome = bytes[0] == IR_VERSION_TAG ? FIELD_READ : FIELD_MALFORMED;
+    while (outcome == FIELD_READ)
+        outcome = protobuf_next_field(&rest, &field);
+    return outcome == FIELD_CUT_SHORT;
 }
 
 const Onnx__Model *wire_model(Wire *wire, const void *bytes, size_t length)

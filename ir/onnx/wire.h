@@ -8,8 +8,6 @@ typedef struct {
     Arena *arena;
     Budget budget;
     Map blocks; /* large fields, which weights may take over */
-    Error failure;
-    bool failed;
 } Wire;
 
 /* All that is unpacked dies with `arena`. */

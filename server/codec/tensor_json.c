@@ -22,9 +22,8 @@ Encoding encoding_from_json(const Value *body)
     return (Encoding)found;
 }
 
-DType dtype_from_json(const Value *value, const char *what)
+DType dtype_from_text(const char *name, const char *what)
 {
-    const char *name = value_string(value, what);
     DType dtype = dtype_from_name(name);
     if (dtype != DT_UNDEFINED)
         return dtype;
@@ -37,6 +36,11 @@ DType dtype_from_json(const Value *value, const char *what)
                 *nearest ? nearest : "; they have names like FP32, INT64, BOOL and BYTES");
 }
 
+DType dtype_from_json(const Value *value, const char *what)
+{
+    return dtype_from_text(value_string(value, what), what);
+}
+
 Ints ints_from_json(const Value *value, const char *what)
 {
     Tensor list = tensor_from_data(value, DT_I64, NULL, what);
@@ -44,21 +48,25 @@ Ints ints_from_json(const Value *value, const char *what)
     return (Ints){list.data, list.shape.dims[0]};
 }
 
-Shape shape_from_json(const Value *value, bool partial, const char *what)
+Shape shape_from_ints(Ints dims, bool partial, const char *what)
 {
-    char label[256];
-    memcpy(mempcpy(label, what, strnlen(what, sizeof label - 8)), ": shape", 8);
-    Ints dims = ints_from_json(value, label);
-    require(dims.count <= MAX_RANK, "%s has %" PRId64 " dimensions, and the limit is %d", label,
-            dims.count, MAX_RANK);
+    require(dims.count <= MAX_RANK, "%s: shape has %" PRId64 " dimensions, and the limit is %d",
+            what, dims.count, MAX_RANK);
     Shape shape = {(int)dims.count};
     for (int i = 0; i < shape.rank; i++) {
         shape.dims[i] = dims.items[i];
         require(dims.items[i] >= (partial ? UNKNOWN_DIM : 0),
-                "%s has the negative dimension %" PRId64, label, dims.items[i]);
+                "%s: shape has the negative dimension %" PRId64, what, dims.items[i]);
     }
-    require(shape_fits(&shape), "%s %s is too large", label, SHAPE_TEXT(&shape));
+    require(shape_fits(&shape), "%s: shape %s is too large", what, SHAPE_TEXT(&shape));
     return shape;
+}
+
+Shape shape_from_json(const Value *value, bool partial, const char *what)
+{
+    char label[256];
+    memcpy(mempcpy(label, what, strnlen(what, sizeof label - 8)), ": shape", 8);
+    return shape_from_ints(ints_from_json(value, label), partial, what);
 }
 
 static Tensor container_from_json(const Value *value, const Type *expected, const char *what)

@@ -22,9 +22,11 @@ Tensor tensor_from_json(const Value *value, const Type *expected, const char *wh
 /* Flat or nested `data` that must fill `shape`; with a NULL shape, the nesting gives it. */
 Tensor tensor_from_data(const Value *data, DType dtype, const Shape *shape, const char *what);
 
+DType dtype_from_text(const char *name, const char *what);
 DType dtype_from_json(const Value *value, const char *what);
 Ints ints_from_json(const Value *value, const char *what);
 /* With `partial`, -1 stands for an unknown dimension. */
+Shape shape_from_ints(Ints dims, bool partial, const char *what);
 Shape shape_from_json(const Value *value, bool partial, const char *what);
 
 /* {datatype, shape, data or b64}, {sequence}, {map} or null. The elements are read only when the

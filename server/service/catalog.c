@@ -1,7 +1,9 @@
 #include "server/service/catalog.h"
-#include "ir/support/ambient.h"
+
+#include <string.h>
 
 #include "config/settings/settings.h"
+#include "ir/support/ambient.h"
 #include "server/core/lifecycle.h"
 #include "server/models/loader.h"
 #include "server/models/locations.h"
@@ -100,6 +102,15 @@ void require_model_control(void)
 {
     if (!settings.model_control)
         raise_error(ERR_FORBIDDEN, "loading and unloading are switched off; see --model-control");
+}
+
+void require_no_upload(const char *load_parameter)
+{
+    if (strncmp(load_parameter, "file:", 5) == 0)
+        raise_error(ERR_UNSUPPORTED,
+                    "'%s': models cannot be uploaded; put the file in the repository and then "
+                    "load it",
+                    load_parameter);
 }
 
 typedef struct {

@@ -41,6 +41,7 @@ typedef struct {
 } RepositoryChange;
 
 void require_model_control(void);
+void require_no_upload(const char *load_parameter);
 /* In place of job_continue. Changes go one at a time. */
 void catalog_change(Job *job, RepositoryChange change, Continuation answer, void *context);
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import re
 import select
@@ -111,6 +112,28 @@ class Server(Client):
     def log(self):
         size = os.fstat(self._log_file).st_size
         return os.pread(self._log_file, size, 0).decode(errors="replace")
+
+    def _logged_port(self, words):
+        deadline = time.monotonic() + self.timeout
+        while not (match := re.search(rf"{words} on \S+:(\d+)", self.log)):
+            waiting = self.process.poll() is None and time.monotonic() < deadline
+            assert waiting, f"inferd has no port for {words}:\n{self.log[-8000:]}"
+            time.sleep(0.001)
+        return int(match[1])
+
+    @functools.cached_property
+    def grpc_port(self):
+        """Needs `--grpc-port 0`."""
+        return self._logged_port("gRPC")
+
+    @property
+    def grpc_address(self):
+        return f"{self.host}:{self.grpc_port}"
+
+    @functools.cached_property
+    def metrics_port(self):
+        """Needs `--metrics-port 0`."""
+        return self._logged_port("metrics")
 
     def wait_ready(self):
         started = time.monotonic()

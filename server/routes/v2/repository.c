@@ -25,11 +25,7 @@ static void post_load(Request *request)
                          ? value_members(parameters, "parameters")
                          : (Values){0};
     for (int i = 0; i < members.count; i++)
-        if (strncmp(members.items[i].key, "file:", 5) == 0)
-            raise_error(ERR_UNSUPPORTED,
-                        "'%s': models cannot be uploaded; put the file in the "
-                        "repository and then load it",
-                        members.items[i].key);
+        require_no_upload(members.items[i].key);
     const char *config = field_string(parameters, "config", "");
     RepositoryChange change = {request_parameter(request, "model"),
                                .config_json = {*config ? config : NULL, strlen(config)}};
