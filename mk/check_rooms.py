@@ -26,8 +26,8 @@ ORDER = """
     config/json config/settings config/model config/side
 
     server/core server/models server/policies server/service
-    server/codec server/http server/routes/native server/routes/v2
-    server/routes/openai server/routes/tei server/grpc server/grpc/methods server/commands server
+    server/codec server/http server/grpc server/routes/native server/routes/v2
+    server/routes/openai server/routes/tei server/grpc/methods server/commands server
 """
 ROOMS = ORDER.split()
 

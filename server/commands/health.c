@@ -14,7 +14,7 @@ static int health(Arena *arena)
 {
     if (strcmp(settings.host, "0.0.0.0") == 0 || strcmp(settings.host, "::") == 0)
         settings.host = "127.0.0.1";
-    const struct addrinfo *address = listener_resolve(arena, (int)settings.port);
+    const struct addrinfo *address = listener_resolve(arena, settings.host, (int)settings.port);
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct timeval timeout = {TIMEOUT_S};
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);

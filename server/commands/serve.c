@@ -1,3 +1,5 @@
+#include "server/commands/serve.h"
+
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/rota.h"
@@ -8,8 +10,11 @@
 #include "server/core/lifecycle.h"
 #include "server/core/log.h"
 #include "server/core/log_writer.h"
+#include "server/core/peers.h"
+#include "server/core/ports.h"
 #include "server/core/reactor.h"
 #include "server/core/version.h"
+#include "server/grpc/transport.h"
 #include "server/http/transport.h"
 #include "server/models/loader.h"
 #include "server/models/served.h"
@@ -38,12 +43,20 @@ static void do_chores(void)
     budgets_tick();
 }
 
-static int serve(Arena *arena)
+static void open_ports(Arena *arena, const Endpoints *endpoints)
 {
-    if (settings.help_markdown) {
-        settings_print_markdown(stdout);
-        return 0;
-    }
+    ports_start();
+    peers_start();
+    if (endpoints->http.host)
+        http_open(arena, &endpoints->http);
+    if (endpoints->grpc.host)
+        grpc_open(arena, &endpoints->grpc);
+    if (endpoints->metrics.host)
+        http_open_metrics(arena, &endpoints->metrics);
+}
+
+int serve_on(Arena *arena, Endpoints endpoints)
+{
     lifecycle_prepare();
     log_writer_start();
     budgets_start();
@@ -56,7 +69,7 @@ static int serve(Arena *arena)
     sessions_start();
     reactors_open(io_thread_count());
     admission_start();
-    http_open(arena);
+    open_ports(arena, &endpoints);
     scheduler_start((int)pool_size(), (int)MAX(LEAST_SHARED_CAPACITY, settings.max_queue));
     log_line(LOG_INFO, "inferd " INFERD_VERSION ", %zu compute thread%s, %s kernels", pool_size(),
              pool_size() == 1 ? "" : "s", kernel_isa_name(kernel_isa));
@@ -70,6 +83,25 @@ static int serve(Arena *arena)
     sessions_stop();
     keys_free();
     return loader_stop() ? 0 : 1;
+}
+
+static Endpoint endpoint_at(int64_t port, bool is_on)
+{
+    return (Endpoint){is_on ? settings.host : NULL, (int)port, settings.tls_cert, settings.tls_key};
+}
+
+static int serve(Arena *arena)
+{
+    if (settings.help_markdown) {
+        settings_print_markdown(stdout);
+        return 0;
+    }
+    Endpoints endpoints = {
+        endpoint_at(settings.port, true),
+        endpoint_at(settings.grpc_port, setting_was_given(&settings.grpc_port)),
+        endpoint_at(settings.metrics_port, setting_was_given(&settings.metrics_port)),
+    };
+    return serve_on(arena, endpoints);
 }
 
 COMMAND(

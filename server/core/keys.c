@@ -3,6 +3,7 @@
 #include <gnutls/crypto.h>
 #include <pthread.h>
 #include <string.h>
+#include <strings.h>
 
 #include "config/settings/settings.h"
 #include "ir/support/text_file.h"
@@ -66,7 +67,7 @@ static bool same_secret(String presented, String key)
     return difference == 0;
 }
 
-bool keys_accept(String presented)
+static bool is_known(String presented)
 {
     bool known = false;
     pthread_rwlock_rdlock(&lock);
@@ -74,6 +75,28 @@ bool keys_accept(String presented)
         known |= same_secret(presented, current.keys.items[i]);
     pthread_rwlock_unlock(&lock);
     return known;
+}
+
+static bool is_bearer(const char *header)
+{
+    return header && strncasecmp(header, "Bearer ", 7) == 0;
+}
+
+String keys_presented(const char *authorization)
+{
+    if (!is_bearer(authorization))
+        return authorization ? (String){authorization, strlen(authorization)} : (String){"", 0};
+    const char *token = authorization + 7 + strspn(authorization + 7, " ");
+    return (String){token, strcspn(token, " \t")};
+}
+
+const char *keys_refusal(const char *authorization)
+{
+    if (!settings.api_key_file)
+        return NULL;
+    if (!is_bearer(authorization))
+        return "this route needs a key: send 'Authorization: Bearer KEY'";
+    return is_known(keys_presented(authorization)) ? NULL : "the key is not valid";
 }
 
 void keys_digest(String key, uint8_t digest[32])

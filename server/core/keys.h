@@ -8,7 +8,10 @@
 bool keys_try_load(Error *err);
 void keys_free(void);
 
-bool keys_accept(String presented);
+/* Both take an Authorization header, or NULL. This says why it will not do; NULL if it will. */
+const char *keys_refusal(const char *authorization);
+/* What the client presents, whether or not the daemon has keys. It may be empty. */
+String keys_presented(const char *authorization);
 
 /* What stands for a key where the key itself should not be kept. Raises. */
 void keys_digest(String key, uint8_t digest[32]);

@@ -5,8 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "config/settings/settings.h"
-
 static int listen_on(const struct addrinfo *address)
 {
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -24,12 +22,12 @@ static int listen_on(const struct addrinfo *address)
     return -1;
 }
 
-struct addrinfo *listener_resolve(Arena *arena, int port)
+struct addrinfo *listener_resolve(Arena *arena, const char *host, int port)
 {
     struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found = NULL;
-    int status = getaddrinfo(settings.host, arena_printf(arena, "%d", port), &hints, &found);
-    require(status == 0 && found, "--host %s: %s", settings.host, gai_strerror(status));
+    int status = getaddrinfo(host, arena_printf(arena, "%d", port), &hints, &found);
+    require(status == 0 && found, "--host %s: %s", host, gai_strerror(status));
     /* For a name with both kinds of address, more clients can reach the IPv4 one. */
     const struct addrinfo *chosen = found;
     for (const struct addrinfo *other = found; other; other = other->ai_next)
@@ -43,10 +41,12 @@ struct addrinfo *listener_resolve(Arena *arena, int port)
     return arena_copy(arena, &copy, 1, sizeof copy);
 }
 
-Listener listener_open(Arena *arena, int port)
+Listener listener_open(Arena *arena, const Endpoint *endpoint)
 {
-    int fd = listen_on(listener_resolve(arena, port));
-    require(fd >= 0, "cannot listen on %s port %d: %s", settings.host, port, strerror(errno));
+    require(!endpoint->tls_cert == !endpoint->tls_key, "--tls-cert and --tls-key go together");
+    int fd = listen_on(listener_resolve(arena, endpoint->host, endpoint->port));
+    require(fd >= 0, "cannot listen on %s port %d: %s", endpoint->host, endpoint->port,
+            strerror(errno));
     struct sockaddr_storage address;
     socklen_t length = sizeof address;
     char host[NI_MAXHOST] = "", bound_port[NI_MAXSERV] = "";

@@ -21,5 +21,7 @@ typedef struct {
     bool is_loopback;
 } Listener;
 
-struct addrinfo *listener_resolve(Arena *arena, int port);
-Listener listener_open(Arena *arena, int port);
+#define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
+
+struct addrinfo *listener_resolve(Arena *arena, const char *host, int port);
+Listener listener_open(Arena *arena, const Endpoint *endpoint);

@@ -61,8 +61,10 @@ Reactor *reactor_at(int index)
 
 void reactor_attach(Reactor *reactor, Transport *transport)
 {
-    transport->next = reactor->transports;
-    reactor->transports = transport;
+    Transport **end = &reactor->transports;
+    while (*end)
+        end = &(*end)->next;
+    *end = transport;
 }
 
 bool reactor_watch(Reactor *reactor, int operation, int fd, uint32_t events, Watch *watch)
@@ -105,7 +107,7 @@ static bool handle_events(Reactor *reactor, int64_t until_ns)
     return ready > 0;
 }
 
-static void deliver_notices(Reactor *reactor)
+void reactor_deliver(Reactor *reactor)
 {
     Notice *oldest = NULL;
     for (Notice *notice = atomic_exchange(&reactor->notices, NULL), *older; notice;
@@ -127,14 +129,15 @@ static void *run(void *context)
     bool finished = false;
     /* A request may have come just as the last one left, so it looks once more before it ends. */
     for (int64_t until_ns = 0; handle_events(reactor, finished ? 0 : until_ns) || !finished;) {
-        deliver_notices(reactor);
+        reactor_deliver(reactor);
         until_ns = clock_ns() + (int64_t)LONGEST_WAIT_MS * MILLISECOND_NS;
-        finished = true;
         for (const Transport *t = reactor->transports; t; t = t->next) {
             int64_t due_ns = t->turn(t->context);
             until_ns = MIN(until_ns, due_ns);
-            finished &= t->is_finished(t->context);
         }
+        finished = true;
+        for (const Transport *t = reactor->transports; t && finished; t = t->next)
+            finished = t->is_finished(t->context);
     }
     report_finished();
     return NULL;

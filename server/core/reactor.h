@@ -32,7 +32,7 @@ typedef struct Notice {
 void reactors_open(int count);
 int reactor_count(void);
 Reactor *reactor_at(int index);
-void reactor_attach(Reactor *reactor, Transport *transport);
+void reactor_attach(Reactor *reactor, Transport *transport); /* turns go in this order */
 
 /* Each thread calls `finished` when all its transports are, and ends. */
 void reactors_start(void (*finished)(void));
@@ -45,5 +45,7 @@ bool reactor_watch(Reactor *reactor, int operation, int fd, uint32_t events, Wat
 /* From any thread. Notices are delivered in order, after the events and before the turn. */
 void reactor_post(Reactor *reactor, Notice *notice);
 void reactor_wake(Reactor *reactor);
+/* Delivers them here and now. It is for a test, whose reactor has no thread. */
+void reactor_deliver(Reactor *reactor);
 
 bool is_io_thread(void);

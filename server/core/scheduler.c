@@ -27,6 +27,7 @@ typedef struct Worker {
 } Worker;
 
 Queue general_queue = {"the server"}, bulk_queue = {"large requests"}, session_queue = {"sessions"};
+Queue monitor_queue = {"monitoring", 1, 256, .strict = true};
 
 static struct {
     pthread_mutex_t lock;

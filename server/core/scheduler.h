@@ -23,6 +23,8 @@ struct Queue {
 /* For work that is no model's: what takes a moment; reading a large body; and the sessions'
  * own work, of which each session has one piece running at a time. */
 extern Queue general_queue, bulk_queue, session_queue;
+/* For what watches the daemon, and so must wait behind no request. */
+extern Queue monitor_queue;
 
 void scheduler_start(int cores, int capacity);
 void scheduler_stop(void); /* once every job has ended */

@@ -11,6 +11,10 @@
 #include "ir/support/text.h"
 #include "server/core/admission.h"
 
+/* status.c has the status for each kind of error: ERR_UNSUPPORTED is UNIMPLEMENTED. ERR_INVALID
+ * with this code is for bytes that cannot be parsed, which gRPC calls INTERNAL. */
+#define MALFORMED_MESSAGE "malformed_message"
+
 typedef struct Method Method;
 
 typedef struct {
@@ -41,7 +45,8 @@ struct Method {
      * returned, their jobs then overlap, and the replies leave in the order of the requests. */
     bool streams;
     /* Optional, for a stream. Makes a failed job's error its reply, in `out`, and returns true; or
-     * returns false, which ends the call with that status. Never raises. */
+     * returns false, which ends the call with that status. It runs on the I/O thread, after the
+     * cleanups, and perhaps with no handler before it. Never raises. */
     bool (*reply_error)(const Message *message, Text *out);
 };
 

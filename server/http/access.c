@@ -7,35 +7,16 @@
 #include "config/settings/settings.h"
 #include "server/core/keys.h"
 
-static bool on_loopback;
-
-void access_set_loopback(bool loopback)
-{
-    on_loopback = loopback;
-}
-
-static bool is_bearer(const char *header)
-{
-    return header && strncasecmp(header, "Bearer ", 7) == 0;
-}
-
 String access_key(const Request *request)
 {
-    const char *header = request_header(request, "Authorization");
-    if (!is_bearer(header))
-        return header ? (String){header, strlen(header)} : (String){"", 0};
-    const char *token = header + 7 + strspn(header + 7, " ");
-    return (String){token, strcspn(token, " \t")};
+    return keys_presented(request_header(request, "Authorization"));
 }
 
 void access_check_key(const Request *request)
 {
-    if (!settings.api_key_file)
-        return;
-    if (!is_bearer(request_header(request, "Authorization")))
-        raise_error(ERR_UNAUTHORIZED, "this route needs a key: send 'Authorization: Bearer KEY'");
-    if (!keys_accept(access_key(request)))
-        raise_error(ERR_UNAUTHORIZED, "the key is not valid");
+    const char *refusal = keys_refusal(request_header(request, "Authorization"));
+    if (refusal)
+        raise_error(ERR_UNAUTHORIZED, "%s", refusal);
 }
 
 static bool is_listed(Names names, const char *name)
@@ -53,19 +34,19 @@ const char *access_allowed_origin(const Request *request)
 }
 
 /* Whether nobody else's DNS can point this Host at us. */
-static bool is_our_host(const char *host)
+static bool is_our_host(const Site *site, const char *host)
 {
     char name[256];
     size_t length = MIN(strcspn(host, ":"), sizeof name - 1);
     *(char *)mempcpy(name, host, length) = '\0';
     if (length > 1 && name[length - 1] == '.' && !is_listed(settings.allow_host, name) &&
-        strcasecmp(name, settings.host) != 0)
+        strcasecmp(name, site->host) != 0)
         name[length - 1] = '\0'; /* it is only fully qualified */
     struct in_addr address;
     const char *last_dot = strrchr(name, '.');
     return host[0] == '\0' || host[0] == '[' || inet_pton(AF_INET, name, &address) == 1 ||
            strcasecmp(last_dot ? last_dot + 1 : name, "localhost") == 0 ||
-           strcasecmp(name, settings.host) == 0 || is_listed(settings.allow_host, name);
+           strcasecmp(name, site->host) == 0 || is_listed(settings.allow_host, name);
 }
 
 static bool header_is(const Request *request, const char *name, const char *value)
@@ -90,8 +71,9 @@ void access_check_origin(const Request *request)
         !header_is(request, "Sec-Fetch-Dest", "document"))
         raise_coded(ERR_FORBIDDEN, "foreign_origin", "pages of another site may not embed this");
     /* A page that rebinds its name to our address has no key. */
-    bool may_be_rebound = !settings.api_key_file && (on_loopback || (origin && !is_allowed));
-    if (may_be_rebound && host && !is_our_host(host))
+    bool may_be_rebound =
+        !settings.api_key_file && (request->site->is_loopback || (origin && !is_allowed));
+    if (may_be_rebound && host && !is_our_host(request->site, host))
         raise_coded(ERR_FORBIDDEN, "foreign_host",
                     "'%.200s' is not a name of this daemon; see --allow-host", host);
 }

@@ -3,9 +3,6 @@
 
 #include "server/http/request.h"
 
-/* On a loopback address, a Host that is not ours can only come from DNS rebinding. */
-void access_set_loopback(bool loopback);
-
 /* These raise a 403 and a 401. */
 void access_check_origin(const Request *request);
 void access_check_key(const Request *request);

@@ -9,7 +9,7 @@
 
 #include "ir/value/dtype.h"
 
-enum { GZIP_WRAPPER = 16, ANY_WRAPPER = 32, SAMPLE_BYTES = 16 << 10, PIECE_BYTES = 64 << 10 };
+enum { GZIP_WRAPPER = 16, SAMPLE_BYTES = 16 << 10 };
 
 /* The name that the next item of a list of codings starts with; empty at the list's end. */
 static String next_coding(const char **list)
@@ -45,44 +45,6 @@ bool request_is_compressed(Request *request)
         compressed = true;
     }
     return compressed;
-}
-
-static bool inflate_into(z_stream *stream, const Body *packed, Body *plain, size_t most, Error *err)
-{
-    const Bytef *end = (const Bytef *)body_bytes(packed) + packed->length;
-    stream->next_in = end - packed->length;
-    for (;;) {
-        char piece[PIECE_BYTES];
-        stream->avail_in = (uInt)MIN((size_t)(end - stream->next_in), UINT_MAX);
-        stream->next_out = (Bytef *)piece;
-        stream->avail_out = sizeof piece;
-        int status = inflate(stream, Z_NO_FLUSH);
-        if (status != Z_OK && status != Z_STREAM_END)
-            return fail(err, ERR_INVALID, "the body is not valid gzip or deflate: %s",
-                        stream->msg ? stream->msg : "it is cut short");
-        if (!body_try_append(plain, piece, sizeof piece - stream->avail_out, err))
-            return false;
-        if (plain->length > most)
-            return fail(err, ERR_NOT_QUICK, "the body is not quick to inflate");
-        if (status == Z_STREAM_END && stream->next_in == end)
-            return true;
-        if (status == Z_STREAM_END) /* gzip files can be joined */
-            inflateReset(stream);
-    }
-}
-
-bool body_try_inflate(Body *body, size_t most, Error *err)
-{
-    z_stream stream = {0};
-    if (inflateInit2(&stream, MAX_WBITS + ANY_WRAPPER) != Z_OK)
-        return fail(err, ERR_NO_MEMORY, "out of memory");
-    Body plain = {.aligned_from = body->aligned_from};
-    bool ok = inflate_into(&stream, body, &plain, most, err);
-    inflateEnd(&stream);
-    body_free(ok ? body : &plain);
-    if (ok)
-        *body = plain;
-    return ok;
 }
 
 /* The coding with the highest q-value, the first on a tie; NULL for none. */

@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "server/codec/v2.h"
+#include "server/core/body.h"
 #include "server/core/budgets.h"
 #include "server/core/lifecycle.h"
+#include "server/core/peers.h"
 #include "server/core/scheduler.h"
 #include "server/http/access.h"
 #include "server/http/compression.h"
@@ -15,9 +17,7 @@
 #include "server/http/stream.h"
 
 enum {
-    SMALL_BODY = 16 << 10,
     SMALL_REQUEST_BYTES = 16 << 10,
-    LARGE_BODY = 1 << 20,
     DRAIN_ALLOWANCE = 64 << 20,
     CHUNK_BYTES = 16 << 10,
 };
@@ -43,8 +43,6 @@ typedef struct {
     size_t streamed;
 } Exchange;
 
-static Queue monitor_queue = {"monitoring", 1, 256, .strict = true};
-
 static void free_exchange(Exchange *exchange)
 {
     if (exchange->is_streaming) {
@@ -52,6 +50,7 @@ static void free_exchange(Exchange *exchange)
         report_request(&exchange->request);
     }
     body_free(&exchange->body);
+    report_in_flight(-1);
     admission_close(&exchange->request.job);
     text_free(&exchange->error_body);
     stream_free(&exchange->stream);
@@ -298,8 +297,8 @@ static enum MHD_Result refuse_without_memory(struct MHD_Connection *mhd)
     return result;
 }
 
-static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const char *method,
-                             void **context)
+static enum MHD_Result begin(const Site *site, struct MHD_Connection *mhd, const char *url,
+                             const char *method, void **context)
 {
     Connection *connection = connection_of(mhd);
     Exchange *exchange = connection ? mem_zeroed(1, sizeof *exchange) : NULL;
@@ -312,14 +311,17 @@ static enum MHD_Result begin(struct MHD_Connection *mhd, const char *url, const 
     exchange->wrote = (Notice){take_output, exchange};
     connection_transfers(connection);
     Request *request = &exchange->request;
+    request->site = site;
     request->connection = mhd;
     request->method = method;
     request->path = url;
+    report_in_flight(1);
     admission_open(&request->job, &sink);
     Arena *outer = ambient_arena_set(&request->job.arena);
     request->job.failed = !attempt(admit, exchange, &request->job.error);
     ambient_arena_set(outer);
     admission_choose_id(request->id, request_header(request, "X-Request-Id"));
+    trace_id_of(request->trace_id, request_header(request, "traceparent"));
 
     /* A reply from this first call closes the connection, so it is only for what cannot wait. */
     bool hopeless = exchange->must_close || exchange->body.expected > drain_limit();
@@ -350,9 +352,7 @@ static void start_job(void *context)
     Queue *queue = first_queue(exchange);
     admission_start_clock(job);
     if (start != ROUTE_IMMEDIATE && start != ROUTE_MONITOR) {
-        if (!connections_may_wait())
-            raise_error(ERR_UNAVAILABLE,
-                        "as many requests are being served as --max-connections allows");
+        peers_require_place();
         admission_charge(job);
     }
     if (queue)
@@ -368,19 +368,19 @@ static enum MHD_Result serve(Exchange *exchange, const char *version)
         return send_reply(exchange);
     exchange->submitted = true;
     connection_waits(exchange->connection, job,
-                     !settings.tls_cert && strcmp(version, MHD_HTTP_VERSION_1_1) == 0);
+                     !exchange->request.site->has_tls &&
+                         strcmp(version, MHD_HTTP_VERSION_1_1) == 0);
     scheduler_submit(job);
     return MHD_YES;
 }
 
-enum MHD_Result exchange_handle(void *unused, struct MHD_Connection *mhd, const char *url,
+enum MHD_Result exchange_handle(void *site, struct MHD_Connection *mhd, const char *url,
                                 const char *method, const char *version, const char *upload,
                                 size_t *upload_size, void **context)
 {
-    (void)unused;
     Exchange *exchange = *context;
     if (!exchange)
-        return begin(mhd, url, method, context);
+        return begin(site, mhd, url, method, context);
     size_t length = *upload_size;
     *upload_size = 0;
     if (length > 0)

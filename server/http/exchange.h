@@ -3,7 +3,7 @@
 
 #include <microhttpd.h>
 
-enum MHD_Result exchange_handle(void *unused, struct MHD_Connection *mhd, const char *url,
+enum MHD_Result exchange_handle(void *site, struct MHD_Connection *mhd, const char *url,
                                 const char *method, const char *version, const char *upload,
                                 size_t *upload_size, void **context);
 void exchange_completed(void *unused, struct MHD_Connection *mhd, void **context,

@@ -11,6 +11,12 @@
 enum { STATUS_LIMIT = 600 };
 
 static Counter replies[STATUS_LIMIT];
+static atomic_int in_flight;
+
+void report_in_flight(int more)
+{
+    atomic_fetch_add_explicit(&in_flight, more, memory_order_relaxed);
+}
 
 void report_request(const Request *request)
 {
@@ -25,17 +31,21 @@ void report_request(const Request *request)
      * the error's message quotes it too. */
     bool secret = strstr(request->route ? request->route->path : request->path, "/sessions/");
     const char *pattern = request->route ? request->route->path : "/sessions/...";
-    const LogField fields[] = {
+    LogField fields[8] = {
         {"id", request->id},
         {"method", request->method},
         {"path", secret ? pattern : request->path},
         {"status", .number = reply->status},
         {"ms", .number = (double)microseconds / 1e3},
         {"bytes", .number = (double)reply->length},
-        {"error", secret && !request->route ? error_code(error) : error->message},
     };
-    log_fields(our_fault ? LOG_ERROR : LOG_INFO, "request", fields,
-               (int)COUNT_OF(fields) - !request->job.failed);
+    int count = 6;
+    if (*request->trace_id)
+        fields[count++] = (LogField){"trace_id", request->trace_id};
+    if (request->job.failed)
+        fields[count++] =
+            (LogField){"error", secret && !request->route ? error_code(error) : error->message};
+    log_fields(our_fault ? LOG_ERROR : LOG_INFO, "request", fields, count);
 }
 
 void http_write_metrics(Text *out)
@@ -49,6 +59,5 @@ void http_write_metrics(Text *out)
     }
     metric_single(out, "inferd_http_connections", "gauge", "Open connections.", connections_open());
     metric_single(out, "inferd_http_requests_in_flight", "gauge",
-                  "Requests between their headers and the end of their reply.",
-                  admission_jobs_open());
+                  "Requests between their headers and the end of their reply.", in_flight);
 }

@@ -3,6 +3,8 @@
 
 #include "server/http/request.h"
 
+void report_in_flight(int more);
+
 /* Counts its reply, and logs it if it failed through our fault, or with --log-requests. */
 void report_request(const Request *request);
 

@@ -5,6 +5,7 @@
 #include "ir/support/text.h"
 #include "server/codec/document.h"
 #include "server/core/admission.h"
+#include "server/core/trace.h"
 
 typedef struct Route Route;
 typedef struct ErrorForm ErrorForm;
@@ -14,6 +15,14 @@ enum { MAX_PATH_PARAMETERS = 4, MAX_REPLY_HEADERS = 6 };
 typedef struct {
     const char *name, *value;
 } NamedText;
+
+/* The port that a request came to. */
+typedef struct {
+    const char *host;
+    bool is_loopback; /* then a Host that is not ours can only come from DNS rebinding */
+    bool has_tls;
+    const char *only_path; /* NULL if it has every route */
+} Site;
 
 typedef struct {
     int status; /* 0 until there is a reply */
@@ -37,6 +46,8 @@ typedef struct {
     Reply reply;
 
     /* The transport's own. */
+    const Site *site;
+    char trace_id[TRACE_ID_LENGTH + 1];
     NamedText parameters[MAX_PATH_PARAMETERS];
     VEC(NamedText) query;
     NamedText *headers;

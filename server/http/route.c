@@ -124,6 +124,9 @@ static _Noreturn void fail_unrouted(Request *request)
 
 void route_find(Request *request)
 {
+    const char *only_path = request->site->only_path;
+    if (only_path && match(only_path, request->path, NULL) < 0)
+        raise_error(ERR_NOT_FOUND, "this port has only %s", only_path);
     const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
     int fewest = MAX_PATH_PARAMETERS + 1;
     for (const RouteGroup *group = groups; group && fewest > 0; group = group->next) {

@@ -1,8 +1,10 @@
-/* The HTTP port: a libmicrohttpd daemon on each reactor, and the accepting that feeds them. */
+/* The HTTP ports: each has a libmicrohttpd daemon on every reactor. */
 #pragma once
 
-#include "ir/support/arena.h"
+#include "server/core/listener.h"
 
-/* Opens the port, logs its address, and attaches to the reactors. */
-void http_open(Arena *arena);
-void http_close(void); /* once they have finished */
+/* These open a port, log its address, and attach to the reactors. */
+void http_open(Arena *arena, const Endpoint *endpoint);
+void http_open_metrics(Arena *arena, const Endpoint *endpoint); /* with no other route */
+
+void http_close(void); /* once the reactors have finished */

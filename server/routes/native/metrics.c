@@ -8,6 +8,7 @@
 #include "server/core/machine.h"
 #include "server/core/reactor.h"
 #include "server/core/version.h"
+#include "server/grpc/report.h"
 #include "server/http/report.h"
 #include "server/http/route.h"
 #include "server/models/registry.h"
@@ -202,6 +203,7 @@ static void get_metrics(Request *request)
     write_models(&out, subjects, models.count);
     write_decoders(&out, decoders.items, decoders.count);
     http_write_metrics(&out);
+    grpc_write_metrics(&out);
     budgets_write_metrics(&out);
     write_process(&out);
     sessions_write_metrics(&out);
