@@ -33,6 +33,11 @@ const File *file_open(Arena *arena, const char *path)
     return open_regular(arena, path, 0, "the file");
 }
 
+const File *file_open_named(Arena *arena, const char *path)
+{
+    return open_regular(arena, path, 0, path);
+}
+
 static const char *resolve(Arena *arena, const char *path, const char *what)
 {
     char resolved[PATH_MAX];

@@ -12,8 +12,9 @@ typedef struct {
     size_t size;
 } File;
 
-/* Both are closed with the arena. */
+/* These are closed with the arena. The second has the path in its errors. */
 const File *file_open(Arena *arena, const char *path);
+const File *file_open_named(Arena *arena, const char *path);
 
 /* `location` must be relative and stay in the model's folder. Links may lead there, or into the
  * folder that the model itself links to, as they do in a Hugging Face cache. */

@@ -105,6 +105,10 @@ const Port *model_input(const Model *model, const char *name);
 const Port *model_output(const Model *model, const char *name);
 /* As model_input, but raises with the nearest names. */
 const Port *model_require_input(const Model *model, const char *name);
+/* Raises as a run would, unless the model has such an input. */
+void model_check_input(Arena *arena, Model *model, const NamedTensor *input);
+/* Those that the query names, or else the model's. */
+Names model_output_names(Arena *arena, const Model *model, const Query *query);
 
 typedef struct {
     uint64_t plan_hits, plan_misses, plan_evictions;

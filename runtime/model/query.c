@@ -69,6 +69,11 @@ static void feed(Asking *a, const NamedTensor *input)
         vec_push(a->arena, &a->cut.overridden, value);
 }
 
+void model_check_input(Arena *arena, Model *model, const NamedTensor *input)
+{
+    feed(&(Asking){model, &(Query){0}, .arena = arena}, input);
+}
+
 static void feed_all(Asking *a)
 {
     for (int i = 0; i < a->query->input_count; i++)
@@ -105,12 +110,12 @@ static NamedTensor *name_values(Asking *a, Names names, ExprList *values, bool *
     return named;
 }
 
-static Names output_names(const Asking *a)
+Names model_output_names(Arena *arena, const Model *model, const Query *query)
 {
-    if (a->query->outputs.items)
-        return a->query->outputs;
-    const Module *module = a->model->module;
-    const char **names = ARENA_NEW(a->arena, const char *, module->outputs.count);
+    if (query->outputs.items)
+        return query->outputs;
+    const Module *module = model->module;
+    const char **names = ARENA_NEW(arena, const char *, module->outputs.count);
     for (int i = 0; i < module->outputs.count; i++)
         names[i] = module->outputs.items[i].name;
     return (Names){names, module->outputs.count};
@@ -189,7 +194,7 @@ static void answer_query(void *context)
         cut->set && query->wrt.count ? ARENA_NEW(a->arena, bool, cut->set->all.count) : NULL;
     cut->own_wrt = factors;
     feed_all(a);
-    Names outputs = output_names(a);
+    Names outputs = model_output_names(a->arena, a->model, query);
     *a->answer = (Answer){name_values(a, outputs, &cut->fetched, NULL), outputs.count,
                           name_values(a, query->wrt, &cut->wrt, factors), query->wrt.count};
     for (int i = 0; i < query->seed_count; i++) {

@@ -7,6 +7,21 @@
 
 enum { LONGEST_SHOWN_LIST = 64, LARGEST_SHOWN_CONSTANT = 16 };
 
+static void any_type_to_json(json_t *object, const Type *type, const Module *module)
+{
+    if (type->dtype != DT_TUPLE) {
+        type_to_json(object, type, module);
+        return;
+    }
+    json_t *fields = json_array();
+    for (int i = 0; i < type->field_count; i++) {
+        json_t *field_type = json_object();
+        type_to_json(field_type, &type->fields[i], module);
+        json_add(fields, field_type);
+    }
+    json_put(object, "fields", fields);
+}
+
 /* A tree ensemble's lists run to millions of entries. */
 static json_t *list_to_json(DType dtype, const void *items, int64_t count)
 {
@@ -48,7 +63,7 @@ static json_t *attr_to_json(const Attr *attr)
                  list_to_json(attr->tensor->dtype, attr->tensor->data, tensor_count(attr->tensor)));
         break;
     case ATTR_TYPE:
-        type_to_json(object, attr->type, NULL);
+        any_type_to_json(object, attr->type, NULL);
         break;
     }
     return object;
@@ -92,17 +107,7 @@ static json_t *node_to_json(const Module *module, const Walk *walk, int id)
             json_put(node, "onnx_node",
                      json_pack("{si so}", "id", source->number, "op", json_text(source->op_type)));
     }
-    if (e->type.dtype != DT_TUPLE) {
-        type_to_json(node, &e->type, module);
-    } else {
-        json_t *fields = json_array();
-        for (int i = 0; i < e->type.field_count; i++) {
-            json_t *field_type = json_object();
-            type_to_json(field_type, &e->type.fields[i], module);
-            json_add(fields, field_type);
-        }
-        json_put(node, "fields", fields);
-    }
+    any_type_to_json(node, &e->type, module);
     const Tensor *value = e->type.value;
     if (is_constant(e) && value && tensor_count(value) <= LARGEST_SHOWN_CONSTANT)
         json_put(node, "value", list_to_json(value->dtype, value->data, tensor_count(value)));

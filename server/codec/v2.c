@@ -71,6 +71,18 @@ static void read_output(V2Request *request, const Value *output, bool binary)
     vec_push(json_arena(), &request->are_binary, field_bool(parameters, "binary_data", binary));
 }
 
+static SequenceTag read_sequence(const Value *parameters)
+{
+    SequenceTag tag = {.starts = field_bool(parameters, "sequence_start", false),
+                       .ends = field_bool(parameters, "sequence_end", false)};
+    const Value *id = field(parameters, "sequence_id");
+    if (id && id->kind == VALUE_STRING)
+        tag.text = value_bytes(id, "sequence_id");
+    else if (id)
+        tag.number = value_unsigned(id, "sequence_id");
+    return tag;
+}
+
 static void read_header(Reading *reading, const Value *header)
 {
     V2Request *request = &reading->request;
@@ -79,6 +91,8 @@ static void read_header(Reading *reading, const Value *header)
     request->call.timeout_us = field_int(parameters, "timeout", 0);
     require(request->call.timeout_us >= 0, "timeout: expected microseconds from 0");
     request->call.adapter = field_string(parameters, "adapter", NULL);
+    if (request->call.served->sequences) /* other models let these be anything */
+        request->call.sequence = read_sequence(parameters);
     bool binary = field_bool(parameters, "binary_data_output", false);
 
     Values inputs = value_list(field(header, "inputs"), "inputs");

@@ -96,6 +96,17 @@ int64_t value_int(const Value *value, const char *what)
     return (int64_t)real;
 }
 
+uint64_t value_unsigned(const Value *value, const char *what)
+{
+    Number number;
+    uint64_t magnitude;
+    if (scan_number(value, &number) && !number.negative && number_to_whole(&number, &magnitude))
+        return magnitude;
+    int64_t whole = value_int(value, what);
+    require(whole >= 0, "%s: expected a whole number from 0", what);
+    return (uint64_t)whole;
+}
+
 Names value_names(const Value *value, const char *what)
 {
     Values list = value_list(value, what);

@@ -54,6 +54,7 @@ Values value_list(const Value *value, const char *what);
 String value_bytes(const Value *value, const char *what); /* may hold NULs */
 const char *value_string(const Value *value, const char *what);
 int64_t value_int(const Value *value, const char *what);
+uint64_t value_unsigned(const Value *value, const char *what);
 double value_number(const Value *value, const char *what);
 Names value_names(const Value *value, const char *what); /* its items are never NULL */
 

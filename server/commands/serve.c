@@ -17,6 +17,7 @@
 #include "server/grpc/transport.h"
 #include "server/http/transport.h"
 #include "server/models/loader.h"
+#include "server/models/sequences.h"
 #include "server/models/served.h"
 #include "server/service/sessions.h"
 
@@ -39,6 +40,7 @@ static void reread_files(void)
 static void do_chores(void)
 {
     sessions_expire();
+    sequences_expire();
     served_free_retired();
     budgets_tick();
 }

@@ -25,6 +25,8 @@ static const double usual_sessions_share = 0.5, largest_sessions_share = 0.875;
 
 Budget all_jobs = {"all requests", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
 Budget all_bodies = {"all request bodies (--max-bodies)", SIZE_MAX, ERR_UNAVAILABLE, &ledger};
+Budget all_live_sequences = {"the states of all sequences", SIZE_MAX, ERR_UNAVAILABLE, &ledger,
+                             .share = 0.25};
 
 static void set_ledger_limit(void)
 {
@@ -101,6 +103,7 @@ void budgets_write_metrics(Text *out)
                   (double)(all_jobs.used + in_transit.used + all_sequences.used));
     metric_sample(out, used, "kind=\"kv_caches\"", (double)all_kv_caches.used);
     metric_sample(out, used, "kind=\"sessions\"", (double)all_sessions.used);
+    metric_sample(out, used, "kind=\"sequences\"", (double)all_live_sequences.used);
     metric_sample(out, used, "kind=\"plans\"", (double)all_plans.used);
     metric_sample(out, used, "kind=\"variants\"", (double)all_variants.used);
     metric_sample(out, used, "kind=\"idle\"", (double)spares_bytes());

@@ -5,7 +5,7 @@
 #include "ir/support/text.h"
 
 /* Each is charged to the ledger. */
-extern Budget all_jobs, all_bodies;
+extern Budget all_jobs, all_bodies, all_live_sequences;
 
 /* Call it once, before any model loads or any worker starts. */
 void budgets_start(void);

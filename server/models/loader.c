@@ -1,32 +1,19 @@
 #include "server/models/loader.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "config/settings/settings.h"
-#include "ir/support/ambient.h"
 #include "ir/support/clock.h"
-#include "ir/support/ledger.h"
-#include "ir/support/shared_arena.h"
 #include "ir/support/suggest.h"
-#include "ir/support/text_file.h"
 #include "server/core/log.h"
 #include "server/core/thread.h"
-#include "server/models/locations.h"
+#include "server/models/changes.h"
 #include "server/models/registry.h"
-
-/* What the loader remembers of a model. */
-typedef struct {
-    Fingerprint tried; /* at its last load, good or bad */
-    bool held_back;    /* by the unload route */
-} Memo;
 
 static struct {
     pthread_mutex_t working; /* held while models are being changed */
-    Arena memo_arena;
-    Dict memos;
-    uint64_t scan_fault; /* a hash of the last one, which is logged once */
+    uint64_t scan_fault;     /* a hash of the last one, which is logged once */
 
     pthread_mutex_t lock;
     pthread_cond_t asked;
@@ -42,219 +29,34 @@ static struct {
 
 typedef struct {
     Arena *arena;
-    const Location *location;
-    String config_json;
-    bool reuse; /* versions whose files are unchanged stay as they are */
-    ModelEntry *entry;
-    ModelConfig *config; /* the last that was read */
-} Load;
-
-static Memo *memo_of(const char *name)
-{
-    Memo *memo = dict_get(&loader.memos, name);
-    if (!memo)
-        dict_put(&loader.memo_arena, &loader.memos, arena_printf(&loader.memo_arena, "%s", name),
-                 memo = ARENA_NEW(&loader.memo_arena, Memo, 1));
-    return memo;
-}
-
-static void parse_config(void *context)
-{
-    Load *load = context;
-    const char *name = load->location->renamed ? NULL : load->location->name;
-    String json = load->config_json;
-    String text = json.bytes ? json : location_config_text(load->arena, load->location);
-    load->config = (json.bytes ? model_config_from_json
-                               : model_config_from_pbtxt)(text.bytes, text.length, name);
-}
-
-static ModelConfig *read_config(Load *load, Arena *arena)
-{
-    Error err;
-    Arena *outer = ambient_arena_set(arena);
-    bool ok = attempt(parse_config, load, &err);
-    ambient_arena_set(outer);
-    if (ok)
-        return load->config;
-    if (load->config_json.bytes)
-        fail_within(&err, "config");
-    else
-        fail_within(&err, "%s/config.pbtxt", load->location->path);
-    raise_again(&err);
-}
-
-static void read_labels(const Load *load, Arena *arena, ModelConfig *config)
-{
-    for (int i = 0; i < config->outputs.count; i++) {
-        TensorConfig *output = &config->outputs.items[i];
-        if (output->label_filename)
-            output->labels = file_read_lines(
-                arena, arena_printf(arena, "%s/%s", load->location->path, output->label_filename));
-    }
-}
-
-static void load_core(Load *load, ServedModel *served, Names folders)
-{
-    Arena *core = served->core = shared_arena_new(&served->arena);
-    ModelConfig *config = read_config(load, core);
-    read_labels(load, core, config);
-    if (!load->location->is_folder)
-        config->filename = arena_printf(core, "%s", basename(load->location->path));
-    served->config = config;
-    const char *path = location_model_path(core, load->location, config, served->number);
-    served->model = model_load_held(core, path);
-    served_bind_config(served);
-    served->task = model_load_task(core, served->model, folders, config);
-    AdapterBase base = {served->model, arena_printf(core, "%s", load->location->name)};
-    served->adapters.base = arena_copy(core, &base, 1, sizeof base);
-}
-
-static void share_core(ServedModel *served, const ServedModel *before)
-{
-    served->core = shared_arena_hold(&served->arena, before->core);
-    served->config = before->config;
-    served->model = before->model;
-    served_bind_config(served);
-    served->task = before->task;
-    served->adapters.base = before->adapters.base;
-}
-
-/* `before`, if there is one, differs only in its adapters. */
-static ServedModel *load_version(Load *load, int64_t number, Fingerprint fingerprint,
-                                 const ServedModel *before)
-{
-    int64_t started_ns = clock_ns();
-    ServedModel *served = mem_zeroed(1, sizeof *served);
-    if (!served)
-        raise_error(ERR_NO_MEMORY, "out of memory");
-    served->references = 1;
-    pthread_mutex_init(&served->policy_lock, NULL);
-    served_hold(load->arena, served);
-    Arena *arena = &served->arena;
-    arena->budget = &all_models;
-    served->number = number;
-    served->version = arena_printf(arena, "%" PRId64, number);
-    served->fingerprint = fingerprint;
-    Names folders = location_side_folders(arena, load->location, number);
-    if (before)
-        share_core(served, before);
-    else
-        load_core(load, served, folders);
-    adapters_load(arena, &served->adapters, before ? &before->adapters : NULL, served->task,
-                  folders);
-    Error err;
-    if (!before && !model_try_warm(served->model, &err))
-        raise_again(&err);
-    served->generator = model_start_generator(arena, served->task);
-    if (!before && served->generator)
-        decoder_warm(task_generation(served->task)->decoder);
-    if (location_fingerprint(load->arena, load->location, number).model != fingerprint.model)
-        raise_error(ERR_CONFLICT, "its files changed while they were being read");
-    registry_adopt(load->entry, served);
-    served->load_seconds = (double)(clock_ns() - started_ns) / 1e9;
-    return served;
-}
-
-static void load_versions(void *context)
-{
-    Load *load = context;
-    Arena *arena = load->arena;
-    const char *name = load->location->name;
-    const ModelConfig *config = read_config(load, arena);
-    Int64s numbers = location_versions(arena, load->location, config);
-    ServedModels current = registry_list(arena, name), wanted = {0}, fresh = {0};
-    for (int i = 0; i < numbers.count; i++) {
-        Fingerprint fingerprint = location_fingerprint(arena, load->location, numbers.items[i]);
-        ServedModel *served = NULL;
-        for (int j = 0; load->reuse && j < current.count; j++)
-            if (current.items[j]->number == numbers.items[i] &&
-                current.items[j]->fingerprint.model == fingerprint.model)
-                served = current.items[j];
-        if (!served || !fingerprint_equal(served->fingerprint, fingerprint)) {
-            served = load_version(load, numbers.items[i], fingerprint, served);
-            vec_push(arena, &fresh, served);
-        }
-        vec_push(arena, &wanted, served);
-    }
-    registry_publish(load->entry, wanted, MODEL_READY);
-    if (fresh.count > 0 && config->ignored)
-        log_line(LOG_WARNING, "model '%s': ignoring what only tunes Triton: %s", name,
-                 config->ignored);
-    for (int i = 0; i < fresh.count; i++)
-        log_line(LOG_INFO, "loaded model '%s' version %s in %.0f ms", name, fresh.items[i]->version,
-                 fresh.items[i]->load_seconds * 1e3);
-}
-
-static bool load_model(Arena *arena, const Location *location, String config_json, bool reuse,
-                       Error *err)
-{
-    Load load = {arena_child(arena), location, config_json, reuse, registry_entry(location->name)};
-    *memo_of(location->name) = (Memo){location_fingerprint(arena, location, ALL_VERSIONS)};
-    bool ok = attempt(load_versions, &load, err);
-    arena_free(load.arena);
-    mem_trim();
-    if (!ok) {
-        registry_report_failure(load.entry, err->message);
-        log_line(LOG_ERROR, "cannot load model '%s'%s: %s", location->name,
-                 registry_state(load.entry) == MODEL_READY ? ", so the old one serves on" : "",
-                 err->message);
-    }
-    return ok;
-}
-
-static void unload_model(const char *name, ModelState state)
-{
-    ModelEntry *entry = registry_entry(name);
-    bool was_serving = registry_state(entry) == MODEL_READY;
-    registry_publish(entry, (ServedModels){0}, state);
-    if (was_serving)
-        log_line(LOG_INFO, "unloaded model '%s'", name);
-}
-
-static const Location *location_named(Locations locations, const char *name)
-{
-    for (int i = 0; i < locations.count; i++)
-        if (strcmp(locations.items[i].name, name) == 0)
-            return &locations.items[i];
-    return NULL;
-}
-
-typedef struct {
-    Arena *arena;
     enum { SCAN_FIRST, SCAN_POLL, SCAN_ASKED } reason;
     const char *name;
     String config_json;
+    bool with_members;
 } Refresh;
 
 static void scan(void *context)
 {
     const Refresh *refresh = context;
-    Locations locations = locations_scan(refresh->arena);
-    for (int i = 0; i < locations.count && !loader.stopping; i++) {
-        const Location *location = &locations.items[i];
-        const Memo *memo = memo_of(location->name);
-        Error err;
-        if (memo->held_back ||
-            (refresh->reason == SCAN_POLL &&
-             fingerprint_equal(memo->tried,
-                               location_fingerprint(refresh->arena, location, ALL_VERSIONS))))
+    Repository repository = repository_scan(refresh->arena, &loader.stopping);
+    for (int i = 0; i < repository.locations.count && !loader.stopping; i++) {
+        const Location *location = &repository.locations.items[i];
+        /* At first only an ensemble's members are unchanged, as they have been tried with it. */
+        if (!model_is_wanted(location->name) ||
+            (refresh->reason != SCAN_ASKED && !model_files_changed(refresh->arena, location)))
             continue;
-        if (!load_model(refresh->arena, location, (String){0}, true, &err) &&
-            refresh->reason == SCAN_FIRST && !settings.keep_going) {
-            loader.failed = true;
+        Error err;
+        if (!model_try_refresh(&repository, location, &err) && refresh->reason == SCAN_FIRST &&
+            !settings.keep_going) {
+            loader.failed = err.kind != ERR_CANCELLED;
             return;
         }
     }
     ModelStatuses known = registry_statuses(refresh->arena);
-    Dict present = {0};
-    for (int i = 0; i < locations.count; i++)
-        dict_put(refresh->arena, &present, locations.items[i].name, &locations.items[i]);
-    for (int i = 0; i < known.count; i++) {
-        if (!dict_get(&present, known.items[i].name)) {
-            *memo_of(known.items[i].name) = (Memo){0};
-            unload_model(known.items[i].name, MODEL_GONE);
-        }
-    }
+    for (int i = 0; i < known.count; i++)
+        if (!dict_get(&repository.by_name, known.items[i].name))
+            model_drop(known.items[i].name);
+    ensembles_follow(&repository);
 }
 
 static bool attempt_refresh(void (*body)(void *context), Refresh *refresh, Error *err)
@@ -309,19 +111,36 @@ static void *watch_files(void *unused)
     return unused;
 }
 
+static const Location *location_named(const Repository *repository, const char *name)
+{
+    const Location *location = dict_get(&repository->by_name, name);
+    if (location)
+        return location;
+    Suggestions suggestions = {name};
+    for (int i = 0; i < repository->locations.count; i++)
+        suggestions_offer(&suggestions, repository->locations.items[i].name);
+    raise_error(ERR_NOT_FOUND, "the repository has no model '%s'%s", name,
+                suggestions_phrase(&suggestions));
+}
+
 void loader_find_models(Arena *arena)
 {
     require(settings.operands.count + settings.model_repository.count > 0,
             "nothing to serve: give a .onnx file or a folder of models");
     locations_set(arena, settings.operands, settings.model_repository);
-    Locations locations = locations_scan(arena);
+    Repository repository = repository_scan(arena, &loader.stopping);
+    Locations locations = repository.locations;
     require(locations.count > 0 || settings.poll > 0 || settings.model_control ||
                 settings.keep_going,
             "found no models: a folder needs .onnx files, onnx/model.onnx, or "
             "NAME/VERSION/model.onnx%s",
             locations_hint(arena));
+    for (int i = 0; i < settings.load_model.count; i++)
+        if (strcmp(settings.load_model.items[i], "*") != 0)
+            location_named(&repository, settings.load_model.items[i]);
     for (int i = 0; i < locations.count; i++)
-        registry_entry(locations.items[i].name);
+        if (model_is_wanted(locations.items[i].name))
+            registry_entry(locations.items[i].name);
 }
 
 void loader_start(void (*give_up)(void))
@@ -367,24 +186,15 @@ static void run_refresh(void (*body)(void *context), Refresh refresh)
         raise_again(&err);
 }
 
-static _Noreturn void fail_unknown(Locations locations, const char *name)
-{
-    Suggestions suggestions = {name};
-    for (int i = 0; i < locations.count; i++)
-        suggestions_offer(&suggestions, locations.items[i].name);
-    raise_error(ERR_NOT_FOUND, "the repository has no model '%s'%s", name,
-                suggestions_phrase(&suggestions));
-}
-
 static void load_by_name(void *context)
 {
     const Refresh *refresh = context;
-    Locations locations = locations_scan(refresh->arena);
-    const Location *location = location_named(locations, refresh->name);
-    if (!location)
-        fail_unknown(locations, refresh->name);
+    Repository repository = repository_scan(refresh->arena, &loader.stopping);
+    const Location *location = location_named(&repository, refresh->name);
     Error err;
-    if (!load_model(refresh->arena, location, refresh->config_json, false, &err)) {
+    bool ok = model_try_load_by_name(&repository, location, refresh->config_json, &err);
+    ensembles_follow(&repository);
+    if (!ok) {
         fail_within(&err, "cannot load model '%s'", refresh->name);
         raise_again(&err);
     }
@@ -398,16 +208,17 @@ void loader_load(Arena *arena, const char *name, String config_json)
 static void unload_by_name(void *context)
 {
     const Refresh *refresh = context;
-    if (!dict_get(&loader.memos, refresh->name)) {
-        Locations locations = locations_scan(refresh->arena);
-        if (!location_named(locations, refresh->name))
-            fail_unknown(locations, refresh->name);
+    /* Unloading makes no ensemble fit, so a known model needs no look at the files. */
+    Repository repository = {refresh->arena, .cancelled = &loader.stopping};
+    if (!model_is_known(refresh->name)) {
+        repository = repository_scan(refresh->arena, &loader.stopping);
+        location_named(&repository, refresh->name);
     }
-    memo_of(refresh->name)->held_back = true;
-    unload_model(refresh->name, MODEL_UNLOADED);
+    model_unload_by_name(refresh->arena, refresh->name, refresh->with_members);
+    ensembles_follow(&repository);
 }
 
-void loader_unload(Arena *arena, const char *name)
+void loader_unload(Arena *arena, const char *name, bool with_members)
 {
-    run_refresh(unload_by_name, (Refresh){arena, .name = name});
+    run_refresh(unload_by_name, (Refresh){arena, .name = name, .with_members = with_members});
 }

@@ -17,4 +17,5 @@ bool loader_stop(void);
 
 /* These block until they are done, and raise. `config_json` may have NULL bytes. */
 void loader_load(Arena *arena, const char *name, String config_json);
-void loader_unload(Arena *arena, const char *name);
+/* `with_members` also unloads those that were loaded only for this ensemble. */
+void loader_unload(Arena *arena, const char *name, bool with_members);

@@ -8,6 +8,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "config/settings/settings.h"
 #include "config/side/load.h"
 #include "ir/support/string.h"
 #include "ir/support/text_file.h"
@@ -259,11 +260,17 @@ Names location_side_folders(Arena *arena, const Location *location, int64_t vers
                    : location->path);
 }
 
-String location_config_text(Arena *arena, const Location *location)
+const char *location_config_path(Arena *arena, const Location *location)
 {
-    if (!location->is_folder || !has_config(arena, location->path))
-        return (String){"", 0};
-    return file_read_text(arena, join_path(arena, location->path, "config.pbtxt"));
+    if (!location->is_folder)
+        return NULL;
+    const char *chosen =
+        settings.model_config_name
+            ? arena_printf(arena, "%s/configs/%s.pbtxt", location->path, settings.model_config_name)
+            : "";
+    return exists(chosen)                      ? chosen
+           : has_config(arena, location->path) ? join_path(arena, location->path, "config.pbtxt")
+                                               : NULL;
 }
 
 static bool has_version(Int64s versions, int64_t version)
@@ -279,7 +286,8 @@ Int64s location_versions(Arena *arena, const Location *location, const ModelConf
     Int64s present = {0}, chosen = {0};
     if (location->is_folder)
         present = list_versions(arena, location->path, true);
-    else
+    /* An ensemble's version folder is empty, and git keeps none such. */
+    if (!location->is_folder || (present.count == 0 && config->steps.count > 0))
         vec_push(arena, &present, 1);
     require(present.count > 0, "%s has no version folder, such as 1/%s", location->path,
             config->filename);

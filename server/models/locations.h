@@ -28,8 +28,9 @@ Names list_folder(Arena *arena, const char *path, bool needed);
 const char *model_file_of(Arena *arena, const char *path);
 Names location_side_folders(Arena *arena, const Location *location, int64_t version);
 
-/* The text of its config.pbtxt, which is empty if it has none. */
-String location_config_text(Arena *arena, const Location *location);
+/* Of its config.pbtxt, or of the config that the settings name in its place; NULL if it has none.
+ */
+const char *location_config_path(Arena *arena, const Location *location);
 
 /* The versions that the policy picks, rising; there is at least one. Logs those that it lacks. */
 Int64s location_versions(Arena *arena, const Location *location, const ModelConfig *config);

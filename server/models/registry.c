@@ -7,6 +7,7 @@
 
 #include "ir/support/suggest.h"
 #include "runtime/cpu/pool.h"
+#include "server/models/sequences.h"
 
 typedef struct KeptStats {
     int64_t version;
@@ -18,6 +19,7 @@ struct ModelEntry {
     const char *name;
     Queue queue;
     KeptStats *stats;
+    Sequences *lines;
 
     /* Under the lock. */
     ModelState state;
@@ -32,6 +34,7 @@ static Arena forever;
 static ModelEntry *entries; /* by name */
 static ModelEntry *last_added;
 static Dict entries_by_name;
+static atomic_int failed_count;
 
 typedef struct {
     Arena *arena;
@@ -188,6 +191,24 @@ void registry_adopt(ModelEntry *entry, ServedModel *served)
     served->stats = &kept->stats;
 }
 
+Sequences *registry_lines(ModelEntry *entry)
+{
+    if (!entry->lines)
+        entry->lines = sequences_new(&forever, 0, NULL);
+    return entry->lines;
+}
+
+static void set_state(ModelEntry *entry, ModelState state)
+{
+    failed_count += (state == MODEL_FAILED) - (entry->state == MODEL_FAILED);
+    entry->state = state;
+}
+
+bool registry_has_failures(void)
+{
+    return failed_count > 0;
+}
+
 void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state)
 {
     ServedModel **fresh = NULL;
@@ -201,7 +222,7 @@ void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state
     int old_count = entry->version_count;
     entry->versions = fresh;
     entry->version_count = versions.count;
-    entry->state = state;
+    set_state(entry, state);
     entry->reason[0] = '\0';
     pthread_rwlock_unlock(&lock);
 
@@ -215,13 +236,18 @@ void registry_report_failure(ModelEntry *entry, const char *reason)
     pthread_rwlock_wrlock(&lock);
     snprintf(entry->reason, sizeof entry->reason, "%s", reason);
     if (entry->version_count == 0)
-        entry->state = MODEL_FAILED;
+        set_state(entry, MODEL_FAILED);
     pthread_rwlock_unlock(&lock);
 }
 
 ModelState registry_state(const ModelEntry *entry)
 {
     return entry->state;
+}
+
+const char *registry_reason(const ModelEntry *entry)
+{
+    return entry->reason;
 }
 
 void registry_clear(void)

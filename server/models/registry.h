@@ -24,6 +24,8 @@ typedef VEC(ModelStatus) ModelStatuses;
 
 /* Every model that has files, by name. */
 ModelStatuses registry_statuses(Arena *arena);
+/* Whether some model has failed to load, and has no version to serve. */
+bool registry_has_failures(void);
 
 /* The rest is for the loader, one thread at a time. */
 
@@ -32,9 +34,13 @@ typedef struct ModelEntry ModelEntry;
 /* Entries last as long as the process, as do their queues and statistics. These two raise. */
 ModelEntry *registry_entry(const char *name);
 void registry_adopt(ModelEntry *entry, ServedModel *served); /* sets name, queue and stats */
+/* An ensemble's sequences have no state, and only keep their requests in order, even across a
+ * reload. Raises. */
+struct Sequences *registry_lines(ModelEntry *entry);
 
 /* Serves these versions, which are in rising order, in place of all others. Raises. */
 void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state);
 void registry_report_failure(ModelEntry *entry, const char *reason);
 ModelState registry_state(const ModelEntry *entry);
-void registry_clear(void); /* at the end, when nobody is looking */
+const char *registry_reason(const ModelEntry *entry); /* "" unless its last load failed */
+void registry_clear(void);                            /* at the end, when nobody is looking */

@@ -23,7 +23,9 @@ typedef struct ServedModel {
     const char *name, *version;
     Model *model;
     const Task *task;
-    Generator *generator; /* if it generates */
+    Generator *generator;            /* if it generates */
+    const struct Ensemble *ensemble; /* if it is one; `model` then only shows its steps */
+    struct Sequences *sequences;     /* if its requests come in sequences */
     Adapters adapters;
     Queue *queue;
 
@@ -60,8 +62,22 @@ static inline bool port_is_optional(const Port *input)
     return is_constant(input->value);
 }
 
+static inline const char *served_platform(const ServedModel *served)
+{
+    return served->ensemble ? ENSEMBLE_PLATFORM : ONNX_PLATFORM;
+}
+
+static inline bool wire_is_optional(const ServedModel *served, const WirePort *input)
+{
+    return port_is_optional(input->port) || input->port->type.dtype == DT_OPTIONAL ||
+           (served->ensemble && input->config->is_optional);
+}
+
 /* How many requests may wait: what the config says, or else the settings. */
 int64_t served_queue_limit(const ModelConfig *config);
+
+/* Whether a request's `timeout` counts. */
+bool served_heeds_timeouts(const ModelConfig *config);
 
 /* What the settings say. */
 ModelOptions model_options(void);

@@ -2,11 +2,12 @@
 
 #include <inttypes.h>
 
+#include "config/settings/settings.h"
 #include "ir/support/clock.h"
 #include "server/policies/policy.h"
 
 /* What none of these takes runs directly. */
-static const Policy *const policies[] = {&dynamic_batch_policy};
+static const Policy *const policies[] = {&sequence_policy, &dynamic_batch_policy};
 
 static void stop_pending(Inference *inference)
 {
@@ -18,7 +19,11 @@ static void stop_pending(Inference *inference)
 static void record(void *context)
 {
     Inference *inference = context;
-    const Job *job = inference->job;
+    Job *job = inference->job;
+    bool waited_too_long = job->failed && job->error.kind == ERR_DEADLINE && inference->pending &&
+                           job->deadline_ns != inference->run.deadline_ns;
+    if (waited_too_long && settings.follows_triton) /* in Triton's words, and with its status */
+        fail_coded(&job->error, ERR_UNAVAILABLE, "queue_timeout", "Request timeout expired");
     stop_pending(inference);
     statistics_record(inference->served->stats, inference->timeline,
                       job->failed ? &job->error : NULL);
@@ -64,12 +69,36 @@ void inference_adapt(Inference *inference, const char *adapter)
     inference->run.overlay = adapter ? inference->adapter->overlay : NULL;
 }
 
-static const Policy *policy_for(Inference *inference)
+void inference_pass_on(Inference *inference, const Policy *from)
 {
-    for (size_t i = 0; i < COUNT_OF(policies); i++)
-        if (policies[i]->takes(inference))
-            return policies[i];
-    return &direct_policy;
+    const Policy *chosen = NULL;
+    for (size_t i = 0; i < COUNT_OF(policies) && !chosen; i++) {
+        if (!from && policies[i]->takes(inference))
+            chosen = policies[i];
+        from = from == policies[i] ? NULL : from;
+    }
+    chosen = chosen ? chosen : inference->last_policy;
+    (chosen ? chosen : &direct_policy)->submit(inference);
+}
+
+void inference_set_timeout(Inference *inference, int64_t timeout_us)
+{
+    inference->timeout_us = timeout_us;
+    if (timeout_us > 0 && !settings.follows_triton &&
+        served_heeds_timeouts(inference->served->config))
+        job_limit_time(inference->job, (double)timeout_us / 1e6);
+}
+
+/* On the wait alone; 0 for none. By Triton's rule, a request's timeout can only shorten it. */
+static int64_t wait_limit_us(const Inference *inference)
+{
+    const ModelConfig *config = inference->served->config;
+    if (config->serves_late || inference->is_admitted)
+        return 0;
+    int64_t usual = config->default_timeout_us;
+    int64_t asked =
+        settings.follows_triton && served_heeds_timeouts(config) ? inference->timeout_us : 0;
+    return asked > 0 && (usual == 0 || asked < usual) ? asked : usual;
 }
 
 static void count_rows(Inference *inference)
@@ -96,7 +125,7 @@ void inference_submit(Inference *inference, Continuation done, void *context)
     inference->done = done;
     inference->done_context = context;
     inference->run.deadline_ns = inference->job->deadline_ns;
-    policy_for(inference)->submit(inference);
+    inference_pass_on(inference, NULL);
 }
 
 void inference_reserve(Inference *inference)
@@ -113,12 +142,11 @@ void inference_reserve(Inference *inference)
 void inference_waits(Inference *inference)
 {
     inference_reserve(inference);
-    /* The config's timeout is on the wait alone. */
-    const ModelConfig *config = inference->served->config;
     Job *job = inference->job;
-    if (config->default_timeout_us > 0 && !config->serves_late && !inference->is_admitted)
+    int64_t limit_us = wait_limit_us(inference);
+    if (limit_us > 0)
         job_limit_time(job, (double)(inference->timeline.queued_ns - job->received_ns) / 1e9 +
-                                (double)config->default_timeout_us / 1e6);
+                                (double)limit_us / 1e6);
 }
 
 void inference_starts(Inference *inference, int64_t started_ns)

@@ -19,6 +19,11 @@ typedef struct {
     bool starts, ends;
 } SequenceTag;
 
+static inline bool sequence_has_id(const SequenceTag *tag)
+{
+    return tag->number || tag->text.length;
+}
+
 typedef struct Inference {
     Job *job;
     ServedModel *served;
@@ -32,7 +37,10 @@ typedef struct Inference {
     Continuation compute;
     void *compute_context;
 
+    const struct Policy *last_policy; /* optional: has it in place of the direct one */
+
     /* The policies' own. */
+    int64_t timeout_us;
     Continuation done;
     void *done_context;
     Timeline timeline;
@@ -49,6 +57,9 @@ Inference *inference_new_admitted(Job *job, ServedModel *served);
 
 /* Runs with that adapter, or for NULL with none. Raises if the model has none of that name. */
 void inference_adapt(Inference *inference, const char *adapter);
+
+/* Triton's `timeout` parameter; 0 for none. */
+void inference_set_timeout(Inference *inference, int64_t timeout_us);
 
 /* Takes its place in the model's queue ahead of inference_submit, or raises. It is for one that
  * first waits for others' runs. */

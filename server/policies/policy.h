@@ -3,7 +3,7 @@
 
 #include "server/policies/inference.h"
 
-typedef struct {
+typedef struct Policy {
     /* The first policy that takes an inference gets it. This may be on an I/O thread. */
     bool (*takes)(Inference *inference);
     /* In place of job_continue. Before `done` it calls inference_waits and inference_starts, and
@@ -11,7 +11,10 @@ typedef struct {
     void (*submit)(Inference *inference);
 } Policy;
 
-extern const Policy dynamic_batch_policy, direct_policy;
+extern const Policy sequence_policy, dynamic_batch_policy, direct_policy;
+
+/* For a policy that has done its part: submits to the first after it that takes the inference. */
+void inference_pass_on(Inference *inference, const Policy *from);
 
 /* Takes a place in the model's queue, or raises; and gives it up. The second may be called again,
  * and by another thread while the job waits. */

@@ -12,9 +12,14 @@ static Queue changes = {"model loads", 1, 256, .strict = true};
 
 Names server_extensions(void)
 {
-    static const char *const names[] = {"binary_tensor_data",  "classification",
-                                        "model_configuration", "model_repository",
-                                        "schedule_policy",     "statistics"};
+    static const char *const names[] = {"binary_tensor_data",
+                                        "classification",
+                                        "model_configuration",
+                                        "model_repository",
+                                        "model_repository(unload_dependents)",
+                                        "schedule_policy",
+                                        "sequence",
+                                        "statistics"};
     return (Names){names, COUNT_OF(names)};
 }
 
@@ -29,6 +34,9 @@ void require_server_ready(void)
     require_not_draining();
     if (!loader_ready())
         raise_coded(ERR_UNAVAILABLE, "not_ready", "the models are still loading");
+    if (settings.strict_readiness && registry_has_failures())
+        raise_coded(ERR_UNAVAILABLE, "not_ready",
+                    "a model has failed to load; see the repository's index");
 }
 
 const ServedModel *require_model_ready(Arena *arena, const char *model, const char *version)
@@ -125,7 +133,7 @@ static void make_change(void *context)
     const QueuedChange *queued = context;
     const RepositoryChange *change = &queued->change;
     if (change->unloads)
-        loader_unload(&queued->job->arena, change->model);
+        loader_unload(&queued->job->arena, change->model, change->with_members);
     else
         loader_load(&queued->job->arena, change->model, change->config_json);
     queued->answer(queued->context);

@@ -3,9 +3,6 @@
 
 #include "server/models/registry.h"
 
-/* What clients of Triton look for. */
-#define MODEL_PLATFORM "onnxruntime_onnx"
-
 Names server_extensions(void);
 
 /* These raise `not_ready`: until every model has loaded, or that one has; and after SIGTERM. */

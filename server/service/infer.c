@@ -4,6 +4,7 @@
 
 #include "config/settings/settings.h"
 #include "server/models/registry.h"
+#include "server/service/ensemble.h"
 #include "server/service/items.h"
 #include "server/service/visibility.h"
 
@@ -28,6 +29,7 @@ InferCall *infer_open(Job *job, ModelChoice choice)
         raise_error(ERR_CONFLICT, "the session's weights are for version %s of model '%s'",
                     served->version, served->name);
     call->inference = inference_new(job, served);
+    ensemble_attach(call->inference);
     /* A reload may have brought the adapter since the session's weights held this version back. */
     if (own && choice.adapter && !dict_get(&served->adapters.by_name, choice.adapter))
         adapters_find(&registry_find(arena, served->name, NULL)->adapters, choice.adapter);

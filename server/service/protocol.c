@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "server/models/sequences.h"
+#include "server/models/wire_ports.h"
 #include "server/service/classify.h"
+#include "server/service/ensemble.h"
 #include "server/service/infer.h"
 #include "server/service/visibility.h"
 #include "task/run.h"
-
-static const Port item_ports[] = {
-    [ITEM_TEXT] = {"text", {DT_STRING}}, [ITEM_IMAGE] = {"image", {DT_STRING}}};
 
 static void require_tensor(DType dtype, const char *role, const char *name)
 {
@@ -20,22 +20,14 @@ static void require_tensor(DType dtype, const char *role, const char *name)
 
 const Port *protocol_input(const ProtocolCall *call, const char *name, DType dtype)
 {
-    const ServedModel *served = call->served;
-    for (ItemKind kind = 0; kind < COUNT_OF(item_ports); kind++) {
-        if (strcmp(name, item_ports[kind].name) == 0 && !model_input(served->model, name) &&
-            (dtype == DT_STRING || task_accepts(served->task, kind))) {
-            task_require_items(served->task, kind);
-            return &item_ports[kind];
-        }
-    }
-    const Port *port = model_require_input(call->served->model, name);
+    const Port *port = wire_input(call->served, name, dtype);
     require_tensor(port->type.dtype, "input", name);
     return port;
 }
 
 bool protocol_is_image(const Port *port)
 {
-    return port == &item_ports[ITEM_IMAGE];
+    return wire_item_kind(port) == ITEM_IMAGE && port->type.dtype == DT_STRING;
 }
 
 void protocol_check_dtype(const Port *port, DType dtype, const char *what)
@@ -43,27 +35,6 @@ void protocol_check_dtype(const Port *port, DType dtype, const char *what)
     require(dtype == port->type.dtype || port->type.dtype == DT_UNDEFINED,
             "%s has the datatype %s, expected %s", what, dtype_name(dtype),
             dtype_name(port->type.dtype));
-}
-
-/* `to` with its unknown dimensions taken, in order, from `from` where `pattern` has unknown ones.
- * This is how a config's dims and reshape map onto each other. */
-static void reshape_like(Tensor *tensor, const Shape *pattern, const Shape *to, bool batched,
-                         const char *what)
-{
-    const Shape *from = &tensor->shape;
-    require(from->rank == pattern->rank + batched, "%s has the shape %s, which its config lacks",
-            what, SHAPE_TEXT(from));
-    Shape shape = batched ? SHAPE(from->dims[0]) : SCALAR_SHAPE;
-    for (int i = 0, at = 0; i < to->rank; i++) {
-        while (to->dims[i] < 0 && at < pattern->rank && pattern->dims[at] >= 0)
-            at++;
-        bool is_mapped = to->dims[i] < 0 && at < pattern->rank;
-        shape_append(&shape, is_mapped ? from->dims[batched + at++] : MAX(to->dims[i], 1));
-    }
-    require(shape_fits(&shape) && shape_count(&shape) == shape_count(from),
-            "%s: the config reshapes %s to %s, which has another size", what, SHAPE_TEXT(from),
-            SHAPE_TEXT(&shape));
-    tensor->shape = shape;
 }
 
 static void check_batch(ProtocolCall *call, const Shape *shape, const char *what)
@@ -78,6 +49,20 @@ static void check_batch(ProtocolCall *call, const Shape *shape, const char *what
             shape->dims[0], call->rows);
     call->has_rows = true;
     call->rows = shape->dims[0];
+}
+
+/* Each row of bytes is one file. */
+static Tensor rows_as_strings(Arena *arena, const Tensor *bytes, const char *what)
+{
+    const Shape *shape = &bytes->shape;
+    require((shape->rank == 1 || shape->rank == 2) && shape_count(shape) > 0,
+            "%s has the shape %s, expected [bytes] or [N, bytes] of image files", what,
+            SHAPE_TEXT(shape));
+    int64_t length = shape->dims[shape->rank - 1], count = shape_count(shape) / length;
+    Tensor files = tensor_new(arena, DT_STRING, &SHAPE(count));
+    for (int64_t i = 0; i < count; i++)
+        ((String *)files.data)[i] = (String){element_at(bytes, i * length), (size_t)length};
+    return files;
 }
 
 static void add_items(ProtocolCall *call, ItemKind kind, const Tensor *tensor, const char *what)
@@ -107,41 +92,26 @@ static void add_items(ProtocolCall *call, ItemKind kind, const Tensor *tensor, c
 
 void protocol_add_input(ProtocolCall *call, const Port *port, Tensor tensor, const char *what)
 {
-    bool is_items = port == &item_ports[ITEM_TEXT] || port == &item_ports[ITEM_IMAGE];
-    require(call->items.count == 0 && !(is_items && call->inputs.count > 0),
+    ItemKind kind = wire_item_kind(port);
+    require(call->items.count == 0 && (kind == NOT_ITEMS || call->inputs.count == 0),
             "%s: 'text' or 'image' stands for all of the model's inputs, so it must come alone",
             what);
-    if (is_items) {
-        add_items(call, protocol_is_image(port) ? ITEM_IMAGE : ITEM_TEXT, &tensor, what);
+    if (kind != NOT_ITEMS) {
+        tensor = tensor.dtype == DT_U8 ? rows_as_strings(call->arena, &tensor, what) : tensor;
+        add_items(call, kind, &tensor, what);
         return;
     }
-    const WirePort *wire = wire_port_find(&call->served->inputs, port->name);
-    const TensorConfig *config = wire ? wire->config : NULL;
-    bool batched = call->served->config->max_batch_size > 0;
-    if (wire && batched)
+    if (call->served->config->max_batch_size > 0 &&
+        wire_port_find(&call->served->inputs, port->name))
         check_batch(call, &tensor.shape, what);
-    if (config && config->dims.rank != UNKNOWN_RANK &&
-        !(tensor.shape.rank == 0 && port->type.shape.rank == 0)) {
-        require(shape_compatible(&tensor.shape, &wire->shape), "%s has the shape %s, expected %s",
-                what, SHAPE_TEXT(&tensor.shape), SHAPE_TEXT(&wire->shape));
-        if (config->reshape.rank != UNKNOWN_RANK)
-            reshape_like(&tensor, &config->dims, &config->reshape, batched, what);
-    }
-    /* Triton's clients know a scalar as [1]. */
-    if (port->type.shape.rank == 0 && shape_equal(&tensor.shape, &SHAPE(1)))
-        tensor.shape = SCALAR_SHAPE;
-    vec_push(call->arena, &call->inputs, (NamedTensor){port->name, tensor});
+    vec_push(call->arena, &call->inputs,
+             (NamedTensor){port->name, wire_to_model(call->served, port, tensor, what)});
 }
 
 /* The name of the output that holds the items' results, or NULL. */
 static const char *result_output(const ProtocolCall *call)
 {
-    const Task *task = call->served->task;
-    if (call->items.count == 0 || !task_has_results(task))
-        return NULL;
-    return task->kind == TASK_EMBEDDING        ? "embedding"
-           : task->kind == TASK_CLASSIFICATION ? "scores"
-                                               : NULL;
+    return call->items.count > 0 ? wire_result_name(call->served) : NULL;
 }
 
 static bool is_result_output(const ProtocolCall *call, const char *name)
@@ -218,11 +188,34 @@ static void submit_items(ItemsCall *asked)
     infer_submit(&asked->infer, answer_items, asked);
 }
 
+/* The words are Triton's, which clients look for. */
+static void check_sequence(const ProtocolCall *call)
+{
+    const ServedModel *served = call->served;
+    const SequenceTag *id = &call->sequence;
+    require(sequence_has_id(id),
+            "inference request to model '%s' must specify a non-zero or non-empty correlation ID",
+            served->name);
+    require(id->text.length <= MAX_SEQUENCE_ID, "sequence_id has %zu bytes, and the limit is %d",
+            id->text.length, MAX_SEQUENCE_ID);
+    if (served->ensemble)
+        return;
+    require(call->items.count == 0, "model '%s' runs sequences, and so takes only its own inputs",
+            served->name);
+    require(!call->has_rows || call->rows == 1,
+            "inference request to model '%s' must specify batch-size 1 due to requirements of "
+            "sequence batcher",
+            served->name);
+}
+
 void protocol_submit(const ProtocolCall *call, Inference *inference, Continuation answer,
                      void *context)
 {
-    if (call->timeout_us > 0 && !call->served->config->ignores_timeouts)
-        job_limit_time(inference->job, (double)call->timeout_us / 1e6);
+    inference_set_timeout(inference, call->timeout_us);
+    if (call->served->sequences)
+        check_sequence(call);
+    inference->sequence = call->sequence;
+    ensemble_attach(inference);
     inference_adapt(inference, call->adapter);
     if (call->items.count > 0) {
         ItemsCall asked = {call, {inference}, answer, context};
@@ -247,10 +240,7 @@ Tensor protocol_output(const ProtocolCall *call, const Answer *answer, int index
     const WirePort *wire = wire_port_find(&served->outputs, output->name);
     const TensorConfig *config = wire ? wire->config : NULL;
     bool batched = served->config->max_batch_size > 0;
-    if (config && config->reshape.rank != UNKNOWN_RANK)
-        reshape_like(&tensor, &config->reshape, &config->dims, batched, output->name);
-    else if (config && tensor.shape.rank == 0 && shape_equal(&wire->shape, &SHAPE(1)))
-        tensor.shape = wire->shape;
+    tensor = wire_from_model(served, output->name, tensor);
     if (top_count == 0)
         return tensor;
     require(dtype_in(tensor.dtype, NUMBER_TYPES), "output '%s' is %s, which cannot be classified",

@@ -56,7 +56,7 @@ def _numpy_to_json(value):
     return encode(value) if isinstance(value, np.ndarray) else value.item()
 
 
-def binary_request(inputs, outputs=None):
+def binary_request(inputs, outputs=None, **parameters):
     """The body and headers of a /v2 inference request that is binary both ways."""
     arrays = {name: np.asarray(value) for name, value in inputs.items()}
     blobs = [to_bytes(array) for array in arrays.values()]
@@ -70,7 +70,7 @@ def binary_request(inputs, outputs=None):
             }
             for (name, array), blob in zip(arrays.items(), blobs)
         ],
-        "parameters": {"binary_data_output": True},
+        "parameters": {"binary_data_output": True, **parameters},
     }
     if outputs:
         header["outputs"] = [{"name": n, "parameters": {"binary_data": True}} for n in outputs]
@@ -141,9 +141,9 @@ class Client:
         body = {"inputs": encode_all(inputs, b64), **({"encoding": "b64"} if b64 else {})}
         return decode_all(self.post("/infer", body | fields)["outputs"])
 
-    def infer_v2(self, model, inputs, outputs=None):
+    def infer_v2(self, model, inputs, outputs=None, **parameters):
         """POST /v2/models/M/infer with binary tensors. Returns the outputs by name."""
-        body, headers = binary_request(inputs, outputs)
+        body, headers = binary_request(inputs, outputs, **parameters)
         reply = self.request("POST", f"/v2/models/{quote(model)}/infer", body, headers)
         return binary_outputs(reply.checked())
 

@@ -12,6 +12,7 @@
 #include "server/http/report.h"
 #include "server/http/route.h"
 #include "server/models/registry.h"
+#include "server/models/sequences.h"
 #include "server/service/sessions.h"
 
 typedef struct {
@@ -131,6 +132,13 @@ static void write_decoders(Text *out, const Subject *subjects, int count)
         metric_histogram(out, first_token, s->labels, &s->served->stats->first_token_time);
 }
 
+static void write_sequences(Text *out, const Subject *subjects, int count)
+{
+    if (count > 0)
+        EACH_SUBJECT("inferd_live_sequences", "gauge", "Sequences that have started and not ended.",
+                     sequences_count(s->served->sequences));
+}
+
 /* A cached form is a model of its own, whose weights are its source's. */
 static ModelStats runtime_stats(const ServedModel *served)
 {
@@ -187,13 +195,15 @@ static void get_metrics(Request *request)
     Arena *arena = &request->job.arena;
     ServedModels models = registry_list(arena, NULL);
     Subject *subjects = ARENA_NEW(arena, Subject, models.count + 1);
-    VEC(Subject) decoders = {0};
+    VEC(Subject) decoders = {0}, stateful = {0};
     for (int i = 0; i < models.count; i++) {
         const ServedModel *served = models.items[i];
         Text labels = {0};
         metric_label(&labels, "model", served->name);
         metric_label(&labels, "version", served->version);
         subjects[i] = (Subject){text_move(arena, &labels), served, runtime_stats(served)};
+        if (served->config->sequences)
+            vec_push(arena, &stateful, subjects[i]);
         if (served->generator) {
             subjects[i].generator = generator_stats(served->generator);
             vec_push(arena, &decoders, subjects[i]);
@@ -202,6 +212,7 @@ static void get_metrics(Request *request)
     Text out = {0};
     write_models(&out, subjects, models.count);
     write_decoders(&out, decoders.items, decoders.count);
+    write_sequences(&out, stateful.items, stateful.count);
     http_write_metrics(&out);
     grpc_write_metrics(&out);
     budgets_write_metrics(&out);

@@ -35,6 +35,10 @@ static void post_load(Request *request)
 static void post_unload(Request *request)
 {
     RepositoryChange change = {request_parameter(request, "model"), .unloads = true};
+    ServedModels versions = registry_list(&request->job.arena, change.model);
+    if (versions.count > 0 && versions.items[0]->ensemble) /* for any other, the body is not read */
+        change.with_members =
+            field_bool(field(request_json(request), "parameters"), "unload_dependents", false);
     catalog_change(&request->job, change, reply_nothing, request);
 }
 

@@ -116,7 +116,8 @@ static const Route routes[] = {
                  .reply = "name:string platform:string backend:string version_policy:object "
                           "max_batch_size:integer input:[object] output:[object] "
                           "instance_group:[object] default_model_filename:string parameters:object "
-                          "model_transaction_policy:object dynamic_batching?:object",
+                          "model_transaction_policy:object dynamic_batching?:object "
+                          "sequence_batching?:object ensemble_scheduling?:object",
                  .summary = "The configuration in force"),
     MODEL_ROUTES("GET", "/stats", get_stats, ROUTE_IMMEDIATE, .reply = "model_stats:[object]",
                  .summary = "A model's statistics"),
