@@ -12,6 +12,12 @@ static void print_meaning(FILE *out, const Setting *setting)
         fprintf(out, ": %s", setting->choices);
 }
 
+void settings_print_flag(FILE *out, const char *name, const char *placeholder)
+{
+    int width = fprintf(out, "  --%s %s", name, placeholder ? placeholder : "");
+    fprintf(out, "%*s", MAX(HELP_COLUMN - width, 1), "");
+}
+
 void settings_print_help(FILE *out, CommandSet command)
 {
     const char *section = NULL;
@@ -22,8 +28,7 @@ void settings_print_help(FILE *out, CommandSet command)
         if (section)
             fprintf(out, "\n%s:\n", section);
         section = NULL;
-        int width = fprintf(out, "  --%s %s", s->name, s->placeholder ? s->placeholder : "");
-        fprintf(out, "%*s", MAX(HELP_COLUMN - width, 1), "");
+        settings_print_flag(out, s->name, s->placeholder);
         print_meaning(out, s);
         fprintf(out, s->fallback ? " (default %s)\n" : "\n", s->fallback);
     }

@@ -15,9 +15,7 @@ Settings settings;
 static const double MAX_SECONDS = 1e9; /* still fits in nanoseconds */
 static const double MAX_COUNT = 0x1p53;
 
-typedef enum { FROM_DEFAULT, FROM_FILE, FROM_VARIABLE, FROM_FLAG } Origin;
-
-static const Origin *loaded_origins; /* by setting */
+static Origin *loaded_origins; /* by setting */
 
 typedef struct {
     Arena *arena;
@@ -25,9 +23,9 @@ typedef struct {
     Origin *origins; /* by setting */
 } Loader;
 
-/* `name` may have underscores for dashes. */
-static const Setting *find_setting(const char *name, size_t length)
+const Setting *setting_named(const char *name)
 {
+    size_t length = strlen(name);
     for (const Setting *s = setting_table; s < setting_table + setting_count; s++) {
         size_t i = 0;
         while (i < length && s->name[i] && s->name[i] == (name[i] == '_' ? '-' : name[i]))
@@ -60,7 +58,7 @@ static void check_choice(const Setting *setting, const char *text, const char *w
     raise_error(ERR_INVALID, "%s: '%s' is not one of %s", where, text, setting->choices);
 }
 
-static bool parse_switch(const char *text, const char *where)
+bool setting_parse_switch(const char *text, const char *where)
 {
     static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
     for (size_t i = 0; i < COUNT_OF(words); i++)
@@ -133,18 +131,25 @@ static void append_list(Arena *arena, const Setting *setting, Names *names, cons
     }
 }
 
-/* Origins are applied from the strongest down, so a weaker one leaves a setting alone. */
+static bool repeats(const Setting *setting)
+{
+    return setting->kind == SETTING_LIST || setting->kind == SETTING_TEXTS;
+}
+
+/* A weaker origin leaves a setting alone, and a stronger one starts a list afresh. */
 static void apply(Loader *loader, const Setting *setting, const char *text, Origin origin,
                   const char *where)
 {
     Origin *previous = &loader->origins[setting - setting_table];
     if (origin < *previous)
         return;
-    *previous = origin;
     void *member = (char *)&settings + setting->offset;
+    if (origin > *previous && repeats(setting))
+        *(Names *)member = (Names){0};
+    *previous = origin;
     switch (setting->kind) {
     case SETTING_SWITCH:
-        *(bool *)member = parse_switch(text, where);
+        *(bool *)member = setting_parse_switch(text, where);
         break;
     case SETTING_COUNT:
     case SETTING_SIZE:
@@ -183,7 +188,7 @@ static void read_flags(Loader *loader, int argc, char **argv)
         size_t length = strcspn(argument, "=");
         const char *flag = arena_string(loader->arena, argument, length);
         const char *name = flag + strspn(flag, "-");
-        const Setting *setting = find_setting(name, strlen(name));
+        const Setting *setting = setting_named(name);
         if (!setting || !(setting->commands & loader->command))
             raise_error(ERR_INVALID, "unknown option %s%s", flag,
                         nearest_settings(loader, name, loader->command));
@@ -224,7 +229,7 @@ static void apply_json(Loader *loader, const Setting *setting, const json_t *val
 
 bool is_setting_name(const char *name)
 {
-    const Setting *setting = find_setting(name, strlen(name));
+    const Setting *setting = setting_named(name);
     return setting && !setting->flag_only;
 }
 
@@ -239,13 +244,12 @@ static void read_file(Loader *loader, const char *path)
     json_t *value;
     json_object_foreach(file, key, value)
     {
-        const Setting *setting = find_setting(key, strlen(key));
+        const Setting *setting = setting_named(key);
         if (!setting || setting->flag_only)
             raise_error(ERR_INVALID, "%s: unknown setting '%s'%s", path, key,
                         nearest_settings(loader, key, FOR_SERVE));
         const char *where = arena_printf(loader->arena, "%s: '%s'", path, key);
-        bool repeats = setting->kind == SETTING_LIST || setting->kind == SETTING_TEXTS;
-        if (!repeats || !json_is_array(value))
+        if (!repeats(setting) || !json_is_array(value))
             apply_json(loader, setting, value, where);
         for (size_t i = 0; i < json_array_size(value); i++)
             apply_json(loader, setting, json_array_get(value, i), where);
@@ -266,11 +270,17 @@ void settings_load(Arena *arena, CommandSet command, int argc, char **argv)
     loaded_origins = loader.origins;
 }
 
+void setting_assign(Arena *arena, const char *name, const char *text, Origin origin,
+                    const char *where)
+{
+    apply(&(Loader){arena, .origins = loaded_origins}, setting_named(name), text, origin, where);
+}
+
 bool setting_was_given(const void *member)
 {
     for (size_t i = 0; i < setting_count; i++)
         if ((const char *)&settings + setting_table[i].offset == member)
-            return loaded_origins[i] != FROM_DEFAULT;
+            return loaded_origins[i] > FROM_COMMAND;
     return false;
 }
 
@@ -287,6 +297,9 @@ bool feature_enabled(Feature feature)
 void feature_require(Feature feature, const char *what)
 {
     if (!feature_enabled(feature))
-        raise_error(ERR_FORBIDDEN, "%s is switched off by --disable %s", what,
-                    feature_names[feature]);
+        raise_error(ERR_FORBIDDEN,
+                    settings.follows_triton
+                        ? "%s is switched off under tritonserver; 'inferd serve' has %s"
+                        : "%s is switched off by --disable %s",
+                    what, feature_names[feature]);
 }

@@ -14,6 +14,7 @@ typedef enum {
     FOR_GRAPH = 8,
     FOR_BENCH = 16,
     FOR_HEALTH = 32,
+    FOR_TRITONSERVER = 64, /* has flags of its own, in triton_flags.c */
 } CommandSet;
 
 /* What --disable can switch off. */
@@ -31,7 +32,7 @@ typedef struct {
     Names operands; /* the arguments that are not flags */
 
     const char *config, *host;
-    int64_t port, grpc_port, metrics_port;
+    int64_t port, grpc_port, grpc_port_if_free, metrics_port;
     Names model_repository;
     bool keep_going, model_control;
     double poll, drain_delay, drain_timeout;
@@ -67,7 +68,7 @@ typedef struct {
     const char *stage, *form, *format, *inputs, *prompt_name, *system;
     double seconds, threshold, iou, temperature;
     int64_t runs, warmup, top_k, max_tokens, prompt_tokens, seed;
-    bool json, no_layers, live, help, help_markdown;
+    bool json, no_layers, live, find, help, help_markdown;
 } Settings;
 
 /* Filled before any thread starts, and constant from then on. Sizes are in bytes, times in

@@ -37,3 +37,17 @@ typedef struct {
 
 /* "INFERD_OPT_LEVEL" */
 VariableName setting_variable(const Setting *setting);
+
+/* `name` may have underscores for dashes. NULL if there is none. */
+const Setting *setting_named(const char *name);
+
+/* From the weakest up. FROM_COMMAND is one command's own default. */
+typedef enum { FROM_DEFAULT, FROM_COMMAND, FROM_FILE, FROM_VARIABLE, FROM_FLAG } Origin;
+
+/* After settings_load, sets one unless a stronger origin has. An error starts with `where`. */
+void setting_assign(Arena *arena, const char *name, const char *text, Origin origin,
+                    const char *where);
+bool setting_parse_switch(const char *text, const char *where);
+
+/* The start of a line of --help, up to where the meaning goes. */
+void settings_print_flag(FILE *out, const char *name, const char *placeholder);

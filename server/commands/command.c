@@ -1,5 +1,7 @@
 #include "server/commands/command.h"
 
+#include <string.h>
+
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
 #include "server/core/log.h"
@@ -21,6 +23,36 @@ void command_register(Command *command)
 const Command *commands(void)
 {
     return registered;
+}
+
+const char *command_take_name(Words *words)
+{
+    for (int at = 0; at < MIN(words->argc, 2); at++) {
+        const char *word = words->argv[at];
+        /* Manifests give Triton's program by its path, to the image's entry point too. */
+        bool is_triton = strcmp(basename(word), "tritonserver") == 0;
+        if (is_triton || at == 1) {
+            *words = (Words){words->argc - at - 1, words->argv + at + 1};
+            return is_triton ? basename(word) : word;
+        }
+    }
+    return NULL;
+}
+
+const Command *command_named(const char *name)
+{
+    const Command *command = registered;
+    while (command && strcmp(command->name, name) != 0)
+        command = command->next;
+    return command;
+}
+
+void command_load_settings(Arena *arena, const Command *command, Words words)
+{
+    if (command->load_settings)
+        command->load_settings(arena, words.argc, words.argv);
+    else
+        settings_load(arena, command->settings, words.argc, words.argv);
 }
 
 static void stop_pool(void *unused)

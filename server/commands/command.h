@@ -3,6 +3,7 @@
 
 #include "config/settings/settings.h"
 #include "runtime/model/model.h"
+#include "server/core/listener.h"
 
 typedef struct Command {
     const char *name;
@@ -14,11 +15,27 @@ typedef struct Command {
     int (*run)(Arena *arena);
     const char *details;        /* more lines for --help, or NULL */
     bool (*has_operands)(void); /* for one whose operands end in "...", if it needs some */
+    /* For one whose flags are not those of the table of settings. */
+    void (*load_settings)(Arena *arena, int argc, char **argv);
+    void (*print_flags)(FILE *out);
+    /* For a daemon: where the loaded settings have it listen. */
+    Endpoints (*endpoints)(void);
     struct Command *next;
 } Command;
 
 void command_register(Command *command);
 const Command *commands(void);
+
+typedef struct {
+    int argc;
+    char **argv;
+} Words;
+
+/* Of a program's arguments, the word that names the command, or NULL. It can be the program's own
+ * name. Leaves `words` as those that follow it. */
+const char *command_take_name(Words *words);
+const Command *command_named(const char *name); /* or NULL */
+void command_load_settings(Arena *arena, const Command *command, Words words);
 
 #define COMMAND(...)                                                \
     __attribute__((constructor)) static void register_command(void) \

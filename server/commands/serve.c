@@ -1,5 +1,9 @@
 #include "server/commands/serve.h"
 
+#include <string.h>
+#include <unistd.h>
+
+#include "ir/support/ambient.h"
 #include "runtime/cpu/dispatch.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/rota.h"
@@ -45,8 +49,21 @@ static void do_chores(void)
     budgets_tick();
 }
 
+static bool collide(Endpoint a, Endpoint b)
+{
+    return a.host && b.host && a.port && a.port == b.port && strcmp(a.host, b.host) == 0;
+}
+
+static void require_apart(Endpoint a, Endpoint b, const char *both)
+{
+    require(!collide(a, b), "%s cannot both have port %d", both, a.port);
+}
+
 static void open_ports(Arena *arena, const Endpoints *endpoints)
 {
+    require_apart(endpoints->http, endpoints->grpc, "HTTP and gRPC");
+    require_apart(endpoints->http, endpoints->metrics, "HTTP and the metrics");
+    require_apart(endpoints->grpc, endpoints->metrics, "gRPC and the metrics");
     ports_start();
     peers_start();
     if (endpoints->http.host)
@@ -92,22 +109,58 @@ static Endpoint endpoint_at(int64_t port, bool is_on)
     return (Endpoint){is_on ? settings.host : NULL, (int)port, settings.tls_cert, settings.tls_key};
 }
 
+static Endpoints endpoints(void)
+{
+    return (Endpoints){
+        endpoint_at(settings.port, true),
+        endpoint_at(settings.grpc_port, setting_was_given(&settings.grpc_port)),
+        endpoint_at(settings.metrics_port, setting_was_given(&settings.metrics_port)),
+    };
+}
+
+static void listen_briefly(void *endpoint)
+{
+    close(listener_open(ambient_arena(), endpoint).fd);
+}
+
+static void add_grpc_if_free(Endpoints *wanted)
+{
+    Endpoint grpc = endpoint_at(settings.grpc_port_if_free, true);
+    Error err;
+    if (collide(grpc, wanted->http) || collide(grpc, wanted->metrics))
+        return;
+    if (attempt(listen_briefly, &grpc, &err))
+        wanted->grpc = grpc;
+    else
+        log_line(LOG_WARNING, "serving no gRPC: %s", err.message);
+}
+
+/* SageMaker starts an image with `serve` and nothing else. */
+static void refuse_sagemaker(void)
+{
+    if (settings.operands.count + settings.model_repository.count > 0)
+        return;
+    for (char **variable = environ; *variable; variable++)
+        require(strncmp(*variable, "SAGEMAKER_", strlen("SAGEMAKER_")) != 0,
+                "nothing to serve, and SageMaker's mode is not supported");
+}
+
 static int serve(Arena *arena)
 {
     if (settings.help_markdown) {
         settings_print_markdown(stdout);
         return 0;
     }
-    Endpoints endpoints = {
-        endpoint_at(settings.port, true),
-        endpoint_at(settings.grpc_port, setting_was_given(&settings.grpc_port)),
-        endpoint_at(settings.metrics_port, setting_was_given(&settings.metrics_port)),
-    };
-    return serve_on(arena, endpoints);
+    refuse_sagemaker();
+    Endpoints wanted = endpoints();
+    if (!wanted.grpc.host && settings.grpc_port_if_free)
+        add_grpc_if_free(&wanted);
+    return serve_on(arena, wanted);
 }
 
 COMMAND(
-    "serve", FOR_SERVE, "SOURCE...", "Serve models over HTTP.", serve,
+    "serve", FOR_SERVE, "SOURCE...", "Serve models over HTTP and gRPC.", serve,
     "A SOURCE is FILE.onnx, NAME=FILE, a folder of .onnx files, or a Triton model repository.\n"
     "Each setting is also a variable (--max-body is INFERD_MAX_BODY) and a key of the --config\n"
-    "file. A flag wins over a variable, and a variable over the file.\n")
+    "file. A flag wins over a variable, and a variable over the file.\n",
+    .endpoints = endpoints)

@@ -56,8 +56,10 @@ def test_the_readme_has_the_measured_speed_up(page):
 
 def test_every_option_is_described():
     for command in re.findall(r"^  inferd (\w+)", run_inferd("--help").stdout, re.MULTILINE):
-        page = read("docs/configuration.md" if command == "serve" else "docs/commands.md")
-        options = re.findall(r"^  (--[\w-]+)", run_inferd(command, "--help").stdout, re.MULTILINE)
+        name = {"serve": "configuration", "tritonserver": "tritonserver"}.get(command, "commands")
+        page, lines = read(f"docs/{name}.md"), run_inferd(command, "--help").stdout
+        leading = re.findall(r"^ ((?: --[\w-]+)+)", lines, re.MULTILINE)
+        options = "".join(leading).split()
         assert set(options) - {"--help", "--help-markdown"} <= set(re.findall(r"`(--[\w-]+)", page))
 
 

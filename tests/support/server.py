@@ -73,7 +73,7 @@ class Server(Client):
         weakref.finalize(self, os.close, self._log_file)
         fcntl.fcntl(self._log_file, fcntl.F_SETFL, os.O_APPEND)
         self.process = subprocess.Popen(
-            _command("serve", "--port", port, *args),
+            _command(*self._arguments(port, args)),
             stdin=subprocess.DEVNULL,
             stdout=self._log_file,
             stderr=subprocess.STDOUT,
@@ -87,6 +87,9 @@ class Server(Client):
         except BaseException:
             self.kill()
             raise
+
+    def _arguments(self, port, args):
+        return "serve", "--port", port, *args
 
     def _wait_listening(self):
         deadline = time.monotonic() + self.timeout

@@ -192,6 +192,9 @@ static void write_process(Text *out)
 
 static void get_metrics(Request *request)
 {
+    /* Or --allow-metrics and --metrics-address would hide nothing. */
+    if (settings.follows_triton && !request->site->only_path)
+        raise_error(ERR_NOT_FOUND, "under tritonserver, /metrics is only on --metrics-port");
     Arena *arena = &request->job.arena;
     ServedModels models = registry_list(arena, NULL);
     Subject *subjects = ARENA_NEW(arena, Subject, models.count + 1);
