@@ -9,10 +9,10 @@ import grpc
 import numpy as np
 import pytest
 
-from support import INFERD, Client, Server, grpc_client, run_inferd
+from support import INFERD, Client, Server, StartupError, grpc_client, run_inferd
 from support import server as support_server
 from support.certificates import self_signed
-from support.serving import add_model, eventually, metric, refused, scaler
+from support.serving import add_model, eventually, metric, refused, replace, scaler
 
 X = np.ones((1, 2), np.float32)
 LOOPBACK = {"INFERD_HOST": "127.0.0.1"}
@@ -154,6 +154,40 @@ def test_an_empty_repository_under_explicit_control(tmp_path):
         add_model(tmp_path, "a", scaler())
         server.request("POST", "/v2/repository/models/a/load").checked()
         assert server.doubles()
+
+
+@pytest.mark.parametrize(
+    ("names", "loaded"), [([], []), (["b", "b"], ["b"]), (["*"], ["a", "b"])], ids=str
+)
+def test_explicit_control_loads_what_is_named(store, names, loaded):
+    flags = [f"--load-model={name}" for name in names]
+    with Triton(store, "--model-control-mode=explicit", *flags) as server:
+        assert server.ready_models() == loaded
+
+
+def test_polling_and_a_named_configuration(root, store):
+    for name in "ab":
+        replace(root / name / "config.pbtxt", b"max_batch_size: 2")
+    replace(root / "a" / "configs" / "wide.pbtxt", b"max_batch_size: 9")
+    polling = "--model-control-mode=poll", "--repository-poll-secs=0.05"
+    with Triton(store, *polling, "--model-config-name=wide") as server:
+        assert [server.get(f"/v2/models/{name}/config")["max_batch_size"] for name in "ab"] == [
+            9,
+            2,
+        ]
+        add_model(root, "c", scaler())
+        eventually(lambda: "c" in server.ready_models())
+
+
+def test_a_broken_model_and_readiness(root, store):
+    replace(root / "broken" / "1" / "model.onnx", b"not a model")
+    with pytest.raises(StartupError, match="cannot load model 'broken'"):
+        Triton(store)
+    with Triton(store, "--exit-on-error=false", wait=False) as server:
+        eventually(lambda: "cannot load model 'broken'" in server.log)
+        assert server.doubles() and server.request("GET", "/v2/health/ready").status != 200
+    with Triton(store, "--exit-on-error=false", "--strict-readiness=false") as server:
+        assert server.ready_models() == ["a", "b"]
 
 
 def test_our_settings_apply_where_no_flag_does(root, store, tmp_path):
