@@ -11,7 +11,7 @@ from pathlib import Path
 from deploy.soak.tasks import Generation, Items, Training
 from deploy.soak.tensors import Tensors
 from deploy.soak.traffic import Traffic, kinds_of
-from deploy.soak.triton import Calls
+from deploy.soak.triton import Calls, Ensembles, Sequences
 from support import Server
 
 CLIENTS, SAMPLES = 4, 1200
@@ -30,7 +30,7 @@ class Reloads(Traffic):
 
 
 # Reloads are last, to find the others' models.
-FAMILIES = [Tensors, Items, Generation, Training, Calls, Reloads]
+FAMILIES = [Tensors, Items, Generation, Training, Calls, Ensembles, Sequences, Reloads]
 
 
 def drive(client, finished):
