@@ -50,6 +50,7 @@ deploy   openssl                  has openssl
 deploy   systemd                  has systemd-analyze
 chroot   mmdebstrap               has mmdebstrap
 image    buildah                  docker info || has buildah
+image    iproute2                 docker info || has ip
 END
 }
 

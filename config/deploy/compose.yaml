@@ -1,8 +1,9 @@
-# Three replicas behind nginx on port 8000. MODELS names the folder to serve, and MEMORY is
-# what each replica may use.
+# Three replicas behind nginx on ports 8000 (HTTP) and 8001 (gRPC). MODELS names the folder to
+# serve, and MEMORY is what each replica may use. Scrape each one's own port 8002.
 x-replica: &replica
   build: ../..
   volumes: ["${MODELS:-../../examples/digits}:/models:ro"]
+  environment: {INFERD_GRPC_PORT: "8001", INFERD_METRICS_PORT: "8002"}
   mem_limit: ${MEMORY:-2g}
   read_only: true
   cap_drop: [ALL]
@@ -15,7 +16,7 @@ services:
   inferd-3: *replica
   proxy:
     image: nginx:stable-alpine
-    ports: ["127.0.0.1:8000:8000"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
     volumes: ["./nginx.conf:/etc/nginx/conf.d/default.conf:ro"]
     restart: unless-stopped
     depends_on: [inferd-1, inferd-2, inferd-3]

@@ -5,7 +5,7 @@ kind: ServingRuntime
 metadata:
   name: inferd
 spec:
-  annotations: {prometheus.kserve.io/port: "8080", prometheus.kserve.io/path: /metrics}
+  annotations: {prometheus.kserve.io/port: "8002", prometheus.kserve.io/path: /metrics}
   protocolVersions: [v2]
   supportedModelFormats:
     - {name: onnx, version: "1"}
@@ -13,7 +13,9 @@ spec:
     - name: kserve-container
       image: inferd:latest
       imagePullPolicy: IfNotPresent
-      args: [serve, /mnt/models, --port=8080, --log-format=json]
+      args: [serve, /mnt/models, --port=8080, --grpc-port=9000, --metrics-port=8002, --log-format=json]
+      # Knative routes to one port only. For gRPC, make it {name: h2c, containerPort: 9000}, and
+      # the probe grpc: {port: 9000}.
       ports:
         - {containerPort: 8080, protocol: TCP}
       readinessProbe:

@@ -12,7 +12,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: inferd}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8000"}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8002"}
     spec:
       automountServiceAccountToken: false
       # Or the Service below would set INFERD_PORT to a URL in every pod.
@@ -23,9 +23,11 @@ spec:
           image: inferd:latest
           imagePullPolicy: IfNotPresent
           # The delay covers the time that the cluster needs to stop sending requests.
-          args: [serve, /models, --drain-delay=5, --log-format=json]
+          args: [serve, /models, --grpc-port=8001, --metrics-port=8002, --drain-delay=5, --log-format=json]
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
+            - {name: metrics, containerPort: 8002}
           livenessProbe:
             httpGet: {path: /v2/health/live, port: http}
             timeoutSeconds: 3
@@ -51,3 +53,5 @@ spec:
   selector: {app.kubernetes.io/name: inferd}
   ports:
     - {name: http, port: 8000, targetPort: http}
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    - {name: metrics, port: 8002, targetPort: metrics}

@@ -1,5 +1,6 @@
 """The files of config/deploy/ pass their validators, and give inferd flags that it takes."""
 
+import re
 import shutil
 import subprocess
 
@@ -7,7 +8,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from support import ROOT
+from support import ROOT, grpc_client
 
 DEPLOY = ROOT / "config" / "deploy"
 KUBERNETES_VERSION = "1.37"
@@ -41,8 +42,10 @@ def test_the_validator_notices_a_misspelled_key():
 @pytest.mark.parametrize("spec", pod_specs())
 def test_containers_start_and_pass_their_probes(serve, spec):
     (container,) = spec["containers"]
-    flags = [flag for flag in container["args"][2:] if not flag.startswith("--port")]
+    flags = [re.sub(r"port=\d+", "port=0", flag) for flag in container["args"][2:]]
     server = serve(ROOT / "examples" / "digits", *flags)
+    with grpc_client.triton_client(server) as client:
+        assert client.is_server_ready()
     for probe in (key for key in container if key.endswith("Probe")):
         assert server.request("GET", container[probe]["httpGet"]["path"]).status == 200
 
@@ -54,7 +57,14 @@ def test_prometheus_is_sent_to_the_port_that_serves():
         (pod["metadata"]["annotations"]["prometheus.io/port"], pod["spec"]),
         (runtime["annotations"]["prometheus.kserve.io/port"], runtime),
     ):
-        assert spec["containers"][0]["ports"][0]["containerPort"] == int(port)
+        assert f"--metrics-port={port}" in spec["containers"][0]["args"]
+
+
+def test_the_service_leads_to_the_ports_that_serve():
+    (container,), service = pod_specs()[0]["containers"], documents("kubernetes.yaml")[1]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert [port["targetPort"] for port in service["spec"]["ports"]] == list(ports)
+    assert {f"--{name}-port={ports[name]}" for name in ("grpc", "metrics")} < set(container["args"])
 
 
 def test_every_replica_has_a_memory_limit():

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import INFERD, ROOT, StartupError, run_inferd, server
+from support.certificates import self_signed
 from support.serving import eventually
 from support.tensors import decode
 
@@ -76,14 +77,7 @@ def hand_over_credentials(root, folder):
 
 @pytest.fixture
 def secrets(root):
-    key, cert, keys = (root / "etc/inferd" / name for name in ("key.pem", "cert.pem", "keys.txt"))
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-        + ["-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-        + ["-keyout", key, "-out", cert],
-        check=True,
-        capture_output=True,
-    )
+    (cert, key), keys = self_signed(root / "etc/inferd"), root / "etc/inferd/keys.txt"
     keys.write_text("secret\n")
     yield cert
     for file in (key, cert, keys):

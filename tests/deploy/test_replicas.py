@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support import ROOT, ApiError, Client, Server, decode
-from support.serving import read_reply, refused, send
+from support import ROOT, ApiError, Client, Server, decode, grpc_client
+from support.serving import metric, read_reply, refused, send
 
 EXAMPLE = ROOT / "examples" / "digits"
 REQUEST = json.loads((EXAMPLE / "request.json").read_text())
@@ -36,7 +36,7 @@ def free_port():
 
 @pytest.fixture
 def replicas():
-    servers = [Server(EXAMPLE, "--model-control") for _ in range(3)]
+    servers = [Server(EXAMPLE, "--model-control", "--grpc-port", 0) for _ in range(3)]
     yield servers
     for server in servers:
         server.stop()
@@ -47,7 +47,10 @@ def proxy(replicas, tmp_path):
     client = Client(free_port())
     site = (ROOT / "config" / "deploy" / "nginx.conf").read_text()
     site = site.replace("listen 8000", f"listen 127.0.0.1:{client.port}")
+    client.grpc_address = f"127.0.0.1:{free_port()}"
+    site = site.replace("listen 8001", f"listen {client.grpc_address}")
     for number, replica in enumerate(replicas, 1):
+        site = site.replace(f"inferd-{number}:8001", replica.grpc_address)
         site = site.replace(f"inferd-{number}:8000", f"127.0.0.1:{replica.port}")
     (tmp_path / "site.conf").write_text(site)
     (tmp_path / "nginx.conf").write_text(MAIN_CONFIG)
@@ -136,6 +139,31 @@ def test_no_replica_is_loaded_or_unloaded_alone(replicas, proxy, action):
     assert (error.status, error.code, "--poll" in error.message) == (403, "forbidden", True)
     for server in (proxy, *replicas):
         assert [model["state"] for model in server.post("/v2/repository/index")] == ["READY"]
+
+
+def served_by_each(replicas):
+    return [metric(replica, "nv_inference_request_success") for replica in replicas]
+
+
+def test_grpc_calls_are_spread_unless_they_name_a_session(replicas, proxy):
+    pixels = np.float32(REQUEST["inputs"]["pixels"])
+    request = grpc_client.infer_request("digits", {"pixels": pixels})
+    with grpc_client.channel(proxy) as channel:
+        stub = grpc_client.stub(channel)
+        replies = [stub.ModelInfer(request) for _ in range(60)]
+        spread = served_by_each(replicas)
+        replies += [stub.ModelInfer(request, metadata=[("inferd-session", "7")]) for _ in range(9)]
+        assert sorted(np.subtract(served_by_each(replicas), spread)) == [0, 0, 9]
+        replies += [reply.infer_response for reply in stub.ModelStreamInfer(iter([request] * 5))]
+    assert all(spread)
+    assert [grpc_client.outputs(reply)["logits"].argmax() for reply in replies] == [7] * 74
+
+
+def test_grpc_loads_and_unloads_no_replica_alone(proxy):
+    with grpc_client.triton_client(proxy) as client:
+        for action in (client.load_model, client.unload_model):
+            status, message = grpc_client.failure(action, "digits")
+            assert (status, "only one replica" in message) == ("PERMISSION_DENIED", True)
 
 
 def test_a_probe_needs_no_host_header(proxy):
