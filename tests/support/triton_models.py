@@ -1,7 +1,10 @@
 """Ensembles and models that run sequences, in Triton's layout."""
 
+import re
+
 import numpy as np
 
+from support import ROOT
 from support.models import Graph
 from support.serving import add_model, scaler
 
@@ -66,3 +69,11 @@ def sequence_config(idle_s=60, initial="", strategy="oldest { max_candidate_sequ
 
 def add_accumulator(root, name="accumulator", **options):
     return add_model(root, name, accumulator(), sequence_config(**options))
+
+
+def add_documented(root, page, name, versions=None):
+    """With the config that a page of the manual shows for it."""
+    shown = re.search(
+        rf"```pbtxt\n(# {name}/config.pbtxt\n.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL
+    )
+    return add_model(root, name, versions or {}, shown[1])

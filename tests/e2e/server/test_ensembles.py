@@ -23,7 +23,7 @@ from support.serving import (
     scaler,
     send,
 )
-from support.triton_models import add_chain, add_ensemble, port, step
+from support.triton_models import add_chain, add_documented, add_ensemble, port, step
 
 X = np.array([[1, 2], [3, 4]], np.float32)
 BATCHES = "max_batch_size: 8 dynamic_batching {}"
@@ -73,20 +73,19 @@ def random_ensemble(root, name, seed):
 
 
 def add_item_models(root):
-    moods = text_models.classifier(root / "moods")
-    shutil.copytree(moods / "onnx", moods / "1")
-    served_tasks.colour_classifier(root / "colours" / "1")
-    ports = port("input", "TEXT", [1], "STRING") + port("output", "LOGITS", [-1])
-    add_ensemble(root, "texts", step("moods", {"text": "TEXT"}, {"logits": "LOGITS"}), ports=ports)
-    for name, dims, dtype in [("files", [1], "STRING"), ("bytes", [-1], "UINT8")]:
-        ports = port("input", "IMAGE", dims, dtype) + port("output", "SCORES", [3])
-        to_scores = step("colours", {"image": "IMAGE"}, {"scores": "SCORES"})
-        add_ensemble(root, name, to_scores, ports=ports)
+    bert = text_models.classifier(root / "bert")
+    shutil.copytree(bert / "onnx", bert / "1")
+    served_tasks.colour_classifier(root / "resnet" / "1")
+    for name in ("sentiment", "photo"):
+        add_documented(root, "from-triton.md", name)
+    ports = port("input", "IMAGE", [1], "STRING") + port("output", "SCORES", [3])
+    to_scores = step("resnet", {"image": "IMAGE"}, {"scores": "SCORES"})
+    add_ensemble(root, "files", to_scores, ports=ports)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    root = add_chain(tmp_path_factory.mktemp("ensembles"))
+    root = add_documented(add_chain(tmp_path_factory.mktemp("ensembles")), "ensembles.md", "chain")
     add_model(root, "pair", sum_and_difference(), BATCHES)
     factors = {f"random{seed}": random_ensemble(root, f"random{seed}", seed) for seed in range(8)}
     add_item_models(root)
@@ -172,7 +171,8 @@ def test_a_failed_step_is_named_and_stops_the_others(server):
     error = refused(server.infer_v2, "outer", forked(7, ENDLESS))
     assert error.status == 400
     assert error.message.startswith(
-        "in ensemble 'outer', step 1 (model 'forked'): in ensemble 'forked', step 2 (model 'lookup')"
+        "in ensemble 'outer', step 1 (model 'forked'): "
+        "in ensemble 'forked', step 2 (model 'lookup'): "
     )
 
 
@@ -198,14 +198,15 @@ def test_optional_inputs_batch_axes_and_datatypes(server):
 
 def test_texts_and_images_need_no_python_step(server):
     texts = served_tasks.TEXTS
-    logits = server.infer_v2("texts", {"TEXT": np.array(texts, object)[:, None]})["LOGITS"]
-    served_tasks.assert_close(logits, served_tasks.logits(server.root / "moods", texts))
+    logits = server.infer_v2("sentiment", {"TEXT": np.array(texts, object)[:, None]})["LOGITS"]
+    served_tasks.assert_close(logits, served_tasks.logits(server.root / "bert", texts))
     colours = [(255, 0, 0), (10, 20, 200)]
     files = [served_tasks.picture(colour) for colour in colours]
+    scores = server.infer_v2("files", {"IMAGE": np.array(files, object)[:, None]})["SCORES"]
+    served_tasks.assert_close(scores, [served_tasks.colour_scores(c) for c in colours])
     padded = [list(file.ljust(max(map(len, files)) + 3, b"\0")) for file in files]
-    for name, images in [("files", np.array(files, object)[:, None]), ("bytes", np.uint8(padded))]:
-        scores = server.infer_v2(name, {"IMAGE": images})["SCORES"]
-        served_tasks.assert_close(scores, [served_tasks.colour_scores(c) for c in colours])
+    logits = server.infer_v2("photo", {"INPUT": np.uint8(padded)})["OUTPUT"]
+    served_tasks.assert_close(logits, np.array(colours) / 255)
 
 
 def test_our_own_routes_run_and_show_an_ensemble(server):
@@ -223,7 +224,8 @@ def test_our_own_routes_run_and_show_an_ensemble(server):
     for path, more in [("/gradients", {"seeds": {"OUT": X}, "wrt": ["IN"]}), ("/graph/debug", {})]:
         assert "is an ensemble" in refused(server.post, path, body | more).message
     assert (
-        "is an ensemble" in refused(server.post, "/infer", {"model": "texts", "text": "a"}).message
+        "is an ensemble"
+        in refused(server.post, "/infer", {"model": "sentiment", "text": "a"}).message
     )
     assert "expected" in refused(server.infer, {"IN": randn(1, 3)}, model="chain").message
     assert refused(server.infer, {"half_way": X}, model="chain").code == "unknown_input"

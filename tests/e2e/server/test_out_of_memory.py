@@ -23,6 +23,7 @@ from support import (
 )
 from support.learning import ADAMW, Network
 from support.sessions import Session
+from support.triton_models import add_accumulator, add_chain, add_ensemble, step
 
 pytestmark = pytest.mark.no_tsan("minutes of work, one request at a time")
 
@@ -68,8 +69,11 @@ def faulty(engine, monkeypatch):
         listener.bind(f"\0{name}")
         listener.listen()
 
-        def start(case=None, folder=None):
-            flags = f"model={folder}" if folder else engine.save(case), "--model-control"
+        def start(case=None, folder=None, repository=None):
+            flags = (
+                repository or (f"model={folder}" if folder else engine.save(case)),
+                "--model-control",
+            )
             daemon = stack.enter_context(Server(*flags, env={"ALLOCATION_SWITCH": name}))
             return Faulty(daemon, stack.enter_context(listener.accept()[0]))
 
@@ -134,7 +138,7 @@ def test_recording_and_going_backward(faulty):
     f = faulty(case)
     sessions = []
 
-    def step(session, index):
+    def advance(session, index):
         store = {"next": {"array": "h", "index": index + 1}}
         session.infer({"h": {"array": "h", "index": index}}, store=store, record=True)
         return session
@@ -146,7 +150,7 @@ def test_recording_and_going_backward(faulty):
         sessions.append(Session(f.daemon))
         sessions[0].array("h", 3).write(0, case.inputs["h"])
         for index in range(count):
-            step(sessions[0], index)
+            advance(sessions[0], index)
         return sessions[0]
 
     def backward(session):
@@ -156,7 +160,7 @@ def test_recording_and_going_backward(faulty):
         ]
 
     check = same_as(backward(after_steps(2)))
-    f.each_failure(lambda s: step(s, 1), lambda s: check(backward(s)), lambda: after_steps(1))
+    f.each_failure(lambda s: advance(s, 1), lambda s: check(backward(s)), lambda: after_steps(1))
     f.each_failure(backward, check, lambda: after_steps(2))
 
 
@@ -187,6 +191,20 @@ def test_training(faulty):
     file = train(started()).download()
     f.each_failure(train, check, started)
     f.each_failure(upload, check, started)
+
+
+def test_an_ensemble_with_a_sequence_in_it(faulty, tmp_path):
+    root = add_accumulator(add_chain(tmp_path))
+    first = step("chain", {"IN": "IN"}, {"OUT": "a"})
+    add_ensemble(root, "model", first, step("accumulator", {"x": "a"}, {"y": "OUT"}))
+    f, x = faulty(repository=root), np.float32([[1, 2]])
+
+    def start(_=None):
+        return f.daemon.infer_v2("model", {"IN": x}, sequence_id=1, sequence_start=True)
+
+    check = same_as({"OUT": x * 6})
+    f.each_failure(start, check)
+    f.each_failure(lambda _: f.load(), lambda _: check(start()))
 
 
 def stump_beside_a_line():

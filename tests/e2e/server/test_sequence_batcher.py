@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support import Graph, Server, assert_same, randn
+from support import Graph, Server, assert_same, grpc_client, randn
 from support.serving import (
     ENDLESS,
     add_model,
@@ -111,11 +111,24 @@ def server(tmp_path_factory):
         add_model(root, name, echoes(**flags, ready=(np.bool_, row), id=(dtype, row)), config)
 
     add_model(root, "double", scaler(2), "max_batch_size: 8")
+    g = Graph()
+    x, count = g.input(X, "x"), g.input(np.int64(0), "count")
+    add_model(root, "after", g.build(g.Identity(x, outputs="y"), g.Identity(count)))
     add_model(root, "counter", counter())
+    add_ensemble(
+        root,
+        "uneven",
+        step("counter", {"trips": "TRIPS"}, {"y": "count"}),
+        step("after", {"x": "IN", "count": "count"}, {"y": "late"}),
+        step("accumulator", {"x": "late"}, {"y": "OUT"}),
+        ports=port("input", "IN", [1, 2])
+        + port("input", "TRIPS", [], "INT64")
+        + port("output", "OUT", [1, 2]),
+        batch=0,
+    )
     steps = step("double", {"x": "IN"}, {"y": "a"}), step("accumulator", {"x": "a"}, {"y": "OUT"})
     add_ensemble(root, "pipeline", *steps)
-    with Server(root, "--model-control") as running:
-        running.root = root
+    with Server(root, "--model-control", "--grpc-port", 0) as running:
         yield running
 
 
@@ -147,6 +160,32 @@ def test_interleaved_sequences_keep_their_own_state(server, model, factor):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(run, range(6)))
     assert metric(server, "inferd_live_sequences", model="accumulator") == 0
+
+
+@pytest.mark.parametrize("model", ["accumulator", "uneven"])
+def test_a_stream_need_not_wait_for_answers(server, model):
+    """In `uneven`, every other request takes longer to reach the model that has the state."""
+    rng = random.Random(0)
+    ids, inputs, requests = rng.sample([*range(1, 31)] * 10, 300), {}, []
+    for id in ids:
+        sent = inputs.setdefault(id, [])
+        sent.append(np.float32([[rng.randrange(9), id]]))
+        delayed = {"IN": sent[-1], "TRIPS": np.int64(len(sent) % 2 * 200)}
+        request = grpc_client.infer_request(
+            model, delayed if model == "uneven" else {"x": sent[-1]}
+        )
+        request.parameters["sequence_id"].int64_param = id
+        request.parameters["sequence_start"].bool_param = len(sent) == 1
+        request.parameters["sequence_end"].bool_param = len(sent) == 10
+        requests.append(request)
+    answers = {id: [] for id in inputs}
+    with grpc_client.channel(server) as channel:
+        replies = grpc_client.stub(channel).ModelStreamInfer(iter(requests))
+        for id, reply in zip(ids, replies, strict=True):
+            assert reply.error_message == ""
+            answers[id].extend(grpc_client.outputs(reply.infer_response).values())
+    for id, sent in inputs.items():
+        assert_same(answers[id], accumulated(sent))
 
 
 def test_sequences_share_batches(server):
