@@ -70,7 +70,7 @@ static inline const char *served_platform(const ServedModel *served)
 static inline bool wire_is_optional(const ServedModel *served, const WirePort *input)
 {
     return port_is_optional(input->port) || input->port->type.dtype == DT_OPTIONAL ||
-           (served->ensemble && input->config->is_optional);
+           (served->ensemble && input->config && input->config->is_optional);
 }
 
 /* How many requests may wait: what the config says, or else the settings. */

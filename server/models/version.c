@@ -1,7 +1,9 @@
 #include "server/models/version.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "config/settings/settings.h"
 #include "ir/support/ambient.h"
@@ -56,6 +58,15 @@ static void read_labels(const Load *load, Arena *arena, ModelConfig *config)
     }
 }
 
+static Model *load_file(const Load *load, const ServedModel *served)
+{
+    const char *path =
+        location_model_path(served->core, load->location, served->config, served->number);
+    require(!load->location->is_folder || access(path, F_OK) == 0, "cannot open %s: %s", path,
+            strerror(errno));
+    return model_load_held(served->core, path);
+}
+
 static void load_core(const Load *load, ServedModel *served, Names folders)
 {
     Arena *core = served->core = shared_arena_new(&served->arena);
@@ -67,8 +78,7 @@ static void load_core(const Load *load, ServedModel *served, Names folders)
     if (config->steps.count > 0)
         ensemble_bind(served);
     else
-        served->model = model_load_held(
-            core, location_model_path(core, load->location, config, served->number));
+        served->model = load_file(load, served);
     served_bind_config(served);
     if (!served->ensemble)
         served->task = model_load_task(core, served->model, folders, config);

@@ -152,6 +152,7 @@ BAD_CONFIGS = {
     'input { name: "x" data_type: 15 }': "data_type has no value numbered 15",
     'name: "\\U00110000"': "U+110000 is not a character",
     'name: "\\ud83d"': "U+D83D is not a character",
+    'default_model_filename: "model.pt"': "1/model.pt: No such file",
     'parameters { name: "a" }': "has no key",
     'model_operations { op_library_filename: "a.so" }': "custom operator libraries",
     'model_repository_agents { agents { name: "relocation" } }': "repository agents",

@@ -13,6 +13,7 @@ from support import INFERD, Client, Server, StartupError, grpc_client, run_infer
 from support import server as support_server
 from support.certificates import self_signed
 from support.serving import add_model, eventually, metric, refused, replace, scaler
+from support.triton_models import add_chain, add_ensemble, step
 
 X = np.ones((1, 2), np.float32)
 LOOPBACK = {"INFERD_HOST": "127.0.0.1"}
@@ -163,6 +164,44 @@ def test_explicit_control_loads_what_is_named(store, names, loaded):
     flags = [f"--load-model={name}" for name in names]
     with Triton(store, "--model-control-mode=explicit", *flags) as server:
         assert server.ready_models() == loaded
+
+
+def test_members_come_and_go_with_their_ensembles(tmp_path):
+    add_ensemble(add_chain(tmp_path), "outer", step("chain", {"IN": "IN"}, {"OUT": "OUT"}))
+    add_ensemble(tmp_path, "other", step("triple", {"x": "IN"}, {"y": "OUT"}))
+    flags = f"--model-store={tmp_path}", "--model-control-mode=explicit", "--load-model=outer"
+    with Triton(*flags) as server:
+
+        def after(action, model, **parameters):
+            path = f"/v2/repository/models/{model}/{action}"
+            server.request("POST", path, {"parameters": parameters}).checked()
+            return server.ready_models()
+
+        assert server.ready_models() == ["chain", "double", "outer", "triple"]
+        assert after("unload", "outer") == ["chain", "double", "triple"]
+        after("load", "outer"), after("load", "other")
+        assert after("unload", "outer", unload_dependents=True) == ["other", "triple"]
+        after("load", "double"), after("load", "outer")
+        after("unload", "other", unload_dependents=True)
+        assert after("unload", "outer", unload_dependents=True) == ["double"]
+
+
+def test_timeouts_and_warm_ups_follow_triton(tmp_path):
+    """Each model waits for a second row, until its delay has passed."""
+    for name, delay_us, policy in [
+        ("heeds", 60e6, "allow_timeout_override: true"),
+        ("not", 5e4, ""),
+    ]:
+        waits = f"max_queue_delay_microseconds: {delay_us:.0f} default_queue_policy {{ {policy} }}"
+        add_model(tmp_path, name, scaler(), f"max_batch_size: 2 dynamic_batching {{ {waits} }}")
+    add_model(tmp_path, "cold", scaler(), "model_warmup { batch_size: 1 }")
+    with Triton(
+        f"--model-store={tmp_path}", "--exit-on-error=false", "--strict-readiness=false"
+    ) as server:
+        error = refused(server.infer_v2, "heeds", {"x": X}, timeout=1000)
+        assert (error.status, error.message) == (503, "Request timeout expired")
+        assert server.infer_v2("not", {"x": X}, timeout=1000)["y"][0, 0] == 2
+        assert "cannot load model 'cold': model_warmup '': input 'x' is missing" in server.log
 
 
 def test_polling_and_a_named_configuration(root, store):
