@@ -8,27 +8,15 @@ import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
+from deploy.soak.reloads import Reloads
 from deploy.soak.tasks import Generation, Items, Training
 from deploy.soak.tensors import Tensors
-from deploy.soak.traffic import Traffic, kinds_of
+from deploy.soak.traffic import kinds_of
 from deploy.soak.triton import Calls, Ensembles, Sequences
 from support import Server
 
 CLIENTS, SAMPLES = 4, 1200
 ALLOWED_GROWTH = 1.05
-
-
-class Reloads(Traffic):
-    @staticmethod
-    def _prepare(root):
-        return [path.stem for path in root.iterdir()]
-
-    def reload(self):
-        if self._chance(0.1):
-            path = f"/v2/repository/models/{self._pick(self._known)}/load"
-            self._server.request("POST", path).checked()
-
-
 # Reloads are last, to find the others' models.
 FAMILIES = [Tensors, Items, Generation, Training, Calls, Ensembles, Sequences, Reloads]
 
@@ -56,7 +44,9 @@ def watch(server, futures, seconds):
 
 def stays_flat(seconds):
     # Small bounds, so that caches are full and connections expire early in the run.
-    flags = ("--plan-cache", "4MiB", "--kv-cache", "1MiB", "--read-timeout", 5)
+    flags = ("--plan-cache", "1MiB", "--kv-cache", "1MiB", "--read-timeout", 5)
+    # A low limit means few of malloc's heaps, each of which takes minutes to reach its full size.
+    flags += ("--max-memory", "128MiB")
     finished = threading.Event()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS) as pool:
         known = {family: family._prepare(Path(folder)) for family in FAMILIES}

@@ -5,38 +5,19 @@ import queue
 import grpc
 import numpy as np
 
+from deploy.soak.reloads import RELOADS_BEGUN, RELOADS_DONE
 from deploy.soak.tensors import WEIGHT, WIDTH, cell
-from deploy.soak.traffic import Traffic
-from support import Graph, assert_same, decode, grpc_client, randn
+from deploy.soak.traffic import SESSION_TTL_S, Traffic
+from support import assert_same, decode, grpc_client
 from support.grpc_client import infer_request, outputs
 from support.serving import ENDLESS, add_model, counter
+from support.triton_models import accumulated, add_accumulator, add_ensemble, port, step
 
 BATCHED = "max_batch_size: 16 dynamic_batching { max_queue_delay_microseconds: 200 }"
-PORTS = f"""
-max_batch_size: 16
-input {{ name: "x" data_type: TYPE_FP32 dims: {WIDTH} }}
-output {{ name: "y" data_type: TYPE_FP32 dims: {WIDTH} }}
-"""
-ACCUMULATING = f"""
-sequence_batching {{
-  max_sequence_idle_microseconds: 2000000
-  oldest {{ max_candidate_sequences: 256 }}
-  state {{
-    input_name: "before" output_name: "after" data_type: TYPE_FP32 dims: {WIDTH}
-    initial_state {{ name: "zeros" data_type: TYPE_FP32 dims: {WIDTH} zero_data: true }}
-  }}
-}}
-"""
 
 
 def stepped(x):
     return np.tanh(x @ WEIGHT)
-
-
-def adder():
-    g = Graph()
-    x, before = (g.input(randn(1, WIDTH), name, ["batch", WIDTH]) for name in ("x", "before"))
-    return g.build(g.Add(x, before, outputs="y"), g.Identity("y", outputs="after"))
 
 
 class OverGrpc(Traffic):
@@ -105,23 +86,14 @@ class Calls(OverGrpc):
         assert self._stub.ModelConfig(request).config.max_batch_size == 16
 
 
-def add_ensemble(root, name, *steps):
-    """Each step is a member, and the ensemble's tensors for its x and its y."""
-    step = """step {{ model_name: "{}" model_version: -1
-        input_map {{ key: "x" value: "{}" }} output_map {{ key: "y" value: "{}" }} }}"""
-    scheduling = " ".join(step.format(*names) for names in steps)
-    (root / name / "1").mkdir(parents=True)
-    add_model(
-        root, name, {}, f'platform: "ensemble" {PORTS} ensemble_scheduling {{ {scheduling} }}'
-    )
-
-
 class Ensembles(OverGrpc):
     @staticmethod
     def _prepare(root):
         add_model(root, "member", cell(), BATCHED)
-        add_ensemble(root, "twice", ("member", "x", "h"), ("member", "h", "y"))
-        add_ensemble(root, "thrice", ("twice", "h", "y"), ("member", "x", "h"))
+        ports = port("input", "x", [WIDTH]) + port("output", "y", [WIDTH])
+        for name, second in (("twice", "member"), ("thrice", "twice")):
+            steps = step("member", {"x": "x"}, {"y": "h"}), step(second, {"x": "h"}, {"y": "y"})
+            add_ensemble(root, name, *steps, ports=ports, batch=16)
 
     def nested(self):
         x = self._rows()
@@ -133,37 +105,47 @@ class Ensembles(OverGrpc):
 
 
 class Sequences(OverGrpc):
-    """A fifth of the sequences are left to expire."""
+    """A fifth of the sequences are left to expire. Only a reload may end one early."""
 
     @staticmethod
     def _prepare(root):
-        add_model(root, "adder", adder(), PORTS + ACCUMULATING)
+        add_accumulator(
+            root, idle_s=SESSION_TTL_S, strategy="oldest { max_candidate_sequences: 256 }"
+        )
 
-    def _sequence(self):
-        """Its inputs, each with its parameters."""
-        xs, ends = self._normal(self._size(6), 1, WIDTH), self._chance(0.8)
-        name = {"sequence_id": self._size(2**62)}
-        return xs, [
-            name | {"sequence_start": i == 0, "sequence_end": ends and i == len(xs) - 1}
-            for i in range(len(xs))
+    def _check(self, run):
+        """`run` yields the answer to each input with its parameters, or the error's text."""
+        xs, ends = self._normal(self._size(6), 1, 2), self._chance(0.8)
+        name, reloads = {"sequence_id": self._size(2**62)}, len(RELOADS_DONE["accumulator"])
+        steps = [
+            (x, name | {"sequence_start": i == 0, "sequence_end": ends and i == len(xs) - 1})
+            for i, x in enumerate(xs)
         ]
+        for got, want in zip(run(steps), accumulated(xs), strict=True):
+            if isinstance(got, str):
+                was_reloaded = len(RELOADS_BEGUN["accumulator"]) > reloads
+                assert was_reloaded and "START flag" in got, got
+            else:
+                assert_same(got, want, 1e-5, 1e-5, "sequence")
 
-    def over_http(self):
-        xs, steps = self._sequence()
-        for x, parameters, want in zip(xs, steps, xs.cumsum(0)):
-            tensor = {"name": "x", "datatype": "FP32", "shape": [1, WIDTH], "data": x.tolist()}
+    def _post(self, steps):
+        for x, parameters in steps:
+            tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": x.tolist()}
             body = {"inputs": [tensor], "parameters": parameters}
-            (got,) = self._server.post("/v2/models/adder/infer", body)["outputs"]
-            assert_same(decode(got), want, 1e-5, 1e-5, "sequence")
+            reply = self._server.request("POST", "/v2/models/accumulator/infer", body).json()
+            yield reply.get("error") or decode(reply["outputs"][0])
 
-    def on_a_stream(self):
-        xs, steps = self._sequence()
-        requests = [infer_request("adder", {"x": x}) for x in xs]
-        for request, parameters in zip(requests, steps):
+    def _stream(self, steps):
+        requests = [infer_request("accumulator", {"x": x}) for x, _ in steps]
+        for request, (_, parameters) in zip(requests, steps):
             for name, value in parameters.items():
                 kind = "bool_param" if isinstance(value, bool) else "int64_param"
                 setattr(request.parameters[name], kind, value)
-        replies = self._stub.ModelStreamInfer(iter(requests))
-        for reply, want in zip(replies, xs.cumsum(0), strict=True):
-            assert not reply.error_message, reply.error_message
-            assert_same(outputs(reply.infer_response)["y"], want, 1e-5, 1e-5, "sequence")
+        for reply in self._stub.ModelStreamInfer(iter(requests)):
+            yield reply.error_message or outputs(reply.infer_response)["y"]
+
+    def over_http(self):
+        self._check(self._post)
+
+    def on_a_stream(self):
+        self._check(self._stream)
