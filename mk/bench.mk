@@ -1,6 +1,6 @@
 # Benchmarks of the engine, and of the daemon under load.
 
-.PHONY: bench bench-texts bench-images bench-shapley bench-generation bench-training bench-tokenizers bench-server bench-graph bench-stopping bench-weights
+.PHONY: bench bench-texts bench-images bench-shapley bench-generation bench-training bench-tokenizers bench-server bench-grpc bench-graph bench-stopping bench-weights
 bench: $(BUILD)/inferd $(MODEL_ENV_READY) ## time inferd and its rivals (MODELS=regex, THREADS='1 2', QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m bench.run --out $(BUILD)/bench --rows '$(value MODELS)' \
 		$(if $(THREADS),--threads $(THREADS)) $(if $(QUICK),--quick) $(if $(DOCS),--docs)
@@ -16,6 +16,9 @@ endif
 bench-server: $(BUILD)/inferd $(LOAD_READY) ## the daemon under load, on loopback (PARTS=, QUICK=1, DOCS=1)
 	@$(MODEL_PYTHON) -m load.run $(if $(PARTS),--parts $(PARTS)) $(if $(QUICK),--quick) \
 		$(if $(DOCS),--docs)
+
+bench-grpc: ## only the parts of that which compare gRPC with HTTP
+	@$(MAKE) --no-print-directory bench-server PARTS='grpc-throughput grpc-overhead'
 
 bench-texts: $(BUILD)/inferd $(MODEL_ENV_READY) ## 200 sentences, against tokenizers and ONNX Runtime (DOCS=1)
 	@$(MODEL_PYTHON) -m bench.texts $(if $(DOCS),--docs)

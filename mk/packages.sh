@@ -33,6 +33,7 @@ python   python3-venv             python3 -c 'import ensurepip'
 test     libcmocka-dev            library libcmocka.so
 fuzz     clang                    has clang
 fuzz     libclang-rt-dev          test -f "$(clang -print-runtime-dir)/libclang_rt.fuzzer-$(uname -m).a"
+load     nghttp2-client           has h2load
 load     wrk                      has wrk
 test     openssl                  has openssl
 test     graphviz                 has dot

@@ -94,6 +94,12 @@ $(BUILD)/fuzz_template: $(BUILD)/obj/tests/fuzz/fuzz_template.o $(TEMPLATE_OBJEC
 	$(call show,LINK)
 	@$(LINK) -fsanitize=fuzzer -o $@ $^ -lutf8proc -lm
 
+# So does gRPC's transport, whose fuzzer has methods of its own.
+$(BUILD)/fuzz_grpc_frames: $(call objects_of,tests/fuzz/fuzz_grpc_frames.c $(wildcard server/grpc/*.c) \
+		runtime/cpu/cgroup.c $(call sources_in,server/core config/settings config/json ir/support))
+	$(call show,LINK)
+	@$(LINK) -fsanitize=fuzzer -o $@ $^ $(SERVER_LIBS) -lutf8proc -lm
+
 $(BUILD)/corpus/%:
 	@mkdir -p $@
 	@test ! -f tests/fuzz/seed_$*.py || $(TEST_ENV) $(PYTHON) tests/fuzz/seed_$*.py $@

@@ -18,6 +18,7 @@ enum {
     LARGEST_WINDOW = 4 << 20,
     WINDOWS_IN_ALL_BODIES = 32,
     MAX_PROBES = 16,
+    MAX_BELIEVED = 4,
     MAX_ABANDONED = 4 * MAX_CALLS,
     CALL_BYTES = 1 << 10, /* with nghttp2's part */
     /* Once the port has closed, a stream that is silent for this long is ended. */
@@ -112,11 +113,18 @@ static void drop(Call *call, Delivery *delivery)
     job_cancel(&delivery->message.job);
 }
 
+static Delivery *take_arriving(Call *call)
+{
+    Delivery *delivery = call->arriving;
+    call->arriving = NULL;
+    call->calls->arriving_count--;
+    return delivery;
+}
+
 static void stop_reading(Call *call)
 {
     if (call->arriving)
-        delivery_free(call->arriving);
-    call->arriving = NULL;
+        delivery_free(take_arriving(call));
     body_free(&call->unread);
     call->has_read_all = true;
     call->receive_due_ns = 0;
@@ -297,7 +305,8 @@ static void start_jobs(Call *call)
         if (before && before->stage < DELIVERY_HANDLED)
             return;
         call->unstarted = TAILQ_NEXT(next, link);
-        delivery_start(next, call->calls->reactor, call->calls->running++ == 0);
+        Calls *calls = call->calls;
+        delivery_start(next, calls->reactor, calls->running++ == 0 && !calls->has_place);
         if (next->stage == DELIVERY_ENDED)
             note_end(call, next);
     }
@@ -321,13 +330,17 @@ static bool open_message(Call *call, Error *err)
     if (!call->head.method->streams && call->count > 0)
         return fail_not_one_message(err);
     call->arriving = delivery_try_open(&call->head, call->prefix, call->is_probe, err);
-    return call->arriving;
+    if (!call->arriving)
+        return false;
+    /* A length that is believed reserves address space, which a few bytes must not do at will. */
+    if (call->calls->arriving_count++ < MAX_BELIEVED || call->arriving->length <= SMALL_BODY)
+        call->arriving->body.expected = call->arriving->length;
+    return true;
 }
 
 static void queue_message(Call *call)
 {
-    Delivery *delivery = call->arriving;
-    call->arriving = NULL;
+    Delivery *delivery = take_arriving(call);
     call->prefix_length = 0;
     if (call->head.method->streams)
         call->receive_due_ns = 0;
@@ -352,7 +365,7 @@ static bool read_messages(Call *call, String *input, Error *err)
         }
         if (call->arriving) {
             Body *body = &call->arriving->body;
-            part = MIN(input->length, body->expected - body->length);
+            part = MIN(input->length, call->arriving->length - body->length);
             if (!body_try_append(body, input->bytes, part, err))
                 return false;
         } else {
@@ -363,7 +376,7 @@ static bool read_messages(Call *call, String *input, Error *err)
                 return false;
         }
         *input = (String){input->bytes + part, input->length - part};
-        if (call->arriving && call->arriving->body.length == call->arriving->body.expected)
+        if (call->arriving && call->arriving->body.length == call->arriving->length)
             queue_message(call);
     }
     return true;
@@ -376,7 +389,7 @@ static void reopen_window(Call *call, size_t length)
 
 void call_take_bytes(Call *call, const uint8_t *bytes, size_t length)
 {
-    if (call->has_read_all)
+    if (!call->is_accepted || call->has_read_all)
         return;
     note_activity(call);
     stir(call);
@@ -447,9 +460,10 @@ static bool admit(Call *call, Error *err)
 {
     if (!head_try_accept(&call->head, err))
         return false;
-    const Method *method = call->head.method;
-    call->is_probe = (method->start == METHOD_IMMEDIATE || method->start == METHOD_MONITOR) &&
-                     !method->streams && call->calls->probe_count < MAX_PROBES;
+    call->is_probe = method_is_probe(call->head.method) && call->calls->probe_count < MAX_PROBES;
+    if (!call->is_probe && call->head.key_refusal)
+        return fail(err, ERR_UNAVAILABLE, "%d calls with no key are open on this connection already",
+                    MAX_PROBES);
     call->calls->probe_count += call->is_probe;
     size_t bytes = call->is_probe ? 0 : CALL_BYTES;
     if (!budget_try_take(&all_jobs, bytes, err))
@@ -500,7 +514,7 @@ static void advance(Call *call)
 void calls_work(Calls *calls)
 {
     for (Call *call; (call = TAILQ_FIRST(&calls->stirred));) {
-        if (!call->is_over)
+        if (call->is_accepted && !call->is_over)
             advance(call);
         TAILQ_REMOVE(&calls->stirred, call, stirred_link);
         call->is_stirred = false;
@@ -509,6 +523,7 @@ void calls_work(Calls *calls)
             mem_free(call);
         }
     }
+    calls->has_place = calls->running > 0;
 }
 
 bool calls_have_work(const Calls *calls)
@@ -528,6 +543,7 @@ static void dismiss(Call *call)
 
 static void tend(Call *call, int64_t now_ns)
 {
+    int64_t closing_ns = call->calls->closing_ns;
     bool is_silent = call->count == 0 && !call->receive_due_ns;
     if (is_past(call->head.deadline_ns, now_ns))
         expire(call);
@@ -535,13 +551,14 @@ static void tend(Call *call, int64_t now_ns)
         end_as(call, ERR_DEADLINE, "the client took too long to send a message (--read-timeout)");
     else if (is_past(call->send_due_ns, now_ns))
         end_as(call, ERR_DEADLINE, "the client took too long to take a reply (--read-timeout)");
-    else if (is_silent && daemon_state() >= STATE_CLOSING &&
-             now_ns - call->active_ns >= LAST_SILENCE_NS)
+    else if (is_silent && closing_ns && now_ns - MAX(call->active_ns, closing_ns) >= LAST_SILENCE_NS)
         dismiss(call);
 }
 
 bool calls_tend(Calls *calls, int64_t now_ns)
 {
+    if (!calls->closing_ns && daemon_state() >= STATE_CLOSING)
+        calls->closing_ns = now_ns;
     for (Call *call = TAILQ_FIRST(&calls->open), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         if (call->is_accepted)

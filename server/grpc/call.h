@@ -27,7 +27,9 @@ typedef struct {
     /* This file's own. */
     CallList open, stirred;
     DeliveryList abandoned; /* their calls are over, and their jobs are yet to stop */
-    int abandoned_count, probe_count;
+    int abandoned_count, probe_count, arriving_count;
+    bool has_place;     /* among the connections that wait for a job */
+    int64_t closing_ns; /* when the port was seen to have closed; or 0 */
 } Calls;
 
 /* How much a client may send on a stream that is not being read. */

@@ -6,7 +6,7 @@
 #include "server/core/peers.h"
 #include "server/core/scheduler.h"
 
-enum { PROBE_BYTES = 1 << 10, SMALL_JOB_BYTES = 16 << 10 };
+enum { SMALL_JOB_BYTES = 16 << 10 };
 
 static void note_handled(void *context)
 {
@@ -35,6 +35,12 @@ static size_t own_charge(bool is_probe)
     return is_probe ? 0 : sizeof(Delivery);
 }
 
+static bool fail_large_probe(Error *err)
+{
+    return fail(err, ERR_TOO_LARGE, "this method takes a message of at most %d bytes",
+                MAX_PROBE_BYTES);
+}
+
 static bool check_prefix(const Head *head, uint8_t flag, size_t length, Error *err)
 {
     if (flag > 1)
@@ -43,6 +49,8 @@ static bool check_prefix(const Head *head, uint8_t flag, size_t length, Error *e
     if (flag && head->encoding == ENCODING_NONE)
         return fail_coded(err, ERR_INVALID, MALFORMED_MESSAGE,
                           "a message is compressed, but the call has no grpc-encoding");
+    if (method_is_probe(head->method) && length > MAX_PROBE_BYTES)
+        return fail_large_probe(err);
     return length <= budgets_body_limit() || body_fail_too_large(err);
 }
 
@@ -64,7 +72,8 @@ Delivery *delivery_try_open(const Head *head, const uint8_t prefix[PREFIX_BYTES]
     admission_open(&delivery->message.job, &sink);
     delivery->message.method = head->method;
     delivery->message.wants_status = head->wants_status;
-    delivery->body = (Body){.expected = length, .uncharged = is_probe ? PROBE_BYTES : 0};
+    delivery->length = length;
+    delivery->body.uncharged = is_probe ? MAX_PROBE_BYTES : 0;
     delivery->is_compressed = prefix[0];
     delivery->is_probe = is_probe;
     delivery->deadline_ns = head->deadline_ns;
@@ -95,16 +104,27 @@ static void handle(Delivery *delivery)
     message->method->handler(message);
 }
 
+/* Returns false if that is for the bulk queue. */
+static bool inflate_message(Delivery *delivery)
+{
+    bool must_be_small = method_is_probe(delivery->message.method);
+    size_t most = must_be_small ? MAX_PROBE_BYTES : delivery->is_large ? SIZE_MAX : LARGE_BODY;
+    Error err;
+    if (body_try_inflate(&delivery->body, most, &err))
+        return true;
+    if (err.kind == ERR_NOT_QUICK && !must_be_small)
+        return false;
+    if (err.kind == ERR_NOT_QUICK)
+        fail_large_probe(&err);
+    if (err.kind == ERR_INVALID)
+        err.code = MALFORMED_MESSAGE;
+    raise_again(&err);
+}
+
 static void handle_on_worker(void *context)
 {
     Delivery *delivery = context;
-    Error err;
-    if (delivery->is_compressed &&
-        !body_try_inflate(&delivery->body, delivery->is_large ? SIZE_MAX : LARGE_BODY, &err)) {
-        if (err.kind == ERR_INVALID)
-            err.code = MALFORMED_MESSAGE;
-        if (err.kind != ERR_NOT_QUICK)
-            raise_again(&err);
+    if (delivery->is_compressed && !inflate_message(delivery)) {
         delivery->is_large = true;
         job_continue(&delivery->message.job, &bulk_queue, handle_on_worker, delivery);
         return;

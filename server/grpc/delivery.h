@@ -21,6 +21,7 @@ typedef enum {
 typedef struct Delivery {
     Message message; /* first, so that a Job is its Delivery */
     Body body;
+    size_t length; /* as its prefix says */
     bool is_compressed;
     DeliveryStage stage;
     size_t unsent; /* of its reply and that one's prefix */

@@ -88,9 +88,10 @@ bool head_try_accept(Head *head, Error *err)
         return fail(err, ERR_INVALID, "this port takes only gRPC: a POST of application/grpc");
     if (!head->method)
         return fail(err, ERR_WRONG_METHOD, "there is no method %s", head->path);
-    const char *refusal = head->has_key ? head->key_refusal : keys_refusal(NULL);
-    if (refusal && !head->method->open)
-        return fail(err, ERR_UNAUTHORIZED, "%s", refusal);
+    if (!head->has_key)
+        head->key_refusal = keys_refusal(NULL);
+    if (head->key_refusal && !head->method->open)
+        return fail(err, ERR_UNAUTHORIZED, "%s", head->key_refusal);
     if (head->has_bad_timeout)
         return fail_coded(err, ERR_INVALID, MALFORMED_MESSAGE,
                           "grpc-timeout: expected up to 8 digits, and one of H, M, S, m, u and n");

@@ -16,11 +16,11 @@ typedef struct {
     char id[MAX_JOB_ID + 1], trace_id[TRACE_ID_LENGTH + 1];
     Encoding encoding;
     bool wants_status;
+    const char *key_refusal; /* NULL if its key will do, or the daemon has none */
     size_t bytes; /* as HTTP/2 counts them */
 
     /* For head_try_accept. */
     bool is_post, is_grpc, has_key, has_bad_timeout;
-    const char *key_refusal;
 } Head;
 
 /* Both strings end in a NUL. */

@@ -12,3 +12,9 @@ const MethodGroup *method_groups(void)
 {
     return groups;
 }
+
+bool method_is_probe(const Method *method)
+{
+    return (method->start == METHOD_IMMEDIATE || method->start == METHOD_MONITOR) &&
+           !method->streams;
+}

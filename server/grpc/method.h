@@ -50,6 +50,10 @@ struct Method {
     bool (*reply_error)(const Message *message, Text *out);
 };
 
+/* Whether it answers under any load. That is charged to no limit, so it takes one small message. */
+bool method_is_probe(const Method *method);
+enum { MAX_PROBE_BYTES = 4 << 10 };
+
 typedef struct MethodGroup {
     const Method *methods;
     size_t count;

@@ -16,10 +16,14 @@ PATH = "/v2/models/m/infer"
 OVERLOAD = 10
 
 
+def inputs_of(server):
+    name = server.get("/v2/models/m")["inputs"][0]["name"]
+    return {name: np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+
+
 def requests_of(server):
     """The same image as binary, and as JSON with the 17 digits that Python writes."""
-    name = server.get("/v2/models/m")["inputs"][0]["name"]
-    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+    ((name, image),) = inputs_of(server).items()
     body, headers = binary_request({name: image})
     tensor = {
         "name": name,

@@ -12,12 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from load import isolation, resnet, throughput
+from load import grpc_speed, isolation, resnet, throughput
 from models import catalog
 from support import ROOT
 
 LEAST_SPEEDUP = 10
 MOST_OVERHEAD_MS = {"binary": 1, "JSON": 6}
+LEAST_GRPC_SHARE = 0.5  # of the rate over HTTP
+MOST_GRPC_OVERHEAD_MS = 1.5
 MOST_HEALTH_MS = 50
 MOST_WAIT_MS = 100
 MOST_GROWTH = 15  # of the time to start, for ten times the models
@@ -60,6 +62,24 @@ def report_overhead(quick):
         size = f"{run['bytes'] / 1e6:.1f} MB"
         rows.append([kind, size, f"{run['p50']:.2f}", f"{run['p99']:.2f}"])
     return table(["body", "size", "p50 ms", "p99 ms"], rows), targets
+
+
+def report_grpc_throughput(quick):
+    with tempfile.TemporaryDirectory() as folder:
+        rates = grpc_speed.rates(Path(folder), rounds=3 if quick else 9)
+    shares = {name: rate / rates[grpc_speed.HTTP] for name, rate in rates.items()}
+    rows = [[name, f"{rate:,.0f}", f"{shares[name]:.2f}"] for name, rate in rates.items()]
+    target = f"gRPC has {LEAST_GRPC_SHARE} of the rate over HTTP"
+    met = min(shares.values()) >= LEAST_GRPC_SHARE
+    return table(["client", "requests/s", "over HTTP's"], rows), {target: met}
+
+
+def report_grpc_overhead(quick):
+    run = grpc_speed.overhead(catalog.path("resnet50"), 50 if quick else 300)
+    rows = [["raw", f"{run['bytes'] / 1e6:.1f} MB", f"{run['p50']:.2f}", f"{run['p99']:.2f}"]]
+    target = f"a gRPC round trip adds under {MOST_GRPC_OVERHEAD_MS} ms"
+    met = run["p50"] < MOST_GRPC_OVERHEAD_MS
+    return table(["contents", "size", "p50 ms", "p99 ms"], rows), {target: met}
 
 
 def report_overload(quick):
@@ -114,6 +134,8 @@ PARTS = {
     "conditions": report_conditions,
     "throughput": report_throughput,
     "overhead": report_overhead,
+    "grpc-throughput": report_grpc_throughput,
+    "grpc-overhead": report_grpc_overhead,
     "overload": report_overload,
     "isolation": report_isolation,
     "startup": report_startup,

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import subprocess
 import time
 
 import numpy as np
@@ -70,6 +71,19 @@ def add_model(root, name, versions, config=None):
     return root
 
 
+def self_signed(folder, name):
+    """The files of a certificate for 127.0.0.1 and of its key."""
+    cert, key = folder / f"{name}-cert.pem", folder / f"{name}-key.pem"
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+        + ["-nodes", "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
+        + ["-keyout", key, "-out", cert],
+        check=True,
+        capture_output=True,
+    )
+    return cert, key
+
+
 def refused(call, *args, **options):
     with pytest.raises(ApiError) as caught:
         call(*args, **options)
@@ -91,6 +105,14 @@ def metric(server, name, **labels):
     assert samples, f"there is no metric {name}"
     wanted = [f'{key}="{value}"' for key, value in labels.items()]
     return sum(float(value) for tags, value in samples if all(w in tags for w in wanted))
+
+
+def wait_for(server, running, waiting=0):
+    def load():
+        pending = metric(server, "nv_inference_pending_request_count")
+        return metric(server, "inferd_running_requests"), pending
+
+    eventually(lambda: load() == (running, waiting))
 
 
 def raw_request(path, body, *headers):

@@ -8,7 +8,6 @@ import resource
 import signal
 import socket
 import ssl
-import subprocess
 import time
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from support.serving import (
     read_reply,
     refused,
     scaler,
+    self_signed,
     send,
 )
 
@@ -377,15 +377,7 @@ def test_disable(serve, model):
 
 @pytest.fixture
 def certificate(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-        + ["-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-        + ["-keyout", key, "-out", cert],
-        check=True,
-        capture_output=True,
-    )
-    return cert, key
+    return self_signed(tmp_path, "test")
 
 
 def test_tls(serve, model, certificate):

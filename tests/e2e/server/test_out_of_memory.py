@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import gzip
 import itertools
 import os
 import socket
@@ -21,7 +22,10 @@ from support import (
     server,
     text_models,
 )
+from support.grpc_client import SERVICE, infer_request
 from support.learning import ADAMW, Network
+from support.raw_grpc import REFUSED_STREAM, Link, message
+from support.serving import eventually, metric, scaler
 from support.sessions import Session
 from support.triton_models import add_accumulator, add_chain, add_ensemble, step
 
@@ -32,7 +36,7 @@ class Faulty:
     def __init__(self, daemon, switch):
         self.daemon, self._switch = daemon, switch
 
-    def _fail_after(self, count):
+    def fail_after(self, count):
         self._switch.send(struct.pack("l", count))
         return struct.unpack("l", self._switch.recv(8))[0]
 
@@ -44,12 +48,12 @@ class Faulty:
         refusals = 0
         for count in itertools.count():
             state = prepare()
-            self._fail_after(count)
+            self.fail_after(count)
             try:
                 result, error = act(state), None
             except ApiError as refusal:
                 error = refusal
-            failed = self._fail_after(-1) < 0
+            failed = self.fail_after(-1) < 0
             if error:
                 assert failed and "memory" in error.message, f"allocation {count}: {error}"
                 refusals += 1
@@ -70,10 +74,8 @@ def faulty(engine, monkeypatch):
         listener.listen()
 
         def start(case=None, folder=None, repository=None):
-            flags = (
-                repository or (f"model={folder}" if folder else engine.save(case)),
-                "--model-control",
-            )
+            source = repository or (f"model={folder}" if folder else engine.save(case))
+            flags = source, "--model-control", "--grpc-port", 0
             daemon = stack.enter_context(Server(*flags, env={"ALLOCATION_SWITCH": name}))
             return Faulty(daemon, stack.enter_context(listener.accept()[0]))
 
@@ -129,6 +131,42 @@ def test_requests(faulty, route):
     }[route]
     # A fresh load each time, or what the last try cached would hide allocations.
     f.each_failure(lambda _: request(), same_as(request()), prepare=f.load)
+
+
+@pytest.mark.parametrize("method", ["ModelInfer", "ModelStreamInfer"])
+def test_grpc(faulty, method):
+    """Where HTTP/2 itself has no memory, the stream is refused or the connection is closed."""
+    f = faulty(scaler())
+    request = infer_request("model", {"x": randn(1, 2)}).SerializeToString()
+    payload = message(gzip.compress(request), 1)
+    if method == "ModelStreamInfer":
+        payload += message(request) + message(b"", 2)
+
+    def call():
+        with Link(f.daemon) as link:
+            return link.call(SERVICE + method, payload, {"grpc-encoding": "gzip"})
+
+    def is_alone():
+        return metric(f.daemon, "inferd_grpc_connections") == 0
+
+    expected, outcomes = call(), set()
+    for count in itertools.count():
+        eventually(is_alone)
+        f.fail_after(count)
+        try:
+            answer = call()
+        except ConnectionError:
+            answer = None
+        if f.fail_after(-1) >= 0:
+            break
+        if not answer or answer.reset == REFUSED_STREAM:
+            outcomes.add("refused" if answer else "closed")
+        elif (answer.status, answer.messages) != (expected.status, expected.messages):
+            said = answer.text.encode() + answer.body
+            assert b"memory" in said or "flag 2" in answer.text, f"allocation {count}: {answer}"
+            outcomes.add("told")
+    assert (answer.messages, outcomes) == (expected.messages, {"closed", "refused", "told"})
+    eventually(lambda: metric(f.daemon, "inferd_request_memory_bytes") == 0)
 
 
 def test_recording_and_going_backward(faulty):

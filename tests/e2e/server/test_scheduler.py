@@ -25,6 +25,7 @@ from support.serving import (
     refused,
     scaler,
     send,
+    wait_for,
 )
 
 
@@ -37,14 +38,6 @@ def count(server, trips=ENDLESS, **fields):
     """A connection that waits for its reply."""
     body = {"model": "counter", "inputs": {"trips": trips}, **fields}
     return send(server, raw_request("/infer", body))
-
-
-def wait_for(server, running, waiting=0):
-    def load():
-        pending = metric(server, "nv_inference_pending_request_count")
-        return metric(server, "inferd_running_requests"), pending
-
-    eventually(lambda: load() == (running, waiting))
 
 
 def test_a_deadline_stops_an_endless_loop(serve, models):
