@@ -78,7 +78,8 @@ static int64_t transfer_due(const Call *call)
 
 static void check(Call *call, int result)
 {
-    call->calls->is_broken |= nghttp2_is_fatal(result);
+    if (nghttp2_is_fatal(result))
+        call->calls->is_broken = true;
 }
 
 /* Ending */

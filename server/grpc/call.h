@@ -22,7 +22,7 @@ typedef struct {
 
     int running;       /* jobs under way */
     int64_t active_ns; /* when a call last began, ended or moved bytes */
-    bool is_broken;    /* nghttp2 ran out of memory */
+    bool is_broken;    /* the session cannot go on */
 
     /* This file's own. */
     CallList open, stirred;

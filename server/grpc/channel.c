@@ -6,6 +6,7 @@
 #include "ir/support/clock.h"
 #include "server/core/lifecycle.h"
 #include "server/grpc/call.h"
+#include "server/grpc/session_memory.h"
 
 enum {
     FRAME_HEADER_BYTES = 9,
@@ -28,6 +29,7 @@ static const char not_http2[] = "HTTP/1.1 505 HTTP Version Not Supported\r\n"
 
 struct Channel {
     Calls calls;
+    SessionMemory memory;
     int64_t opened_ns;
     int64_t warned_ns; /* that it will take no more calls; or 0 */
     DaemonState opened_in;
@@ -39,7 +41,8 @@ struct Channel {
 
 static void check(Channel *channel, int result)
 {
-    channel->calls.is_broken |= nghttp2_is_fatal(result);
+    if (nghttp2_is_fatal(result))
+        channel->calls.is_broken = true;
 }
 
 static Call *call_on(nghttp2_session *session, int32_t stream)
@@ -155,30 +158,6 @@ static int note_sent(nghttp2_session *session, const nghttp2_frame *frame, void 
     return 0;
 }
 
-static void *allocate(size_t bytes, void *unused)
-{
-    (void)unused;
-    return mem_alloc(bytes);
-}
-
-static void release(void *memory, void *unused)
-{
-    (void)unused;
-    mem_free(memory);
-}
-
-static void *allocate_zeroed(size_t count, size_t size, void *unused)
-{
-    (void)unused;
-    return mem_zeroed(count, size);
-}
-
-static void *resize(void *memory, size_t bytes, void *unused)
-{
-    (void)unused;
-    return mem_resize(memory, bytes);
-}
-
 static nghttp2_session *new_session(Channel *channel, nghttp2_session_callbacks *hooks,
                                     nghttp2_option *options)
 {
@@ -193,7 +172,8 @@ static nghttp2_session *new_session(Channel *channel, nghttp2_session_callbacks 
     nghttp2_option_set_no_closed_streams(options, 1);
     /* Honest clients reset every call that expires. It is their jobs that we limit. */
     nghttp2_option_set_stream_reset_rate_limit(options, UINT32_MAX, UINT32_MAX);
-    nghttp2_mem memory = {NULL, allocate, release, allocate_zeroed, resize};
+    channel->memory.is_broken = &channel->calls.is_broken;
+    nghttp2_mem memory = session_memory_hooks(&channel->memory);
     nghttp2_session *session;
     return nghttp2_session_server_new3(&session, hooks, channel, options, &memory) ? NULL : session;
 }
@@ -215,19 +195,20 @@ static void greet(Channel *channel)
 Channel *channel_open(Reactor *reactor, void (*wake)(void *context), void *context)
 {
     Channel *channel = mem_zeroed(1, sizeof *channel);
+    if (!channel)
+        return NULL;
+    channel->calls = (Calls){NULL, reactor, wake, context};
+    calls_init(&channel->calls);
     nghttp2_session_callbacks *hooks = NULL;
     nghttp2_option *options = NULL;
-    nghttp2_session *session = NULL;
-    if (channel && nghttp2_session_callbacks_new(&hooks) == 0 && nghttp2_option_new(&options) == 0)
-        session = new_session(channel, hooks, options);
+    if (nghttp2_session_callbacks_new(&hooks) == 0 && nghttp2_option_new(&options) == 0)
+        channel->calls.session = new_session(channel, hooks, options);
     nghttp2_session_callbacks_del(hooks);
     nghttp2_option_del(options);
-    if (!session) {
-        mem_free(channel);
+    if (!channel->calls.session) {
+        channel_close(channel);
         return NULL;
     }
-    channel->calls = (Calls){session, reactor, wake, context};
-    calls_init(&channel->calls);
     channel->opened_ns = clock_ns();
     channel->opened_in = daemon_state();
     greet(channel);
@@ -238,6 +219,7 @@ void channel_close(Channel *channel)
 {
     calls_free(&channel->calls);
     nghttp2_session_del(channel->calls.session);
+    session_memory_free(&channel->memory);
     mem_free(channel);
 }
 

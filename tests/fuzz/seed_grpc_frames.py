@@ -45,3 +45,6 @@ CONVERSATIONS = {
 for name, conversation in CONVERSATIONS.items():
     for habits in (0, 3, 4, 10):
         Path(sys.argv[1], f"{name}-{habits}").write_bytes(bytes([9, 0, habits]) + conversation)
+for failing in range(1, 80):
+    treatment = bytes([9, failing, 0])
+    Path(sys.argv[1], f"failing-{failing}").write_bytes(treatment + CONVERSATIONS["streams"])
