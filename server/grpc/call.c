@@ -463,8 +463,8 @@ static bool admit(Call *call, Error *err)
         return false;
     call->is_probe = method_is_probe(call->head.method) && call->calls->probe_count < MAX_PROBES;
     if (!call->is_probe && call->head.key_refusal)
-        return fail(err, ERR_UNAVAILABLE, "%d calls with no key are open on this connection already",
-                    MAX_PROBES);
+        return fail(err, ERR_UNAVAILABLE,
+                    "%d calls with no key are open on this connection already", MAX_PROBES);
     call->calls->probe_count += call->is_probe;
     size_t bytes = call->is_probe ? 0 : CALL_BYTES;
     if (!budget_try_take(&all_jobs, bytes, err))
@@ -552,7 +552,8 @@ static void tend(Call *call, int64_t now_ns)
         end_as(call, ERR_DEADLINE, "the client took too long to send a message (--read-timeout)");
     else if (is_past(call->send_due_ns, now_ns))
         end_as(call, ERR_DEADLINE, "the client took too long to take a reply (--read-timeout)");
-    else if (is_silent && closing_ns && now_ns - MAX(call->active_ns, closing_ns) >= LAST_SILENCE_NS)
+    else if (is_silent && closing_ns &&
+             now_ns - MAX(call->active_ns, closing_ns) >= LAST_SILENCE_NS)
         dismiss(call);
 }
 

@@ -17,7 +17,7 @@ typedef struct {
     Encoding encoding;
     bool wants_status;
     const char *key_refusal; /* NULL if its key will do, or the daemon has none */
-    size_t bytes; /* as HTTP/2 counts them */
+    size_t bytes;            /* as HTTP/2 counts them */
 
     /* For head_try_accept. */
     bool is_post, is_grpc, has_key, has_bad_timeout;

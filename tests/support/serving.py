@@ -4,7 +4,6 @@ import json
 import os
 import re
 import socket
-import subprocess
 import time
 
 import numpy as np
@@ -69,19 +68,6 @@ def add_model(root, name, versions, config=None):
             root / name / "config.pbtxt", config.encode() if isinstance(config, str) else config
         )
     return root
-
-
-def self_signed(folder, name):
-    """The files of a certificate for 127.0.0.1 and of its key."""
-    cert, key = folder / f"{name}-cert.pem", folder / f"{name}-key.pem"
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-        + ["-nodes", "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        + ["-keyout", key, "-out", cert],
-        check=True,
-        capture_output=True,
-    )
-    return cert, key
 
 
 def refused(call, *args, **options):

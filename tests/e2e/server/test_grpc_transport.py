@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from support import Client, Server, raw_grpc
+from support.certificates import self_signed
 from support.grpc_client import SERVICE, channel, failure, infer_request, messages, outputs, stub
 from support.raw_grpc import Link, data, header_block, headers, message, reset
 from support.serving import (
@@ -27,7 +28,6 @@ from support.serving import (
     raw_request,
     read_reply,
     scaler,
-    self_signed,
     send,
     wait_for,
 )
@@ -122,7 +122,9 @@ def test_a_refusal_names_its_cause_and_the_connection_goes_on(server, link):
         assert words in answer.text, name
         assert "gzip" in answer.fields["grpc-accept-encoding"]
     assert link.call(INFER, message(REQUEST), {"grpc-timeout": "99999999H"}).status == OK
-    assert link.call(INFER, b"", {"content-type": "application/grpc-web"}).fields[":status"] == "415"
+    assert (
+        link.call(INFER, b"", {"content-type": "application/grpc-web"}).fields[":status"] == "415"
+    )
     assert link.call(INFER, b"", {":method": "PUT"}).fields[":status"] == "405"
     assert link.call(INFER, b"", {f"a{i}": "a" * 9000 for i in range(9)}).reset is not None
     uploading = link.result(link.open(INFER, b"\0\xff\xff\xff\xff", end=False))
@@ -362,7 +364,9 @@ def test_keys_and_the_log(start, tmp_path):
         for wrong in ({}, {"authorization": "Bearer sesam"}, {"authorization": "sesame"}):
             assert link.call(INFER, message(REQUEST), wrong).status == 16
         assert link.call(LIVE, message(b"")).status == OK
-        mine = link.call(INFER, message(REQUEST), key | {"x-request-id": "a", "traceparent": parent})
+        mine = link.call(
+            INFER, message(REQUEST), key | {"x-request-id": "a", "traceparent": parent}
+        )
         assert (mine.status, mine.fields["x-request-id"]) == (OK, "a")
         for _ in range(16):
             link.open(LIVE)
@@ -380,16 +384,20 @@ def test_keys_and_the_log(start, tmp_path):
     invalid = [parent.upper(), parent[:-1], f"{parent}-more", f"ff{parent[2:]}", "00", "00-"]
     invalid += [parent.replace(trace, "0" * 32), parent.replace("00f067aa0ba902b7", "0" * 16)]
     for number, header in enumerate(valid + invalid):
-        server.request("GET", "/v2", None, key | {"traceparent": header, "X-Request-Id": f"{number}"})
+        server.request(
+            "GET", "/v2", None, key | {"traceparent": header, "X-Request-Id": f"{number}"}
+        )
     server.stop()
-    traced = [line.split('"')[1] for line in server.log.splitlines() if f'trace_id="{trace}"' in line]
+    traced = [
+        line.split('"')[1] for line in server.log.splitlines() if f'trace_id="{trace}"' in line
+    ]
     assert (traced, server.log.count("trace_id")) == (["a", "0", "1"], 3)
     assert f'id="a" method="gRPC" path="{INFER}" grpc_status="OK"' in server.log
     assert "sesame" not in server.log
 
 
 def test_tls(start, tmp_path):
-    cert, key = self_signed(tmp_path, "server")
+    cert, key = self_signed(tmp_path)
     server = start("--tls-cert", cert, "--tls-key", key, "--metrics-port", 0, wait=False)
     eventually(lambda: "ready" in server.log.split())
     context = ssl.create_default_context(cafile=cert)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from support import Server, StartupError
+from support.certificates import self_signed
 from support.serving import (
     eventually,
     is_closed,
@@ -22,7 +23,6 @@ from support.serving import (
     read_reply,
     refused,
     scaler,
-    self_signed,
     send,
 )
 
@@ -377,7 +377,7 @@ def test_disable(serve, model):
 
 @pytest.fixture
 def certificate(tmp_path):
-    return self_signed(tmp_path, "test")
+    return self_signed(tmp_path)
 
 
 def test_tls(serve, model, certificate):
