@@ -24,7 +24,7 @@ SPREADS = {
 
 
 def h2load(server, request_file, reply, connections, streams):
-    """h2load sees only HTTP's status, so the daemon's counts and the bytes show that calls worked."""
+    """h2load sees only HTTP's status, so counts and bytes must show that the calls worked."""
 
     def counts():
         succeeded = metric(server, "nv_inference_request_success")
