@@ -38,7 +38,7 @@ test-ui: $(BUILD)/inferd $(UI_READY) ## test the web page in the system's Chromi
 test-sessions: $(BUILD)/inferd $(VENV_READY) ## 200 sessions at once, and memory over 100,000 sessions and calls
 	$(PYTEST) tests/sessions -s $(PYTEST_ARGS)
 
-test-clients: $(BUILD)/inferd $(CLIENTS_READY) ## run perf_analyzer, KServe's client and promtool against the daemon
+test-clients: $(BUILD)/inferd $(CLIENTS_READY) ## run perf_analyzer, KServe's clients, grpcurl and promtool against the daemon
 	$(TEST_ENV) PATH='$(abspath $(CLIENTS_ENV))/bin':"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
 
 test-models: $(BUILD)/inferd $(MODEL_ENV_READY) ## compare real models with ONNX Runtime and PyTorch

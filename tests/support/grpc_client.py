@@ -60,7 +60,7 @@ def outputs(response):
 
 
 def failure(call, *args, **options):
-    """The status's name and the message of a call that must fail, through a stub or tritonclient."""
+    """The status's name and the message of a call of a stub or tritonclient that must fail."""
     with pytest.raises((grpc.RpcError, InferenceServerException)) as caught:
         call(*args, **options)
     error = caught.value

@@ -38,6 +38,16 @@ DTYPES = V2_DTYPES | {
 _NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 
 
+def extremes(datatype):
+    """A matrix with the least and the greatest values of that type."""
+    if datatype == "BYTES":
+        return np.array([[b"", "é\0".encode(), b'"]']], object)
+    if datatype == "BOOL":
+        return np.array([[True, False]])
+    info = (ml_dtypes.iinfo if "INT" in datatype else ml_dtypes.finfo)(DTYPES[datatype])
+    return np.array([[info.min, 1], [0, info.max]], DTYPES[datatype])
+
+
 def datatype_of(array):
     return "BYTES" if array.dtype.kind in "OUS" else _NAMES[array.dtype]
 

@@ -35,8 +35,8 @@ InferRequest infer_request_unpack(Arena *arena, String bytes)
     for (String rest = bytes; rest.length > 0;) {
         size_t before = rest.length;
         ProtobufField field;
-        require(protobuf_next_field(&rest, &field) == FIELD_READ, "the message is not a valid %s",
-                kind->name);
+        if (protobuf_next_field(&rest, &field) != FIELD_READ)
+            message_malformed(kind);
         if (is_raw(&field)) {
             vec_push(arena, &request.raw, field.contents);
         } else {
@@ -88,7 +88,7 @@ static void read_sequence_id(SequenceTag *tag, const Inference__InferParameter *
     }
     require(HAS_KIND(value, INT64) || HAS_KIND(value, UINT64),
             "sequence_id: expected an int64_param, a uint64_param or a string_param");
-    /* Triton's C++ client puts all 64 bits of an id in the signed one. */
+    /* Triton's protocol has only the signed one for ids, which are unsigned. */
     tag->number = HAS_KIND(value, INT64) ? (uint64_t)value->int64_param : value->uint64_param;
 }
 

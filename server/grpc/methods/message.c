@@ -42,11 +42,17 @@ static void check_strings(const ProtobufCMessageDescriptor *kind, String bytes)
     }
 }
 
+void message_malformed(const ProtobufCMessageDescriptor *kind)
+{
+    raise_coded(ERR_INVALID, MALFORMED_MESSAGE, "the message is not a valid %s", kind->name);
+}
+
 void *message_unpack(Arena *arena, const ProtobufCMessageDescriptor *kind, String bytes)
 {
     Allowance allowance = {arena, BYTES_FOR_ANY_MESSAGE + UNPACKED_BYTES_PER_BYTE * bytes.length};
     void *message = protobuf_unpack(kind, bytes, (ProtobufCAllocator){allocate, NULL, &allowance});
-    require(message, "the message is not a valid %s", kind->name);
+    if (!message)
+        message_malformed(kind);
     check_strings(kind, bytes);
     return message;
 }

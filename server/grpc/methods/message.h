@@ -8,6 +8,8 @@
 
 #define INFERENCE_METHOD(name) "/inference.GRPCInferenceService/" name
 
+_Noreturn void message_malformed(const ProtobufCMessageDescriptor *kind);
+
 /* Its strings are UTF-8 and hold no NUL. Time and memory are linear in the bytes. */
 void *message_unpack(Arena *arena, const ProtobufCMessageDescriptor *kind, String bytes);
 

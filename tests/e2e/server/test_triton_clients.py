@@ -13,7 +13,7 @@ from tritonclient.utils import InferenceServerException
 
 from support import Server
 from support.serving import ENDLESS, add_model, counter, identity, scaler
-from support.tensors import V2_DTYPES
+from support.tensors import V2_DTYPES, extremes
 
 SCALER_CONFIG = """
 name: "scaler" platform: "onnxruntime_onnx" max_batch_size: 4
@@ -84,14 +84,8 @@ def test_health_and_metadata(client):
 @pytest.mark.parametrize("binary_out", [True, False])
 @pytest.mark.parametrize("binary_in", [True, False])
 def test_every_datatype(client, binary_in, binary_out):
-    for datatype, dtype in V2_DTYPES.items():
-        if datatype == "BYTES":
-            value = np.array([[b"", "é\0".encode(), b'"]']], object)
-        elif datatype == "BOOL":
-            value = np.array([[True, False]])
-        else:
-            info = np.finfo(dtype) if datatype.startswith("FP") else np.iinfo(dtype)
-            value = np.array([[info.min, 1], [0, info.max]], dtype)
+    for datatype in V2_DTYPES:
+        value = extremes(datatype)
         output = triton.InferRequestedOutput("y", binary_data=binary_out)
         result = client.infer(datatype, given(value, datatype, binary_in), outputs=[output])
         got = result.as_numpy("y")

@@ -17,6 +17,7 @@ from support import ROOT, Graph, Server, decode, models, randn, text_models
 from support.completions import cached_tokens, complete, picks, random_prompt
 from support.decoder_tokens import encode
 from support.decoders import Oracle, decoder_folder
+from support.grpc_client import triton_client, triton_inputs
 from support.learning import ADAMW, SGD, Network, assert_weights, base_digest, header_of, rewritten
 from support.serving import add_model, eventually, metric, refused, replace
 from support.sessions import Session, raises_status, seeds_for
@@ -86,7 +87,7 @@ def lab(tmp_path_factory):
         replace(root / "embedder" / "adapters" / "own:v2.safetensors", session.download("embedder"))
         asked = {"model": "embedder", "text": "a dog", "session": session.id}
         lab.embedding = first.post("/infer", asked)["results"][0]["embedding"]
-    with Server(*sources) as lab.server:
+    with Server(*sources, "--grpc-port", 0) as lab.server:
         yield lab
 
 
@@ -112,6 +113,9 @@ def test_an_adapter_gives_its_sessions_answers_after_a_restart(lab):
     body = {"inputs": [tensor], "parameters": {"adapter": "ada"}}
     got = decode(lab.server.post("/v2/models/model/infer", body)["outputs"][0])
     np.testing.assert_array_equal(got, lab.answers["ada"])
+    with triton_client(lab.server) as client:
+        result = client.infer("model", triton_inputs(x=lab.x), parameters={"adapter": "ada"})
+    np.testing.assert_array_equal(result.as_numpy("logits"), lab.answers["ada"])
     listed = {model["name"]: model.get("adapters") for model in lab.server.get("/models")["models"]}
     assert (listed["model"], listed["other"]) == (["ada", "bob"], None)
 
