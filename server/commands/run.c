@@ -30,8 +30,6 @@ static void load(Arena *arena, ServedModel *served)
     Locations found = locations_scan(arena);
     bool is_one = found.count == 1 && !found.items[0].is_folder;
     const char *path = is_one ? found.items[0].path : model_file_of(arena, source);
-    require(is_one || path != source,
-            "%s has no model.onnx and no onnx/model.onnx; name the ONNX file itself", source);
     require(access(path, R_OK) == 0, "%s: %s", path, strerror(errno));
     command_start_engine(arena);
     *served = (ServedModel){is_one ? found.items[0].name : "model", "1"};

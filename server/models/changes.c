@@ -8,8 +8,6 @@
 #include "server/models/ensemble.h"
 #include "server/models/version.h"
 
-enum { MAX_NESTING = 32 };
-
 /* What is remembered of a model. */
 typedef struct {
     enum { AS_SETTINGS_SAY, WANTED_BY_NAME, WANTED_AS_MEMBER, NOT_WANTED } wish;
@@ -95,7 +93,7 @@ static void load_member(void *context)
         require(strcmp(outer->location->name, name) != 0, "an ensemble cannot contain itself");
         reason = outer->reason;
     }
-    require(depth < MAX_NESTING, "ensembles are nested more than %d deep", MAX_NESTING);
+    ensemble_check_depth(depth);
     const Location *location = dict_get(&loading->repository->by_name, name);
     require(location, "the repository has no such model");
     Memo *memo = memo_of(name);
@@ -195,6 +193,7 @@ static bool try_loading(Loading loading, Error *err)
     loading.load =
         (Load){arena, location, loading.config_json, entry, loading.repository->cancelled};
     memo->tried = location_fingerprint(arena, location, ALL_VERSIONS);
+    bool was_ensemble = memo->is_ensemble;
     bool ok = attempt(load_versions, &loading, err);
     arena_free(arena);
     mem_trim();
@@ -208,8 +207,10 @@ static bool try_loading(Loading loading, Error *err)
                      registry_state(entry) == MODEL_READY ? ", so the old one serves on" : "",
                      err->message);
     }
-    if (loading.reason != LOAD_REBOUND &&
-        (loading.has_loaded || registry_state(entry) != MODEL_READY))
+    bool serves_on = !loading.has_loaded && registry_state(entry) == MODEL_READY;
+    if (serves_on && (ok || loading.config_json.bytes)) /* that config will not be tried again */
+        memo->is_ensemble = was_ensemble;
+    if (!serves_on && loading.reason != LOAD_REBOUND)
         remember_config(memo, loading.config_json);
     return ok;
 }
@@ -238,14 +239,16 @@ static void take_down(const char *name, ModelState state)
 
 static bool is_a_member(Arena *arena, const char *name)
 {
-    ServedModels all = registry_list(arena, NULL);
-    for (int i = 0; i < all.count; i++) {
+    Arena *scratch = arena_child(arena);
+    ServedModels all = registry_list(scratch, NULL);
+    bool is_found = false;
+    for (int i = 0; i < all.count && !is_found; i++) {
         const ModelConfig *config = all.items[i]->config;
         for (int k = 0; k < config->steps.count; k++)
-            if (strcmp(config->steps.items[k].model, name) == 0)
-                return true;
+            is_found |= strcmp(config->steps.items[k].model, name) == 0;
     }
-    return false;
+    arena_free(scratch);
+    return is_found;
 }
 
 void model_unload_by_name(Arena *arena, const char *name, bool with_members)
@@ -315,14 +318,31 @@ static void follow_members(const Repository *repository, const char *name)
     }
 }
 
+/* Inner ensembles go first, so that each is bound once, and never to members of two ages. */
+static void follow_from_below(const Repository *repository, const char *name, Dict *seen)
+{
+    if (dict_get(seen, name) || *repository->cancelled)
+        return;
+    dict_put(repository->arena, seen, name, seen);
+    Arena *scratch = arena_child(repository->arena);
+    ServedModels versions = registry_list(scratch, name);
+    const Ensemble *ensemble = versions.count > 0 ? versions.items[0]->ensemble : NULL;
+    for (int i = 0; ensemble && i < ensemble->steps.count; i++)
+        follow_from_below(repository, ensemble->steps.items[i].member->name, seen);
+    arena_free(scratch);
+    ModelState state = registry_state(registry_entry(name));
+    if (state == MODEL_READY || state == MODEL_FAILED)
+        follow_members(repository, name);
+}
+
 void ensembles_follow(const Repository *repository)
 {
     uint64_t before;
     do {
         before = changes;
+        Dict seen = {0};
         ModelStatuses all = registry_statuses(repository->arena);
-        for (int i = 0; i < all.count && !*repository->cancelled; i++)
-            if (all.items[i].state == MODEL_READY || all.items[i].state == MODEL_FAILED)
-                follow_members(repository, all.items[i].name);
+        for (int i = 0; i < all.count; i++)
+            follow_from_below(repository, all.items[i].name, &seen);
     } while (changes != before);
 }

@@ -83,6 +83,12 @@ static bool contains(const ServedModel *model, const char *name)
     return strcmp(model->name, name) == 0;
 }
 
+void ensemble_check_depth(int depth)
+{
+    require(depth <= MAX_ENSEMBLE_DEPTH, "ensembles are nested more than %d deep",
+            MAX_ENSEMBLE_DEPTH);
+}
+
 static void find_member(Binding *b, EnsembleStep *step)
 {
     const StepConfig *config = step->config;
@@ -99,6 +105,9 @@ static void find_member(Binding *b, EnsembleStep *step)
     require(theirs == 0 || theirs >= ours,
             "its max_batch_size is %" PRId64 ", and the ensemble's is %" PRId64, theirs, ours);
     b->ensemble->has_sequences |= member->sequences != NULL;
+    int depth = 1 + (member->ensemble ? member->ensemble->depth : 0);
+    ensemble_check_depth(depth);
+    b->ensemble->depth = MAX(b->ensemble->depth, depth);
     b->ensemble->size += 1 + (member->ensemble ? member->ensemble->size : 0);
     require(b->ensemble->size <= MAX_ENSEMBLE_STEPS,
             "an ensemble has at most %d steps, with those of the ensembles in it",
@@ -110,11 +119,24 @@ static bool takes_items(const EnsembleStep *step)
     return !model_input(step->member->model, step->config->inputs.items[0].port);
 }
 
+static bool is_result(const EnsembleStep *step, const char *name)
+{
+    const char *result = takes_items(step) ? wire_result_name(step->member) : NULL;
+    return result && strcmp(name, result) == 0;
+}
+
+static Names output_labels(const EnsembleStep *step, const char *name)
+{
+    if (is_result(step, name))
+        return step->member->task->labels;
+    const WirePort *wire = wire_port_find(&step->member->outputs, name);
+    return wire && wire->config ? wire->config->labels : (Names){0};
+}
+
 static Type output_type(const EnsembleStep *step, const char *name)
 {
     const ServedModel *member = step->member;
-    const char *result = takes_items(step) ? wire_result_name(member) : NULL;
-    if (result && strcmp(name, result) == 0)
+    if (is_result(step, name))
         return tensor_type(DT_F32, SHAPE(UNKNOWN_DIM, UNKNOWN_DIM));
     const Port *port = model_output(member->model, name);
     Suggestions nearest = {name};
@@ -134,7 +156,8 @@ static void bind_outputs(Binding *b, EnsembleStep *step)
     for (int i = 0; i < step->config->outputs.count; i++) {
         const StepLink *link = &step->config->outputs.items[i];
         Edge edge = {link->tensor, output_type(step, link->port),
-                     (int)(step - b->ensemble->steps.items)};
+                     (int)(step - b->ensemble->steps.items),
+                     .labels = output_labels(step, link->port)};
         vec_push(b->arena, &step->outputs, (StepPort){link->port, add_edge(b, edge)});
     }
 }

@@ -4,7 +4,7 @@
 
 #include "server/models/served.h"
 
-enum { MAX_ENSEMBLE_STEPS = 1024 };
+enum { MAX_ENSEMBLE_STEPS = 1024, MAX_ENSEMBLE_DEPTH = 32 };
 
 /* One of the ensemble's tensors. */
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
     int writer;       /* a step, or -1 for an input of the ensemble */
     VEC(int) readers; /* steps, each once for every time that it reads */
     bool is_optional;
+    Names labels; /* that its writer has for it */
 } Edge;
 
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct Ensemble {
     VEC(Edge) edges;
     Dict edges_by_name; /* to their places, from 1 */
     int size;           /* its steps and those of the ensembles in it */
+    int depth;          /* 1 if no member is an ensemble */
     bool has_sequences; /* some member's requests come in sequences */
 } Ensemble;
 
@@ -47,6 +49,7 @@ void ensemble_bind(ServedModel *served);
 /* The version that a step would be bound to now, or NULL. The arena keeps it. Raises. */
 ServedModel *ensemble_member(Arena *arena, const StepConfig *step);
 
+void ensemble_check_depth(int depth); /* raises */
 const char *ensemble_step_label(Arena *arena, const ModelConfig *config, int index);
 int ensemble_edge(const Ensemble *ensemble, const char *name); /* -1 if it has none such */
 

@@ -48,7 +48,7 @@ static void scan(void *context)
         Error err;
         if (!model_try_refresh(&repository, location, &err) && refresh->reason == SCAN_FIRST &&
             !settings.keep_going) {
-            loader.failed = err.kind != ERR_CANCELLED;
+            loader.failed = !loader.stopping;
             return;
         }
     }

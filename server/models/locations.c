@@ -120,13 +120,21 @@ static const char *name_of_path(Arena *arena, const char *path)
     return arena_string(arena, name, stem_length(name));
 }
 
-const char *model_file_of(Arena *arena, const char *path)
+static const char *model_file_in(Arena *arena, const char *path)
 {
     static const char *const places[] = {"model.onnx", "onnx/model.onnx"};
     for (size_t i = 0; i < COUNT_OF(places); i++)
         if (exists(join_path(arena, path, places[i])))
             return join_path(arena, path, places[i]);
-    return path;
+    return NULL;
+}
+
+const char *model_file_of(Arena *arena, const char *path)
+{
+    const char *file = is_directory(path) ? model_file_in(arena, path) : path;
+    require(file, "%s has no model.onnx and no onnx/model.onnx; name the ONNX file itself%s", path,
+            has_config(arena, path) ? ", as only a server reads config.pbtxt" : "");
+    return file;
 }
 
 /* Hugging Face's cache keeps a repository as models--OWNER--NAME/snapshots/COMMIT. */
@@ -153,7 +161,7 @@ static void scan_folder(Arena *arena, const char *folder, Locations *found);
 static bool is_model_folder(Arena *arena, const Location *location)
 {
     const char *path = location->path;
-    if (!location->is_folder || model_file_of(arena, path) == path || is_one_model(arena, path))
+    if (!location->is_folder || !model_file_in(arena, path) || is_one_model(arena, path))
         return false;
     if (location->renamed)
         return list_versions(arena, path, false).count == 0;

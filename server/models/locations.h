@@ -24,7 +24,7 @@ const char *locations_hint(Arena *arena);
 /* Sorted, and without hidden entries. If it cannot be read, that is an error only if `needed`. */
 Names list_folder(Arena *arena, const char *path, bool needed);
 
-/* The ONNX file of a model folder. Any other path is returned as it is. */
+/* The ONNX file of a model folder. A file is returned as it is. Raises. */
 const char *model_file_of(Arena *arena, const char *path);
 Names location_side_folders(Arena *arena, const Location *location, int64_t version);
 

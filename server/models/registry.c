@@ -23,6 +23,7 @@ struct ModelEntry {
 
     /* Under the lock. */
     ModelState state;
+    bool counts_as_failure;
     char reason[sizeof((Error *)0)->message];
     ServedModel **versions;
     int version_count;
@@ -198,9 +199,10 @@ Sequences *registry_lines(ModelEntry *entry)
     return entry->lines;
 }
 
-static void set_state(ModelEntry *entry, ModelState state)
+static void set_state(ModelEntry *entry, ModelState state, bool counts_as_failure)
 {
-    failed_count += (state == MODEL_FAILED) - (entry->state == MODEL_FAILED);
+    failed_count += counts_as_failure - entry->counts_as_failure;
+    entry->counts_as_failure = counts_as_failure;
     entry->state = state;
 }
 
@@ -222,7 +224,7 @@ void registry_publish(ModelEntry *entry, ServedModels versions, ModelState state
     int old_count = entry->version_count;
     entry->versions = fresh;
     entry->version_count = versions.count;
-    set_state(entry, state);
+    set_state(entry, state, false);
     entry->reason[0] = '\0';
     pthread_rwlock_unlock(&lock);
 
@@ -235,8 +237,8 @@ void registry_report_failure(ModelEntry *entry, const char *reason)
 {
     pthread_rwlock_wrlock(&lock);
     snprintf(entry->reason, sizeof entry->reason, "%s", reason);
-    if (entry->version_count == 0)
-        set_state(entry, MODEL_FAILED);
+    if (entry->version_count == 0 && entry->state != MODEL_FAILED)
+        set_state(entry, MODEL_FAILED, true);
     pthread_rwlock_unlock(&lock);
 }
 

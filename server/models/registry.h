@@ -24,7 +24,8 @@ typedef VEC(ModelStatus) ModelStatuses;
 
 /* Every model that has files, by name. */
 ModelStatuses registry_statuses(Arena *arena);
-/* Whether some model has failed to load, and has no version to serve. */
+/* Whether some model has failed to load, and has no version to serve. One that was published as
+ * failed does not count: that is an ensemble that went with a member. */
 bool registry_has_failures(void);
 
 /* The rest is for the loader, one thread at a time. */

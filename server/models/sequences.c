@@ -228,15 +228,24 @@ static void copy_state(void *context)
 
 void sequence_set_state(Place *place, const Tensor *tensors, int count)
 {
-    Copying copying = {{&all_live_sequences}, tensors, count};
+    /* The copy is the request's until it replaces the old state. Only what it has more is then
+     * charged, or new sequences could fill the budget and leave the live ones no room to go on. */
+    LiveSequence *sequence = place->sequence;
+    Copying copying = {{place->job->arena.budget}, tensors, count};
     Error err;
-    if (!attempt(copy_state, &copying, &err)) {
+    bool ok = attempt(copy_state, &copying, &err);
+    size_t had = sequence->memory.bytes, needs = copying.memory.bytes;
+    if (!ok || (needs > had && !budget_try_take(&all_live_sequences, needs - had, &err))) {
         arena_free(&copying.memory);
         raise_again(&err);
     }
-    sequence_end(place);
-    place->sequence->memory = copying.memory;
-    place->sequence->state = copying.tensors;
+    budget_return(copying.memory.budget, needs);
+    budget_return(&all_live_sequences, had - MIN(had, needs));
+    sequence->memory.budget = NULL;
+    arena_free(&sequence->memory);
+    sequence->memory = copying.memory;
+    sequence->memory.budget = &all_live_sequences;
+    sequence->state = copying.tensors;
 }
 
 void sequence_end(Place *place)

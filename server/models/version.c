@@ -48,13 +48,18 @@ ModelConfig *load_config(const Load *load, Arena *into)
     raise_again(&err);
 }
 
-static void read_labels(const Load *load, Arena *arena, ModelConfig *config)
+/* An ensemble's output that has no file of its own has the labels of the member that writes it. */
+static void read_labels(const Load *load, const ServedModel *served, ModelConfig *config)
 {
+    Arena *arena = served->core;
+    const Ensemble *ensemble = served->ensemble;
     for (int i = 0; i < config->outputs.count; i++) {
         TensorConfig *output = &config->outputs.items[i];
         if (output->label_filename)
             output->labels = file_read_lines(
                 arena, arena_printf(arena, "%s/%s", load->location->path, output->label_filename));
+        else if (ensemble)
+            output->labels = ensemble->edges.items[ensemble_edge(ensemble, output->name)].labels;
     }
 }
 
@@ -71,7 +76,6 @@ static void load_core(const Load *load, ServedModel *served, Names folders)
 {
     Arena *core = served->core = shared_arena_new(&served->arena);
     ModelConfig *config = load_config(load, core);
-    read_labels(load, core, config);
     if (!load->location->is_folder)
         config->filename = arena_printf(core, "%s", basename(load->location->path));
     served->config = config;
@@ -79,6 +83,7 @@ static void load_core(const Load *load, ServedModel *served, Names folders)
         ensemble_bind(served);
     else
         served->model = load_file(load, served);
+    read_labels(load, served, config);
     served_bind_config(served);
     if (!served->ensemble)
         served->task = model_load_task(core, served->model, folders, config);

@@ -166,14 +166,20 @@ static void free_flows(void *context)
         arena_free(&passage->flows[i].memory);
 }
 
+void require_no_ensemble(const ServedModel *served)
+{
+    if (served->ensemble)
+        raise_error(ERR_UNSUPPORTED,
+                    "model '%s' is an ensemble, which can only be run; ask one of its members",
+                    served->name);
+}
+
 static void submit(Inference *inference)
 {
     const ServedModel *served = inference->served;
     const Query *query = &inference->query;
     if (inference->compute || query->wrt.count > 0 || query->is_exact || inference->run.overlay)
-        raise_error(ERR_UNSUPPORTED,
-                    "model '%s' is an ensemble, which can only be run; ask one of its members",
-                    served->name);
+        require_no_ensemble(served);
     const Ensemble *ensemble = served->ensemble;
     Arena *arena = &inference->job->arena;
     Passage *passage = ARENA_NEW(arena, Passage, 1);

@@ -6,3 +6,6 @@
 
 /* If its model is an ensemble, inference_submit will run it so. */
 void ensemble_attach(Inference *inference);
+
+/* For what needs more of a model than its outputs. */
+void require_no_ensemble(const ServedModel *served);

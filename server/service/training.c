@@ -4,6 +4,7 @@
 
 #include "ir/support/clock.h"
 #include "server/models/registry.h"
+#include "server/service/ensemble.h"
 #include "task/examples.h"
 
 typedef struct {
@@ -100,6 +101,7 @@ static void start_learner(void *context)
 {
     TrainCall *call = context;
     const Inference *inference = call->infer->inference;
+    require_no_ensemble(inference->served);
     Arena *arena = &inference->job->arena;
     Session *session = call->infer->visit->session;
     const Module *module = model_module(inference->served->model);

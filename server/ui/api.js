@@ -43,7 +43,7 @@ async function readJson(response) {
   const reply = await response.json().catch(() => null);
   if (response.ok && reply) return reply;
   const words = errorWords(reply) ?? `The reply (status ${response.status}) could not be read.`;
-  throw new Error(words, { cause: response.status });
+  throw Object.assign(new Error(words, { cause: response.status }), { code: reply?.code });
 }
 
 const call = async (path, options) => readJson(await send(path, options));
@@ -91,8 +91,8 @@ export async function* postForEvents(path, body, signal) {
 }
 
 // For a promise's catch: what to do instead where the daemon has switched a feature off.
-export const ifForbidden = (instead) => (error) => {
-  if (error.cause !== 403) throw error;
+export const ifNotOffered = (instead) => (error) => {
+  if (error.cause !== 403 && error.code !== "unsupported") throw error;
   return instead(error);
 };
 

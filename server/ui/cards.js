@@ -98,7 +98,7 @@ export function buildCards(nodes, fn, resultNames, isImported) {
     const fileOp = isImported && last.onnx_node?.op;
     const named = group.filter((call) => call.name);
     const card = add(last, {
-      title: fileOp || titleOf(ops),
+      title: last.op === "EnsembleStep" ? last.origin[0] : fileOp || titleOf(ops),
       family: familyOf(fileOp ? [fileOp] : ops),
       fileOp,
       origin: last.origin,

@@ -1,20 +1,20 @@
 // Runs a model. A run has the daemon's reply, its `model` and `request`, any `file` that was sent,
 // and `timing`. That is, or promises, the reply of /graph/debug with the inputs' `shapes`, or else
 // the `reason` why there is none.
-import { ifForbidden, post, postTable } from "./api.js";
+import { ifNotOffered, post, postTable } from "./api.js";
 import { drawPicture } from "./image.js";
 import { isDynamic, shapeOf } from "./inputs.js";
 
 const debug = (request) => post("graph/debug", { ...request, trace: true });
 
-// Where looking inside is switched off, the model can still be tried.
+// Where looking inside is switched off, or the model is an ensemble, it can still be tried.
 export async function runTensors(model, request) {
   const shapes = new Map(model.inputs.map(({ name }) => [name, shapeOf(request.inputs[name])]));
   const withoutLayers = async ({ message }) => ({
     ...(await post("infer", request)),
     reason: message,
   });
-  const reply = await debug(request).catch(ifForbidden(withoutLayers));
+  const reply = await debug(request).catch(ifNotOffered(withoutLayers));
   return { outputs: reply.outputs, model, request, timing: { ...reply, shapes } };
 }
 

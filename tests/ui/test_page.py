@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from support import ROOT, Graph, Server, dynamic, randn
 from support.graphs import AWKWARD_NAMES, awkward_case, chain_case, loop_case
 from support.pictures import picture, saved
+from support.triton_models import add_chain
 from ui.actions import button, card, drop, find
 from ui.cases import colour_case
 
@@ -62,6 +63,14 @@ def run_json(page, text):
     button(page, "JSON").click()
     page.fill("#json", text)
     page.click("#run")
+
+
+def test_an_ensemble_shows_its_members_and_runs(visit, tmp_path):
+    with Server(add_chain(tmp_path)) as server:
+        page = visit(server, "chain")
+        expect(page.locator("#imported .heading")).to_have_text(["IN", "double", "triple", "OUT"])
+        run_json(page, '{"IN": [[7, 11]]}')
+        expect(page.get_by_role("heading", name="OUT FP32 1×2")).to_be_visible()
 
 
 def test_models_and_their_graphs(visit, server):

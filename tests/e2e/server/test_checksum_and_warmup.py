@@ -6,7 +6,9 @@ import signal
 import numpy as np
 import pytest
 
-from support.serving import add_model, eventually, lookup, metric, replace, scaler
+from support import Server
+from support.serving import ENDLESS, add_model, counter, eventually, lookup, metric, replace, scaler
+from support.triton_models import add_ensemble, step
 
 pytestmark = pytest.mark.no_tsan("one thread loads")
 
@@ -94,3 +96,13 @@ def test_a_warm_up_that_fails_is_a_warning(serve, tmp_path):
         assert f"model '{number}' is served without its warm-up" in line
         assert words in line
     assert set(reasons(server).values()) == {""}
+
+
+def test_a_stop_during_a_members_warm_up_is_no_failure(tmp_path):
+    endless = sample(1, 'data_type: TYPE_INT64 input_data_file: "trips"', "trips")
+    add_model(tmp_path, "member", counter(), endless)
+    replace(tmp_path / "member/warmup/trips", np.int64(ENDLESS).tobytes())
+    add_model(tmp_path, "early", scaler())
+    steps = step("early", {"x": "IN"}, {"y": "a"}), step("member", {"trips": "a"}, {"y": "OUT"})
+    with Server(add_ensemble(tmp_path, "above", *steps), wait=False) as server:
+        eventually(lambda: "loaded model 'early'" in server.log)

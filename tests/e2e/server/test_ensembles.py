@@ -5,11 +5,21 @@ import random
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from support import Graph, Server, StartupError, assert_same, randn, served_tasks, text_models
+from support import (
+    Graph,
+    Server,
+    StartupError,
+    assert_same,
+    randn,
+    run_inferd,
+    served_tasks,
+    text_models,
+)
 from support.serving import (
     ENDLESS,
     add_model,
@@ -20,9 +30,11 @@ from support.serving import (
     metric,
     raw_request,
     refused,
+    replace,
     scaler,
     send,
 )
+from support.sessions import Session
 from support.triton_models import add_chain, add_documented, add_ensemble, port, step
 
 X = np.array([[1, 2], [3, 4]], np.float32)
@@ -117,6 +129,13 @@ def server(tmp_path_factory):
         ports = port("input", "IN", dtype=dtype) + port("output", "OUT", dtype=dtype)
         steps = scale("IN", "a", f"same {dtype}"), scale("a", "OUT", f"same {dtype}")
         add_ensemble(root, dtype, *steps, ports=ports)
+    labelled = port("output", "y", more='label_filename: "labels"')
+    replace(add_model(root, "pets", scaler(), BATCHES + labelled) / "pets/labels", b"cat\ndog")
+    add_ensemble(root, "inherits", scale("IN", "OUT", "pets"))
+    inner = step("inherits", {"IN": "IN"}, {"OUT": "OUT"})
+    add_ensemble(root, "hands_on", inner)
+    ports = port("input", "IN") + labelled.replace('"y"', '"OUT"')
+    replace(add_ensemble(root, "overrides", inner, ports=ports) / "overrides/labels", b"a\nb")
     with Server(root, "--model-control") as running:
         running.factors, running.root = factors, root
         yield running
@@ -196,6 +215,18 @@ def test_optional_inputs_batch_axes_and_datatypes(server):
     assert "max_batch_size is 8" in refused(server.infer_v2, "chain", {"IN": randn(9, 2)}).message
 
 
+@pytest.mark.parametrize(
+    ("model", "label"), [("inherits", "dog"), ("hands_on", "dog"), ("overrides", "b")]
+)
+def test_an_output_has_the_labels_of_its_writer(server, model, label):
+    body = {
+        "inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}],
+        "outputs": [{"name": "OUT", "parameters": {"classification": 1}}],
+    }
+    (output,) = server.post(f"/v2/models/{model}/infer", body)["outputs"]
+    assert output["data"] == [f"4.000000:1:{label}"]
+
+
 def test_texts_and_images_need_no_python_step(server):
     texts = served_tasks.TEXTS
     logits = server.infer_v2("sentiment", {"TEXT": np.array(texts, object)[:, None]})["LOGITS"]
@@ -221,7 +252,11 @@ def test_our_own_routes_run_and_show_an_ensemble(server):
     text = server.request("GET", "/graph/text?model=chain").checked().text
     assert text.index('"double"') < text.index('"triple"')
     body = {"model": "chain", "inputs": {"IN": X}}
-    for path, more in [("/gradients", {"seeds": {"OUT": X}, "wrt": ["IN"]}), ("/graph/debug", {})]:
+    for path, more in [
+        ("/gradients", {"seeds": {"OUT": X}, "wrt": ["IN"]}),
+        ("/graph/debug", {}),
+        (f"{Session(server).path}/train", {"loss": {"mse": "OUT", "targets": X}, "weights": ["*"]}),
+    ]:
         assert "is an ensemble" in refused(server.post, path, body | more).message
     assert (
         "is an ensemble"
@@ -288,7 +323,7 @@ def test_faults_name_their_step(serve, tmp_path):
     add_chain(tmp_path, "deep0")
     for depth in range(1, 6):
         names = ["IN", "a", "b", "c", "OUT"]
-        steps = [step(f"deep{depth - 1}", {"IN": a}, {"OUT": b}) for a, b in zip(names, names[1:])]
+        steps = [step(f"deep{depth - 1}", {"IN": a}, {"OUT": b}) for a, b in pairwise(names)]
         add_ensemble(tmp_path, f"deep{depth}", *steps)
     add_model(tmp_path, "python", {}, 'backend: "python"')
     add_model(tmp_path, "small", scaler(), "max_batch_size: 2")
@@ -356,6 +391,14 @@ def test_members_are_reloaded_with_no_gap(serve, tmp_path):
     assert factor(server) == 70
 
 
+def test_a_reload_binds_each_ensemble_once(serve, tmp_path):
+    """`above` comes first by name. Bound first, it would have one old `double` and one new."""
+    steps = scale("IN", "a"), step("chain", {"IN": "a"}, {"OUT": "OUT"})
+    server = serve(add_ensemble(add_chain(tmp_path), "above", *steps), "--model-control")
+    control(server, "double", "load")
+    assert server.log.count("loaded model 'above'") == 2
+
+
 def test_a_reload_cannot_close_a_circle(serve, tmp_path):
     add_ensemble(add_chain(tmp_path), "outer", step("chain", {"IN": "IN"}, {"OUT": "OUT"}))
     server = serve(tmp_path, "--model-control")
@@ -374,3 +417,30 @@ def test_an_ensemble_keeps_the_config_that_it_was_loaded_with(serve, tmp_path):
     add_model(tmp_path, "double", scaler(5))
     control(server, "double", "load")
     assert factor(server, "chain") == 25
+
+
+def test_a_config_that_was_refused_leaves_no_trace(serve, tmp_path):
+    server = serve(add_chain(tmp_path), "--model-control")
+    steps = server.get("/v2/models/chain/config") | {"name": "triple"}
+    add_model(tmp_path, "triple", scaler(10))
+    refused(control, server, "triple", "load", config=json.dumps(steps))
+    refused(control, server, "chain", "load", config="{}")
+    control(server, "double", "unload")
+    control(server, "double", "load")
+    assert factor(server, "chain") == 6, "it is back, and nobody has loaded the new `triple`"
+
+
+@pytest.mark.parametrize("names", [range(100, 134), range(134, 100, -1)], ids=["up", "down"])
+def test_the_limit_on_nesting_holds_in_any_order_of_loading(serve, tmp_path, names):
+    names = [str(name) for name in names]
+    add_chain(tmp_path, names[0])
+    for inner, outer in pairwise(names):
+        add_ensemble(tmp_path, outer, step(inner, {"IN": "IN"}, {"OUT": "OUT"}))
+    server = serve(tmp_path, "--keep-going")
+    assert factor(server, names[31]) == 6
+    assert "nested more than 32 deep" in index(server)[names[32]]["reason"]
+
+
+@pytest.mark.parametrize("command", ["check", "bench", "graph"])
+def test_commands_on_one_file_say_why_they_take_no_ensemble(tmp_path, command):
+    assert "only a server reads" in run_inferd(command, add_chain(tmp_path) / "chain").stderr

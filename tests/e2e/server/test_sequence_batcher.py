@@ -326,8 +326,10 @@ def test_states_are_charged_to_the_ledger(serve, tmp_path):
     error = refused(call, server, 3, chunk, "m", start=True, outputs=["before"])
     assert (error.status, "all sequences" in error.message) == (503, True)
     for id in (1, 2):
-        assert len(call(server, id, chunk[:1], "m", end=True)["y"]) == len(chunk) + 2
+        call(server, id, chunk[:1], "m", outputs=["before"])  # there is no room for a third copy
+        assert len(call(server, id, chunk[:1], "m", end=True)["y"]) == len(chunk) + 3
     assert metric(server, "inferd_memory_used_bytes", kind="sequences") == 0
+    eventually(lambda: metric(server, "inferd_request_memory_bytes") == 0)
 
 
 def test_live_sequences_go_on_while_the_server_drains(serve, tmp_path):

@@ -178,6 +178,10 @@ def test_members_come_and_go_with_their_ensembles(tmp_path):
             return server.ready_models()
 
         assert server.ready_models() == ["chain", "double", "outer", "triple"]
+        assert after("unload", "double") == ["triple"]
+        after("load", "other"), after("unload", "other")
+        assert server.request("GET", "/v2/health/ready").status == 200
+        after("load", "outer")
         assert after("unload", "outer") == ["chain", "double", "triple"]
         after("load", "outer"), after("load", "other")
         assert after("unload", "outer", unload_dependents=True) == ["other", "triple"]
