@@ -77,10 +77,17 @@ static void dismiss(Channel *channel)
 static int begin_head(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     Channel *channel = context;
-    if (!is_request_head(frame) || call_open(&channel->calls, frame->hd.stream_id))
+    int32_t stream = frame->hd.stream_id;
+    if (!is_request_head(frame))
         return 0;
-    check(channel,
-          nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_REFUSED_STREAM));
+    if (call_open(&channel->calls, stream)) {
+        /* By default the oldest stream would have the connection for as long as it had data. */
+        static const nghttp2_extpri in_turns = {NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
+        check(channel,
+              nghttp2_session_change_extpri_stream_priority(session, stream, &in_turns, 1));
+        return 0;
+    }
+    check(channel, nghttp2_submit_rst_stream(session, 0, stream, NGHTTP2_REFUSED_STREAM));
     return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 

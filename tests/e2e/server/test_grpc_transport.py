@@ -185,6 +185,17 @@ def test_a_stream_whose_replies_are_not_taken_is_not_read(server):
     assert_nothing_is_held(server)
 
 
+def test_a_large_reply_does_not_hold_back_a_later_one(server):
+    with Link(server, window=1) as link:
+        large = link.open(INFER, message(doubling(rows=25000)))
+        small = link.open(LIVE, message(b""))
+        link.wait(lambda: link.answers[large].body and link.answers[small].body)
+        link.send(raw_grpc.allow(large, MIB) + raw_grpc.allow(small, MIB))
+        assert link.result(small).status == OK
+        assert link.answers[large].messages == []
+        assert link.result(large).status == OK
+
+
 def test_messages_share_the_limit_on_bodies_and_health_is_outside_it(server, link):
     window = link.settings[raw_grpc.INITIAL_WINDOW]
     whole = message(bytes(window))
@@ -303,6 +314,7 @@ def test_a_full_queue_sheds_load_and_other_models_go_on(start):
 
         with Link(server) as second:
             second.open(INFER, message(counting()))
+            second.sync()  # or a request for the metrics might have the last place just then
             wait_for(server, running=1, waiting=2)
             with Link(server) as third:
                 crowded = third.call(INFER, message(REQUEST))
