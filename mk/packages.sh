@@ -52,6 +52,7 @@ deploy   systemd                  has systemd-analyze
 chroot   mmdebstrap               has mmdebstrap
 image    buildah                  docker info || has buildah
 image    iproute2                 docker info || has ip
+image    procps                   docker info || has pgrep
 END
 }
 

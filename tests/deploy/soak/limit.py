@@ -6,10 +6,11 @@ import threading
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
+import grpc
 import numpy as np
 
 from deploy.soak.traffic import Traffic, kinds_of
-from support import ApiError, Server, assert_same, randn
+from support import ApiError, Server, assert_same, grpc_client, randn
 from support.memory import ALLOWANCE, MIB, half_layers, spreader
 from support.serving import metric, scaler
 from support.sessions import Session
@@ -45,6 +46,13 @@ class HeavyTraffic(Traffic):
         else:
             got = self._server.infer({"x": x}, b64=len(x) > 50_000, model="scaler")
         assert np.array_equal(got["y"], 2 * x)
+
+    def large_message(self):
+        x = np.full((self._size(3 * MIB), 2), self._rng.random(), np.float32)
+        with grpc_client.channel(self._server) as channel:
+            request = grpc_client.infer_request("scaler", {"x": x})
+            reply = grpc_client.stub(channel).ModelInfer(request)
+        assert np.array_equal(grpc_client.outputs(reply)["y"], 2 * x)
 
     def new_outputs(self):
         names, rows = [f"h{i}" for i in range(LAYERS) if self._rng.random() < 0.3], self._rows()
@@ -85,6 +93,10 @@ def press(traffic, finished):
                 if error.status not in (429, 503) or "--max-memory" not in error.message:
                     raise
                 outcomes[kind, error.status] += 1
+            except grpc.RpcError as error:
+                if error.code().name != "UNAVAILABLE" or "--max-memory" not in error.details():
+                    raise
+                outcomes[kind, 503] += 1
     return outcomes
 
 
@@ -105,7 +117,7 @@ def stays_within_limit(seconds):
             case.save(Path(folder, f"{name}.onnx"))
         with Server(folder) as server:
             known = known_answers(server)
-        with Server(folder, "--max-memory", LIMIT, "--threads", 4) as server:
+        with Server(folder, "--max-memory", LIMIT, "--threads", 4, "--grpc-port", 0) as server:
             weights = metric(server, "inferd_weight_bytes")
             clients = [HeavyTraffic(server, known, seed) for seed in range(HEAVY_CLIENTS)]
             futures = [pool.submit(press, client, finished) for client in clients]
