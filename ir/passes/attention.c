@@ -1,26 +1,9 @@
 /* Finds softmax(q k) v, however it was exported, and makes it one operator that reads its heads
  * where they lie. The scale may be on q, on k or on the scores; masks may be added or selected;
  * the batch and head axes may be merged or split anywhere on the way. */
-#include <math.h>
-
 #include "ir/ops/attention/fused_attention.h"
+#include "ir/passes/matrices.h"
 #include "ir/passes/pass.h"
-
-static int64_t from_end(const Shape *shape, int place)
-{
-    return shape->dims[shape->rank - place];
-}
-
-/* Whether e is its argument with only the leading axes reshaped. */
-static bool regroups_matrices(const Expr *e)
-{
-    if (e->kind != EXPR_CALL || e->op->fusion != FUSE_VIEW ||
-        e->type.dtype != e->args[0]->type.dtype)
-        return false;
-    const Shape *to = &e->type.shape, *from = &e->args[0]->type.shape;
-    return to->rank >= 2 && from->rank >= 2 && shape_is_static(from) &&
-           from_end(to, 1) == from_end(from, 1) && from_end(to, 2) == from_end(from, 2);
-}
 
 static Expr *before_regrouping(const Rewriter *r, Expr *e)
 {
@@ -29,41 +12,11 @@ static Expr *before_regrouping(const Rewriter *r, Expr *e)
     return e;
 }
 
-/* If e is a tensor times a known number, multiplies *scale by that and returns the tensor. */
-static Expr *scaled_tensor(const Expr *e, double *scale)
-{
-    bool divides = is_call(e, OP(Div));
-    for (int side = divides; (divides || is_call(e, OP(Mul))) && side < 2; side++) {
-        double factor;
-        Expr *tensor = e->args[!side];
-        if (!is_known_scalar(e->args[side], &factor) ||
-            !shape_equal(&tensor->type.shape, &e->type.shape))
-            continue;
-        /* Extreme factors stay where they are, lest moving them overflow the product. */
-        factor = *scale * (divides ? 1 / factor : factor);
-        if (!(fabs(factor) > 1e-6 && fabs(factor) < 1e6))
-            continue;
-        *scale = factor;
-        return tensor;
-    }
-    return NULL;
-}
-
 static Expr *before_scaling(Expr *e, double *scale)
 {
     for (Expr *inner; (inner = scaled_tensor(e, scale));)
         e = inner;
     return e;
-}
-
-static void swap_last_axes(StridedView *view)
-{
-    int last = view->shape.rank - 1;
-    int64_t length = view->shape.dims[last], stride = view->strides[last];
-    view->shape.dims[last] = view->shape.dims[last - 1];
-    view->strides[last] = view->strides[last - 1];
-    view->shape.dims[last - 1] = length;
-    view->strides[last - 1] = stride;
 }
 
 static bool is_whole_base(const StridedView *view)
@@ -80,13 +33,13 @@ static StridedView past_regrouping(StridedView view)
 {
     while (view.base->type.shape.rank >= 2) {
         StridedView swapped = view, further = view_of(view.base);
-        swap_last_axes(&swapped);
+        view_swap_last_axes(&swapped);
         bool upright = is_whole_base(&view);
         if (further.base == view.base || (!upright && !is_whole_base(&swapped)))
             break;
         view = further;
         if (!upright)
-            swap_last_axes(&view);
+            view_swap_last_axes(&view);
     }
     return view;
 }
@@ -113,18 +66,8 @@ static StridedView operand_view(Expr *e, bool transposed, const Shape *batch, bo
     if (!is_readable(&view, dense_rows))
         view = plain;
     if (transposed)
-        swap_last_axes(&view);
+        view_swap_last_axes(&view);
     return view;
-}
-
-static bool is_matrix_product(const Expr *e)
-{
-    if (!is_call(e, OP(MatMul)) || e->type.dtype != DT_F32 || attr_int(e->attrs, "transA", 0))
-        return false;
-    for (int i = 0; i < 2; i++)
-        if (e->args[i]->type.shape.rank < 2 || shape_count(&e->args[i]->type.shape) <= 0)
-            return false;
-    return true;
 }
 
 static StridedView mask_view(Expr *mask, const Shape *shape)

@@ -1,19 +1,7 @@
 /* A product reads either operand transposed at no cost, so it needs no Transpose before it. */
 #include "ir/autodiff/gradient.h"
+#include "ir/passes/matrices.h"
 #include "ir/passes/pass.h"
-
-static bool swaps_last_axes(const Expr *e)
-{
-    if (!is_call(e, OP(Transpose)))
-        return false;
-    Ints perm = attr_ints(e->attrs, "perm");
-    if (perm.count < 2)
-        return perm.count == 0 && e->type.shape.rank == 2;
-    for (int64_t axis = 0; axis < perm.count - 2; axis++)
-        if (perm.items[axis] != axis)
-            return false;
-    return perm.items[perm.count - 1] == perm.count - 2;
-}
 
 /* What `e` is the transpose of, or NULL. A 16-bit weight has a Cast after its Transpose. */
 static Expr *untransposed(Builder *b, const Expr *e)

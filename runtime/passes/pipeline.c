@@ -30,6 +30,7 @@ const Pass *pass_at(PassPhase phase, size_t index)
         PASS(recompose_norms),
         PASS(sink_expand),
         PASS(hoist_picks),
+        PASS(reorder_products), /* once hoisting has left few queries */
         PASS(attention),
         PASS(transpose_matmul),
         PASS(fold_scales),

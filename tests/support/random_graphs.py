@@ -71,6 +71,7 @@ STEPS = {
     windows.resize: 1,
     windows.shuffle: 1,
     sequences.spelled_attention: 2,
+    sequences.attention_pooling: 1,
     sequences.attention: 3,
     sequences.recurrent: 3,
 }

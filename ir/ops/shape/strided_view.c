@@ -22,6 +22,16 @@ void view_broadcast(StridedView *view, const Shape *shape)
     view->shape = *shape;
 }
 
+void view_swap_last_axes(StridedView *view)
+{
+    int last = view->shape.rank - 1;
+    int64_t length = view->shape.dims[last], stride = view->strides[last];
+    view->shape.dims[last] = view->shape.dims[last - 1];
+    view->strides[last] = view->strides[last - 1];
+    view->shape.dims[last - 1] = length;
+    view->strides[last - 1] = stride;
+}
+
 bool view_is_dense(const StridedView *view, int rank, int64_t item)
 {
     for (int axis = rank - 1; axis >= 0; axis--) {
@@ -122,6 +132,23 @@ bool view_apply(StridedView *view, const Expr *call, int result)
     else
         expressible = result == 0 && result_type(call, 0)->dtype == call->args[0]->type.dtype &&
                       reshape(view, shape);
+    view->shape = *shape;
+    return expressible;
+}
+
+bool view_undo(StridedView *view, const Expr *call)
+{
+    const StridedView old = *view;
+    const Shape *shape = &call->args[0]->type.shape;
+    bool expressible = call->op == OP(Transpose);
+    if (expressible) {
+        int64_t perm[MAX_RANK];
+        transpose_perm(call->attrs, shape->rank, perm);
+        for (int axis = 0; axis < shape->rank; axis++)
+            view->strides[perm[axis]] = old.strides[axis];
+    } else {
+        expressible = reshape(view, shape);
+    }
     view->shape = *shape;
     return expressible;
 }

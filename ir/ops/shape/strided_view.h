@@ -16,10 +16,14 @@ StridedView view_whole(Expr *e);
  * false, leaving it spoiled, if strides cannot express that result. */
 bool view_apply(StridedView *view, const Expr *call, int result);
 
+/* The reverse, from the result of a Transpose or of a reshaping Call to its argument. */
+bool view_undo(StridedView *view, const Expr *call);
+
 /* `e` as a view of the furthest tensor back that strides can reach. */
 StridedView view_of(Expr *e);
 
 void view_broadcast(StridedView *view, const Shape *shape);
+void view_swap_last_axes(StridedView *view);
 
 /* Whether the first `rank` axes run in row-major order through items of `item` elements. */
 bool view_is_dense(const StridedView *view, int rank, int64_t item);

@@ -57,6 +57,23 @@ def spelled_attention(g, x, shape):
     return g.MatMul(weights, _cached(g, [*keys[:-1], g.pick([shape[-1], g.pick(SIZES)])]))
 
 
+def attention_pooling(g, x, shape):
+    """A few queries, and keys and values that are projected from all the tokens."""
+    if len(shape) < 2 or shape[-2] < 8 or math.prod(shape[:-1]) > 2000:
+        return None
+    heads, width, x = g.pick([1, 2]), g.pick([13, 16]), g.Tanh(x)
+
+    def projected(perm):
+        y = g.MatMul(x, g.given(g.normal(shape[-1], heads * width, scale=shape[-1] ** -0.5)))
+        y = g.Add(y, g.operand([heads * width])) if g.chance() else y
+        return g.Transpose(g.Reshape(y, [-1, shape[-2], heads, width]), perm=perm)
+
+    leading = g.pick([[], [heads], [math.prod(shape[:-2]), heads]])
+    q = g.Tanh(g.operand([*leading, g.pick([1, 1, 2]), width]))
+    weights = g.Softmax(g.MatMul(q, g.Mul(projected([0, 2, 3, 1]), width**-0.5)))
+    return g.MatMul(weights, projected([0, 2, 1, 3]))
+
+
 def attention(g, x, shape):
     if g.opset < 23 or len(shape) != 4 or math.prod(shape[:-1]) > 2000:
         return None
