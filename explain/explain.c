@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "explain/subject.h"
+#include "ir/autodiff/autodiff.h"
 #include "ir/support/stop.h"
 
 static const char *const method_names[METHOD_COUNT] = {NULL, "integrated", "gradcam", "saliency",
@@ -95,7 +96,7 @@ static void explain_watching(void *context)
 /* The engine's own words are of `wrt` and seeds, which this client never wrote. */
 static _Noreturn void lack_gradient(const Question *question, const Error *err)
 {
-    const char *end = strstr(err->message, ", and it lies between");
+    const char *end = strstr(err->message, BETWEEN_WRT_AND_SEEDS);
     int length = end ? (int)(end - err->message) : (int)strlen(err->message);
     raise_coded(ERR_INVALID, "no_gradient",
                 "this explanation needs the model's gradient, but %.*s; %s",
@@ -113,8 +114,7 @@ Explanations explain(Question *question, const Run *run)
     Error err;
     if (attempt(explain_watching, e, &err))
         return e->found;
-    bool blames_node = strncmp(err.message, "node ", strlen("node ")) == 0;
-    if (blames_node && strcmp(error_code(&err), "no_gradient") == 0)
+    if (!question->has_trees && strcmp(error_code(&err), "no_gradient") == 0)
         lack_gradient(question, &err);
     raise_again(&err);
 }

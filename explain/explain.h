@@ -31,6 +31,8 @@ typedef struct {
     /* Where `items` is NULL. */
     const NamedTensor *inputs, *background_inputs;
     int input_count, background_input_count;
+
+    bool has_trees; /* found on the way: the rows go to an ensemble, so no gradient is taken */
 } Question;
 
 /* Of one row. `attributions` has a number for each of the task's columns. */

@@ -163,7 +163,8 @@ RowExplanation *explain_rows(Question *question, const Run *run)
     /* It holds the model's weights, so it must not last as long as the results. */
     Builder b = builder_in(arena_child(run->arena));
     const RowGraph *graph = asked.graph = find_graph(&b, &asked);
-    question->method = choose_method(question, row_value(graph, graph->root)->has_trees);
+    question->has_trees = row_value(graph, graph->root)->has_trees;
+    question->method = choose_method(question, question->has_trees);
     if (element_count(graph->root) < 0 || shape_dim(&graph->root->type.shape, 0) != graph->rows)
         raise_coded(ERR_INVALID, "not_explainable",
                     "what is explained needs a known count of numbers for each row, and has the "

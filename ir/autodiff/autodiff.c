@@ -95,8 +95,7 @@ static void add_adjoint(Sweep *s, const Expr *e, int result, Expr *term)
 static _Noreturn void refuse(Builder *b, const Expr *call, const char *reason)
 {
     b->origin = call->origin;
-    raise_coded(ERR_INVALID, "no_gradient", "%s %s, and it lies between `wrt` and the seeds",
-                call->op->name, reason);
+    raise_coded(ERR_INVALID, "no_gradient", "%s %s" BETWEEN_WRT_AND_SEEDS, call->op->name, reason);
 }
 
 static void propagate_call(Sweep *s, Expr *call, Expr *const *dy)

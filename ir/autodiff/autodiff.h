@@ -3,6 +3,9 @@
 
 #include "ir/graph/builder.h"
 
+/* How a "no_gradient" error may end, for callers whose clients named neither. */
+#define BETWEEN_WRT_AND_SEEDS ", and it lies between `wrt` and the seeds"
+
 typedef enum {
     SEED_TENSOR, /* of the value's shape */
     SEED_INDEX,  /* 1 at an index along an axis: one for all rows, or one for each */
