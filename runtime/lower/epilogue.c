@@ -18,7 +18,7 @@ typedef struct {
 struct Tail {
     Tiling tiling;
     Epilogue epilogue; /* all but its addresses */
-    TailInput *offset, *scale, *bias, *residual;
+    TailInput *offset, *scale, *bias, *residual, *gate;
     TailInput *operands; /* of the program */
     int operand_count;
     Tail *rest; /* what is left for a step of its own */
@@ -87,9 +87,9 @@ static int sole_user(Expr *const *calls, int count, const Expr *x)
 static bool absorb(Lowering *l, Tail *tail, const Expr *call, const Expr *x)
 {
     Epilogue *epilogue = &tail->epilogue;
-    if (epilogue->clamps)
+    if (tail->gate)
         return false;
-    if (call->args[0] == x && is_clamp(call, &epilogue->low, &epilogue->high))
+    if (!epilogue->clamps && call->args[0] == x && is_clamp(call, &epilogue->low, &epilogue->high))
         return epilogue->clamps = true;
     bool adds = is_call(call, OP(Add));
     if ((!adds && !is_call(call, OP(Mul))) || (call->args[0] != x && call->args[1] != x))
@@ -97,14 +97,16 @@ static bool absorb(Lowering *l, Tail *tail, const Expr *call, const Expr *x)
     TailInput other = input_of(tail, call->args[call->args[0] == x]);
     if (!matrices_fit(&other.matrices, &tail->tiling) || other.matrices.column_stride != 1)
         return false;
-    bool per_column = other.matrices.row_stride == 0;
-    if (tail->residual || (!adds && (!per_column || tail->scale)))
+    bool per_column = other.matrices.row_stride == 0, is_late = tail->residual || epilogue->clamps;
+    if (adds && is_late)
         return false;
-    if (!adds) {
+    bool scales = !adds && !is_late && per_column && !tail->scale;
+    if (scales) {
         tail->offset = tail->bias;
         tail->bias = NULL;
     }
-    TailInput **place = !adds                       ? &tail->scale
+    TailInput **place = scales                      ? &tail->scale
+                        : !adds                     ? &tail->gate
                         : per_column && !tail->bias ? &tail->bias
                                                     : &tail->residual;
     *place = arena_copy(lower_arena(l), &other, 1, sizeof other);
@@ -148,12 +150,15 @@ const Epilogue *tail_bind(const Tail *tail, void *const *operands, size_t matrix
 {
     Epilogue *epilogue = &bound->epilogue;
     Operand residual = bind_input(tail, tail->residual, operands, matrix);
+    Operand gate = bind_input(tail, tail->gate, operands, matrix);
     *epilogue = tail->epilogue;
     epilogue->offset = bind_input(tail, tail->offset, operands, matrix).data;
     epilogue->scale = bind_input(tail, tail->scale, operands, matrix).data;
     epilogue->bias = bind_input(tail, tail->bias, operands, matrix).data;
     epilogue->residual = residual.data;
     epilogue->residual_stride = residual.row_stride;
+    epilogue->gate = gate.data;
+    epilogue->gate_stride = gate.row_stride;
     epilogue->operands = bound->operands;
     for (int i = 0; i < tail->operand_count; i++)
         bound->operands[i] = bind_input(tail, &tail->operands[i], operands, matrix);
@@ -233,6 +238,7 @@ void tail_attach(Lowering *l, Tail *tail, Buffer *result)
     attach_inputs(l, tail->scale, 1);
     attach_inputs(l, tail->bias, 1);
     attach_inputs(l, tail->residual, 1);
+    attach_inputs(l, tail->gate, 1);
     attach_inputs(l, tail->operands, tail->operand_count);
     if (tail->rest) {
         add_sweep(l, tail->rest, result);

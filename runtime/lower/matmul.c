@@ -4,6 +4,7 @@
 
 #include "ir/ops/shared/blas.h"
 #include "ir/overlay/overlay.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/lower/epilogue.h"
@@ -17,13 +18,14 @@ enum {
     THINNEST_PACKED = 65, /* a low-rank factor is read where it lies, and takes no more memory */
 };
 
+static const double TURNED_SHARE = 0.25; /* of L2, for an A that each task turns for itself */
+
 typedef struct {
     size_t matrices;
     Gemm each; /* but for its addresses, unless B is constant */
     Tiling batch;
     Matrices a, b;
-    bool a_is_turned; /* stored as [K,M] */
-    bool rows_apart;  /* OpenBLAS sums a row in a way that depends on its place among others */
+    bool rows_apart; /* OpenBLAS sums a row in a way that depends on its place among others */
     const Upcoming *upcoming;
     Tail *tail;
     int result, scratch;
@@ -100,7 +102,7 @@ static void multiply_vector(void *context)
     Gemm g = product_at(p, work->operands, matrix, &bound);
     const float *b = g.b.cells;
     int64_t k = (int64_t)g.k, outputs = (int64_t)(g.m * g.n);
-    bool by_rows = g.n == 1 ? !p->a_is_turned : g.b.k_stride == 1;
+    bool by_rows = g.n == 1 ? !g.a_is_turned : g.b.k_stride == 1;
     EACH_STRETCH(begin, end, g.m * g.n)
         memset(g.c + begin, 0, (end - begin) * sizeof(float));
     BlasMatrix elements = {(void *)(g.n == 1 ? g.a : b), by_rows ? k : outputs, !by_rows};
@@ -131,7 +133,8 @@ static void run_vectors(const void *params, void *const *operands)
         raise_again(&err);
 }
 
-/* The micro-kernel reads A by rows, so a transposed one is turned first. */
+/* The micro-kernel reads A by rows, so a transposed one that is too large for a cache is turned
+ * first. */
 static Buffer *transposed_rows(Lowering *l, const Expr *a, size_t m, size_t k)
 {
     size_t count = (size_t)shape_count(&a->type.shape);
@@ -223,8 +226,10 @@ static bool lower_matmul(Lowering *l, const Group *group)
 
     p->rows_apart = is_weight(b);
     bool is_turned = turns_a && m > 1 && k > 1;
-    p->a_is_turned = is_turned && vector && !p->rows_apart;
-    Buffer *rows = is_turned && !p->a_is_turned ? transposed_rows(l, a, m, k) : lower_input(l, a);
+    bool is_small = g->m == m && m * k <= l2_floats(TURNED_SHARE);
+    g->a_is_turned = is_turned && (vector ? !p->rows_apart : is_small);
+    g->a_stride = g->a_is_turned ? m : k;
+    Buffer *rows = is_turned && !g->a_is_turned ? transposed_rows(l, a, m, k) : lower_input(l, a);
     Buffer *result = lower_result(l, 0);
     const char *kernel = vector                          ? "openblas-gemv"
                          : !is_packed                    ? "gemm-dynamic"
@@ -243,6 +248,8 @@ static bool lower_matmul(Lowering *l, const Group *group)
     if (!vector && gemm_scratch_bytes(g))
         p->scratch = step_workspace(l, gemm_scratch_bytes(g), &p->scratch_stride);
     tail_attach(l, p->tail, result);
+    if (!vector && !is_packed && gemm_writes_once(&g->b, k))
+        tail_may_overwrite_residual(l, p->tail, result);
     return true;
 }
 

@@ -22,13 +22,13 @@ static AxisShape around_axes(const Shape *shape, int begin, int end)
                        (size_t)shape_span(shape, end, shape->rank)};
 }
 
-/* A step from the Call's first argument, as operand 0, to its result of the same shape, as
+/* A step from an argument, as operand 0, to the result of the same shape, as
  * operand 1. */
-static void add_step(Lowering *l, const Expr *call, const char *kernel, StepFunction function,
+static void add_step(Lowering *l, const Expr *arg, const char *kernel, StepFunction function,
                      const void *params, size_t params_size)
 {
-    int64_t count = shape_count(&call->args[0]->type.shape);
-    Buffer *x = lower_input(l, call->args[0]), *y = lower_result(l, 0);
+    int64_t count = shape_count(&arg->type.shape);
+    Buffer *x = lower_input(l, arg), *y = lower_result(l, 0);
     lower_step(l, kernel, function, arena_copy(lower_arena(l), params, 1, params_size),
                (double)count);
     step_reads(l, x);
@@ -49,12 +49,31 @@ static bool lower_softmax(Lowering *l, const Group *group)
         return false;
     int axis = axis_in(attr_int(call->attrs, "axis", -1), call->type.shape.rank);
     AxisStep s = {around_axes(&call->type.shape, axis, axis + 1), call->op == OP(LogSoftmax)};
-    add_step(l, call, "softmax", run_softmax, &s, sizeof s);
+    add_step(l, call->args[0], "softmax", run_softmax, &s, sizeof s);
     return true;
 }
 
 DEFINE_LOWERING(Softmax, .lower = lower_softmax);
 DEFINE_LOWERING(LogSoftmax, .lower = lower_softmax);
+
+static void run_softmax_gradient(const void *params, void *const *operands)
+{
+    softmax_gradient(operands[1], operands[2], operands[0], *(const AxisShape *)params);
+}
+
+static bool lower_softmax_gradient(Lowering *l, const Group *group)
+{
+    const Expr *call = group->call;
+    if (!is_plain_float(call))
+        return false;
+    const Shape *shape = &call->type.shape;
+    AxisShape rows = around_axes(shape, shape->rank - 1, shape->rank);
+    add_step(l, call->args[1], "softmax_gradient", run_softmax_gradient, &rows, sizeof rows);
+    step_reads(l, lower_input(l, call->args[0]));
+    return true;
+}
+
+DEFINE_LOWERING(SoftmaxGrad, .lower = lower_softmax_gradient);
 
 static void run_normalization(const void *params, void *const *operands)
 {
@@ -77,7 +96,7 @@ static bool add_normalization(Lowering *l, const Expr *call, Normalization norm)
             return false;
     norm.centres = call->op != OP(RMSNormalization);
     norm.epsilon = attr_float(call->attrs, "epsilon", 1e-5F);
-    add_step(l, call, "normalize", run_normalization, &norm, sizeof norm);
+    add_step(l, call->args[0], "normalize", run_normalization, &norm, sizeof norm);
     for (int i = 0; i < 2; i++)
         step_reads(l, affine[i] ? lower_input(l, affine[i]) : NULL);
     return true;
@@ -133,7 +152,8 @@ static bool lower_normalization_gradient(Lowering *l, const Group *group)
                           1,
                           .centres = attr_int(call->attrs, "centred", 0),
                           .epsilon = attr_float(call->attrs, "epsilon", 0)};
-    add_step(l, call, "normalize_gradient", run_normalization_gradient, &norm, sizeof norm);
+    add_step(l, call->args[0], "normalize_gradient", run_normalization_gradient, &norm,
+             sizeof norm);
     step_reads(l, lower_input(l, call->args[1]));
     return true;
 }

@@ -181,6 +181,11 @@ def norm_gradient(g, length):
     return g.LayerNormalization(x, F32(1))
 
 
+def softmax_gradient(g, length):
+    """Likewise."""
+    return g.Softmax(g.Expand(g.input(ones(1)), [1, length], outputs="image"))
+
+
 def run(kernel, shape, write, *args, endless=False, level=3, repeats=1, **options):
     return LongRun(kernel, shape, lambda g: write(g, *args, **options), endless, level, repeats)
 
@@ -258,6 +263,7 @@ KERNEL_RUNS = [
     run("reduce", "two columns", on_full, "ReduceMax", [HUGE, 2], [0], repeats=4),
     run("softmax", "one row", on_full, "Softmax", [2 * HUGE]),
     run("softmax", "two columns", on_full, "Softmax", [HUGE // 2, 2], axis=0),
+    run("softmax_gradient", "one row", softmax_gradient, HUGE // 4),
     run("transpose", "square", pool, "MaxPool", (1, 2**14, 2**14), [2**14], level=2),
     run("trees", "deep", trees, 2**22, 2**14, 8, **ENDLESS),
     run("trees-general", "deep", trees, 2**20, 2**14, 8, dtype=F64, **ENDLESS),

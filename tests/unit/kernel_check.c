@@ -76,7 +76,8 @@ double plain_epilogue(const Epilogue *e, double sum, size_t row, size_t column)
     sum += e->offset ? e->offset[column] : 0;
     sum = sum * (e->scale ? e->scale[column] : 1) + (e->bias ? e->bias[column] : 0);
     sum += e->residual ? e->residual[row * e->residual_stride + column] : 0;
-    return e->clamps ? fmin(fmax(sum, e->low), e->high) : sum;
+    sum = e->clamps ? fmin(fmax(sum, e->low), e->high) : sum;
+    return e->gate ? sum * e->gate[row * e->gate_stride + column] : sum;
 }
 
 bool is_close(double got, double wanted, double tolerance)

@@ -126,6 +126,8 @@ static void check(const Conv *conv)
                   .program = random_below(3) ? NULL : &subtract,
                   .operands = &(Operand){extra, channels, 1}};
     e.offset = e.scale && random_below(2) ? guarded_floats(channels) : NULL;
+    e.gate = random_below(4) ? NULL : guarded_floats(count);
+    e.gate_stride = random_below(2) ? channels : 0;
     ConvRun run = {x, {packed}, .epilogue = &e};
     float *alone = convolved(conv, run, count, 1);
     float *shared = convolved(conv, run, count, pool_size());

@@ -115,6 +115,14 @@ static void check_format(Format format, size_t m, size_t n, size_t k)
     gemm(&g);
     g.b = b.panels;
     g.c = got;
+    if (random_below(4) == 0) {
+        float *turned = guarded_floats(m * k);
+        for (size_t i = 0; i < m * k; i++)
+            turned[i] = ((const float *)g.a)[i % m * k + i / m];
+        g.a = turned;
+        g.a_stride = m;
+        g.a_is_turned = true;
+    }
     gemm_with_scratch(g);
     assert_memory_equal(got, wanted, m * n * sizeof *got);
     guarded_free_all();
@@ -143,6 +151,7 @@ static void blocks_for_any_caches(void **state)
         cpu.l2_bytes = 262144;
         check_format(format, 100, 140, 530);
         check_format(format, 100, 70, 1060);
+        check_format(format, 400, 530, 130);
     }
     cpu = real;
 }

@@ -20,7 +20,9 @@ static Epilogue random_epilogue(size_t m, size_t n, Operand *operand)
                       2,
                       random_below(2) ? &times_operand : NULL,
                       operand,
-                      scale && random_below(2) ? guarded_floats(n) : NULL};
+                      scale && random_below(2) ? guarded_floats(n) : NULL,
+                      random_below(2) ? guarded_floats(m * n) : NULL,
+                      random_below(2) ? n : 0};
 }
 
 static double finished(const Epilogue *e, double x, size_t row, size_t column)

@@ -151,6 +151,31 @@ static void normalization_gradients(void **state)
     }
 }
 
+/* Some rows of dy are far from 0, which must cost no digits. */
+static void softmax_gradients(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 40; trial++) {
+        AxisShape shape = {1 + random_below(5), 1 + random_below(trial % 10 ? 200 : 9000), 1};
+        size_t count = shape.outer * shape.length;
+        float *y = guarded_floats(count), *dy = guarded_floats(count), *dx = guarded_floats(count);
+        softmax(y, y, shape, false);
+        for (size_t i = 0; i < count; i++)
+            dx[i] = dy[i] += trial % 3 ? 0 : 1000;
+        softmax_gradient(dx, y, trial % 2 ? dy : dx, shape);
+        for (size_t at = 0; at < count; at += shape.length) {
+            double sum = 0, weight = 0;
+            for (size_t i = at; i < at + shape.length; i++) {
+                sum += (double)y[i] * dy[i];
+                weight += y[i];
+            }
+            for (size_t i = at; i < at + shape.length; i++)
+                assert_close(dx[i] / y[i], dy[i] - sum / weight, 1e-6);
+        }
+        guarded_free_all();
+    }
+}
+
 /* Rows of one number, and of its nearest neighbours. */
 static void flat_rows(void **state)
 {
@@ -181,7 +206,8 @@ static void flat_rows(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(reductions), cmocka_unit_test(softmaxes), cmocka_unit_test(normalizations),
-        cmocka_unit_test(normalization_gradients), cmocka_unit_test(flat_rows)};
+        cmocka_unit_test(reductions),        cmocka_unit_test(softmaxes),
+        cmocka_unit_test(normalizations),    cmocka_unit_test(normalization_gradients),
+        cmocka_unit_test(softmax_gradients), cmocka_unit_test(flat_rows)};
     return RUN_FOR_EACH_ISA(tests);
 }

@@ -73,8 +73,38 @@ static Expr *times_softmax(const Backward *call, Expr *x)
                                              : product;
 }
 
-UNARY_GRADIENT(Softmax,
-               times_softmax(call, ir_sub(b, dy, sum_along(call, times_softmax(call, dy)))))
+static void softmax_gradient_eval(const Eval *call)
+{
+    AxisSplit lines = lines_along(&call->args[0]->shape, -1);
+    const double *y = call->args[0]->data, *dy = call->args[1]->data;
+    double *dx = call->results[0].data;
+    for (int64_t at = 0; at < lines.outer * lines.length; at += lines.length) {
+        double mean = 0;
+        for (int64_t i = at; i < at + lines.length; i++) {
+            stop_check(1);
+            mean += y[i] * dy[i];
+        }
+        for (int64_t i = at; i < at + lines.length; i++) {
+            stop_check(1);
+            dx[i] = y[i] * (dy[i] - mean);
+        }
+    }
+}
+
+/* The gradient of a Softmax along the last axis, from its result. */
+DEFINE_OP(SoftmaxGrad, .domain = DOMAIN_INTERNAL,
+          .args = ARGS({"Y", FLOAT_TYPES}, {"dY", LIKE_ARG(0)}), .precision = EVAL_DOUBLE,
+          .infer = infer_like_first, .eval = softmax_gradient_eval, .cost = COST_BY_SHAPES);
+
+static Expr *softmax_gradient(Builder *b, const Backward *call, Expr *y, Expr *dy)
+{
+    int rank = y->type.shape.rank;
+    if (axis_in(attr_int(call->attrs, "axis", -1), rank) == rank - 1 && !comes_from_selection(dy))
+        return CALL(b, SoftmaxGrad, y, dy);
+    return times_softmax(call, ir_sub(b, dy, sum_along(call, times_softmax(call, dy))));
+}
+
+UNARY_GRADIENT(Softmax, softmax_gradient(b, call, y, dy))
 UNARY_GRADIENT(LogSoftmax, ir_sub(b, dy, ir_mul(b, CALL(b, Exp, y), sum_along(call, dy))))
 
 #define SOFTMAX(id, ...)                                                                         \

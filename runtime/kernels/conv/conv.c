@@ -227,9 +227,11 @@ void conv_run(const Conv *conv, const ConvRun *run)
         run_phase(&whole, conv->method);
         return;
     }
-    /* Residuals and programs take rows that are adjacent, so they wait for the last phase. */
+    /* Residuals, gates and programs take rows that are adjacent, so they wait for the last phase.
+     */
     size_t phases = phase_count(conv);
-    bool waits = phases > 1 && run->epilogue && (run->epilogue->residual || run->epilogue->program);
+    const Epilogue *e = run->epilogue;
+    bool waits = phases > 1 && e && (e->residual || e->gate || e->program);
     for (size_t i = 0; i < phases && !stop_due(SETUP_WORK); i++) {
         Phase p = transposed_phase(conv, run, i);
         if (waits)

@@ -16,5 +16,7 @@ VEC_INLINE vf epilogue_vector(const Epilogue *e, vf x, size_t row, size_t column
         x += vf_load_n(e->bias + column, n);
     if (e->residual)
         x += vf_load_n(e->residual + row * e->residual_stride + column, n);
-    return e->clamps ? vf_clamp(x, vf_set(e->low), vf_set(e->high)) : x;
+    if (e->clamps)
+        x = vf_clamp(x, vf_set(e->low), vf_set(e->high));
+    return e->gate ? x * vf_load_n(e->gate + row * e->gate_stride + column, n) : x;
 }

@@ -37,6 +37,11 @@ VEC_INLINE void epilogue_store_pixels(const Epilogue *e, const Block *out, vf *s
         EACH_PIXEL(r)
         sum[r] = vf_clamp(sum[r], vf_set(e->low), vf_set(e->high));
     }
+    if (e->gate) {
+        EACH_PIXEL(r)
+        if (r < out->rows)
+            sum[r] *= vf_load_n(e->gate + (out->row + r) * e->gate_stride + column, n);
+    }
     float *to = out->data + channel;
     EACH_PIXEL(r)
     if (r < out->rows)

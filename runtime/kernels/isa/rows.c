@@ -330,7 +330,8 @@ static void normalize_rows(float *y, const float *x, const Normalization *norm, 
     }
 }
 
-VEC_INLINE float dot_product(const float *x, const float *y, size_t length)
+/* Of x and y - centre. */
+VEC_INLINE float dot_product(const float *x, const float *y, size_t length, float centre)
 {
     vf total = vf_zero();
     for (size_t i = 0; i < length && !(i && stop_due(ROW_RUN));) {
@@ -338,14 +339,27 @@ VEC_INLINE float dot_product(const float *x, const float *y, size_t length)
         size_t end = size_min(i + ROW_RUN, length);
         for (; i + (size_t)CHAINS * VEC_LANES <= end; i += (size_t)CHAINS * VEC_LANES)
             EACH(c, (size_t)CHAINS)
-        sums[c] = vf_fma(vf_load(x + i + c * VEC_LANES), vf_load(y + i + c * VEC_LANES), sums[c]);
+        sums[c] = vf_fma(vf_load(x + i + c * VEC_LANES), vf_load(y + i + c * VEC_LANES) - centre,
+                         sums[c]);
         for (; i < end; i += VEC_LANES) {
             size_t n = size_min(VEC_LANES, end - i);
-            sums[0] = vf_fma(vf_load_n(x + i, n), vf_load_n(y + i, n), sums[0]);
+            sums[0] = vf_fma(vf_load_n(x + i, n), vf_load_n(y + i, n) - centre, sums[0]);
         }
         total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
     }
     return vf_sum(total);
+}
+
+/* dy is often far from 0 and nearly level, so what rounding has left of its mean is taken off too.
+ */
+static void softmax_gradient_row(float *dx, const float *y, const float *dy, size_t length)
+{
+    float mean = dot_product(y, dy, length, 0), rest = dot_product(y, dy, length, mean);
+    EACH_STRETCH(begin, end, length)
+        for (size_t i = begin; i < end; i += VEC_LANES) {
+            size_t n = size_min(VEC_LANES, end - i);
+            vf_store_n(dx + i, vf_load_n(y + i, n) * (vf_load_n(dy + i, n) - mean - rest), n);
+        }
 }
 
 /* The normalised row goes to dx first. Then dy loses its part along that, and its mean. */
@@ -362,7 +376,7 @@ static void normalize_gradient_row(float *dx, const float *x, const float *dy,
         rescale(dx, x, length, centre, factor, -rest * factor);
     else
         factor = (float)normalize_in_double(dx, x, length, norm);
-    vf along = vf_set(-dot_product(dx, dy, length) / (float)length);
+    vf along = vf_set(-dot_product(dx, dy, length, 0) / (float)length);
     float shift = norm->centres ? (float)mean_of(dy, length) : 0;
     EACH_STRETCH(begin, end, length)
         for (size_t i = begin; i < end; i += VEC_LANES) {
@@ -470,6 +484,7 @@ static void reduce_columns(float *y, const float *x, size_t length, size_t strid
         vf_store_n(y + j, totals[j / VEC_LANES], size_min(VEC_LANES, columns - j));
 }
 
-const RowKernels ISA_NAME(row_kernels) = {
-    VEC_LANES, softmax_rows,   softmax_columns,        exponentiate, softmax_mass,
-    scale_row, normalize_rows, normalize_gradient_row, reduce_rows,  reduce_columns};
+const RowKernels ISA_NAME(row_kernels) = {VEC_LANES,    softmax_rows,   softmax_columns,
+                                          exponentiate, softmax_mass,   softmax_gradient_row,
+                                          scale_row,    normalize_rows, normalize_gradient_row,
+                                          reduce_rows,  reduce_columns};

@@ -52,6 +52,11 @@ VEC_INLINE void finish_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, s
         EACH_SUM(r, v)
         sum[r][v] = vf_clamp(sum[r][v], vf_set(e->low), vf_set(e->high));
     }
+    if (e->gate) {
+        const float *gate = e->gate + t->out.row * e->gate_stride + t->out.column;
+        EACH_SUM(r, v)
+        sum[r][v] *= load_columns(gate + r * e->gate_stride, v, vectors, last);
+    }
 }
 
 VEC_INLINE void store_sums(const GemmTile *t, vf sum[][VECTORS], size_t rows, size_t vectors)
@@ -121,6 +126,9 @@ VEC_INLINE void prefetch_ends(const GemmTile *t, size_t rows, size_t vectors)
     if (e && e->residual)
         prefetch_rows(e->residual + out->row * e->residual_stride + out->column, e->residual_stride,
                       rows, vectors);
+    if (e && e->gate_stride)
+        prefetch_rows(e->gate + out->row * e->gate_stride + out->column, e->gate_stride, rows,
+                      vectors);
     for (size_t i = 0; e && e->program && i < e->program->count; i++) {
         const Instruction *instruction = &e->program->instructions[i];
         const Operand *x =

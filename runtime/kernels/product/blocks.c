@@ -7,6 +7,7 @@
 
 enum {
     MAX_DEPTH = 1024,
+    STRIP_COLUMNS = 512,      /* enough to repay the fetching of each block of A once more */
     C_BLOCK_FLOATS = 1 << 22, /* its first panel may have to fault in all of these */
     LEAST_COPIED_ROWS = 10 * GEMM_ROWS,
     MOST_COPIED_ROWS = 40 * GEMM_ROWS,
@@ -27,7 +28,7 @@ static bool is_expanded(const Panels *b)
 bool gemm_writes_once(const Panels *b, size_t k)
 {
     return b->format == FORMAT_ROUNDED ? gemm_writes_once(b->exact, k)
-                                       : !is_expanded(b) && k <= GEMM_SHALLOW;
+                                       : k <= (is_expanded(b) ? THIN : GEMM_SHALLOW);
 }
 
 /* --- Blocks, and the scratch memory that they take --- */
@@ -56,17 +57,11 @@ static size_t copied_rows(const Gemm *g)
     return round_up(size_min(size_min(rows, MOST_COPIED_ROWS), g->m), GEMM_ROWS);
 }
 
-/* Whether so many rows share strips of B that are expanded once for them all, and then read as
- * packed weights are. That pays where expanding means gathering. */
-static bool shares_strips(const Gemm *g, size_t rows)
+/* That pays where expanding means gathering. */
+bool shares_strips(const Gemm *g, size_t rows)
 {
     return (g->b.format == FORMAT_STRIDED || g->b.is_turned) && !g->windows &&
            rows * size_min(g->k, SLAB_DEPTH) > 2 * l2_floats(A_SHARE);
-}
-
-static size_t strip_panels(void)
-{
-    return size_max(l2_floats(1) / MAX_DEPTH / gemm_kernels()->panel, 1);
 }
 
 /* It holds what has been expanded of B, or the sums that wait for `finish`. */
@@ -79,11 +74,12 @@ static size_t slab_bytes(const Gemm *g)
 
 static size_t strip_bytes(const Gemm *g)
 {
-    size_t rows = strip_panels() * round_up(size_min(g->k, MAX_DEPTH), WIDEST_PANEL);
-    return (rows + EXPANSION_MARGIN) * gemm_kernels()->panel * sizeof(float);
+    size_t panel = gemm_kernels()->panel, panels = divide_up(size_min(g->n, STRIP_COLUMNS), panel);
+    size_t rows = panels * round_up(size_min(g->k, MAX_DEPTH), WIDEST_PANEL);
+    return (rows + EXPANSION_MARGIN) * panel * sizeof(float);
 }
 
-size_t gemm_scratch_bytes(const Gemm *g)
+size_t blocks_scratch_bytes(const Gemm *g)
 {
     size_t row_bytes = gathered_row_bytes(g) + prepared_row_bytes(g);
     if (row_bytes)
@@ -195,10 +191,10 @@ static bool prefetch_next_product(const Gemm *g, GemmTile *tile, size_t tiles_in
 }
 
 /* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. The tiles of each
- * panel share out the prefetching of the next, and the last prefetches `then`. False if a stop is
- * due. */
+ * panel share out the prefetching of the next, and the last prefetches `then`. Panels that are
+ * expanded lie `slab_pitch` floats apart. False if a stop is due. */
 static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size_t depth,
-                           uintptr_t then, float *slab)
+                           uintptr_t then, float *slab, size_t slab_pitch)
 {
     const Panels *b = &g->b;
     const IntegerRules *integers = integer_rules(g);
@@ -248,6 +244,7 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
         } else if (expands) {
             panels_expand(b, g->k, g->n, j, first, depth, slab);
             tile.b = slab;
+            slab += slab_pitch;
         } else {
             tile.b = (const float *)b->cells + j * down + first * tile.b_stride;
             if (has_two_streams) {
@@ -275,23 +272,29 @@ static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t th
     size_t depth = depth_in_block(g, area.rows);
     for (size_t first = 0; first == 0 || first < g->k; first += depth) {
         uintptr_t next = first + depth < g->k ? weights_at(g, area.column, first + depth) : then;
-        if (!multiply_block(g, *a, area, first, size_min(depth, g->k - first), next, slab))
+        if (!multiply_block(g, *a, area, first, size_min(depth, g->k - first), next, slab, 0))
             return false;
     }
     return true;
 }
 
+/* The first block of rows expands each strip as it goes, and so hides the wait for its weights. */
 static void multiply_by_strips(const Gemm *g, Block area, float *slab)
 {
     size_t panel = gemm_kernels()->panel, most = even_block(g->k, MAX_DEPTH, size_max(panel, 16));
-    size_t width = even_block(area.columns, strip_panels() * panel, panel);
+    size_t width = even_block(area.columns, STRIP_COLUMNS, panel);
+    size_t height =
+        size_min(even_block(area.rows, l2_floats(A_SHARE) / most, GEMM_ROWS), area.rows);
+    Rows a = {(const char *)((const float *)g->a + area.row * g->a_stride),
+              g->a_stride * sizeof(float), gemm_kernels()->tile, GEMM_ROWS};
     for (size_t column = area.column, end = column + area.columns; column < end; column += width)
-        for (size_t first = 0; first < g->k && !stop_due(most * width); first += most) {
+        for (size_t first = 0; first < g->k; first += most) {
             Gemm strip = *g;
             strip.k = size_min(most, g->k - first);
             strip.n = size_min(width, end - column);
-            for (size_t j = 0; j < strip.n; j += panel)
-                panels_expand(&g->b, g->k, g->n, column + j, first, strip.k, slab + j * strip.k);
+            if (!multiply_block(g, a, (Block){NULL, 0, area.row, column, height, strip.n}, first,
+                                strip.k, (uintptr_t)slab, slab, panel * strip.k))
+                return;
             strip.a = (const float *)g->a + first;
             strip.b = (Panels){slab};
             strip.c += column;
@@ -300,7 +303,8 @@ static void multiply_by_strips(const Gemm *g, Block area, float *slab)
             strip.accumulate |= first > 0;
             strip.cached = false;
             strip.upcoming = NULL;
-            gemm_part(&strip, area.row, area.rows, 0, strip.n);
+            if (height < area.rows)
+                gemm_part(&strip, area.row + height, area.rows - height, 0, strip.n);
         }
 }
 

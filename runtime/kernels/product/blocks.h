@@ -7,6 +7,7 @@ enum {
     FINISH_ROWS = 4 * GEMM_ROWS,  /* about so many leave a panel together */
     MAX_STREAMED_DEPTH = 1 << 16, /* of a block that need not stay in cache */
     SLAB_DEPTH = 512,             /* of a panel's piece that is expanded to floats */
+    THIN = 32,                    /* the most rows or depth of a thin product */
 };
 
 /* Some rows of A, and the tile that takes them. */
@@ -42,6 +43,12 @@ typedef struct Worker {
     size_t row, rows; /* none is held if there are no rows */
     Rows given, prepared;
 } Worker;
+
+size_t blocks_scratch_bytes(const Gemm *g);
+
+/* Whether so many rows share strips of B that are expanded once for them all, and then read as
+ * packed weights are. */
+bool shares_strips(const Gemm *g, size_t rows);
 
 /* How many of so many rows to take through B together. */
 size_t rows_in_block(const Gemm *g, size_t rows);

@@ -12,7 +12,8 @@ void epilogue_run_program(const Epilogue *epilogue, const Block *block)
 
 static void apply_at_once(const Epilogue *epilogue, const Block *block)
 {
-    if (epilogue->scale || epilogue->bias || epilogue->residual || epilogue->clamps)
+    if (epilogue->scale || epilogue->bias || epilogue->residual || epilogue->clamps ||
+        epilogue->gate)
         gemm_kernels()->finish(epilogue, block);
     epilogue_run_program(epilogue, block);
 }

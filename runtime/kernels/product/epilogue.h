@@ -1,5 +1,5 @@
 /* What happens to a product before it leaves the cache:
- *     y = program(clamp((x + offset[j]) * scale[j] + bias[j] + residual[i, j]))
+ *     y = program(clamp((x + offset[j]) * scale[j] + bias[j] + residual[i, j]) * gate[i, j])
  * Each operation rounds, in that order, as the graph's own would. Every part is optional, and a
  * zeroed Epilogue does nothing. Rows and columns are those of the whole output: for a convolution
  * in NHWC, pixels and channels. */
@@ -16,6 +16,8 @@ typedef struct Epilogue {
     const Program *program;
     const Operand *operands;
     const float *offset; /* only with a scale */
+    const float *gate;
+    size_t gate_stride; /* 0 if all rows have the same */
 } Epilogue;
 
 /* Runs the program, if there is one, on a block that has been through the other parts. */

@@ -1,12 +1,21 @@
 /* Divides products into tasks for the pool. */
 #include "runtime/kernels/product/gemm.h"
 
+#include <math.h>
+
 #include "ir/support/clock.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/kernels/product/blocks.h"
+#include "runtime/kernels/rows/move.h"
 
 enum { TASKS_PER_WORKER = 6, PEAK_NS = 100 * 1000 * 1000 };
+
+size_t gemm_scratch_bytes(const Gemm *g)
+{
+    size_t turned = g->a_is_turned ? round_up(g->m * g->k * sizeof(float), 64) : 0;
+    return blocks_scratch_bytes(g) + turned;
+}
 
 void gemm_part(const Gemm *g, size_t row, size_t rows, size_t column, size_t columns)
 {
@@ -47,6 +56,17 @@ static uintptr_t weights_after(const Gemm *g, const Grid *grid, size_t index)
            (grid->across > 1 ? g->upcoming_bytes / grid->workers * share : 0);
 }
 
+static Gemm with_rows_turned(const Gemm *g, Block area, char *scratch)
+{
+    Gemm straight = *g;
+    float *a = (float *)(scratch + blocks_scratch_bytes(g));
+    move_kernels()->transpose(a + area.row * g->k, g->k, (const float *)g->a + area.row,
+                              g->a_stride, g->k, area.rows);
+    straight.a = a;
+    straight.a_stride = g->k;
+    return straight;
+}
+
 void gemm_task(const Gemm *g, GemmTask *task)
 {
     const Grid *grid = task->grid;
@@ -62,6 +82,11 @@ void gemm_task(const Gemm *g, GemmTask *task)
     seat->part = part;
     seat->worker.scratch =
         g->scratch ? (char *)g->scratch + task->worker * g->scratch_stride : NULL;
+    Gemm straight;
+    if (g->a_is_turned) {
+        straight = with_rows_turned(g, area, seat->worker.scratch);
+        g = &straight;
+    }
     multiply_area(g, area, g->cached ? 0 : weights_after(g, grid, index), &seat->worker);
 }
 
@@ -75,12 +100,18 @@ static void take_turn(void *context, size_t turn, size_t worker)
                    &(GemmTask){grid, index, worker});
 }
 
-/* Columns first, so that each weight is fetched by one core; rows where A is the larger. */
+/* Columns first, so that each weight is fetched by one core; rows where A is the larger. Where each
+ * task expands its part of B anew, squares repeat the least. */
 static void cut_part(Grid *grid, const Gemm *g, size_t tasks, size_t workers)
 {
     size_t panel = gemm_kernels()->panel;
     grid->height = rows_in_block(g, g->m);
-    if (g->m <= g->n || g->m < workers * FINISH_ROWS) {
+    bool takes_squares = shares_strips(g, g->m) && !is_thin(g);
+    if (takes_squares) {
+        size_t down = (size_t)lround(sqrt((double)tasks * (double)g->m / (double)g->n));
+        grid->height = divide_up(g->m, size_min(size_max(down, 1), tasks));
+    }
+    if (takes_squares || g->m <= g->n || g->m < workers * FINISH_ROWS) {
         size_t across = divide_up(tasks, divide_up(g->m, grid->height));
         grid->width = size_max(g->n / across / panel, 1) * panel;
         if (g->m == 1) {

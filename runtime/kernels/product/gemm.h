@@ -35,6 +35,8 @@ typedef struct Gemm {
     size_t upcoming_bytes;
     /* The operands of a batch's next product, to prefetch in place of a cached B; or NULL. */
     const void *next_a, *next_b;
+    /* A is floats that are stored as [k,m], and each task turns its rows. Not for gemm_part. */
+    bool a_is_turned;
 } Gemm;
 
 /* Enough for any fewer rows too. It is 0 for a matrix and plain float32 panels. */

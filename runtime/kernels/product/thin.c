@@ -5,7 +5,7 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/kernels/product/blocks.h"
 
-enum { THIN = 32, LEAST_WIDTH = 256 };
+enum { LEAST_WIDTH = 256 };
 
 bool is_thin(const Gemm *g)
 {

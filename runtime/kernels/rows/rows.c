@@ -46,6 +46,19 @@ void softmax(float *y, const float *x, AxisShape shape, bool logarithm)
     run_strips(&(RowJob){y, x, shape, row_kernels()->lanes, .logarithm = logarithm}, softmax_range);
 }
 
+static void softmax_gradient_range(void *context, size_t begin, size_t end)
+{
+    const RowJob *job = context;
+    size_t length = job->shape.length;
+    for (size_t at = begin * length; at < end * length; at += length)
+        row_kernels()->softmax_gradient_row(job->y + at, job->x + at, job->dy + at, length);
+}
+
+void softmax_gradient(float *dx, const float *y, const float *dy, AxisShape shape)
+{
+    run_strips(&(RowJob){dx, y, shape, 1, .dy = dy}, softmax_gradient_range);
+}
+
 static void normalize_range(void *context, size_t begin, size_t end)
 {
     const RowJob *job = context;

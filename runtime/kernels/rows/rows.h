@@ -31,6 +31,8 @@ typedef struct Normalization {
 
 /* All of these run on the pool. But for a reduction, y may be x. */
 void softmax(float *y, const float *x, AxisShape shape, bool logarithm);
+/* Along the last axis, from the softmax y. dx may be dy, but not y. */
+void softmax_gradient(float *dx, const float *y, const float *dy, AxisShape shape);
 void normalize(float *y, const float *x, const Normalization *norm);
 /* Of a norm with no scale. dx may be x, but not dy. */
 void normalize_gradient(float *dx, const float *x, const float *dy, const Normalization *norm);
@@ -50,6 +52,7 @@ typedef struct RowKernels {
     /* The sum of exp((x - peak) * factor) over each x >= least of a short row. The peak is finite
      * and covers the row, and the factor is finite and above 0. */
     float (*softmax_mass)(const float *x, size_t length, float least, float peak, float factor);
+    void (*softmax_gradient_row)(float *dx, const float *y, const float *dy, size_t length);
     void (*scale_row)(float *x, size_t length, float factor);
     void (*normalize_rows)(float *y, const float *x, const Normalization *norm, size_t begin,
                            size_t end);
