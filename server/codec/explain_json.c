@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "server/codec/binary.h"
+#include "server/codec/base64.h"
 #include "server/codec/items_json.h"
 #include "task/table.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "server/codec/binary.h"
+#include "server/codec/base64.h"
 #include "server/codec/cursor.h"
 #include "server/codec/labels_json.h"
 #include "server/codec/number.h"

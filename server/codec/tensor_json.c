@@ -9,7 +9,8 @@
 #include "ir/support/suggest.h"
 #include "ir/support/utf8.h"
 #include "ir/value/convert.h"
-#include "server/codec/binary.h"
+#include "ir/value/tensor_bytes.h"
+#include "server/codec/base64.h"
 #include "server/codec/lexing.h"
 #include "server/codec/number.h"
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "server/codec/binary.h"
+#include "ir/value/tensor_bytes.h"
 #include "server/codec/items_json.h"
 
 typedef struct {

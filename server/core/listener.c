@@ -27,7 +27,7 @@ struct addrinfo *listener_resolve(Arena *arena, const char *host, int port)
     struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found = NULL;
     int status = getaddrinfo(host, arena_printf(arena, "%d", port), &hints, &found);
-    require(status == 0 && found, "--host %s: %s", host, gai_strerror(status));
+    require(status == 0 && found, "cannot resolve the address %s: %s", host, gai_strerror(status));
     /* For a name with both kinds of address, more clients can reach the IPv4 one. */
     const struct addrinfo *chosen = found;
     for (const struct addrinfo *other = found; other; other = other->ai_next)

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ir/support/utf8.h"
-#include "server/codec/binary.h"
+#include "ir/value/tensor_bytes.h"
 #include "server/grpc/methods/infer_request.h"
 #include "server/grpc/methods/message.h"
 #include "server/models/registry.h"

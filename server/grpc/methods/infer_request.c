@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "server/codec/binary.h"
+#include "ir/value/tensor_bytes.h"
 #include "server/codec/tensor_json.h"
 #include "server/grpc/methods/contents.h"
 #include "server/grpc/methods/message.h"

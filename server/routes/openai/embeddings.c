@@ -1,7 +1,7 @@
 /* OpenAI's POST /v1/embeddings, and POST /v1/rerank as Cohere and Jina have it. */
 #include <string.h>
 
-#include "server/codec/binary.h"
+#include "server/codec/base64.h"
 #include "server/codec/texts_json.h"
 #include "server/routes/openai/errors.h"
 #include "server/service/texts.h"

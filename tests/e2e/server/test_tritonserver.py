@@ -293,6 +293,12 @@ def test_a_link_named_tritonserver_and_its_health_check(store, tmp_path, monkeyp
     assert health() == ""
 
 
+@pytest.mark.parametrize("port", ["http", "grpc", "metrics"])
+def test_an_address_that_is_none_is_named(store, port):
+    with pytest.raises(StartupError, match=r"cannot resolve the address 1::2::3: "):
+        Triton(store, f"--{port}-address=1::2::3")
+
+
 def test_a_grpc_port_that_is_opened_only_if_free(serve, root):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]

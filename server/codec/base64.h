@@ -1,7 +1,8 @@
 /* Bytes as text. */
 #pragma once
 
-#include "ir/value/tensor_bytes.h"
+#include "ir/support/arena.h"
+#include "ir/support/string.h"
 
 /* Takes both alphabets, with or without padding and line breaks. Raises. */
 String base64_decode(Arena *arena, String text, const char *what);

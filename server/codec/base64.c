@@ -1,4 +1,4 @@
-#include "server/codec/binary.h"
+#include "server/codec/base64.h"
 
 #include <string.h>
 
