@@ -31,7 +31,7 @@ static Endpoints endpoints(void)
 static void require_repository(const char *path)
 {
     struct stat info;
-    require(strstr(path, "://") || strchr(path, '=') || stat(path, &info) == 0,
+    require(strstr(path, "://") || path[strcspn(path, "=/")] == '=' || stat(path, &info) == 0,
             "--model-repository %s: %s", path, strerror(errno));
 }
 

@@ -26,7 +26,11 @@ struct addrinfo *listener_resolve(Arena *arena, const char *host, int port)
 {
     struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found = NULL;
-    int status = getaddrinfo(host, arena_printf(arena, "%d", port), &hints, &found);
+    /* Triton's --grpc-address needs brackets around an IPv6 address. */
+    size_t length = strlen(host);
+    bool is_bracketed = length > 2 && host[0] == '[' && host[length - 1] == ']';
+    const char *bare = is_bracketed ? arena_string(arena, host + 1, length - 2) : host;
+    int status = getaddrinfo(bare, arena_printf(arena, "%d", port), &hints, &found);
     require(status == 0 && found, "cannot resolve the address %s: %s", host, gai_strerror(status));
     /* For a name with both kinds of address, more clients can reach the IPv4 one. */
     const struct addrinfo *chosen = found;

@@ -92,7 +92,7 @@ static void note_abandoned_change(Delivery *delivery)
     if (calls) {
         TAILQ_REMOVE(&calls->abandoned, delivery, link);
         calls->abandoned_count--;
-        calls->running--;
+        calls->running -= !delivery->is_probe;
         calls->wake(calls->context);
     }
     delivery_free(delivery);
@@ -269,7 +269,7 @@ void call_note_frame_sent(Call *call)
     call->is_sending = false;
     call->send_due_ns = 0;
     drop(call, first);
-    if (call->unread.length > 0)
+    if (call->unread.length > 0 || call->unstarted)
         stir(call);
     send_next(call);
 }
@@ -284,7 +284,7 @@ static void reweigh(Call *call, Delivery *delivery, size_t weight)
 
 static void note_end(Call *call, Delivery *delivery)
 {
-    call->calls->running--;
+    call->calls->running -= !delivery->is_probe;
     reweigh(call, delivery, delivery->body.length + delivery->message.job.arena.bytes);
 }
 
@@ -293,8 +293,15 @@ static void note_change(Delivery *delivery)
     Call *call = delivery->owner;
     if (delivery->stage == DELIVERY_ENDED)
         note_end(call, delivery);
+    else
+        reweigh(call, delivery, delivery->body.length); /* it may have been inflated */
     stir(call);
     call->calls->wake(call->calls->context);
+}
+
+static bool is_heavy(const Call *call)
+{
+    return call->held >= (size_t)MAX_WINDOWS_HELD * calls_window();
 }
 
 static void start_jobs(Call *call)
@@ -303,11 +310,13 @@ static void start_jobs(Call *call)
         return;
     for (Delivery *next; (next = call->unstarted);) {
         const Delivery *before = TAILQ_PREV(next, DeliveryList, link);
-        if (before && before->stage < DELIVERY_HANDLED)
+        if (before && (before->stage < DELIVERY_HANDLED || (next->is_compressed && is_heavy(call))))
             return;
         call->unstarted = TAILQ_NEXT(next, link);
         Calls *calls = call->calls;
-        delivery_start(next, calls->reactor, calls->running++ == 0 && !calls->has_place);
+        bool needs_place = calls->running == 0 && !calls->has_place;
+        calls->running += !next->is_probe;
+        delivery_start(next, calls->reactor, needs_place);
         if (next->stage == DELIVERY_ENDED)
             note_end(call, next);
     }
@@ -318,7 +327,7 @@ static void start_jobs(Call *call)
 static bool has_room(const Call *call)
 {
     return !call->head.method->streams || call->count == 0 ||
-           (call->count < MAX_MESSAGES && call->held < (size_t)MAX_WINDOWS_HELD * calls_window());
+           (call->count < MAX_MESSAGES && !is_heavy(call));
 }
 
 static bool fail_not_one_message(Error *err)

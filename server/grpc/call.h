@@ -20,7 +20,7 @@ typedef struct {
     void (*wake)(void *context); /* a job has moved on, so calls_work is due */
     void *context;
 
-    int running;       /* jobs under way */
+    int running;       /* jobs under way, but for probes */
     int64_t active_ns; /* when a call last began, ended or moved bytes */
     bool is_broken;    /* the session cannot go on */
 

@@ -177,6 +177,8 @@ static nghttp2_session *new_session(Channel *channel, nghttp2_session_callbacks 
     nghttp2_session_callbacks_set_on_frame_send_callback(hooks, note_sent);
     nghttp2_option_set_no_auto_window_update(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
+    /* gRPC's libraries send a value with its outer spaces. */
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
     /* Honest clients reset every call that expires. It is their jobs that we limit. */
     nghttp2_option_set_stream_reset_rate_limit(options, UINT32_MAX, UINT32_MAX);
     channel->memory.is_broken = &channel->calls.is_broken;

@@ -85,7 +85,7 @@ Delivery *delivery_try_open(const Head *head, const uint8_t prefix[PREFIX_BYTES]
 void delivery_free(Delivery *delivery)
 {
     body_free(&delivery->body);
-    text_free(&delivery->error_reply);
+    text_free(&delivery->own_reply);
     budget_return(&all_jobs, own_charge(delivery->is_probe));
     admission_close(&delivery->message.job);
     mem_free(delivery);
@@ -183,24 +183,39 @@ void delivery_start(Delivery *delivery, Reactor *reactor, bool needs_place)
         scheduler_submit(&delivery->message.job);
 }
 
-/* Makes the method's own form of the job's error the only piece. */
+static bool use_own_reply(Delivery *delivery)
+{
+    delivery->own_piece = (String){delivery->own_reply.bytes, delivery->own_reply.length};
+    delivery->message.reply.items = &delivery->own_piece;
+    delivery->message.reply.count = 1;
+    return !delivery->own_reply.failed;
+}
+
+/* In the method's own form, if it has one. */
 static bool reply_with_error(Delivery *delivery)
 {
+    const Method *method = delivery->message.method;
+    return method->reply_error && method->reply_error(&delivery->message, &delivery->own_reply) &&
+           use_own_reply(delivery);
+}
+
+/* A probe is charged to nothing, and making its reply can take hundreds of times that one's size.
+ */
+static bool keep_only_reply(Delivery *delivery)
+{
     Message *message = &delivery->message;
-    const Method *method = message->method;
-    if (!method->reply_error || !method->reply_error(message, &delivery->error_reply) ||
-        delivery->error_reply.failed)
-        return false;
-    delivery->error_piece = (String){delivery->error_reply.bytes, delivery->error_reply.length};
-    message->reply.items = &delivery->error_piece;
-    message->reply.count = 1;
-    return true;
+    for (int i = 0; i < message->reply.count; i++)
+        text_append(&delivery->own_reply, message->reply.items[i].bytes,
+                    message->reply.items[i].length);
+    arena_free(&message->job.arena);
+    return use_own_reply(delivery) || fail(&message->job.error, ERR_NO_MEMORY, "out of memory");
 }
 
 bool delivery_prepare_reply(Delivery *delivery)
 {
     Message *message = &delivery->message;
-    if (message->job.failed && !reply_with_error(delivery))
+    if (message->job.failed ? !reply_with_error(delivery)
+                            : delivery->is_probe && !keep_only_reply(delivery))
         return false;
     size_t length = 0;
     for (int i = 0; i < message->reply.count; i++)

@@ -22,7 +22,7 @@ typedef struct Delivery {
     Message message; /* first, so that a Job is its Delivery */
     Body body;
     size_t length; /* as its prefix says */
-    bool is_compressed;
+    bool is_compressed, is_probe;
     DeliveryStage stage;
     size_t unsent; /* of its reply and that one's prefix */
 
@@ -34,12 +34,12 @@ typedef struct Delivery {
 
     /* This file's own. */
     Reactor *reactor;
-    bool is_probe, is_large, needs_place;
+    bool is_large, needs_place;
     int64_t deadline_ns;
     Notice handled, ended;
-    Text error_reply;
+    Text own_reply; /* one that is not in the job's arena */
     char prefix[PREFIX_BYTES];
-    String error_piece, sending;
+    String own_piece, sending;
     int next_piece;
 } Delivery;
 

@@ -111,16 +111,21 @@ static void *watch_files(void *unused)
     return unused;
 }
 
-static const Location *location_named(const Repository *repository, const char *name)
+static _Noreturn void raise_no_model(const Repository *repository, const char *name)
 {
-    const Location *location = dict_get(&repository->by_name, name);
-    if (location)
-        return location;
     Suggestions suggestions = {name};
     for (int i = 0; i < repository->locations.count; i++)
         suggestions_offer(&suggestions, repository->locations.items[i].name);
     raise_error(ERR_NOT_FOUND, "the repository has no model '%s'%s", name,
                 suggestions_phrase(&suggestions));
+}
+
+static const Location *location_named(const Repository *repository, const char *name)
+{
+    const Location *location = dict_get(&repository->by_name, name);
+    if (!location)
+        raise_no_model(repository, name);
+    return location;
 }
 
 void loader_find_models(Arena *arena)
@@ -135,9 +140,14 @@ void loader_find_models(Arena *arena)
             "found no models: a folder needs .onnx files, onnx/model.onnx, or "
             "NAME/VERSION/model.onnx%s",
             locations_hint(arena));
-    for (int i = 0; i < settings.load_model.count; i++)
-        if (strcmp(settings.load_model.items[i], "*") != 0)
-            location_named(&repository, settings.load_model.items[i]);
+    for (int i = 0; i < settings.load_model.count; i++) {
+        const char *name = settings.load_model.items[i];
+        if (strcmp(name, "*") == 0 || dict_get(&repository.by_name, name))
+            continue;
+        if (!settings.keep_going)
+            raise_no_model(&repository, name);
+        log_line(LOG_WARNING, "--load-model: the repository has no model '%s'", name);
+    }
     for (int i = 0; i < locations.count; i++)
         if (model_is_wanted(locations.items[i].name))
             registry_entry(locations.items[i].name);

@@ -1,6 +1,7 @@
 /* Liveness and readiness, as Triton and as gRPC's own health service report them. */
 #include <string.h>
 
+#include "config/settings/settings.h"
 #include "health.pb-c.h"
 #include "server/grpc/methods/message.h"
 #include "server/service/catalog.h"
@@ -37,8 +38,10 @@ static void check_model(void *context)
     require_model_ready(ambient_arena(), request->name, unless_empty(request->version));
 }
 
-static bool model_has_files(Arena *arena, const char *name)
+static bool could_be_loaded(Arena *arena, const char *name)
 {
+    if (settings.loads_by_name)
+        return true;
     ModelStatuses all = registry_statuses(arena);
     for (int i = 0; i < all.count; i++)
         if (strcmp(all.items[i].name, name) == 0)
@@ -46,7 +49,7 @@ static bool model_has_files(Arena *arena, const char *name)
     return false;
 }
 
-/* Clients unload a model and then expect false, so only a name that is unknown is an error. */
+/* Clients expect false before they load a model, and after they unload it. */
 static void model_ready(Message *message)
 {
     Inference__ModelReadyRequest *request =
@@ -55,7 +58,7 @@ static void model_ready(Message *message)
     Error err;
     reply.ready = attempt(check_model, request, &err);
     if (!reply.ready && err.kind != ERR_UNAVAILABLE &&
-        !(err.kind == ERR_NOT_FOUND && model_has_files(&message->job.arena, request->name)))
+        !(err.kind == ERR_NOT_FOUND && could_be_loaded(&message->job.arena, request->name)))
         raise_again(&err);
     message_reply(message, &reply.base);
 }

@@ -1,6 +1,7 @@
 /* ModelInfer and ModelStreamInfer. */
 #include <string.h>
 
+#include "ir/support/stop.h"
 #include "ir/support/utf8.h"
 #include "ir/value/tensor_bytes.h"
 #include "server/grpc/methods/infer_request.h"
@@ -10,6 +11,8 @@
 /* The fields that are read or written in place. */
 enum { REQUEST_ID = 3, RESPONSE_ID = 3, RAW_OUTPUT_CONTENTS = 6 };
 enum { STREAM_ERROR_MESSAGE = 1, STREAM_INFER_RESPONSE = 2 };
+
+enum { MOST_FIELDS_SEARCHED = 1 << 12 };
 
 typedef Inference__ModelInferResponse__InferOutputTensor OutputTensor;
 
@@ -89,10 +92,23 @@ static void reply_outputs(void *context)
     message->reply.items[0] = field_prefix(arena, STREAM_INFER_RESPONSE, length);
 }
 
+typedef struct {
+    Message *message;
+    InferRequest *request;
+} Unpacking;
+
+static void unpack(void *context)
+{
+    const Unpacking *u = context;
+    *u->request = infer_request_unpack(&u->message->job.arena, u->message->bytes);
+}
+
 static void model_infer(Message *message)
 {
     Arena *arena = &message->job.arena;
-    InferRequest request = infer_request_unpack(arena, message->bytes);
+    InferRequest request;
+    stop_watch_during(message->job.deadline_ns, &message->job.cancelled, unpack,
+                      &(Unpacking){message, &request});
     ServedModel *served = registry_find(arena, request.fields->model_name,
                                         unless_empty(request.fields->model_version));
     Inference *inference = inference_new(&message->job, served);
@@ -103,12 +119,13 @@ static void model_infer(Message *message)
     infer->is_queued = true;
 }
 
-/* From the bytes, since a request may be refused before it is decoded. */
+/* From the bytes, since a request may be refused before it is decoded. This is on a reactor. */
 static String request_id(String bytes)
 {
     String id = {"", 0};
     ProtobufField field;
-    while (protobuf_next_field(&bytes, &field) == FIELD_READ)
+    for (int i = 0; i < MOST_FIELDS_SEARCHED && protobuf_next_field(&bytes, &field) == FIELD_READ;
+         i++)
         if (field.number == REQUEST_ID && field.is_delimited)
             id = field.contents;
     return utf8_valid(id.bytes, id.length) ? id : (String){"", 0};

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/support/stop.h"
 #include "ir/value/tensor_bytes.h"
 #include "server/codec/tensor_json.h"
 #include "server/grpc/methods/contents.h"
@@ -35,6 +36,7 @@ InferRequest infer_request_unpack(Arena *arena, String bytes)
     for (String rest = bytes; rest.length > 0;) {
         size_t before = rest.length;
         ProtobufField field;
+        stop_check(1);
         if (protobuf_next_field(&rest, &field) != FIELD_READ)
             message_malformed(kind);
         if (is_raw(&field)) {

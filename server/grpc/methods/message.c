@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/support/stop.h"
 #include "ir/support/utf8.h"
 #include "server/codec/document.h"
 
@@ -21,6 +22,7 @@ static void *allocate(void *context, size_t bytes)
         raise_error(ERR_TOO_LARGE, "the message would take over %d times its size to decode",
                     UNPACKED_BYTES_PER_BYTE);
     allowance->left -= bytes;
+    stop_check((int64_t)bytes);
     return arena_uncleared(allowance->arena, bytes);
 }
 
@@ -32,6 +34,7 @@ static void check_strings(const ProtobufCMessageDescriptor *kind, String bytes)
         const ProtobufCFieldDescriptor *known =
             protobuf_c_message_descriptor_get_field(kind, (unsigned)sent.number);
         String text = sent.contents;
+        stop_check(1);
         if (!known || !sent.is_delimited)
             continue;
         if (known->type == PROTOBUF_C_TYPE_MESSAGE)

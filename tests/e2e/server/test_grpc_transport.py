@@ -33,6 +33,7 @@ from support.serving import (
 )
 
 INFER, STREAM, LIVE = (SERVICE + name for name in ("ModelInfer", "ModelStreamInfer", "ServerLive"))
+STATISTICS = SERVICE + "ModelStatistics"
 OK, DEADLINE, EXHAUSTED, UNIMPLEMENTED, INTERNAL, UNAVAILABLE = 0, 4, 8, 12, 13, 14
 NEVER_FULL = "max_batch_size: 4096 dynamic_batching { max_queue_delay_microseconds: 600000000 }"
 GZIP = {"grpc-encoding": "gzip"}
@@ -185,6 +186,39 @@ def test_a_stream_whose_replies_are_not_taken_is_not_read(server):
     assert_nothing_is_held(server)
 
 
+def test_a_compressed_stream_is_weighed_once_it_is_inflated(server, link):
+    """Together the requests are larger than --max-bodies, and the first is never answered."""
+    waiting = message(gzip.compress(doubling(model="waiter").SerializeToString()), 1)
+    large = message(gzip.compress(doubling(rows=MIB // 8).SerializeToString()), 1)
+    before = metric(server, "nv_inference_request_success", model="scaler")
+    stream = link.open(STREAM, waiting + large * 10, GZIP)
+    eventually(lambda: metric(server, "nv_inference_request_success", model="scaler") > before)
+    for _ in range(10):
+        assert_serves(link)
+    assert MIB < metric(server, "inferd_request_body_bytes") < 2 * MIB
+    link.send(reset(stream))
+    answer = link.call(STREAM, large * 10, GZIP)
+    assert [len(first_output(reply, streamed=True)) for reply in answer.messages] == [MIB // 8] * 10
+
+
+@pytest.mark.no_tsan("one call at a time")
+def test_a_probe_whose_reply_is_not_taken_keeps_nothing_else(serve, tmp_path):
+    for number in range(50):
+        add_model(tmp_path, f"m{number}", scaler())
+    server = serve(tmp_path, "--grpc-port", 0, env={"ASAN_OPTIONS": "quarantine_size_mb=1"})
+
+    def stall(stack):
+        link = stack.enter_context(Link(server, window=0))
+        for _ in range(16):
+            answer = link.answers[link.open(STATISTICS, message(b""))]
+            link.wait(lambda answer=answer: answer.fields)
+        return server.status("VmRSS") * 1024
+
+    with contextlib.ExitStack() as stack:
+        resident = [stall(stack) for _ in range(8)]
+    assert resident[-1] - resident[1] < 16 * MIB  # the jobs' memory would be 70
+
+
 def test_a_large_reply_does_not_hold_back_a_later_one(server):
     with Link(server, window=1) as link:
         large = link.open(INFER, message(doubling(rows=25000)))
@@ -319,6 +353,14 @@ def test_a_full_queue_sheds_load_and_other_models_go_on(start):
             with Link(server) as third:
                 crowded = third.call(INFER, message(REQUEST))
                 assert (crowded.status, "--max-connections" in crowded.text) == (UNAVAILABLE, True)
+                probe, behind = next(third.streams), next(third.streams)
+                third.send(
+                    headers(probe, header_block(STATISTICS))
+                    + data(probe, message(b""), end=True)
+                    + headers(behind, header_block(INFER))
+                    + data(behind, message(REQUEST), end=True)
+                )
+                assert [third.result(s).status for s in (probe, behind)] == [OK, UNAVAILABLE]
                 assert third.call(LIVE, message(b"")).messages == [b"\x08\x01"]
         link.send(b"".join(map(reset, held)))
         wait_for(server, running=0)
@@ -366,6 +408,13 @@ def test_time_limits(start):
         assert (patient.result(stream).status, patient.goaways) == (OK, [])
 
 
+def test_a_deadline_ends_the_decoding_of_a_message(start):
+    """Decoded to its end, it would be refused for its model."""
+    endless = doubling(model="absent").SerializeToString() + b"\x78\0" * (2 * MIB)
+    with channel(start("--request-timeout", 0.005)) as opened:
+        assert failure(opened.unary_unary(INFER), endless)[0] == "DEADLINE_EXCEEDED"
+
+
 def test_keys_and_the_log(start, tmp_path):
     (tmp_path / "keys").write_text("sesame\n")
     key = {"authorization": "Bearer sesame"}
@@ -373,8 +422,15 @@ def test_keys_and_the_log(start, tmp_path):
     trace = "4bf92f3577b34da6a3ce929d0e0e4736"
     parent = f"00-{trace}-00f067aa0ba902b7-01"
     with Link(server) as link:
-        for wrong in ({}, {"authorization": "Bearer sesam"}, {"authorization": "sesame"}):
+        for wrong in (
+            {},
+            {"authorization": "Bearer sesam"},
+            {"authorization": "Bearer "},
+            {"authorization": "sesame"},
+        ):
             assert link.call(INFER, message(REQUEST), wrong).status == 16
+        spaced = {"authorization": "Bearer sesame ", "note": " a"}
+        assert link.call(INFER, message(REQUEST), spaced).status == OK
         assert link.call(LIVE, message(b"")).status == OK
         mine = link.call(
             INFER, message(REQUEST), key | {"x-request-id": "a", "traceparent": parent}
@@ -388,7 +444,7 @@ def test_keys_and_the_log(start, tmp_path):
     with contextlib.closing(Client(server.metrics_port)) as scraper:
         assert scraper.request("GET", "/metrics").status == 401
         text = scraper.request("GET", "/metrics", None, key).checked().text
-        assert 'inferd_grpc_calls_total{code="UNAUTHENTICATED"} 3\n' in text
+        assert 'inferd_grpc_calls_total{code="UNAUTHENTICATED"} 4\n' in text
         for path in ("/v2/health/live", "/v2", "/", "/metrics/../v2"):
             assert scraper.request("GET", path, None, key).status == 404
 

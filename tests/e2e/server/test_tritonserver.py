@@ -136,6 +136,8 @@ def test_refusals_name_their_cause(store, args, words):
     [
         ("tritonserver", {}, "give --model-repository"),
         ("tritonserver --model-store=absent --model-control=explicit", {}, "absent: No such file"),
+        ("tritonserver --model-store=MODELS/a=b --model-control=explicit", {}, "No such file"),
+        ("tritonserver --model-store=MODELS --model-control=explicit --load-model=c", {}, "'c'"),
         ("tritonserver --model-store=s3://bucket/models", {}, "local files only"),
         ("tritonserver --model-store=MODELS --http-port=1 --grpc-port=1", {}, "HTTP and gRPC"),
         ("tritonserver", {"AIP_MODE": "PREDICTION"}, "Vertex AI"),
@@ -164,6 +166,14 @@ def test_explicit_control_loads_what_is_named(store, names, loaded):
     flags = [f"--load-model={name}" for name in names]
     with Triton(store, "--model-control-mode=explicit", *flags) as server:
         assert server.ready_models() == loaded
+        with grpc_client.triton_client(server) as client:
+            assert [name for name in "ab" if client.is_model_ready(name)] == loaded
+
+
+def test_a_named_model_may_be_missing_if_errors_do_not_end_it(store):
+    flags = "--model-control-mode=explicit", "--load-model=a", "--load-model=c"
+    with Triton(store, *flags, "--exit-on-error=false") as server:
+        assert (server.ready_models(), "has no model 'c'" in server.log) == (["a"], True)
 
 
 def test_members_come_and_go_with_their_ensembles(tmp_path):
@@ -297,6 +307,11 @@ def test_a_link_named_tritonserver_and_its_health_check(store, tmp_path, monkeyp
 def test_an_address_that_is_none_is_named(store, port):
     with pytest.raises(StartupError, match=r"cannot resolve the address 1::2::3: "):
         Triton(store, f"--{port}-address=1::2::3")
+
+
+def test_an_address_in_brackets(store):
+    with Triton(store, "--grpc-address=[127.0.0.1]") as server:
+        assert server.doubles()
 
 
 def test_a_grpc_port_that_is_opened_only_if_free(serve, root):
