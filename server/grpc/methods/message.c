@@ -6,7 +6,7 @@
 #include "ir/support/utf8.h"
 #include "server/codec/document.h"
 
-enum { BYTES_FOR_ANY_MESSAGE = 64 << 10 };
+enum { BYTES_FOR_ANY_MESSAGE = 64 << 10, LAST_FIELD_NUMBER = (1 << 29) - 1 };
 
 typedef struct {
     Arena *arena;
@@ -26,11 +26,15 @@ static void *allocate(void *context, size_t bytes)
     return arena_uncleared(allowance->arena, bytes);
 }
 
-/* protobuf-c would take any bytes for a string, and end it at a NUL. */
-static void check_strings(const ProtobufCMessageDescriptor *kind, String bytes)
+/* protobuf-c would take any number for a field and any bytes for a string, and end that at a NUL.
+ */
+static void check_fields(const ProtobufCMessageDescriptor *kind, String bytes)
 {
-    ProtobufField sent;
-    while (protobuf_next_field(&bytes, &sent) == FIELD_READ) {
+    while (bytes.length > 0) {
+        ProtobufField sent;
+        if (protobuf_next_field(&bytes, &sent) != FIELD_READ || sent.number == 0 ||
+            sent.number > LAST_FIELD_NUMBER)
+            message_malformed(kind);
         const ProtobufCFieldDescriptor *known =
             protobuf_c_message_descriptor_get_field(kind, (unsigned)sent.number);
         String text = sent.contents;
@@ -38,7 +42,7 @@ static void check_strings(const ProtobufCMessageDescriptor *kind, String bytes)
         if (!known || !sent.is_delimited)
             continue;
         if (known->type == PROTOBUF_C_TYPE_MESSAGE)
-            check_strings(known->descriptor, sent.contents);
+            check_fields(known->descriptor, sent.contents);
         else if (known->type == PROTOBUF_C_TYPE_STRING)
             require(utf8_valid(text.bytes, text.length) && !memchr(text.bytes, 0, text.length),
                     "%s.%s must be UTF-8 with no NUL", kind->short_name, known->name);
@@ -56,7 +60,7 @@ void *message_unpack(Arena *arena, const ProtobufCMessageDescriptor *kind, Strin
     void *message = protobuf_unpack(kind, bytes, (ProtobufCAllocator){allocate, NULL, &allowance});
     if (!message)
         message_malformed(kind);
-    check_strings(kind, bytes);
+    check_fields(kind, bytes);
     return message;
 }
 

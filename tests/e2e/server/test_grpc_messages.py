@@ -142,7 +142,9 @@ def test_bad_requests(infer, sent, complaint):
 
 
 def test_bytes_that_do_not_parse(infer):
-    for sent in (GOOD[:-1], GOOD + b"\x07", GOOD + delimited(5, b"\x0a\x7f")):
+    numbers_out_of_range = b"\x80\0\1", b"\x80\x80\x80\x80\x10\1"
+    tails = b"\x07", delimited(5, b"\x0a\x7f"), *numbers_out_of_range
+    for sent in (GOOD[:-1], *(GOOD + tail for tail in tails)):
         assert failure(infer, sent) == (
             "INTERNAL",
             "the message is not a valid inference.ModelInferRequest",
