@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     Builder *b;
     Arena *scratch;
+    const bool *needed; /* by place in the walk */
     VEC(Taken) taken;
 } Reordering;
 
@@ -276,11 +277,9 @@ static Expr *without_projection(Reordering *r, const Match *m, const Expr *e)
     Expr *few = ir_broadcast_to(b, e->args[0], &shape), *sum = NULL;
     for (int i = 0; i < m->projection.count; i++) {
         Expr *term = m->projection.terms[i];
-        b->origin = origins_join(b->arena, term->origin, e->origin);
         sum = ir_add_optional(b, (makes_scores ? scores_of_term : blend_of_term)(r, m, few, term),
                               sum);
     }
-    b->origin = e->origin;
     return ir_times(b, makes_scores ? sum : narrowed(b, m, sum), m->route.scale);
 }
 
@@ -319,29 +318,25 @@ static bool *find_needed(Arena *arena, const Walk *walk)
     return needed;
 }
 
-static bool spares_projection(const Walk *walk, const bool *needed, const Expr *e)
+static bool spares_projection(const Walk *walk, const bool *needed, const Projection *projection)
 {
-    Match m;
-    if (!reads_projection(e, &m))
-        return false;
-    for (int i = 0; i < m.projection.count; i++)
-        if (!is_bias(m.projection.terms[i]) && needed[walk_place(walk, m.projection.terms[i])])
+    for (int i = 0; i < projection->count; i++) {
+        int place = walk_place(walk, projection->terms[i]);
+        if (!is_bias(projection->terms[i]) && (place < 0 || needed[place]))
             return false;
+    }
     return true;
 }
 
-static Expr *reordered(Reordering *r, Expr *e, bool spares)
+static Expr *reorder(Rewriter *rewriter, Expr *e)
 {
+    Reordering *r = rewriter->context;
     Match m;
-    r->b->origin = e->origin;
-    Expr *made = spares && reads_projection(e, &m) ? without_projection(r, &m, e)
-                 : projects_outer_product(e, &m)   ? without_outer_product(r, &m, e)
-                                                   : e;
-    if (made == e)
-        return e;
-    made = ir_reshape(r->b, made, &e->type.shape);
-    made->name = e->name;
-    return made;
+    if (reads_projection(e, &m) && spares_projection(rewriter->walk, r->needed, &m.projection))
+        return ir_reshape(r->b, without_projection(r, &m, e), &e->type.shape);
+    if (projects_outer_product(e, &m))
+        return ir_reshape(r->b, without_outer_product(r, &m, e), &e->type.shape);
+    return e;
 }
 
 static Expr *reorder_products(PassContext *context, Expr *function)
@@ -349,27 +344,10 @@ static Expr *reorder_products(PassContext *context, Expr *function)
     /* Products that round are quicker than their count says, and have no turned form. */
     if (context->options.rounds_products && !context->options.is_exact)
         return function;
-    const Walk *walk = &context->walk;
-    Reordering r = {context->b, arena_child(context->b->arena)};
-    const bool *needed = find_needed(r.scratch, walk);
-    Expr **made = ARENA_NEW(r.scratch, Expr *, walk->order.count);
-    ExprList args = {0};
-    Names outer_origin = r.b->origin;
-    for (int i = 0; i < walk->order.count; i++) {
-        Expr *e = walk->order.items[i];
-        const int *places = walk->arg_places.items[i];
-        bool has_changed = false;
-        args.count = 0;
-        for (int k = 0; places && k < e->arg_count; k++) {
-            vec_push(r.scratch, &args, places[k] < 0 ? NULL : made[places[k]]);
-            has_changed |= args.items[k] != e->args[k];
-        }
-        made[i] = reordered(&r, has_changed ? ir_with_args(r.b, e, args.items) : e,
-                            spares_projection(walk, needed, e));
-    }
-    r.b->origin = outer_origin;
-    function = made[walk->order.count - 1];
-    arena_free(r.scratch);
+    Arena *scratch = arena_child(context->b->arena);
+    Reordering r = {context->b, scratch, find_needed(scratch, &context->walk)};
+    function = ir_rewrite(r.b, &context->walk, reorder, &r);
+    arena_free(scratch);
     return function;
 }
 

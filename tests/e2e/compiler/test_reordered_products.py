@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from support import Graph, assert_same, randn, run_onnxruntime
+from support.graphs import origins
 from support.sessions import Session
 from support.weight_formats import PRODUCTS
 
 BATCH, LENGTH, HEADS, WIDTH = 2, 40, 2, 32
+ARITHMETIC = "MatMul", "Gemm", "Add", "Div"
 
 
 def linear(g, x, name):
@@ -39,9 +41,10 @@ def layer(project=linear, queries=1, heads=HEADS, length=LENGTH, **spelling):
             y = g.Transpose(g.Reshape(y, [BATCH, -1, heads, WIDTH // heads]), perm=[0, 2, 1, 3])
         return g.Reshape(y, [BATCH * heads, -1, WIDTH // heads]) if spelling.get("merges") else y
 
-    q = split(linear(g, g.Slice(x, [0], [queries], [1]), "q"))
     if spelling.get("shares_query"):
         q = g.const(randn(heads, queries, WIDTH // heads), "query")
+    else:
+        q = split(linear(g, g.Slice(x, [0], [queries], [1]), "q"))
     k, v = project(g, x, "k"), project(g, x, "v")
     turned = g.Transpose(split(k), perm=[0, 2, 1] if spelling.get("merges") else [0, 1, 3, 2])
     y = g.MatMul(g.Softmax(g.MatMul(q, g.Div(turned, np.float32(4)))), split(v))
@@ -50,11 +53,13 @@ def layer(project=linear, queries=1, heads=HEADS, length=LENGTH, **spelling):
 
 
 def products_of_all_tokens(server, case):
-    """Those that are as wide as the model. Also holds the results to ONNX Runtime's."""
+    """Those that are as wide as the model. Also checks the results and the layers' origins."""
     outputs = server.infer(case.inputs)
     for name, wanted in zip(case.output_names, run_onnxruntime(case), strict=True):
         assert_same(outputs[name], wanted, 1e-4, 1e-5, name)
     steps = server.post("/graph/debug", {"inputs": case.inputs})["layers"]
+    computing = {node.output[0] for node in case.model.graph.node if node.op_type in ARITHMETIC}
+    assert computing <= origins(steps)
     sizes = [np.prod(step["shape"]) for step in steps if "gemm" in step["kernel"]]
     return sizes.count(case.inputs["x"].size)
 
