@@ -19,7 +19,8 @@ SMOLLM2 = ["smollm2-optimum", "smollm2-genai-fp32", "smollm2-genai-int4"]
 def decoder(serve):
     def start(name, **options):
         folders.prepare(folders.TINY if name in folders.TINY else [name])
-        return serve(f"m={folders.folder(name)}", **options)
+        # A first run works out transformers' answers while the connection is open.
+        return serve(f"m={folders.folder(name)}", "--idle-timeout", 3600, **options)
 
     return start
 
