@@ -59,13 +59,18 @@ static void require_apart(Endpoint a, Endpoint b, const char *both)
     require(!collide(a, b), "%s cannot both have port %d", both, a.port);
 }
 
-static void open_ports(Arena *arena, const Endpoints *endpoints)
+typedef struct {
+    Arena *arena;
+    const Endpoints *endpoints;
+} Opening;
+
+static void open_ports(void *context)
 {
+    Arena *arena = ((Opening *)context)->arena;
+    const Endpoints *endpoints = ((Opening *)context)->endpoints;
     require_apart(endpoints->http, endpoints->grpc, "HTTP and gRPC");
     require_apart(endpoints->http, endpoints->metrics, "HTTP and the metrics");
     require_apart(endpoints->grpc, endpoints->metrics, "gRPC and the metrics");
-    ports_start();
-    peers_start();
     if (endpoints->http.host)
         http_open(arena, &endpoints->http);
     if (endpoints->grpc.host)
@@ -88,7 +93,12 @@ int serve_on(Arena *arena, Endpoints endpoints)
     sessions_start();
     reactors_open(io_thread_count());
     admission_start();
-    open_ports(arena, &endpoints);
+    ports_start();
+    peers_start();
+    if (!attempt(open_ports, &(Opening){arena, &endpoints}, &err)) {
+        http_close();
+        raise_again(&err);
+    }
     scheduler_start((int)pool_size(), (int)MAX(LEAST_SHARED_CAPACITY, settings.max_queue));
     log_line(LOG_INFO, "inferd " INFERD_VERSION ", %zu compute thread%s, %s kernels", pool_size(),
              pool_size() == 1 ? "" : "s", kernel_isa_name(kernel_isa));

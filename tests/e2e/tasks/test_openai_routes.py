@@ -170,8 +170,11 @@ def test_a_long_query_counts_once_for_each_document(server):
 
 
 def test_the_manuals_snippets(serve, folders, capsys):
-    server = serve(f"all-MiniLM-L6-v2={folders.embedder}")
-    page = (ROOT / "docs" / "clients.md").read_text().replace(":8000", f":{server.port}")
+    digits = ROOT / "examples" / "digits"
+    server = serve(f"all-MiniLM-L6-v2={folders.embedder}", digits, "--grpc-port", 0)
+    page = (ROOT / "docs" / "clients.md").read_text()
+    ports = {":8000": server.port, ":8001": server.grpc_port}
+    page = re.sub("|".join(ports), lambda found: f":{ports[found[0]]}", page)
     for snippet in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(snippet, {})
-    assert capsys.readouterr().out == "2\n2\n"
+    assert capsys.readouterr().out == "2\n2\n(1, 10)\n"
