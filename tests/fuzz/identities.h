@@ -38,4 +38,6 @@ static inline void load_identity(ServedModel *served, size_t index)
     ambient_arena_set(outer);
     served_bind_config(served);
     served->task = task_bind(&served->arena, served->model, &(TaskSpec){0});
+    AdapterBase base = {served->model, served->name};
+    served->adapters.base = arena_copy(&served->arena, &base, 1, sizeof base);
 }
