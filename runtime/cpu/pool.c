@@ -224,6 +224,7 @@ static void *helper_main(void *argument)
 {
     Helper *self = argument;
     size_t number = (size_t)(self - helpers);
+    pthread_setname_np(pthread_self(), "inferd-compute");
     caller.in_task = true;
     while (!stopping) {
         Post post = spin_for_vacancy(number);
@@ -252,7 +253,6 @@ void pool_start(size_t threads)
         Helper *helper = &helpers[started];
         if (pthread_create(&helper->thread, NULL, helper_main, helper) != 0)
             break;
-        pthread_setname_np(helper->thread, "inferd-compute");
     }
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     thread_count = started;
