@@ -18,6 +18,7 @@ outside() {
 }
 
 serve() {
+    rm -f /tmp/log # or the last server's line might be taken for this one's
     setsid "$@" >/tmp/log 2>&1 &
     server=$!
     trap 'kill -- -$server' EXIT
