@@ -5,6 +5,8 @@
  *
  * The last is in the gradient of the others. Each head's rows are widened with zeros to the width
  * of all heads, so that W is used whole, in whatever form it is packed. */
+#include <assert.h>
+
 #include "ir/ops/shape/strided_view.h"
 #include "ir/ops/shared/algebra.h"
 #include "ir/passes/matrices.h"
@@ -204,6 +206,7 @@ static Expr *on_diagonal(Builder *b, const Match *m, Expr *x)
 static Expr *heads_as_rows(Builder *b, const Match *m, Expr *x)
 {
     int64_t items = m->heads.items, rows = m->heads.heads * m->queries;
+    assert(items > 0 && rows > 0);
     return IR_RESHAPE(b, x, items, rows, shape_count(&x->type.shape) / items / rows);
 }
 
