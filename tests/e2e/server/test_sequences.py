@@ -117,7 +117,7 @@ def test_a_client_that_leaves_stops_its_work(serve, folder):
     with Stream(server, ENDLESS) as stream:
         next(stream)
     connection = http.client.HTTPConnection(server.host, server.port)
-    connection.request("POST", "/v1/completions", '{"prompt":"a","max_tokens":999999,"n":64}')
+    connection.request("POST", "/v1/completions", json.dumps(ENDLESS | {"n": 64}))
     eventually(lambda: metric(server, "inferd_sequences") > 1)
     connection.close()
     eventually(lambda: is_idle(server))
