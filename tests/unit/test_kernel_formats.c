@@ -166,6 +166,15 @@ static void thin_products(void **state)
     }
 }
 
+/* Some of these depths end in a block of a few rows, which a tile must not read past. */
+static void narrow_products(void **state)
+{
+    (void)state;
+    for (size_t n = 1; n <= 33; n++)
+        for (size_t k = 64; k <= 768; k += 64)
+            check_format(FORMAT_STRIDED, 1 + random_below(30), n, k + random_below(4));
+}
+
 /* Of one row and one column. `size` gets the sum of the terms' sizes. */
 static double rounded_sum(const float *a, const float *b, size_t n, size_t k, size_t block,
                           double *size)
@@ -262,6 +271,7 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_products),
                                        cmocka_unit_test(blocks_for_any_caches),
                                        cmocka_unit_test(thin_products),
+                                       cmocka_unit_test(narrow_products),
                                        cmocka_unit_test(codes_times_rounded_activations),
                                        cmocka_unit_test(the_largest_integers_do_not_saturate),
                                        cmocka_unit_test(float16_keeps_infinity_and_nan)};

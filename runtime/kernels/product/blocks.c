@@ -190,6 +190,16 @@ static bool prefetch_next_product(const Gemm *g, GemmTile *tile, size_t tiles_in
     return true;
 }
 
+/* Whether the rows before `end` of a narrow, unpacked B can stand for their panel. In place of its
+ * padding, a tile then reads the numbers that follow, into lanes that it never stores. */
+static bool is_own_panel(const Gemm *g, size_t end)
+{
+    const Panels *b = &g->b;
+    return b->format == FORMAT_STRIDED && g->n <= size_min(THIN, gemm_kernels()->panel) &&
+           b->n_stride == 1 && b->k_stride == g->n &&
+           (g->k - end + 1) * g->n >= panel_width(g->n, 0);
+}
+
 /* Adds the products of `depth` columns of A, from `first`, to a rectangle of C. The tiles of each
  * panel share out the prefetching of the next, and the last prefetches `then`. Panels that are
  * expanded lie `slab_pitch` floats apart. False if a stop is due. */
@@ -241,6 +251,13 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
             a.tile = tile.b_stride == panel ? gemm_kernels()->half_tile : gemm_kernels()->tile;
         if (converts && tile.b_stride == panel) {
             tile.b = (const uint16_t *)b->cells + j * down + first * panel;
+        } else if (!slab_pitch && is_own_panel(g, first + depth)) {
+            tile.b = (const float *)b->cells + first * g->n;
+            tile.b_stride = g->n;
+            if (!looks_to_next) {
+                tile.prefetch = (uintptr_t)tile.b + depth * g->n * sizeof(float);
+                tile.prefetch_pitch = divide_up(g->n * sizeof(float), deal.tiles);
+            }
         } else if (expands) {
             panels_expand(b, g->k, g->n, j, first, depth, slab);
             tile.b = slab;
