@@ -27,6 +27,7 @@ typedef struct {
     bool verify;          /* check the IR after every pass */
     bool rounds_products; /* the back end may: --precision fast */
     bool is_exact;        /* no product rounds its operands, whatever that or the file allows */
+    bool folds_sums;      /* of deep products with weights, for half the rounding error */
 } PassOptions;
 
 typedef struct Target Target; /* the back end's, for its own passes */

@@ -5,6 +5,7 @@
 
 #include "ir/ops/nn/channels_last.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/kernels/product/gemm.h"
 #include "runtime/lower/memory_plan.h"
 #include "runtime/lower/stepless.h"
 
@@ -48,6 +49,11 @@ int lower_opt_level(const Lowering *l)
 bool lower_may_round(const Lowering *l)
 {
     return l->options->rounds_products && !l->options->is_exact;
+}
+
+bool lower_folds(const Lowering *l, size_t depth)
+{
+    return l->options->folds_sums && depth > FOLD_DEPTH;
 }
 
 bool lower_may_quantize(const Lowering *l)

@@ -38,8 +38,9 @@ typedef struct {
 
 Arena *lower_arena(Lowering *l); /* the plan's, for parameters and tables */
 int lower_opt_level(const Lowering *l);
-bool lower_may_round(const Lowering *l);    /* the operands of products; see rounded.h */
-bool lower_may_quantize(const Lowering *l); /* activations, where the file allows it */
+bool lower_may_round(const Lowering *l);           /* the operands of products; see rounded.h */
+bool lower_may_quantize(const Lowering *l);        /* activations, where the file allows it */
+bool lower_folds(const Lowering *l, size_t depth); /* a product with weights; see gemm.h */
 Expr *lower_whole_function(const Lowering *l);
 
 /* Memory whose address is known only in a run. Results and temporaries are tensor-aligned unless

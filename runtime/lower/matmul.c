@@ -220,6 +220,7 @@ static bool lower_matmul(Lowering *l, const Group *group)
                      : (Panels){NULL, FORMAT_STRIDED, .k_stride = factors.factor.k_stride,
                                 .n_stride = factors.factor.n_stride};
     g->cached = !is_packed;
+    g->folds = is_weight(b) && lower_folds(l, k);
     p->upcoming = lower_upcoming(l);
     p->a = batch_of(p, a, m * k);
     p->b = batch_of(p, b, is_packed ? gemm_packed_count(k, n) : k * n);

@@ -78,6 +78,7 @@ static bool lower_nbits(Lowering *l, const Group *group)
                         .a_stride = k,
                         .b = lower_nbits_rows(l, call, NBITS_CODES),
                         .c_stride = n};
+    p->product.folds = lower_folds(l, k);
     p->product.b.is_turned = is_turned;
     p->product.b.scaling = &p->scaling;
     p->scaling = (Scaling){lower_nbits_rows(l, call, NBITS_SCALES),

@@ -141,6 +141,8 @@ static PassOptions options_of(const Compilation *c)
     PassOptions options = c->model->options.passes;
     options.level = c->cut->level;
     options.is_exact = c->cut->is_exact;
+    /* AdamW magnifies the error of a gradient that is near zero by lr / eps. */
+    options.folds_sums = c->cut->loss && c->cut->is_exact;
     return options;
 }
 

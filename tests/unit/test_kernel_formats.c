@@ -90,7 +90,7 @@ static void add_scaling(Matrix *m, size_t k, size_t n, size_t length, Scaling *s
     }
 }
 
-static void check_format(Format format, size_t m, size_t n, size_t k)
+static void check_bits(Format format, size_t m, size_t n, size_t k, bool folds)
 {
     bool is_turned = random_below(3) == 0;
     size_t rows = is_turned ? n : k, columns = is_turned ? k : n;
@@ -112,6 +112,7 @@ static void check_format(Format format, size_t m, size_t n, size_t k)
     memcpy(got, wanted, m * n * sizeof *got);
     Gemm g = {m,      n, k,         guarded_floats(m * k),        k, {packed},
               wanted, n, &epilogue, .accumulate = random_below(2)};
+    g.folds = folds;
     gemm(&g);
     g.b = b.panels;
     g.c = got;
@@ -126,6 +127,13 @@ static void check_format(Format format, size_t m, size_t n, size_t k)
     gemm_with_scratch(g);
     assert_memory_equal(got, wanted, m * n * sizeof *got);
     guarded_free_all();
+}
+
+static void check_format(Format format, size_t m, size_t n, size_t k)
+{
+    check_bits(format, m, n, k, false);
+    if (k > FOLD_DEPTH)
+        check_bits(format, m, n, k, true);
 }
 
 static void small_products(void **state)

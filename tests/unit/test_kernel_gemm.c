@@ -50,6 +50,7 @@ static void check_product(size_t m, size_t n, size_t k)
     Operand operand;
     Epilogue epilogue = random_epilogue(m, n, &operand);
     Gemm g = {m, n, k, a, k + 3, {packed}, c, n + 2, &epilogue, .accumulate = random_below(2)};
+    g.folds = random_below(3) == 0;
     gemm(&g);
     g.c = alone;
     gemm_part(&g, 0, m, 0, n);
@@ -92,6 +93,34 @@ static void blocked_and_threaded(void **state)
     check_product(301, 19, 1030);
     check_product(150, 201, 70);
     check_product(1001, 70, 9);
+}
+
+static double squared_error(Gemm g, const float *b)
+{
+    gemm(&g);
+    double squares = 0;
+    for (size_t at = 0; at < g.m * g.n; at++) {
+        double error = g.c[at];
+        for (size_t p = 0; p < g.k; p++)
+            error -= (double)((const float *)g.a)[at / g.n * g.k + p] * b[p * g.n + at % g.n];
+        squares += error * error;
+    }
+    return squares;
+}
+
+static void folding_halves_the_error(void **state)
+{
+    (void)state;
+    for (size_t m = 2; m <= 14; m += 12) {
+        const size_t n = 150, k = 1500;
+        float *b = guarded_floats(k * n), *packed = guarded_floats(gemm_packed_count(k, n));
+        gemm_pack(packed, b, n, 1, k, n);
+        Gemm g = {m, n, k, guarded_floats(m * k), k, {packed}, guarded_floats(m * n), n};
+        double plain = squared_error(g, b);
+        g.folds = true;
+        assert_true(sqrt(squared_error(g, b) / plain) < 0.5);
+        guarded_free_all();
+    }
 }
 
 static void rows_behind_pointers(void **state)
@@ -151,9 +180,9 @@ static void clamp_keeps_nan(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_tile_shape),          cmocka_unit_test(few_rows_across_panels),
-        cmocka_unit_test(blocked_and_threaded),      cmocka_unit_test(rows_behind_pointers),
-        cmocka_unit_test(epilogue_in_place),         cmocka_unit_test(clamp_keeps_nan),
-        cmocka_unit_test(scale_and_bias_round_apart)};
+        cmocka_unit_test(every_tile_shape),           cmocka_unit_test(few_rows_across_panels),
+        cmocka_unit_test(blocked_and_threaded),       cmocka_unit_test(rows_behind_pointers),
+        cmocka_unit_test(epilogue_in_place),          cmocka_unit_test(clamp_keeps_nan),
+        cmocka_unit_test(scale_and_bias_round_apart), cmocka_unit_test(folding_halves_the_error)};
     return RUN_FOR_EACH_ISA(tests);
 }

@@ -29,16 +29,28 @@ VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GE
     }
 }
 
+VEC_INLINE void fold(vf total[][VECTORS], vf sum[][VECTORS], size_t rows, size_t vectors)
+{
+    EACH_SUM(r, v)
+    {
+        total[r][v] += sum[r][v];
+        sum[r][v] = vf_zero();
+    }
+    /* Or some totals would take the registers that the sums need. */
+    __asm__("" : : "r"(total) : "memory");
+}
+
 VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format format,
-                        bool is_turned)
+                        bool is_turned, bool folds)
 {
     size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
-    vf sum[GEMM_ROWS][VECTORS];
+    vf sum[GEMM_ROWS][VECTORS], folded[GEMM_ROWS][VECTORS];
+    vf(*total)[VECTORS] = folds ? folded : sum;
     EACH_SUM(r, v)
-    sum[r][v] = vf_zero();
+    sum[r][v] = total[r][v] = vf_zero();
     if (t->accumulate) {
         EACH_SUM(r, v)
-        sum[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
+        total[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
     }
 
     prefetch_ends(t, rows, vectors);
@@ -62,6 +74,8 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
             UNROLL
             for (size_t i = 0; i < UNROLLED_K; i++, b += b_stride)
                 add_products(sum, a, k + i, b, rows, vectors, format);
+            if (folds && (k + UNROLLED_K) % FOLD_DEPTH == 0)
+                fold(total, sum, rows, vectors);
         }
         for (; k < depth; k++, b += b_stride, prefetch += span / UNROLLED_K) {
             prefetch_span(prefetch, span / UNROLLED_K);
@@ -69,17 +83,25 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
         }
     }
 
+    if (folds) {
+        EACH_SUM(r, v)
+        sum[r][v] += total[r][v];
+    }
     store_sums(t, sum, rows, vectors);
 }
 
-#define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, false)
+#define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, false, false)
 DEFINE_TILE(tile, FLOAT32_TILE_OF)
 
-#define TURNED_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, true)
+#define TURNED_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, true, false)
 DEFINE_TILE(turned_tile, TURNED_TILE_OF)
 
-#define FLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT16, false)
-#define BFLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_BFLOAT16, false)
+#define FOLDING_TILE_OF(t, rows, vectors) \
+    tile_of(t, rows, vectors, FORMAT_FLOAT32, (t)->product->b.is_turned, true)
+DEFINE_TILE(folding_tile, FOLDING_TILE_OF)
+
+#define FLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT16, false, false)
+#define BFLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_BFLOAT16, false, false)
 EACH_HEIGHT(DEFINE_SHAPE, VECTORS, float16, FLOAT16_TILE_OF)
 EACH_HEIGHT(DEFINE_SHAPE, VECTORS, bfloat16, BFLOAT16_TILE_OF)
 
@@ -198,5 +220,6 @@ static double burn(size_t rounds)
     return 2.0 * VEC_LANES * SUMS * (double)rounds;
 }
 
-const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES, PANEL,  tile,       half_tile,   turned_tile,
-                                            wide_tile, finish, pack_panel, turn_square, burn};
+const GemmKernels ISA_NAME(gemm_kernels) = {VEC_LANES,   PANEL,        tile,      half_tile,
+                                            turned_tile, folding_tile, wide_tile, finish,
+                                            pack_panel,  turn_square,  burn};

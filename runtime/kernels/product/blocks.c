@@ -94,7 +94,13 @@ size_t blocks_scratch_bytes(const Gemm *g)
 static bool converts_in_tiles(const Gemm *g, size_t rows)
 {
     return (g->b.format == FORMAT_FLOAT16 || g->b.format == FORMAT_BFLOAT16) && !g->b.is_turned &&
-           rows <= FINISH_ROWS;
+           !g->folds && rows <= FINISH_ROWS;
+}
+
+/* Blocks of depth start where folds do, so that the bits do not depend on them. */
+static size_t even_depth(const Gemm *g, size_t limit, size_t unit)
+{
+    return even_block(g->k, limit, g->folds ? FOLD_DEPTH : unit);
 }
 
 static size_t depth_in_block(const Gemm *g, size_t rows)
@@ -106,12 +112,12 @@ static size_t depth_in_block(const Gemm *g, size_t rows)
     if (is_expanded(&g->b)) {
         bool is_deep = rows > FINISH_ROWS || converts_in_tiles(g, rows);
         size_t limit = is_deep ? SLAB_DEPTH : size_min(l1_floats(0.5) / panel, SLAB_DEPTH);
-        return even_block(g->k, limit, size_max(panel, 16));
+        return even_depth(g, limit, size_max(panel, 16));
     }
     /* A single tile uses each weight once, so blocks would keep nothing in cache for it. */
     if (rows <= GEMM_ROWS || g->k <= GEMM_SHALLOW)
         return size_min(g->k, MAX_STREAMED_DEPTH);
-    return even_block(g->k, size_min(MAX_DEPTH, l2_floats(PANEL_SHARE) / panel), 16);
+    return even_depth(g, size_min(MAX_DEPTH, l2_floats(PANEL_SHARE) / panel), 16);
 }
 
 size_t rows_in_block(const Gemm *g, size_t rows)
@@ -238,6 +244,8 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
         a.tile = gemm_kernels()->turned_tile;
         tile.prefetch_apart = weights_at(g, 0, panel) - weights_at(g, 0, 0);
     }
+    if (g->folds)
+        a.tile = gemm_kernels()->folding_tile;
     const bool looks_to_next = prefetch_next_product(g, &tile, deal.tiles);
     uintptr_t piece = weights_at(g, area.column, first);
     for (size_t j = area.column; j < end; j += panel, piece += panel_bytes) {
@@ -298,7 +306,7 @@ static bool multiply_rows(const Gemm *g, const Rows *a, Block area, uintptr_t th
 /* The first block of rows expands each strip as it goes, and so hides the wait for its weights. */
 static void multiply_by_strips(const Gemm *g, Block area, float *slab)
 {
-    size_t panel = gemm_kernels()->panel, most = even_block(g->k, MAX_DEPTH, size_max(panel, 16));
+    size_t panel = gemm_kernels()->panel, most = even_depth(g, MAX_DEPTH, size_max(panel, 16));
     size_t width = even_block(area.columns, STRIP_COLUMNS, panel);
     size_t height =
         size_min(even_block(area.rows, l2_floats(A_SHARE) / most, GEMM_ROWS), area.rows);
@@ -371,7 +379,7 @@ void multiply_area(const Gemm *g, Block area, uintptr_t then, Worker *w)
         (is_thin(g) ? multiply_thin : multiply_by_strips)(g, area, (float *)w->scratch);
         return;
     }
-    if (area.rows < GEMM_ROWS)
+    if (area.rows < GEMM_ROWS && !g->folds)
         area = multiply_few_rows(g, area);
     size_t height = rows_in_block(g, area.rows);
     for (size_t end = area.row + area.rows; area.row < end && area.columns; area.row += height) {

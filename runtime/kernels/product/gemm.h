@@ -11,6 +11,7 @@ enum {
     GEMM_ROWS = 6,
     GEMM_SHALLOW = 512, /* up to this k, float32 panels are not cut into blocks */
     WIDEST_PANEL = 64,
+    FOLD_DEPTH = 128,
     STREAM_LEAD_BYTES = 4096, /* how far ahead a lone tile prefetches */
 };
 
@@ -37,6 +38,9 @@ typedef struct Gemm {
     const void *next_a, *next_b;
     /* A is floats that are stored as [k,m], and each task turns its rows. Not for gemm_part. */
     bool a_is_turned;
+    /* Each FOLD_DEPTH terms are summed apart, and then added to the total. That halves the rounding
+     * error at a depth of some hundreds or more. Not for the integer formats. */
+    bool folds;
 } Gemm;
 
 /* Enough for any fewer rows too. It is 0 for a matrix and plain float32 panels. */
@@ -89,6 +93,7 @@ typedef struct GemmKernels {
     /* As `tile`, but it prefetches the squares of a turned B: after each `panel` rows, it goes on
      * `prefetch_apart` from where those began. */
     void (*turned_tile)(const GemmTile *tile);
+    void (*folding_tile)(const GemmTile *tile); /* as either, for a product that folds */
     /* One tap across two or more whole panels of that depth, as long as the rows times the panels
      * are at most GEMM_ROWS. Prefetches nothing. */
     void (*wide_tile)(const GemmTile *tile);

@@ -9,8 +9,9 @@ enum { LEAST_WIDTH = 256 };
 
 bool is_thin(const Gemm *g)
 {
-    return g->b.format == FORMAT_STRIDED && !g->b.is_turned && !g->windows && g->k > 0 &&
-           g->n >= LEAST_WIDTH && (g->k <= THIN || (g->m <= THIN && g->b.n_stride == 1));
+    return g->b.format == FORMAT_STRIDED && !g->b.is_turned && !g->windows && !g->folds &&
+           g->k > 0 && g->n >= LEAST_WIDTH &&
+           (g->k <= THIN || (g->m <= THIN && g->b.n_stride == 1));
 }
 
 size_t thin_slab_floats(void)
