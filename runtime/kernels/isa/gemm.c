@@ -29,28 +29,16 @@ VEC_INLINE void add_products(vf sum[GEMM_ROWS][VECTORS], const float *const a[GE
     }
 }
 
-VEC_INLINE void fold(vf total[][VECTORS], vf sum[][VECTORS], size_t rows, size_t vectors)
-{
-    EACH_SUM(r, v)
-    {
-        total[r][v] += sum[r][v];
-        sum[r][v] = vf_zero();
-    }
-    /* Or some totals would take the registers that the sums need. */
-    __asm__("" : : "r"(total) : "memory");
-}
-
 VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format format,
-                        bool is_turned, bool folds)
+                        bool is_turned)
 {
     size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
-    vf sum[GEMM_ROWS][VECTORS], folded[GEMM_ROWS][VECTORS];
-    vf(*total)[VECTORS] = folds ? folded : sum;
+    vf sum[GEMM_ROWS][VECTORS];
     EACH_SUM(r, v)
-    sum[r][v] = total[r][v] = vf_zero();
+    sum[r][v] = vf_zero();
     if (t->accumulate) {
         EACH_SUM(r, v)
-        total[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
+        sum[r][v] = load_columns(t->out.data + r * t->out.stride, v, vectors, last);
     }
 
     prefetch_ends(t, rows, vectors);
@@ -74,8 +62,6 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
             UNROLL
             for (size_t i = 0; i < UNROLLED_K; i++, b += b_stride)
                 add_products(sum, a, k + i, b, rows, vectors, format);
-            if (folds && (k + UNROLLED_K) % FOLD_DEPTH == 0)
-                fold(total, sum, rows, vectors);
         }
         for (; k < depth; k++, b += b_stride, prefetch += span / UNROLLED_K) {
             prefetch_span(prefetch, span / UNROLLED_K);
@@ -83,25 +69,59 @@ VEC_INLINE void tile_of(const GemmTile *t, size_t rows, size_t vectors, Format f
         }
     }
 
-    if (folds) {
-        EACH_SUM(r, v)
-        sum[r][v] += total[r][v];
-    }
     store_sums(t, sum, rows, vectors);
 }
 
-#define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, false, false)
+#define FLOAT32_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, false)
 DEFINE_TILE(tile, FLOAT32_TILE_OF)
 
-#define TURNED_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, true, false)
+#define TURNED_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT32, true)
 DEFINE_TILE(turned_tile, TURNED_TILE_OF)
 
-#define FOLDING_TILE_OF(t, rows, vectors) \
-    tile_of(t, rows, vectors, FORMAT_FLOAT32, (t)->product->b.is_turned, true)
-DEFINE_TILE(folding_tile, FOLDING_TILE_OF)
+/* One tap. It is a loop apart from tile_of, as GCC spills the sums of one that does both jobs. */
+VEC_INLINE void folding_tile_of(const GemmTile *t, size_t rows, size_t vectors)
+{
+    size_t last = t->out.columns - (vectors - 1) * VEC_LANES;
+    volatile vf total[GEMM_ROWS][VECTORS]; /* kept out of the registers, which the sums need */
+    EACH_SUM(r, v)
+    total[r][v] =
+        t->accumulate ? load_columns(t->out.data + r * t->out.stride, v, vectors, last) : vf_zero();
+    prefetch_ends(t, rows, vectors);
 
-#define FLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT16, false, false)
-#define BFLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_BFLOAT16, false, false)
+    const float *a[GEMM_ROWS];
+    EACH(r, rows) a[r] = t->a[r] + t->a_offset;
+    const char *b = t->b;
+    uintptr_t prefetch = t->prefetch;
+    const size_t depth = t->depth, b_stride = t->b_stride * sizeof(float),
+                 span = t->prefetch_pitch * UNROLLED_K;
+    const size_t skip = t->product->b.is_turned ? t->prefetch_apart - t->prefetch_pitch * PANEL : 0;
+    for (size_t k = 0; k < depth;) {
+        vf sum[GEMM_ROWS][VECTORS];
+        EACH_SUM(r, v)
+        sum[r][v] = vf_zero();
+        const size_t end = size_min(k + FOLD_DEPTH, depth);
+        for (; k + UNROLLED_K <= end; k += UNROLLED_K) {
+            prefetch_span(prefetch, span);
+            prefetch += span + ((k + UNROLLED_K) % PANEL ? 0 : skip);
+            UNROLL
+            for (size_t i = 0; i < UNROLLED_K; i++, b += b_stride)
+                add_products(sum, a, k + i, b, rows, vectors, FORMAT_FLOAT32);
+        }
+        for (; k < end; k++, b += b_stride)
+            add_products(sum, a, k, b, rows, vectors, FORMAT_FLOAT32);
+        EACH_SUM(r, v)
+        total[r][v] += sum[r][v];
+    }
+    vf result[GEMM_ROWS][VECTORS];
+    EACH_SUM(r, v)
+    result[r][v] = total[r][v];
+    store_sums(t, result, rows, vectors);
+}
+
+DEFINE_TILE(folding_tile, folding_tile_of)
+
+#define FLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_FLOAT16, false)
+#define BFLOAT16_TILE_OF(t, rows, vectors) tile_of(t, rows, vectors, FORMAT_BFLOAT16, false)
 EACH_HEIGHT(DEFINE_SHAPE, VECTORS, float16, FLOAT16_TILE_OF)
 EACH_HEIGHT(DEFINE_SHAPE, VECTORS, bfloat16, BFLOAT16_TILE_OF)
 

@@ -226,7 +226,7 @@ static bool multiply_block(const Gemm *g, Rows a, Block area, size_t first, size
     /* One or two tiles wait for memory, which is faster in two streams than in one. So they fetch
      * the second half of the next panel, and the first half of the one after it. */
     const bool has_two_streams = deal.tiles <= 2 && !integers && !expands && !g->cached &&
-                                 depth * panel <= l2_floats(STREAMED_SHARE);
+                                 !g->folds && depth * panel <= l2_floats(STREAMED_SHARE);
     const float *pointers[GEMM_ROWS];
     a.data += first * sizeof(float);
     GemmTile tile = {

@@ -93,7 +93,7 @@ typedef struct GemmKernels {
     /* As `tile`, but it prefetches the squares of a turned B: after each `panel` rows, it goes on
      * `prefetch_apart` from where those began. */
     void (*turned_tile)(const GemmTile *tile);
-    void (*folding_tile)(const GemmTile *tile); /* as either, for a product that folds */
+    void (*folding_tile)(const GemmTile *tile); /* as either with one tap, if the product folds */
     /* One tap across two or more whole panels of that depth, as long as the rows times the panels
      * are at most GEMM_ROWS. Prefetches nothing. */
     void (*wide_tile)(const GemmTile *tile);
