@@ -33,7 +33,7 @@ static double finished(const Epilogue *e, double x, size_t row, size_t column)
                : x;
 }
 
-static void check_product(size_t m, size_t n, size_t k)
+static void check_sums(size_t m, size_t n, size_t k, bool folds)
 {
     bool transposed = random_below(2);
     size_t k_stride = transposed ? 1 : n, n_stride = transposed ? k : 1, c_count = m * (n + 2) - 2;
@@ -50,7 +50,7 @@ static void check_product(size_t m, size_t n, size_t k)
     Operand operand;
     Epilogue epilogue = random_epilogue(m, n, &operand);
     Gemm g = {m, n, k, a, k + 3, {packed}, c, n + 2, &epilogue, .accumulate = random_below(2)};
-    g.folds = random_below(3) == 0;
+    g.folds = folds;
     gemm(&g);
     g.c = alone;
     gemm_part(&g, 0, m, 0, n);
@@ -64,6 +64,12 @@ static void check_product(size_t m, size_t n, size_t k)
         assert_close(c[at], j < n ? finished(&epilogue, sum, i, j) : sum, 1e-7 * (double)(k + 8));
     }
     guarded_free_all();
+}
+
+static void check_product(size_t m, size_t n, size_t k)
+{
+    check_sums(m, n, k, false);
+    check_sums(m, n, k, true);
 }
 
 static void every_tile_shape(void **state)
